@@ -1,0 +1,1 @@
+"""Evaluate segmentation models on published protocols, with error bars."""

@@ -1,0 +1,61 @@
+"""What the harness asks of a model. Nothing has to inherit from these.
+
+A model is an `nn.Module`. It raises `ValueError` or `OSError` for a user's mistake, and warns through
+`logging.getLogger("segharness.models")`, whose warnings are kept in the result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+
+class Model(Protocol):
+    mean: Sequence[float]
+    """With `std`, the normalisation of RGB values in [0, 1]."""
+    std: Sequence[float]
+    classes: Sequence[str | None]
+    """The class of each output, or None where the weights do not name it."""
+
+
+class SemanticModel(Model, Protocol):
+    def __call__(self, images: Tensor) -> Tensor:
+        """Map normalised (B, 3, H, W) images to (B, classes, h, w) logits that span the same extent."""
+
+
+class InstanceModel(Model, Protocol):
+    def __call__(self, images: Tensor) -> list[dict[str, Tensor]]:
+        """Give, for each normalised image of a (B, 3, H, W) batch, its N detections.
+
+        The keys are `boxes` (N, 4: x0, y0, x1, y1), `labels` (N, indices into `classes`, which has no
+        background entry), `scores` (N) and `masks` (N, H, W, boolean).
+        """
+
+
+class Extras(Protocol):
+    """Members that any model may add, each on its own."""
+
+    untrained: bool
+    """Whether the head holds random weights."""
+    history: Literal["generic", "unknown"]
+    """`generic` if the weights are random or a listed backbone that saw no segmentation dataset."""
+    revision: str | None
+    """The Hub commit that the weights came from."""
+    settings: dict[str, Any]
+    """Plain options that change predictions but not weights. They join the protocol."""
+    backbone: nn.Module
+    """The part that is frozen, adapted by LoRA, or trained at its own rate."""
+    lora_targets: Sequence[str]
+    """The ends of the names of the backbone's layers that LoRA adapts."""
+
+    def new_head(self, classes: Sequence[str]) -> None:
+        """Replace the last layer by a random one with these outputs."""
+
+    def spec(self) -> dict[str, Any]:
+        """Describe the architecture in plain data, so that a checkpoint can rebuild it offline."""
+
+    def loss(self, images: list[Tensor], targets: list[dict[str, Tensor]]) -> Tensor:
+        """An instance model's training loss. Targets hold `boxes`, `labels` and `masks`, as outputs do."""

@@ -1,0 +1,1 @@
+"""Files to samples: one DataModule per dataset."""

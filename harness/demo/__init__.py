@@ -1,0 +1,1 @@
+"""Generated datasets for the demos and the tests."""

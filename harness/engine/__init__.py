@@ -1,0 +1,1 @@
+"""Evaluation on Lightning, in one process or many."""

@@ -1,0 +1,1 @@
+"""The run folder and what is shown from it. Needs no torch."""

@@ -1,0 +1,1 @@
+"""Records to scores. Needs numpy only."""

@@ -1,0 +1,1 @@
+"""Plain modules and their loaders. The harness reaches them through `_target_` alone."""
