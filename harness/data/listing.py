@@ -1,0 +1,95 @@
+"""Finding files in users' folders."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from ..errors import UserError, did_you_mean, some
+from ..files import as_path
+from .sample import File, Item
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "@eaDir")
+
+
+def natural_key(text: str) -> tuple[list[tuple[str, int]], str]:
+    """Sort `site2` before `site10`."""
+    return [(word, int(digits or -1)) for word, digits in re.findall(r"(\D*)(\d{0,18})", text)], text
+
+
+def existing_folder(path: str | Path, key: str) -> Path:
+    folder = as_path(path)
+    if not folder.is_dir():
+        if folder.exists():
+            raise UserError(f"{key}={path} is a file. Give a folder, and unpack an archive first.")
+        siblings = [child.name for child in subfolders(folder.parent)] if folder.parent.is_dir() else []
+        raise UserError(f"{key}={path}: the folder does not exist.{did_you_mean(folder.name, siblings)}")
+    return folder
+
+
+def _children(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted((e for e in entries if not is_clutter(e.name)), key=lambda entry: entry.name)
+    except OSError as error:
+        raise UserError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from error
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [Path(entry.path) for entry in _children(folder) if entry.is_dir()]
+
+
+def subfolder(folder: Path, *names: str) -> Path | None:
+    """The child that has one of these names, in any letter case."""
+    children = {child.name.casefold(): child for child in subfolders(folder)}
+    return next((children[name.casefold()] for name in names if name.casefold() in children), None)
+
+
+def find_root(folder: Path, is_root: Callable[[Path], object]) -> Path | None:
+    """The folder itself, or the one child that fits when the root was given a level too high."""
+    if is_root(folder):
+        return folder
+    fitting = [child for child in subfolders(folder) if os.access(child, os.R_OK) and is_root(child)]
+    if len(fitting) > 1:
+        raise UserError(f"{folder} holds several datasets: {some(fitting)}. Point dataset.root at one.")
+    return fitting[0] if fitting else None
+
+
+def walk(folder: Path, extensions: Sequence[str], _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """The files below a folder, through symbolic links but not around their loops."""
+    if (real := folder.resolve()) in _above:
+        return
+    for entry in _children(folder):
+        if entry.is_dir():
+            yield from walk(Path(entry.path), extensions, _above | {real})
+        elif entry.name.lower().endswith(tuple(extensions)):
+            yield Path(entry.path)
+
+
+def clean_id(text: str) -> str:
+    """macOS stores accents decomposed, and Windows separates folders with backslashes."""
+    return unicodedata.normalize("NFC", text).replace("\\", "/")
+
+
+def files_by_id(folder: Path, extensions: Sequence[str], suffix: str = "") -> dict[str, Path]:
+    """Key files by their path in the folder, without the extension. A suffix selects files, and is cut."""
+    found: dict[str, Path] = {}
+    for path in walk(folder, extensions):
+        stem = clean_id(path.relative_to(folder).with_suffix("").as_posix())
+        if not stem.endswith(suffix):
+            continue
+        if (other := found.setdefault(stem.removesuffix(suffix), path)) != path:
+            raise UserError(f"{other} and {path} differ only in their extension. Remove one of them.")
+    return found
+
+
+def pair_files(images: Mapping[str, Path], truths: Mapping[str, Path]) -> list[Item]:
+    """One item an id. A file without its partner is listed too, so that it cannot go unnoticed."""
+
+    def source(files: Mapping[str, Path], key: str) -> File | None:
+        return File(files[key]) if key in files else None
+
+    return [Item(key, source(images, key), source(truths, key)) for key in {**images, **truths}]

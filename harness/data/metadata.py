@@ -1,0 +1,89 @@
+"""A user's CSV file of facts about samples, whose columns become slices."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from ..errors import UserError, count, some
+from ..files import read_text
+from ..labels import name_key
+from ..notices import warn
+from .listing import clean_id
+from .masks import MASK_EXTENSIONS
+from .sample import Item
+
+MISSING = "(missing)"
+_ID_COLUMNS = ("id", "sample id", "image id", "file name", "filename", "image", "file", "name")
+
+
+def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            if any(cells := [clean_text(cell) for cell in row]):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise UserError(f"{path}, line {reader.line_num}: {error}. Save it again as CSV.") from error
+
+
+def clean_text(cell: str) -> str:
+    return cell.replace("\xa0", " ").strip(" \t\r\n\u200b\ufeff")
+
+
+def read_table(path: Path, id_columns: Sequence[str] = _ID_COLUMNS) -> dict[str, dict[str, str]]:
+    """Map each id to its other columns. The header is the first row that names an id column."""
+    text = read_text(path)
+    for delimiter in ",;\t|":
+        rows = _rows(text, delimiter, path)
+        for _, header in rows:
+            keys = [name_key(cell) for cell in header]
+            if (name := next((name for name in id_columns if name in keys), None)) and len(header) > 1:
+                return _by_id(header, keys.index(name), rows, path)
+    raise UserError(f"{path} has no header with an id column and at least one more. Name the first one `id`.")
+
+
+def _by_id(
+    header: list[str], id_column: int, rows: Iterator[tuple[int, list[str]]], path: Path
+) -> dict[str, dict[str, str]]:
+    if twice := {name for name in header if name and header.count(name) > 1}:
+        raise UserError(f"{path} has two columns named {some(twice)}. Rename one.")
+    table: dict[str, dict[str, str]] = {}
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise UserError(f"{path}, line {line} has more cells than the header. Quote text with commas.")
+        cells = (cells + [""] * len(header))[: len(header)]
+        facts = {name: cells[i] for i, name in enumerate(header) if name and i != id_column}
+        if cells[id_column] and table.setdefault(clean_id(cells[id_column]), facts) != facts:
+            raise UserError(f"{path}, line {line} repeats the id {cells[id_column]}. Keep one row a sample.")
+    return table
+
+
+def _without_extension(name: str) -> str:
+    extension = PurePosixPath(name).suffix
+    return name.removesuffix(extension) if extension.lower() in MASK_EXTENSIONS else name
+
+
+def file_stems(item: Item) -> list[str]:
+    """The names by which other files may refer to a sample: its id, its image's name and its mask's."""
+    sources = [source for source in (item.image, item.truth) if source is not None]
+    return list(dict.fromkeys([item.id, *(_without_extension(clean_id(s.name)) for s in sources if s.name)]))
+
+
+def add_metadata(items: Sequence[Item], path: Path) -> list[Item]:
+    table = read_table(path)
+    rows = {_without_extension(key): facts for key, facts in table.items()}
+    columns = list(next(iter(table.values()), {}))
+    found = [next((rows[name] for name in file_stems(item) if name in rows), None) for item in items]
+    if absent := [item.id for item, facts in zip(items, found, strict=True) if facts is None]:
+        if len(absent) == len(items):
+            raise UserError(
+                f"No id in {path} ({some(table, 3)}) is a sample's ({some(absent, 3)}). "
+                "Use the samples' ids or file names."
+            )
+        warn(f"{path} has no row for {count(len(absent), 'sample')}: {some(absent)}. They slice as {MISSING}.")
+    return [
+        replace(item, tags={**item.tags, **{name: (facts or {}).get(name) or MISSING for name in columns}})
+        for item, facts in zip(items, found, strict=True)
+    ]

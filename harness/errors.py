@@ -1,0 +1,43 @@
+"""The one error that users see, and helpers that word it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """A fault in the user's files or settings. The message names the cause and the remedy."""
+
+
+def some(things: Iterable[object], most: int = 5) -> str:
+    """List the first few things, and count the rest."""
+    names = [str(thing) for thing in things]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the closest choice. Empty if none is close."""
+    close = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def count(number: int, noun: str) -> str:
+    """`1 image`, `2 images`, `3 classes`."""
+    ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
+    return f"{number:,} {noun}{ending}"
+
+
+def require_whole(key: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise UserError(f"{key}={value} must be a whole number, {least} or more.")
+
+
+def require_between(key: str, value: object, low: float, high: float) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
+        raise UserError(f"{key}={value} must be a number from {low:g} to {high:g}.")
+
+
+def require_choice(key: str, value: object, choices: Iterable[object]) -> None:
+    choices = list(choices)
+    if value not in choices:
+        raise UserError(f"{key}={value} is not known. Choose from: {some(choices, 20)}.")

@@ -1,0 +1,138 @@
+"""Atomic writes, digests, and the reading of text and JSON however it was saved."""
+
+import codecs
+import hashlib
+import json
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from .errors import UserError
+from .limits import check_limit
+
+
+def as_path(path: str | os.PathLike[str] | int) -> Path:
+    """YAML reads a folder named 2024 as a number, and shells leave `key=~/x` unexpanded."""
+    return Path(str(path)).expanduser()
+
+
+def cannot_write(path: Path, error: OSError) -> UserError:
+    return UserError(
+        f"Cannot write {path}: {error.strerror or error}. Free some space or choose another output_dir. "
+        "What was finished is kept, and resume=true goes on from there."
+    )
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[IO[bytes]]:
+    """Yield a file that takes the place of `path` only once it is whole and on disk."""
+    draft = path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def plain(value: Any) -> Any:
+    """Convert to what strict JSON holds. An undefined number becomes None."""
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(plain(value), indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise _cannot_read(path, error) from error
+
+
+def _cannot_read(path: Path, error: OSError) -> UserError:
+    return UserError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.")
+
+
+def read_text(path: Path) -> str:
+    """Read UTF-8, UTF-16 with its byte-order mark, or Windows-1252."""
+    if path.is_file():
+        check_limit("text_bytes", path.stat().st_size, path)
+    data = read_bytes(path)
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ["utf-16"] if utf16 else ["utf-8-sig", "cp1252"]:
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text
+    raise UserError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")
+
+
+def _json_depth(text: str) -> int:
+    bare = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(bare.translate(None, bytes(set(range(256)) - set(b'"[]{}'))), np.uint8)
+    quotes = marks == ord('"')
+    brackets = marks[~(np.logical_xor.accumulate(quotes) | quotes)]
+    return int(np.where((brackets == ord("[")) | (brackets == ord("{")), 1, -1).cumsum().max(initial=0))
+
+
+def read_json(path: Path) -> Any:
+    text = read_text(path)
+    check_limit("json_depth", _json_depth(text), path)
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        near = text[max(error.pos - 40, 0) : error.pos + 20]
+        raise UserError(
+            f"{path} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}, "
+            f"near {near!r}. If the file was cut short, write or copy it again."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}. Write it again.") from error
+
+
+def digest(*parts: bytes | memoryview | str) -> str:
+    """128 bits of the SHA-256 of some parts, each counted with its length."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        view = memoryview(part.encode(errors="backslashreplace") if isinstance(part, str) else part)
+        hasher.update(view.nbytes.to_bytes(8, "little"))
+        hasher.update(view)
+    return hasher.hexdigest()[:32]
+
+
+def check_version(found: object, known: int, what: object) -> None:
+    """Refuse a stored format that this release does not know."""
+    if not isinstance(found, int):
+        raise UserError(f"{what} has no format_version, so segharness did not write it. Check the path.")
+    if found > known:
+        raise UserError(
+            f"{what} has format version {found}, and this segharness reads up to {known}. Upgrade segharness."
+        )

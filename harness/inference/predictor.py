@@ -1,0 +1,66 @@
+"""What the engine asks for predictions, and what the predictors with a live model share."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ..data.sample import Item, Sample
+
+Key = TypeVar("Key")
+
+
+class Predictor(nn.Module):
+    """Turns samples into the task's predictions, from a model or from saved files."""
+
+    needs_images = True
+    batch_size = 1
+    """The most images or tiles in one forward pass."""
+
+    def describe(self) -> dict[str, Any]:
+        """What decides the predictions, weights aside. It joins the protocol."""
+        raise NotImplementedError
+
+    def predict(self, samples: Sequence[Sample]) -> list[Any]:
+        raise NotImplementedError
+
+    def saved_predictions(self) -> "SavedPredictions | None":
+        """The files behind the predictions, if there is no model."""
+        return None
+
+
+class SavedPredictions:
+    """Reads predictions that another tool wrote. It travels to the loader's workers."""
+
+    def check(self, items: Sequence[Item]) -> None:
+        """Refuse, before anything is scored, if the files do not fit these samples."""
+
+    def content(self, item: Item) -> bytes:
+        """The bytes of a sample's prediction, by which a resumed run notices a change."""
+        raise NotImplementedError
+
+    def read(self, item: Item, sample: Sample) -> Any:
+        """The prediction, which the predictor then finds in `sample.saved`."""
+        raise NotImplementedError
+
+
+def normalise(image: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
+    """uint8 (..., 3, H, W) to what the model takes, on the image's device."""
+    constants = torch.tensor([tuple(mean), tuple(std)], dtype=torch.float32, device="cpu")
+    shift, scale = constants.to(image.device, non_blocking=True)[..., None, None]
+    return image.float().div_(255).sub_(shift).div_(scale)
+
+
+def equal_size_batches(inputs: Iterable[tuple[Key, Tensor]], most: int) -> Iterator[tuple[list[Key], Tensor]]:
+    """Stack runs of inputs of one size, in order. Padding would make a prediction depend on its batch-mates."""
+    keys: list[Key] = []
+    waiting: list[Tensor] = []
+    for key, tensor in inputs:
+        if waiting and (len(waiting) == most or tensor.shape != waiting[0].shape):
+            yield keys, torch.stack(waiting)
+            keys, waiting = [], []
+        keys.append(key)
+        waiting.append(tensor)
+    if waiting:
+        yield keys, torch.stack(waiting)

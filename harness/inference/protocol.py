@@ -1,0 +1,64 @@
+"""How an image is shown to a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import UserError, require_between, require_choice, require_whole
+
+
+@dataclass(frozen=True)
+class Inference:
+    mode: str = "whole"
+    window: int | None = None
+    """The side of a tile."""
+    stride: int | None = None
+    """The step between tiles. None is the window: no overlap."""
+    blend: str = "uniform"
+    """How overlapping tiles' logits are averaged: `uniform`, or `gaussian` to favour tile centres."""
+    size: Sequence[int] | None = None
+    """The height and width that `resized` gives the model."""
+    flip: bool = False
+    scales: Sequence[float] = (1.0,)
+
+    def __post_init__(self) -> None:
+        require_choice("inference", self.mode, ["whole", "resized", "tiled"])
+        require_choice("inference.blend", self.blend, ["uniform", "gaussian"])
+        require_choice("inference.flip", self.flip, [False, True])
+        for key, mode in [("window", "tiled"), ("stride", "tiled"), ("size", "resized")]:
+            if getattr(self, key) is not None and self.mode != mode:
+                raise UserError(f"inference.{key} has no effect on inference={self.mode}. Add inference={mode}.")
+        if self.mode == "tiled":
+            if self.window is None:
+                raise UserError("inference=tiled needs the side of a tile, as in inference.window=1024.")
+            require_whole("inference.window", self.window)
+            require_whole("inference.stride", self.step)
+            if self.step > self.window:
+                raise UserError(f"inference.stride={self.stride} leaves gaps: keep it to {self.window} or less.")
+        if self.mode == "resized":
+            if not isinstance(self.size, list | tuple) or len(self.size) != 2:
+                raise UserError("inference=resized needs a height and a width: inference.size=[518,1036].")
+            for side in self.size:
+                require_whole("inference.size", side)
+        if not isinstance(self.scales, list | tuple) or not self.scales:
+            raise UserError("inference.scales is a list of factors, as in inference.scales=[0.75,1,1.25].")
+        for scale in self.scales:
+            require_between("inference.scales", scale, 0.01, 8)
+
+    @property
+    def step(self) -> int:
+        return (self.window or 0) if self.stride is None else self.stride
+
+    @property
+    def views(self) -> list[tuple[float, bool]]:
+        """The scale and the flip of each pass over an image."""
+        return [(scale, flipped) for scale in self.scales for flipped in [False, True][: 1 + self.flip]]
+
+    def describe(self) -> dict[str, Any]:
+        """The settings that have an effect, which also rebuild this protocol."""
+        own: dict[str, dict[str, Any]] = {
+            "whole": {},
+            "tiled": {"window": self.window, "stride": self.step, "blend": self.blend},
+            "resized": {"size": list(self.size or ())},
+        }
+        return {"mode": self.mode, **own[self.mode], "flip": self.flip, "scales": list(map(float, self.scales))}

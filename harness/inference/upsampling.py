@@ -1,0 +1,85 @@
+"""From low-resolution logits to full-size labels, without holding the full-size logits."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..data.sample import Size
+
+# Far below the 2^31 elements at which CUDA's bilinear kernel fails.
+_MOST_ELEMENTS = 2**27
+# The logits of this many pixels, in every class, stay within a core's cache.
+_CACHED_PIXELS = 2**13
+
+
+def resize(maps: Tensor, size: Size) -> Tensor:
+    """Bilinear resize of (C, H, W), as the published protocols do it: no antialiasing, corners not aligned."""
+    if maps.shape[1:] == size:
+        return maps
+    parts = [
+        functional.interpolate(part[None], size, mode="bilinear", align_corners=False)[0]
+        for part in maps.split(_channels_at_once(size))
+    ]
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def _channels_at_once(size: Size) -> int:
+    return max(_MOST_ELEMENTS // (size[0] * size[1]), 1)
+
+
+def index_type(classes: int) -> torch.dtype:
+    return torch.uint8 if classes <= 255 else torch.int16
+
+
+def argmax(maps: Tensor) -> Tensor:
+    """The first highest channel of (C, ...). On the CPU `max` is many times faster than `argmax`."""
+    return maps.max(dim=0).indices.to(index_type(len(maps)))
+
+
+def upsampled_argmax(logits: Tensor, size: Size) -> Tensor:
+    """`argmax(resize(logits, size))`."""
+    factor = size[0] // logits.shape[1]
+    even = factor > 0 and factor % 2 == 0 and size == (factor * logits.shape[1], factor * logits.shape[2])
+    # Picking cells would make the host wait for a GPU, which upsamples everything in no time anyway.
+    if even and logits.device.type == "cpu":
+        with torch.autocast("cpu", enabled=False):
+            return _argmax_by_cells(logits, factor)
+    return _argmax_by_channels(logits, size)
+
+
+def _argmax_by_channels(logits: Tensor, size: Size) -> Tensor:
+    step = _channels_at_once(size)
+    best, labels = resize(logits[:step], size).max(dim=0)
+    for start in range(step, len(logits), step):
+        value, index = resize(logits[start : start + step], size).max(dim=0)
+        labels = torch.where(value > best, index + start, labels)
+        best = torch.maximum(best, value)
+    return labels.to(index_type(len(logits)))
+
+
+def _argmax_by_cells(logits: Tensor, factor: int) -> Tensor:
+    """Where the four corners of a cell agree, every bilinear mix of them agrees, so only the rest are mixed.
+
+    A cell spans the `factor` x `factor` pixels between the centres of four low-resolution pixels.
+    """
+    _, height, width = logits.shape
+    device = logits.device
+    rows = torch.arange(-1, height + 1, device=device).clamp_(0, height - 1)
+    columns = torch.arange(-1, width + 1, device=device).clamp_(0, width - 1)
+    pixels = logits.permute(1, 2, 0).reshape(height * width, -1)
+    coarse = argmax(pixels.T).view(height, width)[rows][:, columns]
+    corner = coarse[:-1, :-1]
+    mixed = (corner != coarse[:-1, 1:]) | (corner != coarse[1:, :-1]) | (corner != coarse[1:, 1:])
+    cells = corner.repeat_interleave(factor, 1).repeat_interleave(factor, 0)
+    blocks = cells.view(height + 1, factor, width + 1, factor)
+
+    far = (torch.arange(factor, device=device, dtype=logits.dtype) + 0.5) / factor
+    weights = torch.stack([1 - far, far], dim=1)
+    weights = torch.kron(weights, weights)
+    for part in mixed.nonzero().split(max(_CACHED_PIXELS * 4 // factor**2, 1)):
+        y, x = part.T
+        around = torch.stack([rows[y + i] * width + columns[x + j] for i in (0, 1) for j in (0, 1)])
+        mixes = (weights @ pixels[around].flatten(1)).view(factor**2, len(part), len(logits))
+        blocks[y, :, x, :] = mixes.max(dim=2).indices.T.reshape(-1, factor, factor).to(cells.dtype)
+    half = factor // 2
+    return cells[half:-half, half:-half]

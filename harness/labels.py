@@ -1,0 +1,150 @@
+"""A dataset's classes, and the mapping between its own mask values and class indices.
+
+Inside the harness a class is its index in `names`, and every ignored value is the one index `void`.
+"""
+
+import colorsys
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .errors import UserError, some
+from .limits import check_limit
+
+Colour = tuple[int, ...]
+MAX_VALUE = 65_535
+UNLABELLED = "unlabelled"
+
+# Paul Tol's "muted" scheme, which stays distinct for colour-blind readers.
+_FIRST_COLOURS = ["332288", "ddcc77", "117733", "cc6677", "88ccee", "882255", "44aa99", "999933", "aa4499"]
+
+
+def name_key(name: str) -> str:
+    """A class name without what people vary: case, spacing, underscores and Unicode form."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
+
+
+def _colour(index: int) -> Colour:
+    if index < len(_FIRST_COLOURS):
+        return tuple(bytes.fromhex(_FIRST_COLOURS[index]))
+    rgb = colorsys.hsv_to_rgb(index * 0.618 % 1, 0.45 + index % 3 * 0.2, 0.95 - index % 2 * 0.25)
+    return tuple(round(255 * part) for part in rgb)
+
+
+@dataclass(frozen=True)
+class LabelSpace:
+    names: tuple[str, ...]
+    """The scored classes."""
+    values: tuple[int, ...]
+    """The mask value, or category id, of each."""
+    colours: tuple[Colour, ...]
+    ignored: tuple[int, ...] = ()
+    """Mask values whose pixels are not scored."""
+    ignored_names: tuple[str, ...] = ()
+    predict_ignored: bool = True
+    """Whether a model's output for the ignored value takes part in the argmax."""
+    colour_table: dict[Colour, int] = field(default_factory=dict, compare=False)
+    """The mask value of each colour, where the dataset defines colour masks."""
+
+    @classmethod
+    def of(
+        cls,
+        names: Sequence[str],
+        values: Sequence[int] | None = None,
+        colours: Sequence[Sequence[int]] | None = None,
+        ignore: Sequence[int] = (),
+        predict_ignored: bool = True,
+    ) -> "LabelSpace":
+        """Build from one table. A row whose value is in `ignore` is not a scored class."""
+        check_limit("classes", len(names), "The list of classes")
+        names = [str(name) for name in names]
+        values = list(range(len(names)) if values is None else values)
+        shown = [_colour(i) for i in range(len(names))] if colours is None else list(map(tuple, colours))
+        for what, column in {"names": names, "values": values, "colours": colours and shown}.items():
+            if column is not None and len(column) != len(names):
+                raise UserError(f"There are {len(names)} classes but {len(column)} {what}. Give one each.")
+            if twice := [entry for entry, n in Counter(column or []).items() if n > 1]:
+                raise UserError(f"The class {what} must differ, but these repeat: {some(twice)}.")
+        scored = [i for i, value in enumerate(values) if value not in ignore]
+        if not scored:
+            raise UserError("No class is left to score. Check dataset.classes and dataset.ignore.")
+        return cls(
+            names=tuple(names[i] for i in scored),
+            values=tuple(values[i] for i in scored),
+            colours=tuple(shown[i] for i in scored),
+            ignored=tuple(ignore),
+            ignored_names=tuple(names[values.index(v)] if v in values else UNLABELLED for v in ignore),
+            predict_ignored=predict_ignored,
+            colour_table={} if colours is None else dict(zip(shown, values, strict=True)),
+        )
+
+    def describe(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "colour_table"}
+
+    @classmethod
+    def from_description(cls, described: dict[str, Any]) -> "LabelSpace":
+        fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in described.items()}
+        return cls(**{**fields, "colours": tuple(map(tuple, described["colours"]))})
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def void(self) -> int:
+        """The index of ignored pixels, one past the last class."""
+        return len(self.names)
+
+    @property
+    def names_by_value(self) -> list[str] | None:
+        """The name of each value from 0 to the highest class, or None if those values have a gap."""
+        named = dict(zip(self.ignored + self.values, self.ignored_names + self.names, strict=True))
+        span = range(min(max(self.values), len(named)) + 1)
+        return [named[value] for value in span] if all(value in named for value in span) else None
+
+    @property
+    def outputs(self) -> list[str]:
+        """The outputs of a new head for this dataset."""
+        return (self.predict_ignored and self.names_by_value) or list(self.names)
+
+    @cached_property
+    def _index_of_value(self) -> np.ndarray:
+        table = np.full(MAX_VALUE + 1, self.void + 1, np.uint8 if self.void < 255 else np.int16)
+        table[list(self.values)] = np.arange(len(self))
+        table[[value for value in self.ignored if value >= 0]] = self.void
+        return table
+
+    def encode(self, mask: np.ndarray, source: object) -> np.ndarray:
+        """Turn the dataset's own values into class indices, and refuse any other value."""
+        table = self._index_of_value
+        if mask.dtype == table.dtype == np.uint8:
+            # Several times faster than indexing, which first widens every pixel to 64 bits.
+            translated = bytearray(np.ascontiguousarray(mask)).translate(table[:256].tobytes())
+            indices = np.frombuffer(translated, np.uint8).reshape(mask.shape)
+        else:
+            inside = np.clip(mask.astype(np.int64), 0, MAX_VALUE)
+            indices = table[inside]
+            outside = inside != mask
+            indices[outside] = np.where(np.isin(mask[outside], self.ignored), self.void, self.void + 1)
+        if indices.max(initial=0) > self.void:
+            raise UserError(
+                f"{source} holds values outside the label space: {some(np.unique(mask[indices > self.void]))}. "
+                f"{self._known_values()} Check that the file belongs to this dataset and release; for your "
+                "own data, set dataset.classes, dataset.values and dataset.ignore."
+            )
+        return indices
+
+    def _known_values(self) -> str:
+        low, high = min(self.values), max(self.values)
+        known = f"{low} to {high}" if high - low + 1 == len(self) > 2 else some(self.values, 10)
+        return f"The classes are {known}, and the ignored values are {some(self.ignored) or 'none'}."
+
+    def decode(self, indices: np.ndarray) -> np.ndarray:
+        """Turn class indices into the dataset's own values."""
+        values = [*self.values, *self.ignored[:1]]
+        return np.array(values, np.result_type(*map(np.min_scalar_type, values)))[indices]

@@ -1,0 +1,50 @@
+"""Limits on input, checked before anything is allocated for it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from .errors import UserError, require_choice, require_whole
+
+DEFAULTS = {
+    "pixels": 400_000_000,
+    "classes": 4_096,
+    "instances": 50_000,
+    "text_bytes": 4_000_000_000,
+    "json_depth": 64,
+}
+
+
+def _variable(name: str) -> str:
+    return f"SEGHARNESS_MAX_{name.upper()}"
+
+
+def limit(name: str) -> int:
+    return int(os.environ.get(_variable(name), DEFAULTS[name]))
+
+
+def check_limit(name: str, amount: int, what: object) -> None:
+    if amount > limit(name):
+        raise UserError(
+            f"{what} is past the limit on {name.replace('_', ' ')}: {amount:,} against {limit(name):,}. "
+            f"If that is intended, raise it with limits.{name}={amount}."
+        )
+
+
+@contextmanager
+def adjusted_limits(limits: Mapping[str, int | None]) -> Iterator[None]:
+    """Set limits through the environment, which loader workers inherit however they are started."""
+    chosen = {name: value for name, value in limits.items() if value is not None}
+    for name, value in chosen.items():
+        require_choice("limits", name, DEFAULTS)
+        require_whole(f"limits.{name}", value)
+    before = {_variable(name): os.environ.get(_variable(name)) for name in chosen}
+    os.environ.update({_variable(name): str(value) for name, value in chosen.items()})
+    try:
+        yield
+    finally:
+        for variable, old in before.items():
+            if old is None:
+                del os.environ[variable]
+            else:
+                os.environ[variable] = old
