@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ..errors import UserError
+from ..errors import UserError, require_whole
 
 NOTICE_FILE = "GENERATED.txt"
 NOTICE = "This data is generated, and scores on it say nothing about real data."
@@ -38,9 +38,13 @@ def _fill_and_rename(root: Path, fill: Callable[[Path], None]) -> None:
     try:
         fill(draft)
         (draft / NOTICE_FILE).write_text(NOTICE + "\n", encoding="utf-8")
-        if root.is_dir():
-            root.rmdir()
-        draft.rename(root)
+        if root == Path.cwd():  # replacing it would strand the user's shell in a deleted folder
+            for entry in sorted(draft.iterdir(), key=lambda entry: entry.name == NOTICE_FILE):
+                entry.rename(root / entry.name)
+        else:
+            if root.is_dir():
+                root.rmdir()
+            draft.rename(root)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
@@ -51,6 +55,7 @@ def save_png(pixels: np.ndarray, path: Path) -> None:
 
 
 def require_at_least(minimum: int, **arguments: int | tuple[int, ...]) -> None:
+    """Check arguments that are each a whole number, or a tuple of them."""
     for name, value in arguments.items():
-        if np.min(value) < minimum:
-            raise UserError(f"{name} must be at least {minimum}, but is {value}.")
+        for number in np.ravel(value).tolist():
+            require_whole(name, number, minimum)

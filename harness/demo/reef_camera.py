@@ -58,7 +58,7 @@ def photograph(
     lit = colour * (direct + ambient * sky) * (open_water * (1 - 0.72 * dark))
 
     distance = np.minimum(surface.depth / water.visibility, 3)
-    clear = np.exp(np.float32([-2.0, -1.7, -1.6])[:, None, None] * (distance * distance))
+    clear = np.exp(np.array([-2.0, -1.7, -1.6], np.float32)[:, None, None] * (distance * distance))
     image = lit * clear + _haze(rng, water, size) * (1 - clear[1]) * (1 - 0.4 * dark * clear[1])
 
     mask = surface.label.copy()
@@ -76,7 +76,7 @@ def _look(things: list[Thing], water: Water, size: tuple[int, int], eye: float, 
         np.concatenate([getattr(thing, name) for thing in things], dtype=np.float32)
         for name in ("centre", "radius", "colour", "facing")
     )
-    right, down, ahead = axes @ (centre - np.float32([0, eye, 0])).T
+    right, down, ahead = axes @ (centre - np.array([0, eye, 0], np.float32)).T
     ahead = np.maximum(ahead, 0.5)
     column, row = width / 2 + focal * right / ahead, height / 2 + focal * down / ahead
     radius = focal * radius / ahead
@@ -94,12 +94,12 @@ def _look(things: list[Thing], water: Water, size: tuple[int, int], eye: float, 
     # The sand joins the table as a last sphere, which faces straight up.
     owner = np.where(depth < to_sand, view.owner, len(radius))
     spheres = np.vstack([column.round(), row.round(), np.maximum(radius, 1), facing.T, colour.T])
-    seen = np.c_[spheres, np.float32([0, 0, 1, 0, 1, 0, *water.sand])].take(owner, axis=1)
+    seen = np.c_[spheres, np.array([0, 0, 1, 0, 1, 0, *water.sand], np.float32)].take(owner, axis=1)
     across, below = (np.clip((at - seen[i]) / seen[2], -1, 1) for i, at in enumerate((columns, rows)))
     own = np.stack([across, below, -np.sqrt(np.maximum(1 - across**2 - below**2, 0))])
     own *= np.maximum(1 - np.sqrt((seen[3:6] ** 2).sum(axis=0)), 0)
     counts = [len(thing.radius) for thing in things] + [1]
-    label = np.repeat(np.uint8([thing.label for thing in things] + [Label.SAND]), counts)
+    label = np.repeat(np.array([thing.label for thing in things] + [Label.SAND], np.uint8), counts)
     skin = np.repeat([thing.skin for thing in things] + [Skin.GRAIN], counts)
     normal = np.einsum("ij,ihw->jhw", axes, own) + seen[3:6]
     return _Surface(depth, position, normal, seen[6:], label.take(owner), skin.take(owner))
