@@ -1,0 +1,9 @@
+# An FPN decoder on HRNet-W32.
+_target_: segharness.models.smp.load_smp
+family: smp
+weights: null
+revision: null
+architecture: fpn
+encoder: tu-hrnet_w32
+pretrained: true # without weights, start from the encoder's ImageNet weights
+options: {} # further arguments of the smp class

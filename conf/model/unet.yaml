@@ -1,0 +1,9 @@
+# U-Net on a ResNet-18.
+_target_: segharness.models.smp.load_smp
+family: smp
+weights: null
+revision: null
+architecture: unet
+encoder: tu-resnet18
+pretrained: true # without weights, start from the encoder's ImageNet weights
+options: {} # further arguments of the smp class

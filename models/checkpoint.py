@@ -1,0 +1,96 @@
+"""Rebuild a model from a checkpoint of train.py. Its description is data, and can name no code."""
+
+from __future__ import annotations
+
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .base import Model
+from .weights import Weights, load_state, read_weights
+
+# The only classes that a checkpoint can ask for.
+FAMILIES = {
+    "segformer": (".segformer", "Segformer"),
+    "transformers": (".transformers_semantic", "TransformersSemantic"),
+    "smp": (".smp", "Smp"),
+    "dinov2_linear": (".dinov2_linear", "Dinov2Linear"),
+    "maskrcnn": (".maskrcnn", "MaskRcnn"),
+    "mask2former": (".mask2former", "Mask2Former"),
+}
+# Options with which Hydra, transformers, smp or timm would import code, open a file or download one.
+UNSAFE_KEY = re.compile(
+    r"_.*|.*_implementation|auto_map|custom_pipelines|trust_remote_code|quantization_config|.*kernels?"
+    r"|(use_)?pretrained(_backbone|_cfg.*)?|encoder_weights|checkpoint_path|cache_dir|transformers_weights"
+)
+# Interpolations, addresses, paths and Hub ids.
+UNSAFE_TEXT = re.compile(r"\$\{|[:/\\]")
+
+M = TypeVar("M", bound=Model)
+
+
+def load_checkpoint(weights: str | Path | None = None) -> Model:
+    if weights is None:
+        raise ValueError("model=checkpoint needs model.weights=FILE, such as RUN/checkpoints/best.ckpt.")
+    return restore(read_weights(weights), Model)
+
+
+def restore(weights: Weights, expected: type[M], **options: Any) -> M:
+    """The model in a checkpoint, which must be an `expected`. `options` replace its stored arguments."""
+    name, header = weights.source.name, weights.header
+    if header is None:
+        raise ValueError(
+            f"{name} is not a checkpoint of train.py, so it does not describe its model. "
+            f"Name the architecture, as in model=unet model.weights={name}."
+        )
+    spec = header.get("model")
+    if spec is None or (isinstance(spec, dict) and str(spec.get("family")) not in FAMILIES):
+        raise ValueError(
+            f"{name} holds a model that is not built in, and a checkpoint never chooses code to run. "
+            f"Name your model's config: model=YOURS model.weights={name}."
+        )
+    if not isinstance(spec, dict) or (unsafe := find_unsafe(spec)):
+        culprit = unsafe if isinstance(spec, dict) else "model"
+        raise ValueError(f"{name} is refused: {culprit} in its description is not plain architecture data.")
+    module, attribute = FAMILIES[spec["family"]]
+    cls = getattr(import_module(module, __package__), attribute)
+    if not issubclass(cls, expected):
+        raise ValueError(
+            f"{name} holds a {cls.family} model, not a {expected.family} one. Use model=checkpoint."
+        )
+    try:
+        model = cls.from_arguments(**{**spec["arguments"], **options})
+        model.mean, model.std = tuple(spec["mean"]), tuple(spec["std"])
+    except Exception as error:  # Each library rejects a wrong argument in its own way.
+        raise ValueError(
+            f"The model that {name} describes cannot be built ({type(error).__name__}: {error}). "
+            "Use the versions of segharness and its libraries that wrote it."
+        ) from error
+    load_state(model, weights.state, name, "The checkpoint is damaged, or other library versions wrote it.")
+    classes = header.get("classes") or model.classes
+    if len(classes) != len(model.classes):
+        raise ValueError(
+            f"{name} is damaged: it names {len(classes)} classes for {len(model.classes)} outputs."
+        )
+    model.classes = list(classes)
+    model.mark_loaded(weights.source.revision)
+    return model.eval()
+
+
+def find_unsafe(value: Any, where: str = "model") -> str | None:
+    """The dotted name of the first entry that is not plain architecture data."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            # Outside a timm backbone's own config, transformers looks a backbone's name up on the Hub.
+            looked_up = key == "backbone" and item is not None and value.get("model_type") != "timm_backbone"
+            if looked_up or UNSAFE_KEY.fullmatch(str(key)):
+                return f"{where}.{key}"
+            if found := find_unsafe(item, f"{where}.{key}"):
+                return found
+        return None
+    if isinstance(value, list | tuple):
+        return next(filter(None, (find_unsafe(item, where) for item in value)), None)
+    if isinstance(value, str):
+        return where if UNSAFE_TEXT.search(value) else None
+    return None if value is None or isinstance(value, int | float) else where

@@ -1,0 +1,180 @@
+"""Load networks of the transformers library: strictly, quietly, in float32 and with no remote code."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import nn
+
+from .base import IMAGENET_MEAN, IMAGENET_STD, PLACEHOLDER_OUTPUTS, Model, logger
+from .checkpoint import UNSAFE_KEY, UNSAFE_TEXT, restore
+from .sources import Source
+from .weights import State, Weights, describe_shapes, require_fit, without_prefixes
+
+# Not part of the architecture. The class names are kept apart from it.
+DROPPED_KEYS = {"id2label", "label2id", "architectures", "dtype", "torch_dtype", "transformers_version"}
+UNNAMED = re.compile(r"(LABEL_)?\d+")
+# What an image classifier has on top of a backbone.
+CLASSIFIER_KEY = re.compile(r"(^|\.)(classifier|pooler)\.")
+
+
+class TransformersModel(Model):
+    """A model whose architecture is a transformers config."""
+
+    model_types: ClassVar[Collection[str]]
+
+    def __init__(self, net: Any, **options: Any) -> None:
+        super().__init__(net, net.config.num_labels)
+
+    @classmethod
+    def net_class(cls, model_type: str) -> Any:
+        raise NotImplementedError
+
+    @staticmethod
+    def backbone_of(net: Any) -> nn.Module:
+        return net.base_model
+
+    @property
+    def backbone(self) -> nn.Module:
+        return self.backbone_of(self.net)
+
+    @classmethod
+    def build_config(cls, config: dict[str, Any]) -> Any:
+        from transformers import CONFIG_MAPPING
+
+        return CONFIG_MAPPING[config["model_type"]].from_dict(plain_config(config))
+
+    @classmethod
+    def from_arguments(cls, **arguments: Any) -> Self:
+        config = arguments.pop("config")
+        if config["model_type"] not in cls.model_types:
+            raise ValueError(f"{config['model_type']} is not a model of the {cls.family} family")
+        with quiet():
+            return cls(cls.net_class(config["model_type"])(cls.build_config(config)), **arguments)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"config": {**plain_config(self.net.config.to_dict()), "num_labels": len(self.classes)}}
+
+    @classmethod
+    def from_weights(cls, weights: Weights, fallback: dict[str, Any] | None = None, **options: Any) -> Self:
+        """Load a checkpoint of train.py, or of transformers. `fallback` stands in for a config.json."""
+        if weights.header is not None:
+            return restore(weights, cls, **options)
+        source = weights.source
+        described = source.description("config.json")
+        config = described if "model_type" in described else fallback
+        if config is None:
+            raise ValueError(
+                f"{source.name} comes with no transformers config.json, so its architecture is unknown. "
+                "Point model.weights at a folder that save_pretrained wrote, or choose another model."
+            )
+        if config["model_type"] not in cls.model_types:
+            raise ValueError(
+                f"{source.name} holds a {config['model_type']} model, but model={cls.family} loads "
+                f"{', '.join(sorted(cls.model_types))}. Choose the model that matches the weights."
+            )
+        classes = class_names(config, source)
+        net, headless = cls._load_net({**config, "num_labels": len(classes)}, weights)
+        model = cls(net, **options)
+        model.mean, model.std = normalisation(source)
+        model.mark_loaded(source.revision)
+        model.classes = classes
+        if headless:
+            model.resize_head(PLACEHOLDER_OUTPUTS)
+            model.classes, model.untrained = [None] * PLACEHOLDER_OUTPUTS, True
+            model.history = "generic" if source.generic else "unknown"
+        return model.eval()
+
+    @classmethod
+    def prepare_state(cls, state: State) -> State:
+        return list(without_prefixes(state))[-1]
+
+    @classmethod
+    def _load_net(cls, config: dict[str, Any], weights: Weights) -> tuple[Any, bool]:
+        """The network, and whether the weights lack its whole head."""
+        name = weights.source.name
+        with quiet():
+            try:
+                net, report = cls.net_class(config["model_type"]).from_pretrained(
+                    None,
+                    config=cls.build_config(config),
+                    state_dict=cls.prepare_state(weights.state),
+                    dtype=torch.float32,
+                    ignore_mismatched_sizes=True,  # They are refused below, by name.
+                    output_loading_info=True,
+                )
+            except Exception as error:  # Configs reject a wrong value with errors of several libraries.
+                raise ValueError(
+                    f"transformers cannot build the model in {name} ({type(error).__name__}: {error}). "
+                    "Check its config.json."
+                ) from error
+        missing = {key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")}
+        unexpected = set(report["unexpected_keys"])
+        backbone = {id(parameter) for parameter in cls.backbone_of(net).parameters()}
+        head = {key for key, parameter in net.named_parameters() if id(parameter) not in backbone}
+        headless = head <= missing
+        if headless:
+            roots = {key.partition(".")[0] for key in head}
+            missing = {key for key in missing if key.partition(".")[0] not in roots}
+            unexpected = {key for key in unexpected if not CLASSIFIER_KEY.search(key)}
+        require_fit(name, missing, unexpected, [describe_shapes(*row) for row in report["mismatched_keys"]])
+        return net, headless
+
+
+def plain_config(config: dict[str, Any]) -> dict[str, Any]:
+    """The architecture alone, without labels, paths or anything that selects code."""
+    plain = {}
+    for key, value in config.items():
+        resolved = key == "backbone" and config.get("backbone_config") is not None
+        is_path = key != "backbone" and isinstance(value, str) and UNSAFE_TEXT.search(value)
+        if not (key in DROPPED_KEYS or UNSAFE_KEY.fullmatch(str(key)) or resolved or is_path):
+            plain[key] = plain_config(value) if isinstance(value, dict) else value
+    return plain
+
+
+def class_names(config: dict[str, Any], source: Source) -> list[str | None]:
+    names = {str(key): str(name) for key, name in (config.get("id2label") or {}).items()}
+    if not names:
+        return [None] * config.get("num_labels", 2)  # transformers leaves out its default of two.
+    if set(names) != {str(index) for index in range(len(names))}:
+        logger.warning(
+            f"id2label of {source.name} does not count from 0 without gaps, so its names are unused."
+        )
+        return [None] * len(names)
+    ordered = [names[str(index)] for index in range(len(names))]
+    return [None if UNNAMED.fullmatch(name) else name for name in ordered]
+
+
+def normalisation(source: Source) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The mean and std of the saved image processor, which is otherwise never applied."""
+    saved = source.description("preprocessor_config.json")
+    saved = saved or source.description("processor_config.json").get("image_processor", {})
+    if saved.get("do_normalize") is False:
+        return (0.0,) * 3, (1.0,) * 3
+    mean, std = (
+        tuple(value) if isinstance(value, list | tuple) else (value,) * 3
+        for value in (saved.get("image_mean", IMAGENET_MEAN), saved.get("image_std", IMAGENET_STD))
+    )
+    if len(mean) != 3 or len(std) != 3 or not all(isinstance(v, int | float) for v in mean + std) or 0 in std:
+        raise ValueError(f"The image processor of {source.name} needs three means and three non-zero stds.")
+    return mean, std
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Hide transformers' progress bars and load reports, whose content is checked here instead."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

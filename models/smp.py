@@ -1,0 +1,199 @@
+"""Any architecture of segmentation-models-pytorch (smp)."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .base import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    PLACEHOLDER_OUTPUTS,
+    Model,
+    freeze_unused,
+    logger,
+    lora_targets,
+    resize,
+    resized_layer,
+    run_padded,
+)
+from .checkpoint import find_unsafe, restore
+from .imagenet import fetch_encoder, timm_config, timm_overlay
+from .weights import Weights, count_outputs, fits, load_state, read_weights
+
+# smp keeps its own encoders' normalisation on the Hub. These are the ones that differ from the usual.
+NORMALISATIONS = {
+    "inception": ((0.5,) * 3, (0.5,) * 3),
+    "xception": ((0.5,) * 3, (0.5,) * 3),
+    "dpn": ((124 / 255, 117 / 255, 104 / 255), (1 / (0.0167 * 255),) * 3),
+}
+RESNETS = [f"{library}resnet{depth}" for depth in (18, 34, 50, 101, 152) for library in ("", "tu-")]
+# Entries of a saved config.json that are not options here. Its activation would turn logits into scores.
+NOT_OPTIONS = {"_model_class", "encoder_name", "encoder_weights", "classes", "in_channels", "activation"}
+HEAD_KEY = re.compile(r"(^|\.)segmentation_head\..*bias$")
+
+
+class Smp(Model):
+    family = "smp"
+
+    def __init__(
+        self, architecture: str, encoder: str, outputs: int, options: dict[str, Any], pretrained: bool = False
+    ) -> None:
+        super().__init__(build_net(architecture, encoder, outputs, options, pretrained), outputs)
+        self.architecture, self.encoder, self.options = architecture, encoder, options
+        self.mean, self.std = encoder_normalisation(encoder)
+        self.fixed_size = fixed_input_size(encoder, options)
+        # HRNet adds branches of different strides, whatever the decoder can take.
+        divisible = self.net.requires_divisible_input_shape or "hrnet" in encoder
+        self.multiple = self.net.encoder.output_stride if divisible else 1
+        # PAN halves the deepest map three more times.
+        self.minimum = 8 * self.multiple if architecture == "pan" else 32
+        freeze_unused(self, side=32)
+        self.lora_targets = lora_targets(self.backbone)
+
+    @property
+    def backbone(self) -> nn.Module:
+        return self.net.encoder
+
+    def arguments(self) -> dict[str, Any]:
+        names = {"architecture": self.architecture, "encoder": self.encoder}
+        return {**names, "outputs": len(self.classes), "options": self.options}
+
+    def resize_head(self, outputs: int) -> None:
+        head = self.net.segmentation_head
+        name, last = [(name, layer) for name, layer in head.named_modules() if isinstance(layer, nn.Conv2d)][
+            -1
+        ]
+        head.set_submodule(name, resized_layer(last, outputs))
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.fixed_size is not None:
+            return self._logits(resize(images, self.fixed_size))
+        return run_padded(self._logits, images, self.multiple, self.minimum)
+
+    def _logits(self, images: Tensor) -> Tensor:
+        output = self.net(images)
+        return output[0] if isinstance(output, tuple) else output  # Beside an auxiliary classifier's.
+
+
+def load_smp(
+    architecture: str | None = None,
+    encoder: str = "tu-resnet18",
+    weights: str | None = None,
+    revision: str | None = None,
+    pretrained: bool = True,
+    options: dict[str, Any] | None = None,
+) -> Smp:
+    """Weights that describe their model decide its encoder and options. `architecture` defaults to unet."""
+    options = dict(options or {})
+    architecture = architecture and str(architecture).lower()
+    if refused := find_unsafe(options, "model.options") or next(iter(NOT_OPTIONS & options.keys()), None):
+        raise ValueError(f"{refused} cannot be set through model.options. Remove it.")
+    if weights is None:
+        return Smp(architecture or "unet", encoder, PLACEHOLDER_OUTPUTS, options, pretrained).eval()
+    saved = read_weights(weights, revision)
+    if saved.header is not None:
+        model = restore(saved, Smp)
+    elif "_model_class" in (config := saved.source.description("config.json")):
+        model = _from_config(saved, config)
+    else:
+        model = _from_state(saved, architecture or "unet", encoder, options)
+    if architecture not in (None, model.architecture):
+        raise ValueError(f"{weights} holds a {model.architecture}, not a {architecture}. Use model=smp.")
+    model.mark_loaded(saved.source.revision)
+    return model.eval()
+
+
+def _from_config(saved: Weights, config: dict[str, Any]) -> Smp:
+    options = {key: value for key, value in config.items() if key not in NOT_OPTIONS}
+    if refused := find_unsafe(options, "config.json"):
+        raise ValueError(f"{saved.source.name} is refused: {refused} is not plain architecture data.")
+    encoder = config.get("encoder_name", "resnet34")
+    model = Smp(config["_model_class"].lower(), encoder, config.get("classes", 1), options)
+    load_state(model.net, saved.state, saved.source.name)
+    return model
+
+
+def _from_state(saved: Weights, architecture: str, encoder: str, options: dict[str, Any]) -> Smp:
+    name, state = saved.source.name, saved.state
+    head = [key for key in state if HEAD_KEY.search(key)]
+    outputs = (count_outputs(state, max(head)) if head else None) or PLACEHOLDER_OUTPUTS
+
+    def fitting(candidate: str) -> bool:
+        with torch.device("meta"):
+            return fits(build_net(architecture, candidate, outputs, options), state)
+
+    remedy = (
+        "Set model.architecture, model.encoder and model.options to those that the weights were trained with."
+    )
+    if head and not fitting(encoder) and (other := next(filter(fitting, RESNETS), None)):
+        remedy = f"They fit with model.encoder={other}."
+        if other.removeprefix("tu-") == encoder.removeprefix("tu-"):  # One network in two libraries.
+            logger.warning(
+                f"{name} was saved with model.encoder={other}, which is used in place of {encoder}."
+            )
+            encoder = other
+    model = Smp(architecture, encoder, outputs, options)
+    load_state(model.net, state, name, remedy)
+    return model
+
+
+def build_net(
+    architecture: str, encoder: str, outputs: int, options: dict[str, Any], pretrained: bool = False
+) -> Any:
+    import segmentation_models_pytorch as smp
+
+    if architecture not in smp.MODEL_ARCHITECTURES_MAPPING:
+        known = ", ".join(smp.MODEL_ARCHITECTURES_MAPPING)
+        raise ValueError(f"model.architecture={architecture} is unknown. Choose from {known}.")
+    from_timm = encoder.startswith("tu-")
+    if from_timm:
+        timm_config(encoder.removeprefix("tu-"))
+    elif encoder not in smp.encoders.encoders and not smp.encoders.is_equivalent_to_timm_universal(encoder):
+        raise ValueError(
+            f"model.encoder={encoder} is unknown. Use one of smp's encoders, such as resnet50, or tu- and the "
+            "name of a timm model, such as tu-resnet50."
+        )
+    weights: dict[str, Any] = {"encoder_weights": None}
+    if pretrained and from_timm:
+        weights = {
+            "encoder_weights": True,
+            "pretrained_cfg_overlay": timm_overlay(encoder.removeprefix("tu-")),
+        }
+    try:
+        net = smp.create_model(architecture, encoder, classes=outputs, **weights, **options)
+    except (TypeError, ValueError, KeyError, RuntimeError, AssertionError) as error:
+        raise ValueError(
+            f"smp cannot build a {architecture} on {encoder} with the options {options} ({error}). "
+            "Change model.encoder or model.options."
+        ) from error
+    if pretrained and not from_timm:
+        published = smp.encoders.encoders.get(encoder, {}).get("pretrained_settings", {}).get("imagenet")
+        if published is None:
+            raise ValueError(
+                f"smp has no ImageNet weights for {encoder}. Use its tu- twin or model.pretrained=false."
+            )
+        net.encoder.load_state_dict(
+            read_weights(fetch_encoder(published["repo_id"], published["revision"])).state
+        )
+    return net
+
+
+def encoder_normalisation(encoder: str) -> tuple[Sequence[float], Sequence[float]]:
+    if encoder.startswith("tu-") and (config := timm_config(encoder.removeprefix("tu-"))):
+        return config.mean, config.std
+    usual = (IMAGENET_MEAN, IMAGENET_STD)
+    return next((values for start, values in NORMALISATIONS.items() if encoder.startswith(start)), usual)
+
+
+def fixed_input_size(encoder: str, options: dict[str, Any]) -> Sequence[int] | None:
+    """The only size that a timm transformer accepts, if it is such an encoder."""
+    config = timm_config(encoder.removeprefix("tu-")) if encoder.startswith("tu-") else None
+    if config is None or not config.fixed_input_size or options.get("dynamic_img_size"):
+        return None
+    size = options.get("img_size", config.input_size[1:])
+    return (size, size) if isinstance(size, int) else size

@@ -1,0 +1,151 @@
+"""Read weights without running any code in them, and load them strictly."""
+
+from __future__ import annotations
+
+import pickle
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .sources import Source, locate, shard_names
+
+CONTAINERS = ("state_dict", "model_state_dict", "model")
+# Left by DistributedDataParallel, a LightningModule and torch.compile.
+PREFIXES = ("module.", "model.", "_orig_mod.")
+KEYS_SHOWN = 4
+
+State = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Weights:
+    source: Source
+    state: State
+    header: dict[str, Any] | None = None
+    """What a checkpoint of train.py says of itself."""
+
+
+def load_weights(module: nn.Module, weights: str | Path) -> None:
+    """Load a weights file, folder or Hub id into `module`. Every key and shape must fit."""
+    load_state(module, read_weights(weights).state, str(weights))
+
+
+def read_weights(weights: str | Path | Source, revision: str | None = None) -> Weights:
+    source = weights if isinstance(weights, Source) else locate(weights, revision)
+    file = source.weights_file()
+    if shards := shard_names(file):
+        parts = [_find_state(_read_file(file.parent / name), file.parent / name) for name in shards]
+        return Weights(source, {key: value for part in parts for key, value in part.items()})
+    content = _read_file(file)
+    state = _find_state(content, file)
+    header = content.get("segharness")
+    return Weights(source, state, header if isinstance(header, dict) else None)
+
+
+def load_state(module: nn.Module, state: State, name: str, remedy: str = "") -> None:
+    own = module.state_dict()
+    state = _align(state, own)
+    require_fit(name, *_differences(state, own), remedy=remedy)
+    module.load_state_dict({key: state.get(key, value) for key, value in own.items()})
+
+
+def fits(module: nn.Module, state: State) -> bool:
+    own = module.state_dict()
+    return not any(_differences(_align(state, own), own))
+
+
+def require_fit(
+    name: str,
+    missing: Collection[str],
+    unexpected: Collection[str],
+    misshapen: Collection[str],
+    remedy: str = "",
+) -> None:
+    lines = []
+    for kind, keys in (("Missing", missing), ("Unexpected", unexpected), ("Mis-shaped", misshapen)):
+        if keys:
+            more = ", ..." if len(keys) > KEYS_SHOWN else ""
+            lines.append(f"  {kind} keys ({len(keys)}): {', '.join(sorted(keys)[:KEYS_SHOWN])}{more}")
+    if lines:
+        remedy = remedy or "Choose the model and options that the weights were trained with."
+        raise ValueError("\n".join([f"The weights {name} do not fit this model.", *lines, remedy]))
+
+
+def describe_shapes(key: str, saved: Collection[int], wanted: Collection[int]) -> str:
+    return f"{key} is {list(saved)} instead of {list(wanted)}"
+
+
+def without_prefixes(state: State) -> Iterator[State]:
+    """The state as it is, then after each removal of a known prefix that all its keys share."""
+    yield state
+    for prefix in PREFIXES:
+        if state and all(key.startswith(prefix) for key in state):
+            yield from without_prefixes({key.removeprefix(prefix): value for key, value in state.items()})
+
+
+def count_outputs(state: State, key: str) -> int | None:
+    """The rows of the tensor whose name ends in `key`, whatever its prefix."""
+    return next((len(value) for name, value in state.items() if name.endswith(key) and value.ndim), None)
+
+
+def _align(state: State, own: Mapping[str, Tensor]) -> State:
+    return max(without_prefixes(state), key=lambda candidate: len(candidate.keys() & own.keys()))
+
+
+def _differences(state: State, own: Mapping[str, Tensor]) -> tuple[list[str], list[str], list[str]]:
+    # Batch norm's step counter changes no output, and tied weights are saved under one of their names.
+    loaded = {own[key].data_ptr() for key in own.keys() & state.keys()} - {0}
+    odd = [key for key in own.keys() ^ state.keys() if not key.endswith("num_batches_tracked")]
+    return (
+        [key for key in odd if key in own and own[key].data_ptr() not in loaded],
+        [key for key in odd if key in state],
+        [
+            describe_shapes(key, state[key].shape, own[key].shape)
+            for key in own.keys() & state.keys()
+            if state[key].shape != own[key].shape
+        ],
+    )
+
+
+def _read_file(file: Path) -> Any:
+    from safetensors.torch import load_file
+
+    if not file.is_file():
+        raise FileNotFoundError(f"The weights file {file} is missing. Copy or download it again.")
+    with file.open("rb") as stream:
+        start = stream.read(64)
+    if start.startswith(b"version https://git-lfs"):
+        raise ValueError(f"{file} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder.")
+    try:
+        if start[8:9] == b"{":  # A safetensors file, whatever its name: a length, then a JSON header.
+            return load_file(file)
+        return torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # A damaged file fails in a different way at every offset.
+        pickled = re.search(r"GLOBAL ([\w.]+)", str(error))
+        if isinstance(error, pickle.UnpicklingError) and pickled:
+            raise ValueError(
+                f"{file} holds a pickled Python object ({pickled[1]}), which could run code and is never "
+                "loaded. Save the tensors alone, with torch.save(model.state_dict(), FILE)."
+            ) from error
+        raise ValueError(
+            f"{file} is truncated, damaged or not a weights file (safetensors or a PyTorch state dict). "
+            "Copy or download it again."
+        ) from error
+
+
+def _find_state(content: Any, file: Path) -> State:
+    if isinstance(content, dict) and content:
+        if all(isinstance(key, str) and isinstance(value, Tensor) for key, value in content.items()):
+            return dict(content)
+        for container in CONTAINERS:
+            if isinstance(content.get(container), dict):
+                return _find_state(content[container], file)
+    raise ValueError(
+        f"{file} holds no state dict, either alone or under one of {', '.join(CONTAINERS)}. "
+        "Save it with torch.save(model.state_dict(), FILE)."
+    )

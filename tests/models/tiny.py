@@ -1,0 +1,80 @@
+"""Tiny random models, saved as their libraries save them. `classes` is a list of names or a count."""
+
+import torch
+
+
+def _labels(classes):
+    if isinstance(classes, int):
+        return {"num_labels": classes}
+    return {"id2label": dict(enumerate(classes)), "label2id": {name: i for i, name in enumerate(classes)}}
+
+
+def save_pretrained(folder, net_class, config, seed=0):
+    from segharness.models.pretrained import quiet
+
+    with torch.random.fork_rng(devices=[]), quiet():
+        torch.manual_seed(seed)
+        net_class(config).save_pretrained(folder)
+    return folder
+
+
+def save_segformer(folder, classes, seed=0, head=True):
+    """With `head=False`, an image classifier like nvidia/mit-b0."""
+    import transformers
+
+    config = transformers.SegformerConfig(
+        hidden_sizes=[8, 16, 16, 32],
+        depths=[1, 1, 1, 1],
+        num_attention_heads=[1, 2, 2, 4],
+        decoder_hidden_size=16,
+        initializer_range=0.2,
+        **_labels(classes),
+    )
+    name = "SegformerForSemanticSegmentation" if head else "SegformerForImageClassification"
+    return save_pretrained(folder, getattr(transformers, name), config, seed)
+
+
+def save_dinov2(folder, seed=0):
+    """A backbone like facebook/dinov2-base. It has no head, and so no classes."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=56)
+    return save_pretrained(folder, Dinov2Model, config, seed)
+
+
+def resnet_config():
+    from transformers import ResNetConfig
+
+    stages = ["stage1", "stage2", "stage3", "stage4"]
+    return ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 16, 16], depths=[1] * 4, out_features=stages)
+
+
+def save_mask2former(folder, classes, seed=0):
+    from transformers import Mask2FormerConfig, Mask2FormerForUniversalSegmentation, SwinConfig
+
+    stages = ["stage1", "stage2", "stage3", "stage4"]
+    config = Mask2FormerConfig(
+        backbone_config=SwinConfig(embed_dim=8, depths=[1] * 4, num_heads=[1] * 4, out_features=stages),
+        feature_size=32,
+        mask_feature_size=32,
+        hidden_dim=32,
+        encoder_feedforward_dim=32,
+        dim_feedforward=32,
+        encoder_layers=1,
+        decoder_layers=2,
+        num_attention_heads=2,
+        num_queries=10,
+        train_num_points=64,
+        init_std=0.2,
+        **_labels(classes),
+    )
+    return save_pretrained(folder, Mask2FormerForUniversalSegmentation, config, seed)
+
+
+def save_checkpoint(file, model, **header):
+    """A checkpoint in the format of train.py."""
+    state = {f"model.{key}": value for key, value in model.state_dict().items()}
+    described = {"format_version": 1, "classes": list(model.classes)}
+    described["model"] = model.spec() if hasattr(model, "spec") else None
+    torch.save({"state_dict": state, "segharness": {**described, **header}}, file)
+    return file
