@@ -1,0 +1,33 @@
+"""What instance models share: boolean masks at the image's size, made without a float copy of them all."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .base import resize
+
+
+def paste_masks(probabilities: Tensor, boxes: Tensor, size: Sequence[int]) -> Tensor:
+    """Turn (N, 1, M, M) box-local probabilities into torchvision's pasted masks `> 0.5`, one box at a time."""
+    from torchvision.models.detection.roi_heads import expand_boxes, expand_masks
+
+    height, width = size
+    masks = torch.zeros(len(boxes), height, width, dtype=torch.bool, device=boxes.device)
+    padded, scale = expand_masks(probabilities, padding=1)
+    for index, (x0, y0, x1, y1) in enumerate(expand_boxes(boxes, scale).long().tolist()):
+        top, bottom, left, right = max(y0, 0), min(y1 + 1, height), max(x0, 0), min(x1 + 1, width)
+        if top < bottom and left < right:
+            local = resize(padded[index, None], (y1 - y0 + 1, x1 - x0 + 1))[0, 0]
+            masks[index, top:bottom, left:right] = local[top - y0 : bottom - y0, left - x0 : right - x0] > 0.5
+    return masks
+
+
+def tight_boxes(masks: Tensor) -> Tensor:
+    """The (x0, y0, x1, y1) edges around each non-empty boolean mask."""
+    columns, rows = masks.view(torch.uint8).amax(1), masks.view(torch.uint8).amax(2)
+    starts = [line.argmax(1) for line in (columns, rows)]
+    ends = [line.shape[1] - line.flip(1).argmax(1) for line in (columns, rows)]
+    return torch.stack(starts + ends, dim=1).float()

@@ -1,0 +1,204 @@
+"""Mask R-CNN (He et al. 2017), from torchvision, for crowded scenes and large images."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .base import PLACEHOLDER_OUTPUTS, Model, logger, resized_layer
+from .checkpoint import restore
+from .detections import paste_masks
+from .imagenet import fetch_encoder, timm_config, timm_repo
+from .maskrcnn_nets import build_net
+from .weights import State, count_outputs, load_state, read_weights
+
+_FULL_SIZE = {"min_size": 800, "max_size": 1333, "anchor_sizes": [32, 64, 128, 256, 512], "proposals": 2000}
+_SMALL = {"min_size": 320, "max_size": 533, "anchor_sizes": [16, 32, 64, 128, 256], "proposals": 1000}
+_FILTERS = {"max_detections": 1000, "score_floor": 0.05, "nms_threshold": 0.5}
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "v1": {"encoder": "resnet50.a1_in1k", **_FULL_SIZE, **_FILTERS},
+    "v2": {"encoder": "resnet50.a1_in1k", **_FULL_SIZE, **_FILTERS},
+    "small": {"encoder": "resnet18.a1_in1k", **_SMALL, **_FILTERS},
+}
+# Names before torchvision 0.13, which its own COCO weights still have.
+OLD_NAMES = [
+    (r"(fpn\.(?:inner|layer)_blocks\.\d)\.(weight|bias)$", r"\1.0.\2"),
+    (r"(rpn\.head\.conv)\.(weight|bias)$", r"\1.0.0.\2"),
+    *((rf"mask_head\.mask_fcn{index + 1}\.", f"mask_head.{index}.0.") for index in range(4)),
+]
+MASKS_PER_CHUNK = 128
+
+
+class MaskRcnn(Model):
+    family = "maskrcnn"
+
+    def __init__(self, variant: str, outputs: int, frozen_norm: bool, encoder: str, **settings: Any) -> None:
+        check_settings(settings)
+        super().__init__(build_net(variant, encoder, outputs, settings["anchor_sizes"], frozen_norm), outputs)
+        self.variant, self.frozen_norm, self.encoder, self.settings = variant, frozen_norm, encoder, settings
+        if variant == "small" and (config := timm_config(encoder)):
+            self.mean, self.std = config.mean, config.std
+        self.warned_of_cap = False
+        transform, rpn, heads = self.net.transform, self.net.rpn, self.net.roi_heads
+        transform.min_size, transform.max_size = (settings["min_size"],), settings["max_size"]
+        proposals = max(settings["proposals"], settings["max_detections"])
+        rpn._pre_nms_top_n["testing"] = rpn._post_nms_top_n["testing"] = proposals
+        heads.detections_per_img = settings["max_detections"]
+        heads.score_thresh, heads.nms_thresh = settings["score_floor"], settings["nms_threshold"]
+
+    @property
+    def backbone(self) -> nn.Module:
+        return self.net.backbone.body
+
+    def arguments(self) -> dict[str, Any]:
+        shape = {"variant": self.variant, "outputs": len(self.classes), "frozen_norm": self.frozen_norm}
+        return {**shape, "encoder": self.encoder, **self.settings}
+
+    def resize_head(self, outputs: int) -> None:
+        boxes, masks = self.net.roi_heads.box_predictor, self.net.roi_heads.mask_predictor
+        boxes.cls_score = resized_layer(boxes.cls_score, outputs + 1)
+        boxes.bbox_pred = resized_layer(boxes.bbox_pred, 4 * (outputs + 1))
+        masks.mask_fcn_logits = resized_layer(masks.mask_fcn_logits, outputs + 1)
+
+    def forward(self, images: Tensor) -> list[dict[str, Tensor]]:
+        from torchvision.models.detection.transform import resize_boxes
+
+        size = list(images.shape[-2:])
+        batch, _ = self.net.transform(list(images))
+        features = self._features(batch.tensors)
+        detections = []
+        with full_precision(images):
+            proposals, _ = self.net.rpn(batch, features)
+            for index, shape in enumerate(batch.image_sizes):
+                own = {level: maps[index, None] for level, maps in features.items()}
+                boxes, scores, labels = self._detect(own, proposals[index], shape)
+                probabilities = self._segment(own, boxes, labels, shape)
+                boxes = resize_boxes(boxes, shape, size)
+                masks = paste_masks(probabilities, boxes, size)
+                detections.append({"boxes": boxes, "labels": labels - 1, "scores": scores, "masks": masks})
+        return detections
+
+    def loss(self, images: list[Tensor], targets: list[dict[str, Tensor]]) -> Tensor:
+        if not self.training:
+            raise RuntimeError("Mask R-CNN has a loss only in training mode.")
+        batch, resized = self.net.transform(list(images), [torchvision_target(target) for target in targets])
+        features = self._features(batch.tensors)
+        with full_precision(batch.tensors):
+            proposals, rpn_losses = self.net.rpn(batch, features, resized)
+            _, head_losses = self.net.roi_heads(features, proposals, batch.image_sizes, resized)
+        return torch.stack([*rpn_losses.values(), *head_losses.values()]).sum()
+
+    def _features(self, images: Tensor) -> dict[str, Tensor]:
+        dtype = self.net.rpn.head.cls_logits.weight.dtype
+        return {level: maps.to(dtype) for level, maps in self.net.backbone(images).items()}
+
+    def _detect(
+        self, features: State, proposals: Tensor, shape: Sequence[int]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        heads = self.net.roi_heads
+        logits, offsets = heads.box_predictor(
+            heads.box_head(heads.box_roi_pool(features, [proposals], [shape]))
+        )
+        (boxes,), (scores,), (labels,) = heads.postprocess_detections(logits, offsets, [proposals], [shape])
+        if len(boxes) == heads.detections_per_img and not self.warned_of_cap:
+            self.warned_of_cap = True
+            logger.warning(
+                f"An image reached Mask R-CNN's cap of {len(boxes)} detections, so objects may have been "
+                "dropped. Raise model.max_detections."
+            )
+        return boxes, scores, labels
+
+    def _segment(self, features: State, boxes: Tensor, labels: Tensor, shape: Sequence[int]) -> Tensor:
+        """Each box's mask probabilities. In one piece, the mask head takes a gigabyte for 1,000 boxes."""
+        heads, chunks = self.net.roi_heads, []
+        for some, classes in zip(boxes.split(MASKS_PER_CHUNK), labels.split(MASKS_PER_CHUNK), strict=True):
+            logits = heads.mask_predictor(heads.mask_head(heads.mask_roi_pool(features, [some], [shape])))
+            chunks.append(logits.take_along_dim(classes[:, None, None, None], dim=1).sigmoid())
+        return torch.cat(chunks)
+
+
+def load_maskrcnn(
+    variant: str = "v1",
+    weights: str | None = None,
+    revision: str | None = None,
+    pretrained: bool = True,
+    **options: Any,
+) -> MaskRcnn:
+    """`options` are the keys of `DEFAULTS`. A null one takes a checkpoint's value, or else the default."""
+    if variant not in DEFAULTS:
+        raise ValueError(f"model.variant={variant} is unknown. Choose from {', '.join(DEFAULTS)}.")
+    if unknown := sorted(options.keys() - DEFAULTS[variant].keys()):
+        raise ValueError(f"Mask R-CNN has no option {unknown[0]}. It has {', '.join(DEFAULTS[variant])}.")
+    given = {key: value for key, value in options.items() if value is not None}
+    options = {**DEFAULTS[variant], **given}
+    check_settings(options)
+    if weights is None:
+        model = MaskRcnn(variant, PLACEHOLDER_OUTPUTS, pretrained and variant != "v2", **options)
+        if pretrained:
+            load_imagenet(model.backbone, model.encoder)
+        return model.eval()
+    saved = read_weights(weights, revision)
+    if saved.header is not None:
+        model = restore(saved, MaskRcnn, **given)
+        if model.variant != variant:
+            raise ValueError(
+                f"{weights} holds the {model.variant} Mask R-CNN, not {variant}. Use model=checkpoint."
+            )
+        return model
+    rows = count_outputs(saved.state, "box_predictor.cls_score.bias") or PLACEHOLDER_OUTPUTS + 1
+    model = MaskRcnn(variant, rows - 1, variant != "v2", **options)
+    remedy = (
+        "Choose the one of model=maskrcnn, maskrcnn_v2 and maskrcnn_small that the weights were trained as."
+    )
+    load_state(
+        model.net, {current_name(key): value for key, value in saved.state.items()}, str(weights), remedy
+    )
+    model.mark_loaded(saved.source.revision)
+    return model.eval()
+
+
+def load_imagenet(body: nn.Module, encoder: str) -> None:
+    """Load a timm classifier's weights into the layers of it that a detector keeps."""
+    saved = read_weights(fetch_encoder(timm_repo(encoder)))
+    # timm flattens `stages.0` to `stages_0` when it cuts a classifier down to its features.
+    names = {key.replace("_", "."): key for key in body.state_dict()}
+    state = {
+        names[name]: value for key, value in saved.state.items() if (name := key.replace("_", ".")) in names
+    }
+    load_state(body, state, saved.source.name, "Choose another model.encoder.")
+
+
+def check_settings(settings: dict[str, Any]) -> None:
+    for key in ("min_size", "max_size", "proposals", "max_detections"):
+        if not isinstance(settings[key], int) or settings[key] < 1:
+            raise ValueError(f"model.{key} must be a positive whole number, not {settings[key]}.")
+    for key in ("score_floor", "nms_threshold"):
+        if not isinstance(settings[key], int | float) or not 0 <= settings[key] <= 1:
+            raise ValueError(f"model.{key} must be between 0 and 1, not {settings[key]}.")
+    sizes = settings["anchor_sizes"]
+    if not (isinstance(sizes, list) and len(sizes) == 5 and all(isinstance(s, int) and s > 0 for s in sizes)):
+        raise ValueError(
+            f"model.anchor_sizes must be five sizes in pixels, one a pyramid level, not {sizes}."
+        )
+
+
+def current_name(key: str) -> str:
+    for old, new in OLD_NAMES:
+        key = re.sub(old, new, key)
+    return key
+
+
+def torchvision_target(target: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Make room for the background label, and drop boxes that a crop has left without area."""
+    boxes = target["boxes"].float().reshape(-1, 4)
+    keep = (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
+    return {"boxes": boxes[keep], "labels": target["labels"][keep].long() + 1, "masks": target["masks"][keep]}
+
+
+def full_precision(like: Tensor) -> torch.autocast:
+    """torchvision computes boxes in the type of its layers' outputs, and bfloat16 is 4 pixels coarse at 800."""
+    return torch.autocast(like.device.type, enabled=False)
