@@ -106,13 +106,14 @@ def run_padded(
     return resize(net(padded), padded.shape[-2:])[..., : images.shape[-2], : images.shape[-1]]
 
 
-def freeze_unused(module: nn.Module, side: int = 64) -> None:
-    """Freeze the parameters that the output does not depend on, since DDP would wait for their gradients."""
+def freeze_unused(module: nn.Module, run: Callable[[Tensor], Tensor]) -> None:
+    """Freeze the parameters that `run(image)` does not use, since DDP would wait for their gradients."""
     if torch.is_inference_mode_enabled():
         return
     training = module.training
+    module.eval()
     with torch.enable_grad():
-        pending = [module.eval()(next(module.parameters()).new_zeros(1, 3, side, side)).grad_fn]
+        pending = [run(next(module.parameters()).new_zeros(1, 3, 32, 32)).grad_fn]
     module.train(training)
     nodes = set()
     while pending:
@@ -127,7 +128,7 @@ def freeze_unused(module: nn.Module, side: int = 64) -> None:
 
 
 def lora_targets(backbone: nn.Module) -> list[str]:
-    """A transformer's query and value projections, or else the ungrouped convolutions. Frozen ones are unused."""
+    """A transformer's query and value projections, or else the trainable, ungrouped convolutions."""
     layers = {
         name: layer
         for name, layer in backbone.named_modules()

@@ -11,7 +11,7 @@ from .base import resize
 
 
 def paste_masks(probabilities: Tensor, boxes: Tensor, size: Sequence[int]) -> Tensor:
-    """Turn (N, 1, M, M) box-local probabilities into torchvision's pasted masks `> 0.5`, one box at a time."""
+    """Turn (N, 1, M, M) box-local probabilities into torchvision's pasted masks `> 0.5`, box by box."""
     from torchvision.models.detection.roi_heads import expand_boxes, expand_masks
 
     height, width = size

@@ -200,5 +200,5 @@ def torchvision_target(target: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def full_precision(like: Tensor) -> torch.autocast:
-    """torchvision computes boxes in the type of its layers' outputs, and bfloat16 is 4 pixels coarse at 800."""
+    """torchvision computes boxes in its layers' type, and bfloat16 is 4 pixels coarse at 800."""
     return torch.autocast(like.device.type, enabled=False)

@@ -20,6 +20,8 @@ DROPPED_KEYS = {"id2label", "label2id", "architectures", "dtype", "torch_dtype",
 UNNAMED = re.compile(r"(LABEL_)?\d+")
 # What an image classifier has on top of a backbone.
 CLASSIFIER_KEY = re.compile(r"(^|\.)(classifier|pooler)\.")
+# Counters and constant indices, which some versions save and others do not.
+BOOKKEEPING_KEY = re.compile(r"(num_batches_tracked|relative_position_index)$")
 
 
 class TransformersModel(Model):
@@ -78,8 +80,9 @@ class TransformersModel(Model):
                 f"{', '.join(sorted(cls.model_types))}. Choose the model that matches the weights."
             )
         classes = class_names(config, source)
-        net, headless = cls._load_net({**config, "num_labels": len(classes)}, weights)
+        net, report = cls._load_net({**config, "num_labels": len(classes)}, weights)
         model = cls(net, **options)
+        headless = model._check_report(report, source.name)
         model.mean, model.std = normalisation(source)
         model.mark_loaded(source.revision)
         model.classes = classes
@@ -91,18 +94,18 @@ class TransformersModel(Model):
 
     @classmethod
     def prepare_state(cls, state: State) -> State:
-        return list(without_prefixes(state))[-1]
+        return state
 
     @classmethod
-    def _load_net(cls, config: dict[str, Any], weights: Weights) -> tuple[Any, bool]:
-        """The network, and whether the weights lack its whole head."""
+    def _load_net(cls, config: dict[str, Any], weights: Weights) -> tuple[Any, dict[str, Any]]:
+        """The network, and transformers' report on the keys that did not fit."""
         name = weights.source.name
         with quiet():
             try:
                 net, report = cls.net_class(config["model_type"]).from_pretrained(
                     None,
                     config=cls.build_config(config),
-                    state_dict=cls.prepare_state(weights.state),
+                    state_dict=cls.prepare_state(list(without_prefixes(weights.state))[-1]),
                     dtype=torch.float32,
                     ignore_mismatched_sizes=True,  # They are refused below, by name.
                     output_loading_info=True,
@@ -112,17 +115,25 @@ class TransformersModel(Model):
                     f"transformers cannot build the model in {name} ({type(error).__name__}: {error}). "
                     "Check its config.json."
                 ) from error
-        missing = {key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")}
-        unexpected = set(report["unexpected_keys"])
-        backbone = {id(parameter) for parameter in cls.backbone_of(net).parameters()}
-        head = {key for key, parameter in net.named_parameters() if id(parameter) not in backbone}
+        return net, report
+
+    def _check_report(self, report: dict[str, Any], name: str) -> bool:
+        """Refuse weights that do not fit, and tell whether they lack just the whole head."""
+        parameters = dict(self.net.named_parameters())
+        # No output depends on a frozen parameter, and files of older versions lack some of them.
+        unused = {key for key, parameter in parameters.items() if not parameter.requires_grad}
+        missing = {key for key in report["missing_keys"] if not BOOKKEEPING_KEY.search(key)}
+        unexpected = {key for key in report["unexpected_keys"] if not BOOKKEEPING_KEY.search(key)}
+        backbone = {id(parameter) for parameter in self.backbone.parameters()}
+        head = {key for key, parameter in parameters.items() if id(parameter) not in backbone}
         headless = head <= missing
         if headless:
-            roots = {key.partition(".")[0] for key in head}
-            missing = {key for key in missing if key.partition(".")[0] not in roots}
+            layers = {key.rpartition(".")[0] for key in head}
+            missing = {key for key in missing if key.rpartition(".")[0] not in layers}
             unexpected = {key for key in unexpected if not CLASSIFIER_KEY.search(key)}
-        require_fit(name, missing, unexpected, [describe_shapes(*row) for row in report["mismatched_keys"]])
-        return net, headless
+        misshapen = [describe_shapes(*row) for row in report["mismatched_keys"]]
+        require_fit(name, missing - unused, unexpected, misshapen)
+        return headless
 
 
 def plain_config(config: dict[str, Any]) -> dict[str, Any]:

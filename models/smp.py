@@ -52,7 +52,7 @@ class Smp(Model):
         self.multiple = self.net.encoder.output_stride if divisible else 1
         # PAN halves the deepest map three more times.
         self.minimum = 8 * self.multiple if architecture == "pan" else 32
-        freeze_unused(self, side=32)
+        freeze_unused(self, self.forward)
         self.lora_targets = lora_targets(self.backbone)
 
     @property
@@ -174,9 +174,7 @@ def build_net(
     if pretrained and not from_timm:
         published = smp.encoders.encoders.get(encoder, {}).get("pretrained_settings", {}).get("imagenet")
         if published is None:
-            raise ValueError(
-                f"smp has no ImageNet weights for {encoder}. Use its tu- twin or model.pretrained=false."
-            )
+            raise ValueError(f"smp has no ImageNet weights for {encoder}. Use its tu- twin instead.")
         net.encoder.load_state_dict(
             read_weights(fetch_encoder(published["repo_id"], published["revision"])).state
         )

@@ -71,7 +71,7 @@ def save_mask2former(folder, classes, seed=0):
     return save_pretrained(folder, Mask2FormerForUniversalSegmentation, config, seed)
 
 
-def save_checkpoint(file, model, **header):
+def save_checkpoint(file, model, /, **header):
     """A checkpoint in the format of train.py."""
     state = {f"model.{key}": value for key, value in model.state_dict().items()}
     described = {"format_version": 1, "classes": list(model.classes)}

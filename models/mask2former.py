@@ -1,0 +1,119 @@
+"""Mask2Former (Cheng et al. 2022) for instances, from transformers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .base import freeze_unused, logger, pad, resize
+from .detections import tight_boxes
+from .pretrained import TransformersModel
+from .queries import MIN_SIDE, query_backbone, resize_query_head
+from .weights import read_weights
+
+STRIDE = 32
+# How many float pixels of upsampled masks exist at a time.
+CHUNK_PIXELS = 2**24
+
+
+class Mask2Former(TransformersModel):
+    family = "mask2former"
+    model_types = ("mask2former",)
+
+    def __init__(self, net: Any, score_floor: float = 0.05) -> None:
+        super().__init__(net)
+        self.settings = {"score_floor": score_floor, "max_detections": net.config.num_queries}
+        self.warned_of_cap = False
+        freeze_unused(self, self._sum_of_outputs)
+
+    @classmethod
+    def net_class(cls, model_type: str) -> Any:
+        from transformers import Mask2FormerForUniversalSegmentation
+
+        return Mask2FormerForUniversalSegmentation
+
+    @staticmethod
+    def backbone_of(net: Any) -> nn.Module:
+        return query_backbone(net)
+
+    def arguments(self) -> dict[str, Any]:
+        return {**super().arguments(), "score_floor": self.settings["score_floor"]}
+
+    def resize_head(self, outputs: int) -> None:
+        resize_query_head(self.net, outputs)
+
+    def forward(self, images: Tensor) -> list[dict[str, Tensor]]:
+        padded = pad(images, STRIDE, MIN_SIDE)
+        output = self.net(padded)
+        detections = [
+            instances(classes, masks, padded.shape[-2:], images.shape[-2:], self.settings["score_floor"])
+            for classes, masks in zip(output.class_queries_logits, output.masks_queries_logits, strict=True)
+        ]
+        cap = self.settings["max_detections"]
+        if not self.warned_of_cap and any(len(found["scores"]) == cap for found in detections):
+            self.warned_of_cap = True
+            logger.warning(
+                f"An image used all {cap} queries of Mask2Former, so objects may have been dropped. "
+                "Weights with more queries can find more."
+            )
+        return detections
+
+    def loss(self, images: list[Tensor], targets: list[dict[str, Tensor]]) -> Tensor:
+        height, width = (max(image.shape[axis] for image in images) for axis in (-2, -1))
+
+        def extend(maps: Tensor) -> Tensor:
+            return pad(F.pad(maps, (0, width - maps.shape[-1], 0, height - maps.shape[-2])), STRIDE, MIN_SIDE)
+
+        output = self.net(
+            torch.stack([extend(image) for image in images]),
+            mask_labels=[extend(target["masks"].float()) for target in targets],
+            class_labels=[target["labels"].long() for target in targets],
+        )
+        return output.loss.sum()
+
+    def _sum_of_outputs(self, images: Tensor) -> Tensor:
+        output = self.net(pad(images, STRIDE, MIN_SIDE))
+        return output.class_queries_logits.sum() + output.masks_queries_logits.sum()
+
+
+def instances(
+    class_logits: Tensor, mask_logits: Tensor, extent: Sequence[int], size: Sequence[int], score_floor: float
+) -> dict[str, Tensor]:
+    """The paper's inference: the best (query, class) pairs, each scored by its class and its mean mask.
+
+    The (Q, h, w) `mask_logits` span `extent`, whose top left `size` pixels are the image.
+    """
+    probabilities = class_logits.float().softmax(dim=-1)[:, :-1]
+    scores, pairs = probabilities.flatten().topk(len(probabilities))
+    scores, pairs = scores[scores > score_floor], pairs[scores > score_floor]
+    queries, labels = pairs // probabilities.shape[1], pairs % probabilities.shape[1]
+    masks = torch.empty(len(pairs), *size, dtype=torch.bool, device=mask_logits.device)
+    step = max(CHUNK_PIXELS // (extent[0] * extent[1]), 1)
+    for start in range(0, len(pairs), step):
+        chunk = slice(start, start + step)
+        logits = resize(mask_logits[queries[chunk], None].float(), extent)[:, 0, : size[0], : size[1]]
+        masks[chunk] = inside = logits > 0
+        scores[chunk] *= logits.sigmoid_().mul_(inside).sum((1, 2)) / inside.count_nonzero((1, 2)).clamp_min(
+            1
+        )
+    keep = scores > score_floor  # An empty mask has scored 0.
+    masks = masks if keep.all() else masks[keep]
+    return {"boxes": tight_boxes(masks), "labels": labels[keep], "scores": scores[keep], "masks": masks}
+
+
+def load_mask2former(
+    weights: str | None = None, revision: str | None = None, score_floor: float | None = None
+) -> Mask2Former:
+    if weights is None:
+        raise ValueError(
+            "model=mask2former needs model.weights: a Hub id such as "
+            "facebook/mask2former-swin-tiny-coco-instance, or a folder."
+        )
+    if score_floor is not None and not (isinstance(score_floor, int | float) and 0 <= score_floor <= 1):
+        raise ValueError(f"model.score_floor must be between 0 and 1, not {score_floor}.")
+    options: dict[str, Any] = {} if score_floor is None else {"score_floor": score_floor}
+    return Mask2Former.from_weights(read_weights(weights, revision), **options)
