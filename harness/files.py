@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,11 @@ from .limits import check_limit
 def as_path(path: str | os.PathLike[str] | int) -> Path:
     """YAML reads a folder named 2024 as a number, and shells leave `key=~/x` unexpanded."""
     return Path(str(path)).expanduser()
+
+
+def natural_key(text: str) -> tuple[list[tuple[str, int]], str]:
+    """Sort `site2` before `site10`."""
+    return [(word, int(digits or -1)) for word, digits in re.findall(r"(\D*)(\d{0,18})", text)], text
 
 
 def cannot_write(path: Path, error: OSError) -> UserError:

@@ -10,11 +10,10 @@ from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
 from ..errors import UserError, did_you_mean, require_between, require_choice, require_whole, some
-from ..files import as_path, digest
+from ..files import as_path, digest, natural_key
 from ..labels import LabelSpace
 from ..notices import warn
 from .images import read_image
-from .listing import natural_key
 from .loading import evaluation_loader
 from .masks import read_class_mask
 from .metadata import MISSING, add_metadata
@@ -64,6 +63,8 @@ class SegmentationData(LightningDataModule):
     """A dataset. Set `name` and `labels`, and write `list_items`; the rest has defaults."""
 
     task = "semantic"
+    has_labels = True
+    """False where images alone are scored."""
     name: str
     labels: LabelSpace
     options = DataOptions()
@@ -100,6 +101,14 @@ class SegmentationData(LightningDataModule):
             f"The {split} split of {self.name} has no labels, so there is nothing to score. "
             "Give its labels, choose another dataset.split, or use save_predictions=true."
         )
+
+    def check_submission(self, split: Split) -> None:
+        """Refuse `submission=true`, unless the dataset has a test server that takes this split."""
+        raise UserError(f"{self.name} has no test server, so submission=true does not apply. Leave it out.")
+
+    def write_submission(self, split: Split, predictions: Path, target: Path) -> None:
+        """Pack the saved predictions as the test server takes them."""
+        raise NotImplementedError
 
     @property
     def group(self) -> str | None:

@@ -45,9 +45,7 @@ def open_picture(data: bytes, source: object) -> Image.Image:
         if data.startswith(b"version https://git-lfs"):
             raise UserError(f"{source} is a Git LFS pointer, not an image. Run `git lfs pull`.") from error
         cause = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise UserError(
-            f"{source} is corrupt or not an image ({cause}). Replace it with a good copy."
-        ) from error
+        raise UserError(f"{source} is corrupt or not an image ({cause}). Replace it with a good copy.") from error
     return picture
 
 

@@ -1,7 +1,6 @@
 """Finding files in users' folders."""
 
 import os
-import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,11 +12,6 @@ from .sample import File, Item
 
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "@eaDir")
-
-
-def natural_key(text: str) -> tuple[list[tuple[str, int]], str]:
-    """Sort `site2` before `site10`."""
-    return [(word, int(digits or -1)) for word, digits in re.findall(r"(\D*)(\d{0,18})", text)], text
 
 
 def existing_folder(path: str | Path, key: str) -> Path:

@@ -1,6 +1,5 @@
 """Loaders that give each sample to exactly one rank."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,10 +32,6 @@ def checked(batch: list[Any]) -> list[Any]:
         if isinstance(entry, UserError):
             raise entry
     return batch
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def shard_batches(size: int, batch_size: int, rank: int, world_size: int) -> list[list[int]]:

@@ -47,9 +47,7 @@ def texel(u: np.ndarray, v: np.ndarray) -> np.ndarray:
     return (v.astype(np.intp) & (TILE - 1)) * TILE + (u.astype(np.intp) & (TILE - 1))
 
 
-def noise_patch(
-    rng: np.random.Generator, shape: tuple[int, ...], wavelength: float, spread: float = 0.6
-) -> np.ndarray:
+def noise_patch(rng: np.random.Generator, shape: tuple[int, ...], wavelength: float, spread: float = 0.6) -> np.ndarray:
     """A piece of `noise` from a random place."""
     rows, columns = (np.arange(length) + rng.integers(TILE) for length in shape)
     return noise(wavelength, spread).take(rows, 0, mode="wrap").take(columns, 1, mode="wrap")

@@ -188,6 +188,4 @@ def _draw_buildings(tile: _Tile, vacant: np.ndarray) -> None:
     standing = (taken <= 0.25 * np.bincount(lot[roof], minlength=count)) & (rng.random(count) < 0.9)
     roof &= standing[lot] & ~np.isin(tile.mask, (Cover.WATER, Cover.ROAD))
     tile.cast_shadow(roof, width / 7)
-    tile.paint(
-        roof, Cover.BUILDING, tile.colours(Cover.BUILDING, count)[lot], np.where(across < 0.5, 1.06, 0.86)
-    )
+    tile.paint(roof, Cover.BUILDING, tile.colours(Cover.BUILDING, count)[lot], np.where(across < 0.5, 1.06, 0.86))

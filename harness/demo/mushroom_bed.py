@@ -63,9 +63,7 @@ def draw_bed(rng: Generator, style: Style, size: tuple[int, int], cap_colour: np
     return Bed(to_bytes(image), (400 - 1.2 * height).astype(np.uint16), instances.astype(np.uint8))
 
 
-def _grow(
-    rng: Generator, size: tuple[int, int], scale: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, SphereView]:
+def _grow(rng: Generator, size: tuple[int, int], scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, SphereView]:
     """Caps in clusters, where they press against and overlap each other: x, y, radius, and their view."""
     wanted = min(int(rng.uniform(24, 42) * max(size) / min(size)), 255)
     clusters = rng.uniform(0.1, 0.9, (wanted // 5, 2)) * size

@@ -76,16 +76,12 @@ def draw_synthetic_beds(root: str | Path, *, count: int = 80, size: int = 192, s
                 cells = (_png_cell(pixels, f"{config}_{number:05d}.png") for pixels in layers)
                 rows.append(dict(zip(COLUMNS, cells, strict=True)))
             (folder / config).mkdir()
-            pq.write_table(
-                pa.Table.from_pylist(rows, schema), folder / config / "train-00000-of-00001.parquet"
-            )
+            pq.write_table(pa.Table.from_pylist(rows, schema), folder / config / "train-00000-of-00001.parquet")
 
     return write_generated(root, fill)
 
 
-def draw_real_beds(
-    root: str | Path, *, count: int = 28, size: tuple[int, int] = (192, 256), seed: int = 1
-) -> Path:
+def draw_real_beds(root: str | Path, *, count: int = 28, size: tuple[int, int] = (192, 256), seed: int = 1) -> Path:
     """Write `test/_annotations.coco.json` beside `count` JPEGs of `size` (height, width), and return `root`.
 
     Every fourth bed is brown. The file has M18K's quirks: an unused parent category, ids from 0,

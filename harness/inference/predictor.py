@@ -1,12 +1,14 @@
 """What the engine asks for predictions, and what the predictors with a live model share."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ..data.sample import Item, Sample
+from ..errors import UserError
 
 Key = TypeVar("Key")
 
@@ -28,6 +30,18 @@ class Predictor(nn.Module):
     def saved_predictions(self) -> "SavedPredictions | None":
         """The files behind the predictions, if there is no model."""
         return None
+
+
+@dataclass(frozen=True)
+class PredictionFiles:
+    """`model=predictions`: what stands in a model's place when another tool made the predictions."""
+
+    path: str | None
+    resize: bool = False
+
+    def __post_init__(self) -> None:
+        if self.path is None:
+            raise UserError("model=predictions needs model.path: a folder of masks, or a COCO results file.")
 
 
 class SavedPredictions:

@@ -61,4 +61,9 @@ class Inference:
             "tiled": {"window": self.window, "stride": self.step, "blend": self.blend},
             "resized": {"size": list(self.size or ())},
         }
-        return {"mode": self.mode, **own[self.mode], "flip": self.flip, "scales": list(map(float, self.scales))}
+        return {
+            "mode": self.mode,
+            **own[self.mode],
+            "flip": self.flip,
+            "scales": list(map(float, self.scales)),
+        }

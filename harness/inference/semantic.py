@@ -88,7 +88,8 @@ class SemanticPredictor(Predictor):
     def _logits(self, views: Sequence[_View]) -> Iterator[Tensor]:
         kept = list(self.channels.kept)
         for ids, batch in equal_size_batches(self._inputs(views), self.batch_size):
-            logits = self.model(batch)
+            # Lightning's `bf16-true` and the like change the default type.
+            logits = self.model(batch.to(torch.get_default_dtype()))
             self._check(logits, ids)
             yield from (logits if len(kept) == self.channels.total else logits[:, kept]).float()
 

@@ -49,11 +49,11 @@ class Grid:
         return functional.pad(tile, (0, right, 0, below)) if below or right else tile
 
 
-def _tile_weights(window: Size, blend: str, device: torch.device) -> Tensor:
+def _tile_weights(window: Size, blend: str, like: Tensor) -> Tensor:
     if blend == "uniform":
-        return torch.ones(window, device=device)
+        return like.new_ones(window)
     # A bell with a deviation of an eighth of the side, as in nnU-Net and MONAI.
-    down, across = (torch.linspace(-4, 4, side, device=device).square().div(-2).exp() for side in window)
+    down, across = (torch.linspace(-4, 4, side, out=like.new_empty(side)).square().div(-2).exp() for side in window)
     return torch.outer(down, across)
 
 
@@ -69,7 +69,7 @@ def blended_bands(grid: Grid, tiles: Iterator[Tensor], blend: str) -> Iterator[t
         for left in grid.columns:
             logits = resize(next(tiles), grid.window)[:, :height, :width]
             if sums is None or totals is None or weights is None:
-                weights = _tile_weights(grid.window, blend, logits.device)[:height, :width]
+                weights = _tile_weights(grid.window, blend, logits)[:height, :width]
                 sums = logits.new_zeros(len(logits), height, grid.size[1])
                 totals = logits.new_zeros(1, height, grid.size[1])
             sums[:, :, left : left + width].addcmul_(logits, weights)

@@ -32,6 +32,13 @@ class TorchMetric(MetricCallback):
         # Ranks see different numbers of images, even none, so states are merged once, by `result`.
         metric.sync_on_compute = metric._to_sync = False
 
+    @staticmethod
+    def class_arguments(labels: LabelSpace, inputs: str) -> dict[str, int]:
+        """What a metric's constructor must be told of the classes."""
+        if inputs == "labels" and labels.ignored:
+            return {"num_classes": labels.void + 1, "ignore_index": labels.void}
+        return {"num_classes": len(labels)}
+
     def settings(self) -> dict[str, Any]:
         return {self.name: {"metric": type(self.metric).__name__, "inputs": self.inputs}}
 

@@ -11,9 +11,7 @@ from segharness.demo.reef_life import Label
 
 @pytest.fixture(scope="module")
 def reef(tmp_path_factory):
-    return draw_reef(
-        tmp_path_factory.mktemp("reef"), sites=(4, 1, 2), frames_per_site=(4, 1, 2), size=(64, 128)
-    )
+    return draw_reef(tmp_path_factory.mktemp("reef"), sites=(4, 1, 2), frames_per_site=(4, 1, 2), size=(64, 128))
 
 
 def frames(root, split):
@@ -58,8 +56,6 @@ def test_masks_line_up_with_the_images(reef):
 
 def test_water_differs_more_between_sites_than_within_one(reef):
     images, masks = frames(reef, "train")
-    water = np.array(
-        [image[mask == Label.BACKGROUND].mean(0) for image, mask in zip(images, masks, strict=True)]
-    )
+    water = np.array([image[mask == Label.BACKGROUND].mean(0) for image, mask in zip(images, masks, strict=True)])
     greenness = (water[:, 1] / water[:, 2]).reshape(4, 4)
     assert greenness.mean(axis=1).std() > 3 * greenness.std(axis=1).mean()

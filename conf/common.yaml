@@ -1,0 +1,64 @@
+# The keys of every command that runs a model. docs/configuration.md explains each.
+dataset:
+  split: null
+  limit: null
+  metadata: null
+  group: null
+  val_fraction: 0.2
+  split_seed: 0
+  white_level: null
+  palette: auto
+
+model:
+  family: null
+  weights: null
+  classes: null
+  class_map: null
+  trained_on: null
+  allow_untrained: false
+
+inference:
+  mode: auto
+  window: null
+  stride: null
+  blend: null
+  size: null
+  flip: null
+  scales: null
+
+metrics:
+  extra: {}
+
+trainer:
+  accelerator: auto
+  devices: 1
+  num_nodes: 1
+  precision: 32-true
+  tf32: false
+  deterministic: false
+
+limits:
+  pixels: null
+  classes: null
+  instances: null
+  text_bytes: null
+  json_depth: null
+
+batch_size: auto
+num_workers: auto
+seed: 0
+output_dir: null
+resume: false
+save_predictions: false
+submission: false
+examples: 3
+
+# Hydra writes before a job can refuse a finished folder, so it is told to write nothing.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    subdir: .
+  job:
+    chdir: false

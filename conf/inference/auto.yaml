@@ -1,0 +1,2 @@
+# The published protocol for the dataset and the model, else whole images.
+mode: auto

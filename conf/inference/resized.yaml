@@ -1,0 +1,2 @@
+# inference=resized inference.size=[518,1036]
+mode: resized

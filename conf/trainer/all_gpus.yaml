@@ -1,0 +1,3 @@
+# Every visible GPU.
+accelerator: cuda
+devices: -1

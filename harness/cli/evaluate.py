@@ -1,0 +1,32 @@
+"""`segharness evaluate`."""
+
+from collections.abc import Sequence
+
+from .job import Job
+from .launch import launch
+
+_EXAMPLES = """\
+  segharness evaluate dataset=coralscapes model=segformer
+  segharness evaluate dataset=coralscapes dataset.root=DIR model=checkpoint model.weights=FILE trainer.devices=4
+  segharness evaluate dataset=folder dataset.masks=DIR dataset.classes=[a,b,c] model=predictions model.path=DIR"""
+
+
+def run(arguments: Sequence[str]) -> int:
+    return launch("evaluate", arguments, _EXAMPLES)
+
+
+def work(job: Job) -> None:
+    # Imported here, so that --help, a mistyped key and a supervising process need no torch.
+    from ..engine.evaluation import evaluate
+    from ..engine.plan import check_labels
+    from .build import build_data, build_evaluation, build_model
+    from .session import origin_of, present, running
+
+    config = job.config
+    with running(job, config["trainer"]) as (runtime, warnings):
+        data = build_data(config["dataset"])
+        # The first rank fetches the data; the others then find it in the cache.
+        runtime.on_first(lambda: check_labels(data, data.split(), config["save_predictions"] or config["submission"]))
+        model = build_model(config["model"], job.choices.get("model", "model"), data.name)
+        evaluation = build_evaluation(config, data, model)
+        present(job, job.folder, evaluate(evaluation, job.folder, runtime, origin_of(job, warnings)))

@@ -1,0 +1,47 @@
+"""What every rank does around its work: join the others, claim the folder, and show the outcome."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from ..engine.evaluation import Origin
+from ..engine.runtime import Runtime
+from ..notices import collect_warnings
+from ..results.folder import RunFolder
+from ..results.table import print_results, show
+from .compose import as_yaml
+from .console import mute
+from .job import Job
+
+
+@contextmanager
+def running(job: Job, trainer: Mapping[str, Any]) -> Iterator[tuple[Runtime, list[str]]]:
+    """Yield the runtime, and the list that gathers the run's warnings."""
+    runtime = Runtime(trainer)
+    with collect_warnings() as warnings, runtime.started(), ExitStack() as claims:
+        if not runtime.is_first:
+            mute()
+        # Under torchrun or srun, each rank has read the clock for itself.
+        job.config["output_dir"] = runtime.on_first(job.choose_folder)
+        runtime.on_first(lambda: claims.enter_context(job.folder.claim(job.config["resume"])))
+        torch.manual_seed(job.config["seed"])
+        yield runtime, warnings
+
+
+def origin_of(job: Job, warnings: list[str], config: Mapping[str, Any] | None = None) -> Origin:
+    provenance = {
+        "command": shlex.join(["segharness", job.command, *job.arguments]),
+        "seed": job.config["seed"],
+        "sweep": job.swept,
+    }
+    return Origin(as_yaml(dict(config or job.config)), provenance, warnings)
+
+
+def present(job: Job, folder: RunFolder, results: Mapping[str, Any] | None) -> None:
+    """Only the first rank has results. A sweep shows one table in place of each job's."""
+    if results is not None and not job.swept:
+        print_results(results)
+        show([f"Run folder: {folder.path}"])

@@ -1,0 +1,72 @@
+"""A sweep: a folder with one run for each job, and one table at the end."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..engine.cluster import launched_as_rank
+from ..errors import UserError, count
+from ..files import as_path, digest, natural_key, read_json, write_json
+from ..notices import note
+from ..results.sweeps import conclude_sweep
+from .console import Crashed, say
+from .gpus import own_gpus
+from .job import Job, slug
+from .processes import local_processes, supervise
+
+
+def job_name(swept: dict[str, str]) -> str:
+    """A name that rests on the job's own values, so that it stays when the grid grows."""
+    name = "_".join(f"{slug(key)}-{slug(value)[-40:].lstrip('-.')}" for key, value in swept.items()) or "job"
+    exact = all(slug(value) == value and len(value) <= 40 for value in swept.values()) and len(name) <= 150
+    return name if exact else f"{name[:150]}-{digest(repr(swept))[:6]}"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    root: Path
+    began: str
+
+    @property
+    def workspace(self) -> Path:
+        """For this launch's own files, and Hydra's."""
+        return self.root / ".launches" / self.began
+
+    def run(self, job: Job, number: int, run_here: Callable[[Job], None]) -> None:
+        """Run one job and note how it ended. It does not raise, since Hydra would drop the table."""
+        name = job_name(job.swept)
+        given = job.config["output_dir"]
+        job.config["output_dir"] = str((self.root if given is None else as_path(given)) / name)
+        outcome = {"overrides": job.swept, "folder": job.config["output_dir"], "error": "did not finish"}
+        path = self.workspace / f"job-{number}.json"
+        write_json(path, outcome)
+        note(f"\nJob {number + 1}: {' '.join(f'{key}={value}' for key, value in job.swept.items())}")
+        try:
+            job.folder.refuse_if_taken(job.config["resume"])
+            run_here(job) if launched_as_rank() else self._in_own_processes(job)
+            outcome |= {"error": ""}
+        except (UserError, Crashed) as error:
+            say(f"Job {name} failed: {error}")
+            outcome |= {"error": str(error), "kind": "user" if isinstance(error, UserError) else "crash"}
+        write_json(path, outcome)
+
+    def _in_own_processes(self, job: Job) -> None:
+        """Even on one device, so that a crash or a leak stays with its job."""
+        trainer, processes = job.config["trainer"], local_processes(job)
+        shares = job.choices.get("hydra/launcher") == "joblib" and type(trainer["devices"]) is int
+        shares = shares and trainer["accelerator"] in ("auto", "gpu", "cuda")
+        with own_gpus(self.workspace, processes) if shares else nullcontext({}) as environment:
+            supervise(job, processes, environment)
+
+    def conclude(self) -> int:
+        """Print and save the table, if there was a sweep. Returns the exit status."""
+        paths = sorted(self.workspace.glob("job-*.json"), key=lambda path: natural_key(path.name))
+        outcomes = [read_json(path) for path in paths]
+        if not outcomes:
+            return 0
+        conclude_sweep(self.root, outcomes)
+        failed = [outcome for outcome in outcomes if outcome["error"]]
+        if failed:
+            say(f"{len(failed)} of {count(len(outcomes), 'job')} failed. resume=true runs only what is unfinished.")
+        return 0 if not failed else 2 if all(outcome.get("kind") == "user" for outcome in failed) else 1

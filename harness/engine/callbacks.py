@@ -1,0 +1,33 @@
+"""What happens to each batch once the metrics have seen it."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from tqdm import tqdm
+
+from ..results.journal import Journal
+from .tasks.base import Task
+
+
+def progress_bar(total: int, done: int, description: str, unit: str, shown: bool) -> "tqdm[Any]":
+    """In a log file it writes twice a minute, not ten times a second."""
+    interval = 0.1 if sys.stderr.isatty() else 30
+    options = {"mininterval": interval, "maxinterval": max(interval, 10), "dynamic_ncols": True}
+    return tqdm(total=total, initial=done, desc=description, unit=unit, disable=not shown, **options)
+
+
+class Keep(Callback):
+    """Saves each prediction, and only then journals its record: a record says that the sample is done."""
+
+    def __init__(self, journal: Journal, task: Task, predictions: Path | None, bar: "tqdm[Any]") -> None:
+        self.journal, self.task, self.predictions, self.bar = journal, task, predictions, bar
+
+    def on_test_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
+        for scored in outputs:
+            if self.predictions is not None:
+                self.task.save_prediction(self.predictions, scored)
+            self.journal.add(scored.record)
+        # Ranks do not talk between batches, so the first one's pace stands for all.
+        self.bar.update(min(len(outputs) * trainer.world_size, self.bar.total - self.bar.n))

@@ -1,0 +1,219 @@
+"""One evaluation, from a dataset and a model to a finished run folder."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..data.loading import evaluation_loader
+from ..errors import UserError, count
+from ..files import digest, write_text
+from ..metrics.adapter import TorchMetric
+from ..metrics.base import MetricCallback, Scored
+from ..notices import note, warn
+from ..results.examples import write_examples
+from ..results.folder import RunFolder
+from ..results.journal import open_journal
+from ..scores import custom
+from ..scores.statistic import Record
+from ..scores.summary import Summary, summarise
+from .callbacks import Keep, progress_bar
+from .exposure import assess_exposure, history_of
+from .model import weights_digest
+from .module import EvaluationModule, predict_batch
+from .plan import Evaluation, Plan, make_plan
+from .provenance import environment, joint_digest
+from .runtime import Runtime, plain_failures
+from .tasks.base import task_of
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the caller knows of the run."""
+
+    config: str | None = None
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    """The list that `collect_warnings` fills while the run lasts."""
+
+
+@dataclass(frozen=True)
+class _Share:
+    """What one rank brings to the gather."""
+
+    records: list[Record]
+    states: dict[str, Any]
+    seconds: dict[str, float]
+    warnings: list[str]
+
+
+def evaluate(job: Evaluation, folder: RunFolder, runtime: Runtime, origin: Origin) -> dict[str, Any] | None:
+    """Every rank calls this, with the folder claimed. Rank 0 gets the results."""
+    _warn_before(job, runtime)
+    plan = make_plan(job, runtime)
+    weights = weights_digest(job.model.module) if job.model.is_live and runtime.is_first else None
+    stored: dict[str, Record] = {}
+    done, finished = runtime.on_first(lambda: _begin(plan, folder, weights, origin, stored))
+    if finished:
+        return folder.results() if runtime.is_first else None
+    shares = runtime.gather(_score(plan, folder, runtime, done, origin))
+    if not runtime.is_first:
+        return None
+    stored |= {record["id"]: record for share in shares for record in share.records}
+    records = [stored[item.id] for item in plan.split.items]
+    _finish(plan, folder, runtime, records, shares, weights, origin)
+    return folder.results()
+
+
+def _warn_before(job: Evaluation, runtime: Runtime) -> None:
+    split = job.data.split(job.split)
+    job.data.warn_of_departures(split)
+    if split.partial:
+        warn(f"This is a partial result: dataset.limit keeps {len(split.items):,} of {split.full_size:,} images.")
+    if job.model.is_live:
+        runtime.warn_of_slow_precision()
+    if job.model.untrained:
+        if hasattr(job.model.module, "new_head"):
+            job.model.module.new_head(task_of(job.data, job.metric_options).head_classes())
+        warn("The model's head is untrained: its weights are random, so these scores measure chance.")
+
+
+def _begin(
+    plan: Plan, folder: RunFolder, weights: str | None, origin: Origin, stored: dict[str, Record]
+) -> tuple[set[str], bool]:
+    """Fill `stored` with the earlier records that still hold. Returns their ids, and whether the run is over."""
+    items = plan.split.items
+    identity = {
+        "weights": weights,
+        "samples": digest(*(f"{item.id}{sorted(item.tags.items())}" for item in items)),
+        "protocol": plan.protocol,
+        "records": [metric.name for metric in plan.metrics],
+        "save_predictions": plan.job.save_predictions,
+        "submission": plan.job.submission,
+    }
+    folder.bind("evaluation", identity)
+    stored |= folder.stored_records()
+    for item in (item for item in items if item.id in stored):
+        before = stored[item.id]["digests"]
+        if changed := [kind for kind, now in plan.load.file_digests(item).items() if before.get(kind) != now]:
+            raise UserError(
+                f"Cannot resume {folder.path}: the {changed[0].replace('_', ' ')} of {item.id} changed after it "
+                "was scored. Restore the file, or start anew in another output_dir."
+            )
+    if folder.finished:
+        note(f"{folder.path} is already finished.")
+    elif origin.config is not None:
+        write_text(folder.config_file, origin.config)
+    if stored and not folder.finished:
+        note(f"Resuming: {len(stored):,} of {count(len(items), 'image')} are already scored.")
+    return set(stored), folder.finished
+
+
+def _score(plan: Plan, folder: RunFolder, runtime: Runtime, done: set[str], origin: Origin) -> _Share:
+    job, items = plan.job, plan.split.items
+    loader = evaluation_loader(
+        [item for item in items if item.id not in done],
+        plan.load,
+        plan.predictor.batch_size,
+        runtime.workers(job.num_workers),
+        runtime.rank,
+        runtime.world_size,
+        pin_memory=runtime.device.type == "cuda",
+    )
+    module = EvaluationModule(plan.predictor, shrink=job.batch_size == "auto").eval()
+    predictions = folder.predictions if job.save_predictions or job.submission else None
+    with (
+        open_journal(folder.journal, runtime.rank) as journal,
+        progress_bar(len(items), len(done), "Scoring", "image", runtime.is_first) as bar,
+        plain_failures(),
+    ):
+        trainer = runtime.trainer([*plan.metrics, Keep(journal, plan.task, predictions, bar)])
+        trainer.test(module, loader, verbose=False)
+        bar.update(bar.total - bar.n)
+    states = {metric.name: metric.state() for metric in plan.metrics if isinstance(metric, TorchMetric)}
+    return _Share(journal.records, states, module.seconds, list(origin.warnings))
+
+
+def _summarise(plan: Plan, records: list[Record], shares: Sequence[_Share]) -> Summary:
+    if not plan.metrics:
+        return Summary({"headline": None, "metrics": {}, "per_class": {}, "slices": {}, "intervals": {}}, [], ())
+    own = [metric for metric in plan.metrics if type(metric).summarise is not MetricCallback.summarise]
+    summary = summarise(records, plan.protocol, [partial(custom.score, m.name, m.summarise) for m in own])
+    for metric in plan.metrics:
+        if isinstance(metric, TorchMetric):
+            for name, value in metric.result([share.states[metric.name] for share in shares]).items():
+                if name in summary.scores["metrics"]:
+                    raise UserError(f"metrics.extra.{name} has the name of a built-in score. Rename it.")
+                summary.scores.setdefault("torchmetrics", {})[name] = value
+                if not isinstance(value, list):
+                    summary.scores["metrics"][name] = value
+    return summary
+
+
+def _save_examples(plan: Plan, folder: RunFolder, runtime: Runtime, records: list[Record], summary: Summary) -> None:
+    items = {item.id: item for item in plan.split.items}
+    precision = runtime.trainer([]).precision_plugin
+    plan.predictor.to(runtime.device).eval()
+
+    def again(sample_id: str) -> Scored:
+        item = items[sample_id]
+        sample = plan.load(item)
+        if sample.image is None:
+            # Saved predictions are scored without images, so a missing or odd one costs only its thumbnail.
+            with suppress(UserError):
+                sample.image = plan.job.data.load(item).image
+        with torch.inference_mode(), precision.forward_context():
+            return predict_batch(plan.predictor, [sample.to(runtime.device)])[0]
+
+    if examples := plan.task.save_examples(folder.examples, records, summary, plan.job.examples, again):
+        write_examples(folder.examples, examples)
+
+
+def _finish(
+    plan: Plan,
+    folder: RunFolder,
+    runtime: Runtime,
+    records: list[Record],
+    shares: Sequence[_Share],
+    weights: str | None,
+    origin: Origin,
+) -> None:
+    job, model = plan.job, plan.job.model
+    summary = _summarise(plan, records, shares)
+    exposure = assess_exposure(history_of(model), job.data, plan.split, records)
+    for message in [*(message for share in shares[1:] for message in share.warnings), *summary.warnings]:
+        if message not in origin.warnings:
+            warn(message)
+    if job.save_predictions or job.submission:
+        plan.task.collect_predictions(folder.predictions, records)
+    if job.submission:
+        job.data.write_submission(plan.split, folder.predictions, folder.path / "submission.zip")
+    if job.examples and plan.metrics:
+        _save_examples(plan, folder, runtime, records, summary)
+    provenance = {
+        **origin.provenance,
+        **environment(),
+        "devices": runtime.describe(),
+        "batch_size": plan.predictor.batch_size,
+        "seconds": shares[0].seconds,
+        "model": model.name,
+        "weights": model.weights if model.is_live else model.module.path,
+        "weights_revision": getattr(model.module, "revision", None),
+        "weights_hash": weights or joint_digest(records, "prediction"),
+        "dataset_root": job.data.root,
+        "dataset_revision": job.data.revision,
+        "ground_truth_hash": joint_digest(records, "truth"),
+    }
+    results = {
+        "num_samples": len(records),
+        "partial": plan.split.partial,
+        **summary.scores,
+        "exposure": exposure,
+        "protocol": plan.protocol,
+        "provenance": provenance,
+        "warnings": list(origin.warnings),
+    }
+    folder.finish(records, results)

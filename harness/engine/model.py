@@ -1,0 +1,50 @@
+"""A built model, with what is known of its weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from ..errors import UserError
+from ..files import digest
+
+
+@dataclass
+class LoadedModel:
+    module: Any
+    """An `nn.Module` that meets the contract, or `PredictionFiles`."""
+    name: str = "model"
+    family: str | None = None
+    weights: str | None = None
+    card: dict[str, Any] = field(default_factory=dict)
+    """What a checkpoint of ours says about itself."""
+    trained_on: Sequence[str] | None = None
+    """The datasets that the user says the weights saw."""
+    class_map: dict[str, str | None] | None = None
+    """The dataset's class for each class of an instance model."""
+
+    @property
+    def is_live(self) -> bool:
+        return isinstance(self.module, torch.nn.Module)
+
+    @property
+    def untrained(self) -> bool:
+        return bool(getattr(self.module, "untrained", False))
+
+    def check_contract(self, members: Sequence[str] = ("mean", "std", "classes")) -> None:
+        if missing := [member for member in members if getattr(self.module, member, None) is None]:
+            raise UserError(
+                f"{type(self.module).__name__} has no {' and no '.join(f'`{member}`' for member in missing)}. "
+                "docs/extending.md lists what a model needs."
+            )
+
+
+def weights_digest(module: torch.nn.Module) -> str:
+    """The same for the same tensors, whatever file they came from."""
+    parts = []
+    for name, tensor in sorted(module.state_dict().items()):
+        if isinstance(tensor, torch.Tensor):
+            content = tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
+            parts.append(digest(name, str(tuple(tensor.shape)), content.data))
+    return digest(*parts)

@@ -1,0 +1,95 @@
+"""The LightningModule that evaluates, and the loading that feeds it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+
+from ..data.base import SegmentationData
+from ..data.loading import checked
+from ..data.sample import Item, Sample
+from ..errors import UserError
+from ..files import digest
+from ..inference.predictor import Predictor, SavedPredictions
+from ..metrics.base import Scored
+from ..notices import note
+
+
+@dataclass(frozen=True)
+class SampleLoader:
+    """Reads all that one sample needs. It runs in the loader's workers."""
+
+    data: SegmentationData
+    saved: SavedPredictions | None
+    with_images: bool
+
+    def file_digests(self, item: Item) -> dict[str, str]:
+        """Of the bytes behind a record, so that a resumed run can check them without decoding."""
+        sources = {"image": item.image if self.with_images else None, "truth_file": item.truth}
+        digests = {name: digest(source.read()) for name, source in sources.items() if source is not None}
+        return digests if self.saved is None else {**digests, "prediction": digest(self.saved.content(item))}
+
+    def __call__(self, item: Item) -> Sample:
+        sample = self.data.load(item, self.with_images)
+        sample.digests |= self.file_digests(item)
+        if self.saved is not None:
+            sample.saved = self.saved.read(item, sample)
+        return sample
+
+
+def predict_batch(predictor: Predictor, batch: Sequence[Sample]) -> list[Scored]:
+    """Predict, and begin each sample's record."""
+    return [
+        Scored(sample, prediction, {"id": sample.id, "tags": dict(sample.tags), "digests": sample.digests})
+        for sample, prediction in zip(batch, predictor.predict(batch) if batch else [], strict=True)
+    ]
+
+
+def to_device(batch: list[Any], device: torch.device) -> list[Sample]:
+    return [sample.to(device, non_blocking=device.type == "cuda") for sample in checked(batch)]
+
+
+class EvaluationModule(LightningModule):
+    """Predicts. The metric callbacks then fill in the records. With `shrink`, a batch too large is halved."""
+
+    def __init__(self, predictor: Predictor, shrink: bool = False) -> None:
+        super().__init__()
+        self.predictor, self.shrink = predictor, shrink
+        self.seconds = {"data": 0.0, "model": 0.0, "scoring": 0.0}
+        self._since = 0.0
+
+    def _lap(self, phase: str) -> None:
+        now = time.perf_counter()
+        self.seconds[phase] += now - self._since
+        self._since = now
+
+    def on_test_start(self) -> None:
+        self._since = time.perf_counter()
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> list[Sample]:
+        return to_device(batch, device)
+
+    def test_step(self, batch: list[Sample], batch_idx: int) -> Any:
+        self._lap("data")
+        scored = self._predict_within_memory(batch)
+        self._lap("model")
+        return scored
+
+    def on_test_batch_end(self, *_: Any, **__: Any) -> None:
+        self._lap("scoring")
+
+    def _predict_within_memory(self, batch: list[Sample]) -> list[Scored]:
+        while True:
+            try:
+                return predict_batch(self.predictor, batch)
+            except torch.OutOfMemoryError:
+                size = self.predictor.batch_size
+            if size == 1 or not self.shrink:
+                advice = "inference=tiled with a smaller window" if size == 1 else "batch_size=auto"
+                raise UserError(f"The device ran out of memory at batch size {size}. Try {advice}.")
+            self.predictor.batch_size = size // 2
+            torch.cuda.empty_cache()
+            note(f"The device ran out of memory, so the batch size is now {size // 2}.")

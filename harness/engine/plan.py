@@ -1,0 +1,117 @@
+"""What an evaluation is to do, checked before any image is scored."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..data.base import SegmentationData, Split
+from ..errors import UserError, count, require_whole, some
+from ..inference.predictor import Predictor
+from ..inference.protocol import Inference
+from ..metrics.adapter import TorchMetric
+from ..metrics.base import MetricCallback
+from .model import LoadedModel
+from .module import SampleLoader
+from .runtime import Runtime
+from .tasks.base import Task, task_of
+
+_GPU_BATCH = 8
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What to score, and how."""
+
+    data: SegmentationData
+    model: LoadedModel
+    split: str | None = None
+    inference: Inference = field(default_factory=Inference)
+    metric_options: Mapping[str, Any] = field(default_factory=dict)
+    extra_metrics: Sequence[MetricCallback] = ()
+    batch_size: int | str = "auto"
+    num_workers: int | str = "auto"
+    save_predictions: bool = False
+    submission: bool = False
+    examples: int = 3
+    resume: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An evaluation that has passed every check that needs no image."""
+
+    job: Evaluation
+    task: Task
+    split: Split
+    metrics: list[MetricCallback]
+    predictor: Predictor
+    load: SampleLoader
+    protocol: dict[str, Any]
+
+
+def check_labels(data: SegmentationData, split: Split, saving: bool = False) -> None:
+    """Refuse a split without labels, unless its predictions are what is wanted."""
+    if data.has_labels and not split.labelled and not saving:
+        raise UserError(data.no_labels(split.name))
+
+
+def check_pairs(data: SegmentationData, split: Split, needs_images: bool) -> None:
+    """Refuse a split of which only a part could be used."""
+    unlabelled = [item for item in split.items if item.truth is None] if split.labelled else []
+    imageless = [item for item in split.items if item.image is None] if needs_images else []
+    if len(imageless) == len(split.items):
+        raise UserError(
+            f"The {split.name} split of {data.name} has labels but no images, which a model needs. "
+            "Give the images' folder, or score saved predictions with model=predictions."
+        )
+    problems = [
+        f"{count(len(items), kind)} without {partner}: {some((i.image or i.truth or i.id for i in items), 3)}"
+        for items, kind, partner in [(unlabelled, "image", "labels"), (imageless, "label file", "an image")]
+        if items
+    ]
+    if problems:
+        advice = "If masks' names end in something like _mask, set dataset.mask_suffix=_mask."
+        raise UserError(
+            f"The {split.name} split of {data.name} has {'; and '.join(problems)}. "
+            + (advice if len(problems) == 2 else "Add the missing files, or remove their partners.")
+        )
+
+
+def make_plan(job: Evaluation, runtime: Runtime) -> Plan:
+    data, model = job.data, job.model
+    require_whole("examples", job.examples, least=0)
+    task, split = task_of(data, job.metric_options), data.split(job.split)
+    check_labels(data, split, job.save_predictions or job.submission)
+    check_pairs(data, split, model.is_live)
+    if job.submission:
+        data.check_submission(split)
+    metrics = [*task.metrics(), *job.extra_metrics] if split.labelled or not data.has_labels else []
+    names = ["id", "tags", "digests", *(metric.name for metric in metrics)]
+    if twice := {name for name in names if names.count(name) > 1}:
+        raise UserError(f"The name {some(twice)} is taken. Choose another in metrics.extra.")
+    if job.resume and (stateful := [metric.name for metric in metrics if isinstance(metric, TorchMetric)]):
+        raise UserError(
+            f"resume=true cannot be used with metrics.extra.{stateful[0]}: a torchmetrics metric keeps no "
+            "records to resume from. Leave one of the two out."
+        )
+    predictor = task.predictor(model, job.inference, frozenset().union(*(metric.needs for metric in metrics)))
+    if job.batch_size == "auto":
+        predictor.batch_size = 1 if runtime.device.type == "cpu" else _GPU_BATCH
+    else:
+        require_whole("batch_size", job.batch_size)
+        predictor.batch_size = int(job.batch_size)
+    if saved := predictor.saved_predictions():
+        saved.check(split.items)
+    protocol = {
+        "task": data.task,
+        "dataset": data.name,
+        "split": split.name,
+        "benchmark": data.is_benchmark(split),
+        "group": data.group,
+        **task.describe(model),
+        **data.scoring(split),
+        **predictor.describe(),
+        **({"precision": runtime.precision, "tf32": runtime.tf32} if model.is_live else {}),
+        "metrics": {key: value for metric in metrics for key, value in metric.settings().items()},
+    }
+    return Plan(job, task, split, metrics, predictor, SampleLoader(data, saved, model.is_live), protocol)

@@ -1,0 +1,203 @@
+"""Devices and ranks: the Trainers of one job, and the little that its processes say to each other."""
+
+import logging
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.strategies import DDPStrategy
+from torch import distributed
+
+from ..errors import UserError, require_whole
+from ..notices import warn
+from .cluster import cluster_environment, launched_as_rank, launcher_layout, usable_cores
+
+T = TypeVar("T")
+
+# A rank with no images waits for the slowest one, however large its share.
+_PATIENCE = timedelta(days=2)
+_CHATTER = ".*(does not have many workers|GPU available but not used|LeafSpec|`srun` command is available)"
+
+
+class _KeepSigterm(Callback):
+    """Lightning's own handler makes a collective call, which hangs uneven ranks, and then exits with 0."""
+
+    def __init__(self) -> None:
+        self._handler = signal.getsignal(signal.SIGTERM)
+
+    def on_fit_start(self, *_: Any) -> None:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self._handler)
+
+    on_test_start = on_fit_start
+
+
+def _has_native_bf16() -> bool:
+    return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported()) and (
+        torch.cpu._is_avx512_bf16_supported() or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512")
+    )
+
+
+class Runtime:
+    """`options` are the `trainer.*` keys."""
+
+    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+        self._options = {"devices": 1, "precision": "32-true", **(options or {})}
+        self.tf32 = bool(self._options.pop("tf32", False))
+        self._find_unused = bool(self._options.pop("find_unused_parameters", False))
+        layout = launcher_layout()
+        if isinstance(self._options["devices"], list):
+            layout.pop("devices", None)
+        self._options |= layout
+        self._group: Any = None
+        self._distributed = False
+        with quiet_lightning():
+            probe = self._build(plugins=[LightningEnvironment()])
+        self.local_processes = probe.num_devices
+        self.world_size = self.local_processes * probe.num_nodes
+        self.rank = 0
+        self.device = probe.strategy.root_device if self.world_size == 1 else torch.device("cpu")
+        self.precision = str(probe.precision)
+
+    def _build(self, **arguments: Any) -> Trainer:
+        plain = {
+            "logger": False,
+            "enable_checkpointing": False,
+            "enable_progress_bar": False,
+            "enable_model_summary": False,
+            "use_distributed_sampler": False,
+        }
+        try:
+            return Trainer(**{**plain, **self._options, **arguments})
+        except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
+            raise UserError(f"The trainer.* settings do not work here: {error}") from error
+
+    def trainer(self, callbacks: Sequence[Callback], **arguments: Any) -> Trainer:
+        plugins = [
+            cluster_environment() if self._distributed else LightningEnvironment(),
+            *arguments.pop("plugins", []),
+        ]
+        if self._distributed:
+            arguments["strategy"] = DDPStrategy(find_unused_parameters=self._find_unused, timeout=_PATIENCE)
+        return self._build(callbacks=[_KeepSigterm(), *callbacks], plugins=plugins, **arguments)
+
+    @contextmanager
+    def started(self) -> Iterator[None]:
+        """Join the other ranks, and fix the float32 precision for as long as the job lasts."""
+        backends = torch.backends
+        before = (backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32)
+        backends.cuda.matmul.allow_tf32 = backends.cudnn.allow_tf32 = self.tf32
+        try:
+            with quiet_lightning():
+                if self.world_size > 1:
+                    self._join()
+                yield
+                if self._distributed:
+                    distributed.destroy_process_group()
+        finally:
+            backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32 = before
+
+    def _join(self) -> None:
+        if not launched_as_rank():
+            raise UserError("Several devices need one process each. Use the command line, or start with torchrun.")
+        self._distributed = True
+        strategy = self.trainer([]).strategy
+        strategy.setup_environment()
+        self.rank, self.device = distributed.get_rank(), strategy.root_device
+        # Records are plain data on the host; NCCL would copy them to the GPU and back.
+        self._group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def on_first(self, work: Callable[[], T]) -> T:
+        """Do something on rank 0, and give every rank its outcome, a user's error included."""
+        if not self._distributed:
+            return work()
+        outcome: list[Any] = [None]
+        if self.is_first:
+            try:
+                outcome[0] = work()
+            except UserError as error:
+                outcome[0] = error
+        distributed.broadcast_object_list(outcome, group=self._group, src=0)
+        if isinstance(outcome[0], UserError):
+            raise outcome[0]
+        return outcome[0]
+
+    def gather(self, own: T) -> list[T]:
+        """Every rank's share, on rank 0. The others get an empty list."""
+        if not self._distributed:
+            return [own]
+        shares: list[Any] = [None] * self.world_size if self.is_first else []
+        distributed.gather_object(own, shares or None, dst=0, group=self._group)
+        return shares
+
+    def workers(self, asked: int | str) -> int:
+        """`auto` leaves most cores to the model on a CPU, and uses them for decoding beside a GPU."""
+        if asked != "auto":
+            require_whole("num_workers", asked, least=0)
+            return int(asked)
+        share = usable_cores() // self.local_processes
+        return min(share - 1, 8) if self.device.type != "cpu" and share > 1 else min(share // 2, 4)
+
+    def warn_of_slow_precision(self) -> None:
+        if self.device.type == "cpu" and self.precision.startswith("bf16") and not _has_native_bf16():
+            warn(
+                f"This processor has no native bf16, so trainer.precision={self.precision} is many times slower "
+                "than 32-true."
+            )
+
+    def describe(self) -> dict[str, Any]:
+        cuda = self.device.type == "cuda"
+        return {
+            "accelerator": self.device.type,
+            "name": torch.cuda.get_device_name(self.device) if cuda else torch.backends.cpu.get_cpu_capability(),
+            "processes": self.world_size,
+        }
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Drop Lightning's banners, tips and advice that does not apply, but keep its real warnings."""
+    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _CHATTER)
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+@contextmanager
+def plain_failures() -> Iterator[None]:
+    """Let Ctrl-C out of Lightning as itself, and put a dead loader worker into words."""
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as error:
+        if not isinstance(error.__context__, KeyboardInterrupt):
+            raise
+        signal.signal(signal.SIGINT, on_interrupt)
+        raise KeyboardInterrupt from None
+    except RuntimeError as error:
+        text = str(error)
+        if not any(sign in text for sign in ("DataLoader worker (pid", "shared memory", "(shm)")):
+            raise
+        raise UserError(
+            f"A loader worker died: {text.strip().splitlines()[-1].strip()}\nIt may have run out of memory or of "
+            "shared memory. Try num_workers=0, or give more shared memory (Docker: --shm-size), with resume=true."
+        ) from error

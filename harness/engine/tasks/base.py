@@ -1,0 +1,66 @@
+"""The questions that the engine asks of a task."""
+
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ...data.base import SegmentationData
+from ...errors import UserError
+from ...inference.predictor import Predictor
+from ...inference.protocol import Inference
+from ...metrics.base import MetricCallback, Scored
+from ...scores.statistic import Record
+from ...scores.summary import Summary
+from ..model import LoadedModel
+
+PredictAgain = Callable[[str], Scored]
+"""Loads a sample by its id, with its image where there is one, and predicts it."""
+
+
+class Task:
+    """`options` are the `metrics.*` keys."""
+
+    def __init__(self, data: SegmentationData, options: Mapping[str, Any]) -> None:
+        self.data, self.options = data, options
+
+    def metrics(self) -> list[MetricCallback]:
+        """The callbacks that make the task's records."""
+        raise NotImplementedError
+
+    def predictor(self, model: LoadedModel, inference: Inference, needs: frozenset[str]) -> Predictor:
+        """Raises `LabelMismatch` if the model predicts other classes than the dataset has."""
+        raise NotImplementedError
+
+    def describe(self, model: LoadedModel) -> dict[str, Any]:
+        """The task's part of the protocol."""
+        return {"labels": self.data.labels.describe()}
+
+    def head_classes(self) -> list[str]:
+        """The outputs of a new head."""
+        return self.data.labels.outputs
+
+    def save_prediction(self, folder: Path, scored: Scored) -> None:
+        """Write one sample's prediction into `predictions/`, on the rank that made it."""
+        raise UserError(f"save_predictions=true does not apply to {self.data.name}. Leave it out.")
+
+    def collect_predictions(self, folder: Path, records: Sequence[Record]) -> None:
+        """Join the samples' predictions, if the task's format is one file."""
+
+    def save_examples(
+        self, folder: Path, records: Sequence[Record], summary: Summary, each: int, again: PredictAgain
+    ) -> list[dict[str, Any]]:
+        """Write thumbnails for the report, and return their index."""
+        return []
+
+
+def task_of(data: SegmentationData, options: Mapping[str, Any]) -> Task:
+    return import_module(f"..{data.task}", __name__).TASK(data, options)
+
+
+def prediction_path(folder: Path, sample_id: str, extension: str) -> Path:
+    """Ids come from users' files, and must not lead out of the folder."""
+    parts = sample_id.split("/")
+    if any(part in ("", ".", "..") or "\0" in part for part in parts):
+        raise UserError(f"The sample id {sample_id!r} cannot name a file inside {folder}. Rename the sample.")
+    return folder.joinpath(*parts[:-1], parts[-1] + extension)

@@ -1,0 +1,156 @@
+"""The run folder: what is in it, and who may write to it."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import UserError, some
+from ..files import check_version, plain, read_json, write_json
+from ..locks import try_lock
+from ..scores.statistic import Record
+from .journal import load_records, read_journal, write_records
+
+FORMAT_VERSION = 1
+"""Of the whole folder: results.json, run.json, the records and the examples."""
+_OUTPUTS = (
+    "config.yaml",
+    "records.jsonl",
+    "report.html",
+    "submission.zip",
+    "examples",
+    "predictions",
+    "logs",
+)
+
+
+def differences(before: Any, after: Any, key: str = "") -> list[str]:
+    """Say, key by key, how two pieces of plain data differ."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        names = {**before, **after}
+        return [d for n in names for d in differences(before.get(n), after.get(n), f"{key}.{n}".lstrip("."))]
+    if before == after:
+        return []
+    texts = [json.dumps(value, ensure_ascii=False) for value in (before, after)]
+    return [f"{key} ({texts[0]} against {texts[1]})" if max(map(len, texts)) < 33 else key]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def results_file(self) -> Path:
+        return self.path / "results.json"
+
+    @property
+    def records_file(self) -> Path:
+        return self.path / "records.jsonl"
+
+    @property
+    def config_file(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal"
+
+    @property
+    def examples(self) -> Path:
+        return self.path / "examples"
+
+    @property
+    def predictions(self) -> Path:
+        return self.path / "predictions"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def _identity_file(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def finished(self) -> bool:
+        """results.json is written last, and only from a whole split."""
+        return self.results_file.is_file()
+
+    @property
+    def has_work(self) -> bool:
+        journalled = any(file.stat().st_size for file in self.journal.glob("*.jsonl"))
+        return self.finished or journalled or any(self.checkpoints.glob("*.ckpt"))
+
+    def refuse_if_taken(self, resume: bool) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"output_dir={self.path} is a file. Choose a folder.")
+        ours = self._identity_file.is_file()
+        if self.finished and not (resume and ours):
+            raise UserError(f"{self.path} holds a finished run, which is never overwritten. Choose another output_dir.")
+        if self.has_work and ours and not resume:
+            raise UserError(
+                f"{self.path} holds an unfinished run. Add resume=true to go on, or choose another output_dir."
+            )
+        if not ours and (found := [n for n in (*_OUTPUTS, "checkpoints", "journal") if (self.path / n).exists()]):
+            raise UserError(
+                f"{self.path} has its own {some(found)}, which a run would replace. Choose another output_dir."
+            )
+
+    @contextmanager
+    def claim(self, resume: bool) -> Iterator[None]:
+        """Hold the folder for one run."""
+        self.refuse_if_taken(resume)
+        with try_lock(self.path / ".lock") as held:
+            if not held:
+                raise UserError(f"Another run is writing to {self.path}. Wait for it, or choose another output_dir.")
+            self.refuse_if_taken(resume)
+            yield
+
+    def bind(self, stage: str, identity: Mapping[str, Any]) -> None:
+        """Note what decides the outcome of a stage, or refuse if the work in the folder had other settings."""
+        stored: dict[str, Any] = {"format_version": FORMAT_VERSION}
+        if self.has_work:
+            stored = self._read(self._identity_file)
+            if stage == "training" and stage not in stored:
+                raise UserError(f"{self.path} holds an evaluation, not a training run. Choose another output_dir.")
+        if stage not in stored:
+            write_json(self._identity_file, {**stored, stage: identity})
+        elif changed := differences(stored[stage], plain(identity)):
+            raise UserError(
+                f"Cannot resume {self.path}, because this changed since it began: {some(changed)}. "
+                "Restore it, or start anew in another output_dir."
+            )
+
+    def stored_records(self) -> dict[str, Record]:
+        """What earlier attempts finished."""
+        if self.finished:
+            return {record["id"]: record for record in self.records()}
+        return read_journal(self.journal)
+
+    def finish(self, records: Sequence[Record], results: Mapping[str, Any]) -> None:
+        write_records(self.records_file, records)
+        write_json(self.results_file, {"format_version": FORMAT_VERSION, **results})
+        shutil.rmtree(self.journal, ignore_errors=True)
+
+    def results(self) -> dict[str, Any]:
+        if not self.finished:
+            started = self._identity_file.is_file()
+            advice = "Finish it with resume=true." if started else "Give the output_dir of a run."
+            raise UserError(f"{self.path} has no results.json, so it is not a finished run. {advice}")
+        return self._read(self.results_file)
+
+    def records(self) -> list[Record]:
+        expected = self.results()["num_samples"]
+        if len(records := load_records(self.records_file)) != expected:
+            raise UserError(
+                f"{self.records_file} has {len(records):,} of the run's {expected:,} records. Copy it again."
+            )
+        return records
+
+    def _read(self, path: Path) -> dict[str, Any]:
+        content = read_json(path)
+        check_version(content.get("format_version") if isinstance(content, dict) else None, FORMAT_VERSION, path)
+        return content

@@ -1,0 +1,82 @@
+"""Records on disk, one JSON object a line: in the journal while a run lasts, and in one file after it."""
+
+import json
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from ..errors import UserError
+from ..files import atomic_file, cannot_write, read_bytes
+from ..notices import note
+from ..scores.statistic import Record
+
+
+def _line(record: Record) -> bytes:
+    return json.dumps(record, separators=(",", ":")).encode() + b"\n"
+
+
+def _parse(line: bytes) -> Record | None:
+    with suppress(ValueError, RecursionError):
+        record = json.loads(line)
+        if isinstance(record, dict) and isinstance(record.get("id"), str):
+            return record
+    return None
+
+
+def write_records(path: Path, records: Iterable[Record]) -> None:
+    with atomic_file(path) as file:
+        file.writelines(map(_line, records))
+
+
+def load_records(path: Path) -> list[Record]:
+    records = []
+    for number, line in enumerate(read_bytes(path).splitlines(), start=1):
+        if line.strip():
+            if (record := _parse(line)) is None:
+                raise UserError(f"{path} is damaged at line {number}. Restore it, or evaluate again.")
+            records.append(record)
+    return records
+
+
+def read_journal(folder: Path) -> dict[str, Record]:
+    """Every whole record of every earlier process. A torn one is left out, and so scored again."""
+    records = {}
+    for path in sorted(folder.glob("*.jsonl")):
+        for line in read_bytes(path).splitlines():
+            if record := _parse(line):
+                records[record["id"]] = record
+            else:
+                note(f"{path} ends in a record that was cut short. That sample is scored again.")
+    return records
+
+
+class Journal:
+    def __init__(self, path: Path, file: IO[bytes]) -> None:
+        self._path, self._file = path, file
+        self.records: list[Record] = []
+
+    def add(self, record: Record) -> None:
+        line = _line(record)
+        try:
+            unwritten = memoryview(line)
+            while unwritten:
+                unwritten = unwritten[self._file.write(unwritten) :]
+        except OSError as error:
+            raise cannot_write(self._path, error) from error
+        # As a resumed run would read it, so that both score the same thing.
+        self.records.append(json.loads(line))
+
+
+@contextmanager
+def open_journal(folder: Path, rank: int) -> Iterator[Journal]:
+    """Each process gets a new file, so none appends to a torn line or to another's."""
+    path = folder / f"rank{rank}-{uuid.uuid4().hex[:8]}.jsonl"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        file = path.open("xb", buffering=0)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+    with file:
+        yield Journal(path, file)

@@ -1,0 +1,49 @@
+"""The sparse confusion matrices of a run's images, side by side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .statistic import Record
+
+
+@dataclass(frozen=True)
+class Confusions:
+    """One entry for each cell that is not zero. The index `classes` stands for the ignored value."""
+
+    images: int
+    classes: int
+    image: np.ndarray
+    truth: np.ndarray
+    predicted: np.ndarray
+    pixels: np.ndarray
+
+    @classmethod
+    def of(cls, records: Sequence[Record], classes: int) -> "Confusions":
+        cells = np.array([cell for record in records for cell in record["confusion"]], np.int64).reshape(-1, 3)
+        image = np.repeat(np.arange(len(records)), [len(record["confusion"]) for record in records])
+        return cls(len(records), classes, image, *cells.T)
+
+    @property
+    def scored(self) -> np.ndarray:
+        return self.truth < self.classes
+
+    def pooled(self) -> np.ndarray:
+        """The int64 (classes + 1, classes + 1) matrix of the whole split."""
+        matrix = np.zeros((self.classes + 1, self.classes + 1), np.int64)
+        np.add.at(matrix, (self.truth, self.predicted), self.pixels)
+        return matrix
+
+    def by_image(self, cells: np.ndarray) -> np.ndarray:
+        """Each image's scored pixels in the chosen cells."""
+        return np.bincount(self.image, self.pixels * (cells & self.scored), self.images)
+
+    def class_counts(self) -> np.ndarray:
+        """(images, 3, classes): the scored pixels that are right, that are labelled, and that are predicted."""
+        counts = np.zeros((self.images, 3, self.classes + 1))
+        pixels = self.pixels * self.scored
+        np.add.at(counts, (self.image, 0, self.truth), pixels * (self.truth == self.predicted))
+        np.add.at(counts, (self.image, 1, self.truth), pixels)
+        np.add.at(counts, (self.image, 2, self.predicted), pixels)
+        return counts[..., :-1].copy()

@@ -1,0 +1,62 @@
+"""Scores as functions of which images count. Slices, intervals and paired tests all choose images."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+Record = dict[str, Any]
+Scores = dict[str, np.ndarray]
+"""For M choices of images: an overall score is (M,), and one whose name starts with `class.` is (M, classes).
+An undefined score is NaN."""
+CLASS = "class."
+
+
+class Statistic(Protocol):
+    def scores(self, chosen: np.ndarray) -> Scores:
+        """Score each row of a boolean (M, images) array."""
+
+    def joined(self, other: Self) -> Self:
+        """The same statistic over these images followed by the other's."""
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Scores read from counts that add up over images."""
+
+    counts: np.ndarray
+    """(images, ...)."""
+    read: Callable[[np.ndarray], Scores]
+    """Takes M totals, (M, ...)."""
+
+    def scores(self, chosen: np.ndarray) -> Scores:
+        # Sums of whole numbers are exact in float64 up to 2^53, so their order cannot matter.
+        return self.read(np.tensordot(chosen.astype(np.float64), self.counts, axes=1))
+
+    def joined(self, other: Self) -> Self:
+        return type(self)(np.concatenate([self.counts, other.counts]), self.read)
+
+
+@dataclass
+class Scoring:
+    """All that one task, or one further metric, reads from a run's records."""
+
+    statistics: list[Statistic]
+    details: dict[str, Any] = field(default_factory=dict)
+    """Further top-level keys of results.json."""
+    warnings: list[str] = field(default_factory=list)
+    lower_is_better: frozenset[str] = frozenset()
+    headline: str | None = None
+    image_scores: Sequence[float] = ()
+    """A score for each image, by which the worst and the best are picked. NaN where there is none."""
+
+
+def ratio(above: np.ndarray, below: np.ndarray, empty: float = np.nan) -> np.ndarray:
+    shape = np.broadcast_shapes(np.shape(above), np.shape(below))
+    return np.divide(above, below, out=np.full(shape, empty, np.float64), where=below != 0)
+
+
+def defined_mean(values: np.ndarray) -> np.ndarray:
+    """The mean along the last axis of what is not NaN."""
+    return ratio(np.nansum(values, axis=-1), (~np.isnan(values)).sum(axis=-1))

@@ -1,0 +1,80 @@
+"""From a run's records and protocol to the scores in results.json."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ..errors import UserError, some
+from .slices import MOST_VALUES, slice_members
+from .statistic import CLASS, Record, Scores, Scoring
+
+Scorer = Callable[[Sequence[Record], Mapping[str, Any]], Scoring]
+
+# Each module of this package that has a `score`, and the key of a record or of the protocol that calls for it.
+_SCORERS = {"semantic": "confusion", "cover": "cover"}
+
+
+@dataclass(frozen=True)
+class Summary:
+    scores: dict[str, Any]
+    """`headline`, `metrics`, `per_class`, `slices` and the tasks' own keys of results.json."""
+    warnings: list[str]
+    image_scores: Sequence[float]
+
+
+def read_records(records: Sequence[Record], protocol: Mapping[str, Any], extra: Sequence[Scorer] = ()) -> Scoring:
+    """Join the readings of every metric in the records. The task's own comes first."""
+    called_for = [name for name, key in _SCORERS.items() if key in records[0] or key in protocol]
+    scorers = [*(import_module(f".{name}", __package__).score for name in called_for), *extra]
+    whole = Scoring([])
+    for part in (scorer(records, protocol) for scorer in scorers):
+        whole.statistics += part.statistics
+        whole.details |= part.details
+        whole.warnings += part.warnings
+        whole.lower_is_better |= part.lower_is_better
+        if whole.headline is None:
+            whole.headline, whole.image_scores = part.headline, part.image_scores
+    return whole
+
+
+def all_scores(scoring: Scoring, chosen: np.ndarray) -> Scores:
+    scores: Scores = {}
+    for statistic in scoring.statistics:
+        own = statistic.scores(chosen)
+        if clashing := scores.keys() & own.keys():
+            raise UserError(f"Two metrics both give {some(clashing)}. Rename the score in metrics.extra.")
+        scores |= own
+    return scores
+
+
+def summarise(records: Sequence[Record], protocol: Mapping[str, Any], extra: Sequence[Scorer] = ()) -> Summary:
+    scoring = read_records(records, protocol, extra)
+    members, too_fine = slice_members(records)
+    scores = all_scores(scoring, np.stack([np.ones(len(records), bool), *members.values()]))
+    names = protocol["labels"]["names"] if "labels" in protocol else []
+
+    def metrics(row: int) -> dict[str, float]:
+        return {name: float(values[row]) for name, values in scores.items() if not name.startswith(CLASS)}
+
+    by_class = {name.removeprefix(CLASS): values[0] for name, values in scores.items() if name.startswith(CLASS)}
+    facts = scoring.details.get("per_class", {})
+    slices: dict[str, Any] = {}
+    for row, ((kind, value), chosen) in enumerate(members.items(), start=1):
+        slices.setdefault(kind, {})[value] = {"num_samples": int(chosen.sum()), "metrics": metrics(row)}
+    summary = {
+        "headline": scoring.headline,
+        "metrics": metrics(0),
+        "per_class": {
+            name: {**{key: float(values[c]) for key, values in by_class.items()}, **facts.get(name, {})}
+            for c, name in enumerate(names)
+        },
+        "slices": slices,
+        "intervals": {},
+        "lower_is_better": sorted(scoring.lower_is_better),
+        **{key: value for key, value in scoring.details.items() if key != "per_class"},
+    }
+    fine = [f"The column {kind} has over {MOST_VALUES} values, so it gets no slices." for kind in too_fine]
+    return Summary(summary, scoring.warnings + fine, scoring.image_scores)
