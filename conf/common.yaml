@@ -1,4 +1,8 @@
 # The keys of every command that runs a model. docs/configuration.md explains each.
+defaults:
+  - synthetic
+  - _self_
+
 dataset:
   split: null
   limit: null
@@ -27,6 +31,11 @@ inference:
   scales: null
 
 metrics:
+  score_threshold: 0.5
+  iou_threshold: 0.5
+  max_detections: null
+  box_ap: false
+  class_agnostic: false
   extra: {}
 
 trainer:

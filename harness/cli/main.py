@@ -11,6 +11,10 @@ from .console import Crashed, Stopped, console_messages, say, stop_on_sigterm
 COMMANDS = {
     "evaluate": "score a model on a dataset",
     "train": "fine-tune a model, then score it",
+    "compare": "test whether runs differ",
+    "report": "write a run's report.html",
+    "rescore": "read other thresholds from a run's records",
+    "distribution": "check synthetic data against the real",
 }
 
 

@@ -39,6 +39,7 @@ class Sweep:
         given = job.config["output_dir"]
         job.config["output_dir"] = str((self.root if given is None else as_path(given)) / name)
         outcome = {"overrides": job.swept, "folder": job.config["output_dir"], "error": "did not finish"}
+        outcome |= {"experiment": job.choices.get("experiment")}
         path = self.workspace / f"job-{number}.json"
         write_json(path, outcome)
         note(f"\nJob {number + 1}: {' '.join(f'{key}={value}' for key, value in job.swept.items())}")

@@ -1,6 +1,7 @@
 """The DataModule that every dataset extends."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ class DataOptions:
     split_seed: int = 0
     white_level: float | None = None
     palette: str = "auto"
+    synthetic: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.limit is not None:
@@ -139,6 +141,10 @@ class SegmentationData(LightningDataModule):
                 chosen = self._listed(name)
             self._splits[name] = Split(name, chosen[: self.options.limit], len(chosen))
         return self._splits[name]
+
+    def fitting_split(self, name: str) -> Split:
+        """The real samples that training uses: `train` to learn from, and `val` to choose a checkpoint by."""
+        return self.split(name)
 
     def _listed(self, split: str) -> list[Item]:
         items = sorted(self.list_items(split), key=lambda item: natural_key(item.id))

@@ -183,7 +183,7 @@ def _finish(
 ) -> None:
     job, model = plan.job, plan.job.model
     summary = _summarise(plan, records, shares)
-    exposure = assess_exposure(history_of(model), job.data, plan.split, records)
+    exposure = assess_exposure(history_of(model), job.data, plan.split, records, summary.scores["slices"])
     for message in [*(message for share in shares[1:] for message in share.warnings), *summary.warnings]:
         if message not in origin.warnings:
             warn(message)

@@ -47,7 +47,7 @@ def history_of(model: LoadedModel) -> dict[str, Any]:
 
 
 def assess_exposure(
-    history: Mapping[str, Any], data: SegmentationData, split: Split, records: Sequence[Record]
+    history: Mapping[str, Any], data: SegmentationData, split: Split, records: Sequence[Record], slices: dict[str, Any]
 ) -> dict[str, Any]:
     """The `exposure` key of a result. Warns of scored images and groups that the model had seen."""
     same = [entry for entry in history["seen"] if _dataset_key(entry["dataset"]) == _dataset_key(data.name)]

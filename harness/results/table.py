@@ -1,6 +1,7 @@
 """A run's results on the terminal."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 from rich import box
@@ -12,8 +13,6 @@ from .wording import metric_name, percent, printable, protocol_sentence
 
 Results = Mapping[str, Any]
 
-_CLASS_COLUMNS = ("iou", "precision", "recall", "dice")
-_SLICE_COLUMNS = ("miou", "pixel_accuracy", "miou_tail")
 _MOST_SLICES = 40
 
 
@@ -37,19 +36,7 @@ def show(parts: Iterable[RenderableType]) -> None:
         console.print(Text(printable(part)) if isinstance(part, str) else part)
 
 
-def _classes(results: Results) -> Iterator[RenderableType]:
-    absent = set(results.get("absent_classes", ()))
-    rows = [
-        (name, own["group"], *(percent(own[key]) for key in _CLASS_COLUMNS), f"{own['support']:,}")
-        for name, own in results["per_class"].items()
-        if name not in absent
-    ]
-    yield make_table(["class", "group", *map(metric_name, _CLASS_COLUMNS), "pixels"], rows, left=2)
-    yield f"Head, middle and tail are thirds by pixels in the {results['frequency_groups']['ranked_by']}."
-
-
-def _slices(results: Results) -> Iterator[RenderableType]:
-    columns = [key for key in _SLICE_COLUMNS if key in results["metrics"]]
+def slice_tables(results: Results, columns: Sequence[str]) -> Iterator[RenderableType]:
     for kind, values in results["slices"].items():
         rows = [
             (value, f"{own['num_samples']:,}", *(percent(own["metrics"][key]) for key in columns))
@@ -60,13 +47,8 @@ def _slices(results: Results) -> Iterator[RenderableType]:
             yield f"results.json has {len(rows) - _MOST_SLICES} more."
 
 
-def _cover(results: Results) -> Iterator[RenderableType]:
-    if "cover" in results:
-        rows = [
-            (kind, *map(percent, own.values()), percent(results["metrics"][f"{kind}_cover_error_per_image"]))
-            for kind, own in results["cover"].items()
-        ]
-        yield make_table(["coral cover", "truth", "predicted", "difference", "error per image"], rows)
+def score_table(results: Results, keys: Iterable[str]) -> Table:
+    return make_table(["score", "%"], [(metric_name(key), percent(results["metrics"][key], 2)) for key in keys])
 
 
 def _parts(results: Results) -> Iterator[RenderableType]:
@@ -74,11 +56,7 @@ def _parts(results: Results) -> Iterator[RenderableType]:
     if headline is None:
         yield f"No scores, as the split has no labels: {protocol_sentence(results)}"
         return
-    yield from _classes(results)
-    yield from _slices(results)
-    yield from _cover(results)
-    others = [key for key in metrics if key != headline and "_cover_error" not in key]
-    yield make_table(["score", "%"], [(metric_name(key), percent(metrics[key], 2)) for key in others])
+    yield from import_module(f".table_{results['protocol']['task']}", __package__).sections(results)
     partial = "  (partial)" if results["partial"] else ""
     line = Text(f"{metric_name(headline)} {percent(metrics[headline], 2)}{partial}", style="bold")
     yield Text.assemble(line, "\n", printable(protocol_sentence(results)))

@@ -14,7 +14,14 @@ from .statistic import CLASS, Record, Scores, Scoring
 Scorer = Callable[[Sequence[Record], Mapping[str, Any]], Scoring]
 
 # Each module of this package that has a `score`, and the key of a record or of the protocol that calls for it.
-_SCORERS = {"semantic": "confusion", "cover": "cover"}
+_SCORERS = {
+    "semantic": "confusion",
+    "instance": "matches",
+    "image_sets": "features",
+    "cover": "cover",
+    "calibration": "calibration",
+    "boundary": "boundary",
+}
 
 
 @dataclass(frozen=True)

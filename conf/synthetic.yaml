@@ -1,0 +1,5 @@
+# Synthetic pairs to mix into training.
+dataset:
+  synthetic:
+    root: null
+    name: null
