@@ -1,1 +1,33 @@
 """Evaluate segmentation models on published protocols, with error bars."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .data.base import SegmentationData
+    from .data.sample import File, Item
+    from .errors import UserError
+    from .labels import LabelSpace
+    from .metrics.base import MetricCallback
+
+__all__ = ["File", "Item", "LabelSpace", "MetricCallback", "SegmentationData", "UserError"]
+
+# Each name is imported on first use, so that reading and comparing runs needs no torch.
+_HOMES = {
+    "File": "data.sample",
+    "Item": "data.sample",
+    "LabelSpace": "labels",
+    "MetricCallback": "metrics.base",
+    "SegmentationData": "data.base",
+    "UserError": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
