@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -12,6 +13,7 @@ from torch.nn import functional as F
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+QUERY_AND_VALUE_LAYERS = ("q_proj", "v_proj", "query", "value", "qkv", "q", "kv")
 PLACEHOLDER_OUTPUTS = 2
 """The size of a random head that waits for `new_head`."""
 
@@ -84,6 +86,12 @@ def resized_layer(layer: Any, outputs: int) -> nn.Module:
     return new.train(layer.training)
 
 
+def full_precision(like: Tensor) -> AbstractContextManager[Any]:
+    """Switch autocast off on the device of `like`."""
+    kind = like.device.type
+    return torch.autocast(kind, enabled=False) if torch.amp.is_autocast_available(kind) else nullcontext()
+
+
 def resize(maps: Tensor, size: Sequence[int]) -> Tensor:
     if tuple(maps.shape[-2:]) == tuple(size):
         return maps
@@ -96,9 +104,7 @@ def pad(images: Tensor, multiple: int = 1, minimum: int = 1) -> Tensor:
     return F.pad(images, (0, right, 0, below)) if below or right else images
 
 
-def run_padded(
-    net: Callable[[Tensor], Tensor], images: Tensor, multiple: int = 1, minimum: int = 1
-) -> Tensor:
+def run_padded(net: Callable[[Tensor], Tensor], images: Tensor, multiple: int = 1, minimum: int = 1) -> Tensor:
     """Logits that span exactly `images`, from a network that accepts only some sizes."""
     padded = pad(images, multiple, minimum)
     if padded is images:
@@ -106,7 +112,7 @@ def run_padded(
     return resize(net(padded), padded.shape[-2:])[..., : images.shape[-2], : images.shape[-1]]
 
 
-def freeze_unused(module: nn.Module, run: Callable[[Tensor], Tensor]) -> None:
+def freeze_unused(module: Model, run: Callable[[Tensor], Tensor]) -> None:
     """Freeze the parameters that `run(image)` does not use, since DDP would wait for their gradients."""
     if torch.is_inference_mode_enabled():
         return
@@ -125,15 +131,13 @@ def freeze_unused(module: nn.Module, run: Callable[[Tensor], Tensor]) -> None:
     for parameter in module.parameters():
         if id(parameter) not in used:
             parameter.requires_grad_(False)
+    module.lora_targets = lora_targets(module.backbone)
 
 
 def lora_targets(backbone: nn.Module) -> list[str]:
-    """A transformer's query and value projections, or else the trainable, ungrouped convolutions."""
-    layers = {
-        name: layer
-        for name, layer in backbone.named_modules()
-        if isinstance(layer, nn.Linear | nn.Conv2d) and layer.weight.requires_grad
-    }
-    ends = {name.rpartition(".")[2] for name in layers}
-    attention = [end for end in ("q_proj", "v_proj", "query", "value", "qkv", "q", "kv") if end in ends]
-    return attention or [name for name, layer in layers.items() if getattr(layer, "groups", 0) == 1]
+    """A transformer's query and value projections, or else the ungrouped convolutions. None is frozen."""
+    layers = {name: one for name, one in backbone.named_modules() if isinstance(one, nn.Linear | nn.Conv2d)}
+    attention = [name for name in layers if name.rpartition(".")[2] in QUERY_AND_VALUE_LAYERS]
+    names = attention or [name for name, layer in layers.items() if getattr(layer, "groups", 0) == 1]
+    trainable = [name for name in names if layers[name].weight.requires_grad]
+    return sorted({name.rpartition(".")[2] for name in attention}) if attention == trainable else trainable

@@ -56,9 +56,7 @@ def restore(weights: Weights, expected: type[M], **options: Any) -> M:
     module, attribute = FAMILIES[spec["family"]]
     cls = getattr(import_module(module, __package__), attribute)
     if not issubclass(cls, expected):
-        raise ValueError(
-            f"{name} holds a {cls.family} model, not a {expected.family} one. Use model=checkpoint."
-        )
+        raise ValueError(f"{name} holds a {cls.family} model, not a {expected.family} one. Use model=checkpoint.")
     try:
         model = cls.from_arguments(**{**spec["arguments"], **options})
         model.mean, model.std = tuple(spec["mean"]), tuple(spec["std"])
@@ -70,9 +68,7 @@ def restore(weights: Weights, expected: type[M], **options: Any) -> M:
     load_state(model, weights.state, name, "The checkpoint is damaged, or other library versions wrote it.")
     classes = header.get("classes") or model.classes
     if len(classes) != len(model.classes):
-        raise ValueError(
-            f"{name} is damaged: it names {len(classes)} classes for {len(model.classes)} outputs."
-        )
+        raise ValueError(f"{name} is damaged: it names {len(classes)} classes for {len(model.classes)} outputs.")
     model.classes = list(classes)
     model.mark_loaded(weights.source.revision)
     return model.eval()

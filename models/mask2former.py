@@ -97,9 +97,7 @@ def instances(
         chunk = slice(start, start + step)
         logits = resize(mask_logits[queries[chunk], None].float(), extent)[:, 0, : size[0], : size[1]]
         masks[chunk] = inside = logits > 0
-        scores[chunk] *= logits.sigmoid_().mul_(inside).sum((1, 2)) / inside.count_nonzero((1, 2)).clamp_min(
-            1
-        )
+        scores[chunk] *= logits.sigmoid_().mul_(inside).sum((1, 2)) / inside.count_nonzero((1, 2)).clamp_min(1)
     keep = scores > score_floor  # An empty mask has scored 0.
     masks = masks if keep.all() else masks[keep]
     return {"boxes": tight_boxes(masks), "labels": labels[keep], "scores": scores[keep], "masks": masks}

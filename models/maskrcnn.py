@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .base import PLACEHOLDER_OUTPUTS, Model, logger, resized_layer
+from .base import PLACEHOLDER_OUTPUTS, Model, full_precision, logger, resized_layer
 from .checkpoint import restore
 from .detections import paste_masks
 from .imagenet import fetch_encoder, timm_config, timm_repo
 from .maskrcnn_nets import build_net
-from .weights import State, count_outputs, load_state, read_weights
+from .weights import count_outputs, load_state, read_weights
 
 _FULL_SIZE = {"min_size": 800, "max_size": 1333, "anchor_sizes": [32, 64, 128, 256, 512], "proposals": 2000}
 _SMALL = {"min_size": 320, "max_size": 533, "anchor_sizes": [16, 32, 64, 128, 256], "proposals": 1000}
@@ -93,16 +93,15 @@ class MaskRcnn(Model):
         return torch.stack([*rpn_losses.values(), *head_losses.values()]).sum()
 
     def _features(self, images: Tensor) -> dict[str, Tensor]:
+        """torchvision computes boxes in the heads' type, and bfloat16 is 4 pixels coarse at 800."""
         dtype = self.net.rpn.head.cls_logits.weight.dtype
         return {level: maps.to(dtype) for level, maps in self.net.backbone(images).items()}
 
     def _detect(
-        self, features: State, proposals: Tensor, shape: Sequence[int]
+        self, features: dict[str, Tensor], proposals: Tensor, shape: Sequence[int]
     ) -> tuple[Tensor, Tensor, Tensor]:
         heads = self.net.roi_heads
-        logits, offsets = heads.box_predictor(
-            heads.box_head(heads.box_roi_pool(features, [proposals], [shape]))
-        )
+        logits, offsets = heads.box_predictor(heads.box_head(heads.box_roi_pool(features, [proposals], [shape])))
         (boxes,), (scores,), (labels,) = heads.postprocess_detections(logits, offsets, [proposals], [shape])
         if len(boxes) == heads.detections_per_img and not self.warned_of_cap:
             self.warned_of_cap = True
@@ -112,7 +111,7 @@ class MaskRcnn(Model):
             )
         return boxes, scores, labels
 
-    def _segment(self, features: State, boxes: Tensor, labels: Tensor, shape: Sequence[int]) -> Tensor:
+    def _segment(self, features: dict[str, Tensor], boxes: Tensor, labels: Tensor, shape: Sequence[int]) -> Tensor:
         """Each box's mask probabilities. In one piece, the mask head takes a gigabyte for 1,000 boxes."""
         heads, chunks = self.net.roi_heads, []
         for some, classes in zip(boxes.split(MASKS_PER_CHUNK), labels.split(MASKS_PER_CHUNK), strict=True):
@@ -145,18 +144,12 @@ def load_maskrcnn(
     if saved.header is not None:
         model = restore(saved, MaskRcnn, **given)
         if model.variant != variant:
-            raise ValueError(
-                f"{weights} holds the {model.variant} Mask R-CNN, not {variant}. Use model=checkpoint."
-            )
+            raise ValueError(f"{weights} holds the {model.variant} Mask R-CNN, not {variant}. Use model=checkpoint.")
         return model
     rows = count_outputs(saved.state, "box_predictor.cls_score.bias") or PLACEHOLDER_OUTPUTS + 1
     model = MaskRcnn(variant, rows - 1, variant != "v2", **options)
-    remedy = (
-        "Choose the one of model=maskrcnn, maskrcnn_v2 and maskrcnn_small that the weights were trained as."
-    )
-    load_state(
-        model.net, {current_name(key): value for key, value in saved.state.items()}, str(weights), remedy
-    )
+    remedy = "Choose the one of model=maskrcnn, maskrcnn_v2 and maskrcnn_small that the weights were trained as."
+    load_state(model.net, {current_name(key): value for key, value in saved.state.items()}, str(weights), remedy)
     model.mark_loaded(saved.source.revision)
     return model.eval()
 
@@ -166,9 +159,7 @@ def load_imagenet(body: nn.Module, encoder: str) -> None:
     saved = read_weights(fetch_encoder(timm_repo(encoder)))
     # timm flattens `stages.0` to `stages_0` when it cuts a classifier down to its features.
     names = {key.replace("_", "."): key for key in body.state_dict()}
-    state = {
-        names[name]: value for key, value in saved.state.items() if (name := key.replace("_", ".")) in names
-    }
+    state = {names[name]: value for key, value in saved.state.items() if (name := key.replace("_", ".")) in names}
     load_state(body, state, saved.source.name, "Choose another model.encoder.")
 
 
@@ -181,9 +172,7 @@ def check_settings(settings: dict[str, Any]) -> None:
             raise ValueError(f"model.{key} must be between 0 and 1, not {settings[key]}.")
     sizes = settings["anchor_sizes"]
     if not (isinstance(sizes, list) and len(sizes) == 5 and all(isinstance(s, int) and s > 0 for s in sizes)):
-        raise ValueError(
-            f"model.anchor_sizes must be five sizes in pixels, one a pyramid level, not {sizes}."
-        )
+        raise ValueError(f"model.anchor_sizes must be five sizes in pixels, one a pyramid level, not {sizes}.")
 
 
 def current_name(key: str) -> str:
@@ -197,8 +186,3 @@ def torchvision_target(target: dict[str, Tensor]) -> dict[str, Tensor]:
     boxes = target["boxes"].float().reshape(-1, 4)
     keep = (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
     return {"boxes": boxes[keep], "labels": target["labels"][keep].long() + 1, "masks": target["masks"][keep]}
-
-
-def full_precision(like: Tensor) -> torch.autocast:
-    """torchvision computes boxes in its layers' type, and bfloat16 is 4 pixels coarse at 800."""
-    return torch.autocast(like.device.type, enabled=False)

@@ -30,9 +30,7 @@ class TimmPyramid(nn.Module):
         except (RuntimeError, IndexError) as error:
             raise ValueError(f"model.encoder={encoder} gives no feature maps ({error}).") from error
         if tuple(self.body.feature_info.reduction()) != STRIDES:
-            raise ValueError(
-                f"model.encoder={encoder} has no feature maps at strides {STRIDES}. Try resnet18."
-            )
+            raise ValueError(f"model.encoder={encoder} has no feature maps at strides {STRIDES}. Try resnet18.")
         self.fpn = FeaturePyramidNetwork(self.body.feature_info.channels(), width, LastLevelMaxPool())
         self.out_channels = width
 
@@ -40,9 +38,7 @@ class TimmPyramid(nn.Module):
         return self.fpn(OrderedDict((str(level), maps) for level, maps in enumerate(self.body(images))))
 
 
-def build_net(
-    variant: str, encoder: str, outputs: int, anchor_sizes: Sequence[int], frozen_norm: bool
-) -> Any:
+def build_net(variant: str, encoder: str, outputs: int, anchor_sizes: Sequence[int], frozen_norm: bool) -> Any:
     from torchvision.models import detection
     from torchvision.models.detection.anchor_utils import AnchorGenerator
     from torchvision.ops.poolers import LevelMapper

@@ -152,9 +152,7 @@ def class_names(config: dict[str, Any], source: Source) -> list[str | None]:
     if not names:
         return [None] * config.get("num_labels", 2)  # transformers leaves out its default of two.
     if set(names) != {str(index) for index in range(len(names))}:
-        logger.warning(
-            f"id2label of {source.name} does not count from 0 without gaps, so its names are unused."
-        )
+        logger.warning(f"id2label of {source.name} does not count from 0 without gaps, so its names are unused.")
         return [None] * len(names)
     ordered = [names[str(index)] for index in range(len(names))]
     return [None if UNNAMED.fullmatch(name) else name for name in ordered]

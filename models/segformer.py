@@ -10,10 +10,10 @@ from torch import Tensor
 from . import segformer_fast
 from .base import PLACEHOLDER_OUTPUTS, resized_layer, run_padded
 from .pretrained import TransformersModel
-from .weights import count_outputs, read_weights
+from .weights import State, count_outputs, read_weights
 
 _WIDE = [64, 128, 320, 512]
-SIZES = {
+SIZES: dict[str, dict[str, Any]] = {
     "b0": {"hidden_sizes": [32, 64, 160, 256], "depths": [2, 2, 2, 2], "decoder_hidden_size": 256},
     "b1": {"hidden_sizes": _WIDE, "depths": [2, 2, 2, 2], "decoder_hidden_size": 256},
     "b2": {"hidden_sizes": _WIDE, "depths": [3, 4, 6, 3], "decoder_hidden_size": 768},
@@ -67,13 +67,22 @@ def load_segformer(
     fold_head: bool = True,
     fast_encoder: bool = True,
 ) -> Segformer:
-    """`size` is the architecture of random weights, and of a state dict that has no config.json."""
+    """`size` is the architecture of random weights. Saved ones bring their own."""
     if size not in SIZES:
         raise ValueError(f"model.size={size} is unknown. Choose from {', '.join(SIZES)}.")
-    config = {"model_type": "segformer", "num_labels": PLACEHOLDER_OUTPUTS, **SIZES[size]}
     options = {"fold_head": fold_head, "fast_encoder": fast_encoder}
     if weights is None:
-        return Segformer.from_arguments(config=config, **options).eval()
+        return Segformer.from_arguments(config={"model_type": "segformer", **SIZES[size]}, **options).eval()
     saved = read_weights(weights, revision)
-    config["num_labels"] = count_outputs(saved.state, "decode_head.classifier.bias") or PLACEHOLDER_OUTPUTS
-    return Segformer.from_weights(saved, config, **options)
+    return Segformer.from_weights(saved, infer_config(saved.state), **options)
+
+
+def infer_config(state: State) -> dict[str, Any] | None:
+    """The standard size that has these blocks, for a state dict with no config.json."""
+    widths = sorted(len(value) for key, value in state.items() if key.endswith("dwconv.dwconv.bias"))
+    outputs = count_outputs(state, "decode_head.classifier.bias") or PLACEHOLDER_OUTPUTS
+    for size in SIZES.values():
+        stages = zip(size["hidden_sizes"], size["depths"], strict=True)
+        if widths == [4 * width for width, depth in stages for _ in range(depth)]:
+            return {"model_type": "segformer", "num_labels": outputs, **size}
+    return None

@@ -13,9 +13,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from .base import full_precision
+
 # On a CPU, wide temporaries are made a band of rows at a time. A band stays in the cache, and the allocator
 # reuses its memory, where a whole map would be mapped and zeroed afresh by the system each time.
 BAND_ELEMENTS = 2**20
+# A GPU wants few, large kernels, so it takes whole images. CUDA's upsampling fails from 2**31 elements.
+GPU_PIECE_ELEMENTS = 2**28
 
 
 def encode(encoder: Any, images: Tensor) -> list[Tensor]:
@@ -40,17 +44,17 @@ def add_attention(attention: Any, maps: Tensor, residual: Tensor) -> None:
     """Add fused attention over spatially reduced keys to `residual`."""
 
     def heads(tokens: Tensor) -> Tensor:
-        return tokens.reshape(len(tokens), -1, attention.num_attention_heads, attention.head_dim).transpose(
-            1, 2
-        )
+        return tokens.reshape(len(tokens), -1, attention.num_attention_heads, attention.head_dim).transpose(1, 2)
 
     context = maps
     if attention.sequence_reduction_ratio > 1:
         reduction = attention.sequence_reduction
         context = reduction.layer_norm(convolve(reduction.sequence_reduction, maps))
     keys, values = heads(attention.k_proj(context)), heads(attention.v_proj(context))
-    mixed = F.scaled_dot_product_attention(heads(attention.q_proj(maps)), keys, values)
-    residual += attention.o_proj(mixed.transpose(1, 2).reshape(maps.shape))
+    for images, rows in bands(maps, 3 * maps.shape[-1]):  # The queries, their mix and its projection.
+        queries = attention.q_proj(maps[images, rows])
+        mixed = F.scaled_dot_product_attention(heads(queries), keys[images], values[images])
+        residual[images, rows] += attention.o_proj(mixed.transpose(1, 2).reshape(queries.shape))
 
 
 def add_mlp(mlp: Any, maps: Tensor, residual: Tensor) -> None:
@@ -64,8 +68,9 @@ def add_mlp(mlp: Any, maps: Tensor, residual: Tensor) -> None:
 def bands(maps: Tensor, channels: int) -> list[tuple[slice, slice]]:
     """The (images, rows) pieces in which to compute a temporary of `channels` over `maps`."""
     batch, height, width, _ = maps.shape
-    if maps.device.type != "cpu":
-        return [(slice(0, batch), slice(0, height))]
+    if maps.device.type != "cpu" or torch.compiler.is_compiling():
+        step = max(GPU_PIECE_ELEMENTS // (height * width * channels), 1)
+        return [(slice(image, image + step), slice(0, height)) for image in range(0, batch, step)]
     step = max(BAND_ELEMENTS // (width * channels), 8)
     return [
         (slice(image, image + 1), slice(top, min(top + step, height)))
@@ -77,7 +82,7 @@ def bands(maps: Tensor, channels: int) -> list[tuple[slice, slice]]:
 def fold_head(head: Any) -> tuple[list[Tensor], Tensor]:
     """One matrix per stage and one bias, equal to the projections, the fusing convolution and batch norm."""
     norm = head.batch_norm
-    with torch.autocast(norm.weight.device.type, enabled=False):
+    with full_precision(norm.weight):
         scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
         fuse = head.linear_fuse.weight.flatten(1) * scale[:, None]
         # The stock head concatenates the deepest stage first.
@@ -91,9 +96,27 @@ def fold_head(head: Any) -> tuple[list[Tensor], Tensor]:
 
 def decode(head: Any, features: Sequence[Tensor]) -> Tensor:
     """The head's logits. Linear maps commute with upsampling, so each stage is projected at its own size."""
-    matrices, bias = fold_head(head)
-    maps = [feature.permute(0, 2, 3, 1) for feature in features]
-    fused = F.linear(maps[0], matrices[0], bias).permute(0, 3, 1, 2)
-    for stage, matrix in zip(maps[1:], matrices[1:], strict=True):
-        fused += F.interpolate(F.linear(stage, matrix).permute(0, 3, 1, 2), fused.shape[-2:], mode="bilinear")
-    return head.classifier(fused.relu_())
+    (first_matrix, *matrices), bias = fold_head(head)
+    first, *deeper = (feature.permute(0, 2, 3, 1) for feature in features)
+    projected = [F.linear(maps, matrix) for maps, matrix in zip(deeper, matrices, strict=True)]
+    batch, height, width, _ = first.shape
+    logits = projected[0].new_empty(batch, head.classifier.out_channels, height, width)
+    for images, rows in bands(first, len(bias)):
+        fused = F.linear(first[images, rows], first_matrix, bias)
+        for maps in projected:
+            fused += upsample_rows(maps[images], rows, height, width)
+        scores = F.linear(fused.relu_(), head.classifier.weight.flatten(1), head.classifier.bias)
+        logits[images, :, rows] = scores.permute(0, 3, 1, 2)
+    return logits
+
+
+def upsample_rows(maps: Tensor, rows: slice, height: int, width: int) -> Tensor:
+    """These rows of the bilinear upsampling of `maps` to (height, width)."""
+    count = rows.stop - rows.start
+    if count < height:
+        last = maps.shape[1] - 1
+        centres = torch.arange(rows.start, rows.stop, device=maps.device) + 0.5
+        position = (centres * (maps.shape[1] / height) - 0.5).clamp_min(0)
+        above, share = position.long(), position.frac().to(maps.dtype)[:, None, None]
+        maps = maps.index_select(1, above).lerp_(maps.index_select(1, (above + 1).clamp_max(last)), share)
+    return F.interpolate(maps.permute(0, 3, 1, 2), (count, width), mode="bilinear").permute(0, 2, 3, 1)

@@ -16,7 +16,6 @@ from .base import (
     Model,
     freeze_unused,
     logger,
-    lora_targets,
     resize,
     resized_layer,
     run_padded,
@@ -53,7 +52,6 @@ class Smp(Model):
         # PAN halves the deepest map three more times.
         self.minimum = 8 * self.multiple if architecture == "pan" else 32
         freeze_unused(self, self.forward)
-        self.lora_targets = lora_targets(self.backbone)
 
     @property
     def backbone(self) -> nn.Module:
@@ -65,9 +63,7 @@ class Smp(Model):
 
     def resize_head(self, outputs: int) -> None:
         head = self.net.segmentation_head
-        name, last = [(name, layer) for name, layer in head.named_modules() if isinstance(layer, nn.Conv2d)][
-            -1
-        ]
+        name, last = [(name, layer) for name, layer in head.named_modules() if isinstance(layer, nn.Conv2d)][-1]
         head.set_submodule(name, resized_layer(last, outputs))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -127,24 +123,18 @@ def _from_state(saved: Weights, architecture: str, encoder: str, options: dict[s
         with torch.device("meta"):
             return fits(build_net(architecture, candidate, outputs, options), state)
 
-    remedy = (
-        "Set model.architecture, model.encoder and model.options to those that the weights were trained with."
-    )
+    remedy = "Set model.architecture, model.encoder and model.options as they were in training."
     if head and not fitting(encoder) and (other := next(filter(fitting, RESNETS), None)):
         remedy = f"They fit with model.encoder={other}."
         if other.removeprefix("tu-") == encoder.removeprefix("tu-"):  # One network in two libraries.
-            logger.warning(
-                f"{name} was saved with model.encoder={other}, which is used in place of {encoder}."
-            )
+            logger.warning(f"{name} was saved with model.encoder={other}, which is used in place of {encoder}.")
             encoder = other
     model = Smp(architecture, encoder, outputs, options)
     load_state(model.net, state, name, remedy)
     return model
 
 
-def build_net(
-    architecture: str, encoder: str, outputs: int, options: dict[str, Any], pretrained: bool = False
-) -> Any:
+def build_net(architecture: str, encoder: str, outputs: int, options: dict[str, Any], pretrained: bool = False) -> Any:
     import segmentation_models_pytorch as smp
 
     if architecture not in smp.MODEL_ARCHITECTURES_MAPPING:
@@ -175,9 +165,7 @@ def build_net(
         published = smp.encoders.encoders.get(encoder, {}).get("pretrained_settings", {}).get("imagenet")
         if published is None:
             raise ValueError(f"smp has no ImageNet weights for {encoder}. Use its tu- twin instead.")
-        net.encoder.load_state_dict(
-            read_weights(fetch_encoder(published["repo_id"], published["revision"])).state
-        )
+        net.encoder.load_state_dict(read_weights(fetch_encoder(published["repo_id"], published["revision"])).state)
     return net
 
 

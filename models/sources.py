@@ -18,9 +18,7 @@ WEIGHT_FILES = (
 WEIGHT_SUFFIXES = (".safetensors", ".ckpt", ".pt", ".pth", ".bin")
 DESCRIPTIONS = ("config.json", "preprocessor_config.json", "processor_config.json")
 # Backbones that saw no segmentation dataset. ImageNet encoders, which no `weights` names, count too.
-GENERIC_BACKBONES = re.compile(
-    r"nvidia/mit-b[0-5]|facebook/dinov2-(with-registers-)?(small|base|large|giant)"
-)
+GENERIC_BACKBONES = re.compile(r"nvidia/mit-b[0-5]|facebook/dinov2-(with-registers-)?(small|base|large|giant)")
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 HUB_TIMEOUT_S = 10
 LOCAL_COPY = "Download it elsewhere and pass the folder as model.weights=FOLDER."
@@ -46,8 +44,7 @@ class Source:
         if len(names) != 1:
             found = f"several weights files ({', '.join(names)})" if names else "no weights file"
             raise ValueError(
-                f"{self.name} holds {found}. Point model.weights at one file, or at a folder with "
-                f"{WEIGHT_FILES[0]}."
+                f"{self.name} holds {found}. Point model.weights at one file, or at a folder with {WEIGHT_FILES[0]}."
             )
         return self.path / names[0]
 
@@ -105,9 +102,7 @@ def fetch(repo: str, revision: str | None = None, remedy: str = LOCAL_COPY) -> S
         found = next((name for name in cached if isinstance(name, str)), None)
         if found is None:
             wanted = f"{repo} at revision {revision}" if revision else repo
-            raise OSError(
-                f"Could not fetch {wanted} from the Hugging Face Hub: {_cause(error)}. {remedy}"
-            ) from error
+            raise OSError(f"Could not fetch {wanted} from the Hugging Face Hub: {_cause(error)}. {remedy}") from error
         file = Path(found)
     return Source(repo, file.parent, revision=file.parent.name)  # The cache names a folder by its commit.
 

@@ -32,9 +32,7 @@ class TransformersSemantic(TransformersModel):
             size = config.image_size  # The only size that these accept.
             self.settings = {"input_size": [size, size] if isinstance(size, int) else list(size)}
         patch = getattr(getattr(config, "backbone_config", None) or config, "patch_size", 1)
-        self.multiple = (
-            64 if self.model_type == "mobilevitv2" else math.lcm(32, patch if isinstance(patch, int) else 1)
-        )
+        self.multiple = 64 if self.model_type == "mobilevitv2" else math.lcm(32, patch if isinstance(patch, int) else 1)
         freeze_unused(self, self.forward)
 
     @classmethod
@@ -96,7 +94,6 @@ class TransformersSemantic(TransformersModel):
 def load_transformers(weights: str | None = None, revision: str | None = None) -> TransformersSemantic:
     if weights is None:
         raise ValueError(
-            "model=transformers needs model.weights: a Hub id such as "
-            "openmmlab/upernet-convnext-tiny, or a folder."
+            "model=transformers needs model.weights: a Hub id such as openmmlab/upernet-convnext-tiny, or a folder."
         )
     return TransformersSemantic.from_weights(read_weights(weights, revision))

@@ -61,17 +61,13 @@ def test_a_raw_state_dict_predicts_what_torchvision_does(variant, tmp_path):
     state = stock.state_dict()
     if variant == "v1":  # As torchvision's COCO file names them.
         state = {re.sub(r"(_blocks\.\d|head\.conv)(\.0)+", r"\1", key): value for key, value in state.items()}
-        state = {
-            re.sub(r"mask_head\.0\.0", "mask_head.mask_fcn1", key): value for key, value in state.items()
-        }
+        state = {re.sub(r"mask_head\.0\.0", "mask_head.mask_fcn1", key): value for key, value in state.items()}
     torch.save({"model": state}, tmp_path / "model.pth")
     model = load_maskrcnn(variant, tmp_path / "model.pth", proposals=6, max_detections=6, **TINY)
     image = torch.rand(3, 90, 120)
     with torch.inference_mode():
         [expected] = stock([image])
-        [found] = model(
-            (image[None] - torch.tensor(model.mean).view(3, 1, 1)) / torch.tensor(model.std).view(3, 1, 1)
-        )
+        [found] = model((image[None] - torch.tensor(model.mean).view(3, 1, 1)) / torch.tensor(model.std).view(3, 1, 1))
     assert (model.classes, model.untrained, len(found["boxes"])) == ([None] * 3, False, 6)
     assert torch.equal(found["labels"], expected["labels"] - 1)
     torch.testing.assert_close(found["boxes"], expected["boxes"], atol=1e-2, rtol=0)

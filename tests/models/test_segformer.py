@@ -63,6 +63,22 @@ def test_each_half_of_the_fast_path_works_alone(model, option):
     assert_equals_stock(model)
 
 
+def test_an_accelerator_gets_whole_images_in_pieces_that_cuda_can_upsample():
+    pieces = segformer_fast.bands(torch.empty(64, 256, 256, 64, device="meta"), 768)
+    assert [image for images, _ in pieces for image in range(64)[images]] == list(range(64))
+    assert all(rows == slice(0, 256) for _, rows in pieces)
+    assert all(1 < images.stop - images.start < 2**31 / (256 * 256 * 768) for images, _ in pieces)
+
+
+def test_pieces_of_several_images_equal_stock(model, monkeypatch):
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    images = torch.randn(3, 3, 45, 70)
+    with torch.inference_mode():
+        logits = model(images)
+        monkeypatch.undo()
+        torch.testing.assert_close(logits, model.net(images).logits, atol=1e-4, rtol=1e-4)
+
+
 def test_the_fast_path_follows_the_weights(model, folder):
     assert_equals_stock(model)
     model.train()(torch.randn(2, 3, 64, 64)).square().mean().backward()
@@ -79,9 +95,7 @@ def test_the_fast_path_follows_the_weights(model, folder):
 def test_the_fast_path_includes_unmerged_lora(model):
     from peft import LoraConfig, inject_adapter_in_model
 
-    inject_adapter_in_model(
-        LoraConfig(target_modules=model.lora_targets, init_lora_weights=False), model.backbone
-    )
+    inject_adapter_in_model(LoraConfig(target_modules=model.lora_targets, init_lora_weights=False), model.backbone)
     assert_equals_stock(model.eval())
 
 
@@ -97,12 +111,8 @@ def test_autocast_is_about_as_exact_as_stock(model):
 def test_labels_equal_stock_on_a_real_frame(shared_data):
     model = load_segformer(shared_data / "tiny_segformer")
     stock = SegformerForSemanticSegmentation.from_pretrained(shared_data / "tiny_segformer")
-    frame = Image.open(min((shared_data / "coralscapes" / "leftImg8bit" / "test").rglob("*.png"))).convert(
-        "RGB"
-    )
-    tile = (torch.from_numpy(np.array(frame))[:, :1024] / 255 - torch.tensor(model.mean)) / torch.tensor(
-        model.std
-    )
+    frame = Image.open(min((shared_data / "coralscapes" / "leftImg8bit" / "test").rglob("*.png"))).convert("RGB")
+    tile = (torch.from_numpy(np.array(frame))[:, :1024] / 255 - torch.tensor(model.mean)) / torch.tensor(model.std)
     images = tile.permute(2, 0, 1)[None]
     with torch.inference_mode():
         ours, expected = (
@@ -150,9 +160,7 @@ def test_half_precision_and_a_kernel_named_in_the_config_are_not_followed(folder
 
 def test_a_backbone_keeps_its_weights_and_gets_an_untrained_head(tmp_path):
     model = load_segformer(save_segformer(tmp_path, 10, head=False))
-    saved = next(
-        value for key, value in load_file(tmp_path / "model.safetensors").items() if value.shape[-1] == 7
-    )
+    saved = next(value for key, value in load_file(tmp_path / "model.safetensors").items() if value.shape[-1] == 7)
     assert model.untrained
     assert torch.equal(model.backbone.stages[0].patch_embeddings.proj.weight, saved)
     assert_equals_stock(model)
@@ -180,11 +188,11 @@ def test_a_config_with_another_number_of_classes_is_refused(folder):
         load_segformer(folder)
 
 
-def test_a_raw_state_dict_takes_its_size_from_the_option(tmp_path):
+def test_a_raw_state_dict_shows_its_size_and_outputs(tmp_path):
     random = load_segformer(size="b0")
     assert (random.untrained, random.history) == (True, "generic")
     random.new_head(list("abcde"))
     torch.save({"model_state_dict": random.net.state_dict()}, tmp_path / "b0.pth")
-    model = load_segformer(tmp_path / "b0.pth", size="b0")
+    model = load_segformer(tmp_path / "b0.pth")
     assert (model.classes, model.untrained) == ([None] * 5, False)
     torch.testing.assert_close(model.state_dict(), random.state_dict())

@@ -35,9 +35,7 @@ def cache(tmp_path, repo, **options):
     return save_segformer(root / "snapshots" / COMMIT, ["cat", "dog", "eel"], **options)
 
 
-@pytest.mark.parametrize(
-    "name", ["runs/best.ckpt", "./typo", "/no/such", "~/typo", "a/b/c", "typo", "here/typo", ""]
-)
+@pytest.mark.parametrize("name", ["runs/best.ckpt", "./typo", "/no/such", "~/typo", "a/b/c", "typo", "here/typo", ""])
 def test_a_mistyped_path_is_not_sent_to_the_hub(name, no_connection, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "here").mkdir()
@@ -58,9 +56,7 @@ def test_an_encoder_that_cannot_be_fetched_offers_random_weights(no_connection):
 
 
 @pytest.mark.parametrize(("repo", "history"), [("nvidia/mit-b0", "generic"), ("someone/mit-b0", "unknown")])
-def test_a_cached_backbone_works_offline_and_is_generic_only_if_listed(
-    repo, history, no_connection, tmp_path
-):
+def test_a_cached_backbone_works_offline_and_is_generic_only_if_listed(repo, history, no_connection, tmp_path):
     cache(tmp_path, repo, head=False)
     model = load_segformer(repo)
     assert (model.history, model.revision, model.untrained) == (history, COMMIT, True)

@@ -28,9 +28,7 @@ CONFIGS = {
     "MobileViT": lambda: T.MobileViTConfig(
         hidden_sizes=[8] * 3, neck_hidden_sizes=[8] * 7, aspp_out_channels=16, output_stride=16
     ),
-    "MobileViTV2": lambda: T.MobileViTV2Config(
-        width_multiplier=0.125, aspp_out_channels=16, output_stride=16
-    ),
+    "MobileViTV2": lambda: T.MobileViTV2Config(width_multiplier=0.125, aspp_out_channels=16, output_stride=16),
     "MobileNetV2": lambda: T.MobileNetV2Config(depth_multiplier=0.25, output_stride=16),
 }
 
@@ -71,9 +69,7 @@ def test_maskformer_meets_the_contract(tmp_path):
         fpn_feature_size=32,
         mask_feature_size=32,
     )
-    check_semantic(
-        load_transformers(save_pretrained(tmp_path, T.MaskFormerForInstanceSegmentation, config)), tmp_path
-    )
+    check_semantic(load_transformers(save_pretrained(tmp_path, T.MaskFormerForInstanceSegmentation, config)), tmp_path)
 
 
 def test_a_partly_missing_head_is_refused(tmp_path):
