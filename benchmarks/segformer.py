@@ -61,10 +61,7 @@ def main() -> None:
     with torch.no_grad():
         for path in PATHS:
             predict(path, tile if args.device.type == "cuda" else tile[..., :64, :64])  # Warm up.
-        runs = [
-            {path: seconds(lambda p=path: predict(p), args.device) for path in PATHS}
-            for _ in range(args.runs)
-        ]
+        runs = [{path: seconds(lambda p=path: predict(p), args.device) for path in PATHS} for _ in range(args.runs)]
         square = torch.randn(2048, 2048, device=args.device)
         ceiling = 2 * 2048**3 / min(seconds(lambda: square @ square, args.device) for _ in range(5))
 
@@ -78,9 +75,7 @@ def main() -> None:
         if equal < 0.9999:
             raise SystemExit(f"The labels of '{path}' differ from stock.")
     rate = count_flops(args.side) / took
-    print(
-        f"The last runs at {rate / 1e9:.0f} GFLOP/s, {rate / ceiling:.0%} of a large matrix product's rate."
-    )
+    print(f"The last runs at {rate / 1e9:.0f} GFLOP/s, {rate / ceiling:.0%} of a large matrix product's rate.")
 
 
 if __name__ == "__main__":
