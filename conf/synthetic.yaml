@@ -1,5 +1,15 @@
-# Synthetic pairs to mix into training.
+# Synthetic pairs to mix into training. docs/synthetic-data.md explains each key.
 dataset:
   synthetic:
-    root: null
-    name: null
+    root: null # a folder with images/ and masks/, or a Parquet snapshot
+    name: null # a Hub dataset
+    count: null # how many pairs; with neither count nor ratio, all of them
+    ratio: null # pairs for each real training image
+    domain: auto # those of the real training images; or all, or a name
+    seed: 0 # decides which pairs a count or a ratio takes
+    config: null
+    revision: null
+    split: train
+    image_column: image
+    mask_column: null
+    domain_column: domain

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..data.base import SegmentationData, Split
+from ..data.synthetic import ID_PREFIX, synthetic_name
 from ..errors import count, some
 from ..files import digest, natural_key
 from ..notices import warn
@@ -23,10 +24,12 @@ def describe_seen(data: SegmentationData, split: Split, role: str) -> dict[str, 
     """What a checkpoint stores about a split that served for `training` or for `selection`."""
     kinds = sorted({"domain", data.group or "domain"})
     tags = {kind: sorted({item.tags[kind] for item in split.items if kind in item.tags}) for kind in kinds}
+    synthetic = all(item.id.startswith(ID_PREFIX) for item in split.items)
     return {
-        "dataset": data.name,
+        "dataset": synthetic_name(data) if synthetic else data.name,
         "split": split.name,
         "role": role,
+        "synthetic": synthetic,
         "ids": [item.id for item in split.items],
         "images": [digest(item.image.read()) for item in split.items if item.image is not None],
         "tags": {kind: values for kind, values in tags.items() if values},
@@ -71,6 +74,8 @@ def assess_exposure(
             warn(
                 f"The model {verb} other images of the same {data.group}: {some(met_groups)}. The score is optimistic."
             )
+    if history["complete"]:
+        _label_domains(slices.get("domain", {}), same, [entry for entry in history["seen"] if entry.get("synthetic")])
     names = sorted({entry["dataset"] for entry in history["seen"]})
     identifiable = history["complete"] and not (names and _UNNAMED & {data.name, *names})
     return {
@@ -80,3 +85,29 @@ def assess_exposure(
         "seen_images": shared_images,
         "seen_groups": shared_groups,
     }
+
+
+def _domains(entries: Sequence[Mapping[str, Any]]) -> set[str]:
+    return {domain.casefold() for entry in entries for domain in entry["tags"].get("domain", [])}
+
+
+def _label_domains(
+    slices: dict[str, Any], real: Sequence[Mapping[str, Any]], synthetic: Sequence[Mapping[str, Any]]
+) -> None:
+    """Say of each domain's slice whether the model had seen that domain."""
+    if not real or not all(entry["tags"].get("domain") for entry in real):
+        return
+    trained = sorted(_domains([entry for entry in real if entry["role"] != "selection"]))
+    source = " and ".join(domain.title() for domain in trained)
+    for name, own in slices.items():
+        domain = name.casefold()
+        relation, label = "cross_domain", f"cross-domain: {source} to {name.title()}"
+        if domain in trained:
+            relation, label = "in_domain", f"in-domain: trained on {source}"
+        elif domain in _domains(real):
+            relation, label = "partly_seen", f"trained on {source}, but chosen on {name.title()}"
+        elif domain in _domains(synthetic):
+            relation, label = "partly_seen", f"{source} to {name.title()}, but saw synthetic {name.title()} pairs"
+        elif not all(entry["tags"].get("domain") for entry in synthetic):
+            relation, label = "partly_seen", f"{source} to {name.title()}, but saw synthetic pairs of unknown domain"
+        own |= {"label": label, "relation": relation, "trained_on": trained}
