@@ -114,6 +114,8 @@ def build_model(config: Config, name: str, dataset: str, training: bool = False)
             raise UserError(f"model={name} takes no model.weights. Give the predictions as model.path.")
         return model
     if not _takes(target, "weights"):
+        if card and hasattr(module, "new_head"):
+            module.new_head(card["classes"])
         _load_own_weights(module, weights)
     if names := config["classes"] or card.get("classes"):
         _name_outputs(module, names)

@@ -71,6 +71,9 @@ def _quoted(argument: str, sweep: bool) -> str:
             return argument
         raise UserError(f"{argument!r} is not an override. Write key=value, and quote a value with spaces.")
     prefix, key, value = found.groups()
+    if key.startswith("eval.") and not prefix:
+        # The keys of a further dataset are checked later, against that dataset's own config.
+        prefix, argument = "++", f"++{argument}"
     if sweep and _SWEEP_FUNCTION.fullmatch(value):
         return argument
     names = _NAMES_KEY.fullmatch(key)

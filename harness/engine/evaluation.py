@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from ..data.loading import evaluation_loader
 from ..errors import UserError, count
 from ..files import digest, write_text
 from ..metrics.adapter import TorchMetric
@@ -69,7 +68,7 @@ def evaluate(job: Evaluation, folder: RunFolder, runtime: Runtime, origin: Origi
 
 
 def _warn_before(job: Evaluation, runtime: Runtime) -> None:
-    split = job.data.split(job.split)
+    split = job.chosen_split
     job.data.warn_of_departures(split)
     if split.partial:
         warn(f"This is a partial result: dataset.limit keeps {len(split.items):,} of {split.full_size:,} images.")
@@ -114,15 +113,7 @@ def _begin(
 
 def _score(plan: Plan, folder: RunFolder, runtime: Runtime, done: set[str], origin: Origin) -> _Share:
     job, items = plan.job, plan.split.items
-    loader = evaluation_loader(
-        [item for item in items if item.id not in done],
-        plan.load,
-        plan.predictor.batch_size,
-        runtime.workers(job.num_workers),
-        runtime.rank,
-        runtime.world_size,
-        pin_memory=runtime.device.type == "cuda",
-    )
+    loader = plan.loader(runtime, skip=done)
     module = EvaluationModule(plan.predictor, shrink=job.batch_size == "auto").eval()
     predictions = folder.predictions if job.save_predictions or job.submission else None
     with (
@@ -212,6 +203,7 @@ def _finish(
         "partial": plan.split.partial,
         **summary.scores,
         "exposure": exposure,
+        **({"training": model.card["training"]} if "training" in model.card else {}),
         "protocol": plan.protocol,
         "provenance": provenance,
         "warnings": list(origin.warnings),

@@ -1,10 +1,11 @@
 """What an evaluation is to do, checked before any image is scored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..data.base import SegmentationData, Split
+from ..data.loading import evaluation_loader
 from ..errors import UserError, count, require_whole, some
 from ..inference.predictor import Predictor
 from ..inference.protocol import Inference
@@ -24,7 +25,8 @@ class Evaluation:
 
     data: SegmentationData
     model: LoadedModel
-    split: str | None = None
+    split: Split | str | None = None
+    """A split, or its name. None is the one that the dataset's options ask for."""
     inference: Inference = field(default_factory=Inference)
     metric_options: Mapping[str, Any] = field(default_factory=dict)
     extra_metrics: Sequence[MetricCallback] = ()
@@ -34,6 +36,10 @@ class Evaluation:
     submission: bool = False
     examples: int = 3
     resume: bool = False
+
+    @property
+    def chosen_split(self) -> Split:
+        return self.split if isinstance(self.split, Split) else self.data.split(self.split)
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,12 @@ class Plan:
     predictor: Predictor
     load: SampleLoader
     protocol: dict[str, Any]
+
+    def loader(self, runtime: Runtime, skip: Container[str] = ()) -> Any:
+        """This rank's share of the samples."""
+        items = [item for item in self.split.items if item.id not in skip]
+        sizes = (self.predictor.batch_size, runtime.workers(self.job.num_workers))
+        return evaluation_loader(items, self.load, *sizes, runtime.rank, runtime.world_size, runtime.pins_memory)
 
 
 def check_labels(data: SegmentationData, split: Split, saving: bool = False) -> None:
@@ -80,7 +92,7 @@ def check_pairs(data: SegmentationData, split: Split, needs_images: bool) -> Non
 def make_plan(job: Evaluation, runtime: Runtime) -> Plan:
     data, model = job.data, job.model
     require_whole("examples", job.examples, least=0)
-    task, split = task_of(data, job.metric_options), data.split(job.split)
+    task, split = task_of(data, job.metric_options), job.chosen_split
     check_labels(data, split, job.save_predictions or job.submission)
     check_pairs(data, split, model.is_live)
     if job.submission:

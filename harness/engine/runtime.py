@@ -24,7 +24,13 @@ T = TypeVar("T")
 
 # A rank with no images waits for the slowest one, however large its share.
 _PATIENCE = timedelta(days=2)
-_CHATTER = ".*(does not have many workers|GPU available but not used|LeafSpec|`srun` command is available)"
+_CHATTER = (
+    "does not have many workers",
+    "GPU available but not used",
+    "LeafSpec",
+    "`srun` command is available",
+    "in eval mode at the start of training",
+)
 
 
 class _KeepSigterm(Callback):
@@ -119,6 +125,10 @@ class Runtime:
     def is_first(self) -> bool:
         return self.rank == 0
 
+    @property
+    def pins_memory(self) -> bool:
+        return self.device.type == "cuda"
+
     def on_first(self, work: Callable[[], T]) -> T:
         """Do something on rank 0, and give every rank its outcome, a user's error included."""
         if not self._distributed:
@@ -175,7 +185,7 @@ def quiet_lightning() -> Iterator[None]:
         logger.setLevel(logging.WARNING)
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", _CHATTER)
+            warnings.filterwarnings("ignore", f".*({'|'.join(_CHATTER)})")
             yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):

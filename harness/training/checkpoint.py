@@ -1,4 +1,4 @@
-"""The checkpoint format: Lightning's file, in plain containers and tensors, with a card that describes it."""
+"""The checkpoint format: plain containers and tensors, with a card that describes the model and its training."""
 
 import zipfile
 from collections.abc import Mapping
@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from ..errors import UserError
-from ..files import as_path, atomic_file, cannot_write, check_version
+from ..files import as_path, atomic_file, check_version, plain
 
 FORMAT_VERSION = 1
 CARD = "segharness"
@@ -35,17 +34,12 @@ def read_card(weights: str | None) -> dict[str, Any]:
     return card
 
 
-class AtomicCheckpoints(TorchCheckpointIO):
-    """Lightning's own writer stages the file in the system's temporary folder, and then copies it over."""
-
-    def save_checkpoint(self, checkpoint: Mapping[str, Any], path: Any, storage_options: Any = None) -> None:
-        with atomic_file(Path(path)) as file:
-            try:
-                torch.save(checkpoint, file)
-            except RuntimeError as error:
-                if isinstance(error.__context__, OSError):
-                    raise cannot_write(Path(path), error.__context__) from error
-                raise
-
-    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        return load_checkpoint(Path(path))
+def save_checkpoint(path: Path, weights: Mapping[str, Any], card: Mapping[str, Any], **rest: Any) -> None:
+    """The keys of the weights get Lightning's prefix, so that other tools read the file as one of its own."""
+    state = {f"model.{key}": tensor.detach().cpu() for key, tensor in weights.items()}
+    with atomic_file(path) as file:
+        try:
+            torch.save({"state_dict": state, CARD: plain({"format_version": FORMAT_VERSION, **card}), **rest}, file)
+        except RuntimeError as error:
+            # torch reports a failed write only when it cannot close the archive.
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None

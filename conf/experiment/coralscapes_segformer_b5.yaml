@@ -1,0 +1,12 @@
+# @package _global_
+# segharness train experiment=coralscapes_segformer_b5
+defaults:
+  - override /dataset: coralscapes
+  - override /model: segformer
+  - override /recipe: coralscapes_segformer
+
+model:
+  size: b5
+recipe:
+  global_batch_size: 4
+  max_batch_size: 1

@@ -1,0 +1,3 @@
+csv:
+  _target_: lightning.pytorch.loggers.CSVLogger
+  flush_logs_every_n_steps: 1

@@ -1,0 +1,8 @@
+# Sauder et al. 2025. Images are resized as the protocol resizes them.
+name: coralscapes_dinov2_linear
+global_batch_size: 16
+max_batch_size: 4
+trainer: {max_epochs: 1000, check_val_every_n_epoch: 5}
+optimizer: {name: AdamW, lr: 5.0e-5, weight_decay: 0.01, backbone_lr_factor: 0.1}
+schedule: {name: linear}
+augment: {flip: true}

@@ -1,0 +1,114 @@
+"""A job of `segharness train`: check what will be scored, fit, and score the best checkpoint."""
+
+import copy
+import re
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from ..data.base import SegmentationData
+from ..data.splits import split_name
+from ..engine.evaluation import evaluate
+from ..engine.model import LoadedModel
+from ..engine.plan import Evaluation, make_plan
+from ..engine.runtime import Runtime
+from ..engine.tasks.base import task_of
+from ..errors import UserError, did_you_mean, require_choice
+from ..notices import collect_warnings, warn
+from ..results.folder import RunFolder
+from ..training.adapt import fit_head
+from ..training.fit import fit
+from .build import build_data, build_evaluation, build_model
+from .compose import Config, as_yaml, shipped, shipped_config
+from .job import Job
+from .recipes import TRAINING_KEYS, build_training
+from .session import origin_of, present, running
+
+_OWN_FOLDERS = ("checkpoints", "examples", "journal", "logs", "predictions")
+
+
+def _further_configs(config: Config) -> dict[str, Config]:
+    """The config for each of `eval_datasets`: that dataset's own, with the keys given under `eval.NAME`."""
+    names = config["eval_datasets"]
+    if not isinstance(names, list):
+        raise UserError("eval_datasets is a list, as in eval_datasets=[m18k].")
+    configs = {}
+    for name in map(str, names):
+        if not re.fullmatch(r"[\w-]+", name) or name in _OWN_FOLDERS:
+            raise UserError(f"{name} cannot name a folder of the run. Choose another name in eval_datasets.")
+        given = dict(config["eval"].get(name) or {})
+        if "_target_" not in given:
+            kind = given.pop("dataset", name)
+            require_choice(f"eval.{name}.dataset", kind, shipped("dataset"))
+            given = {**shipped_config("dataset", kind), **given}
+        plain = {"save_predictions": config["save_predictions"], "submission": False}
+        configs[name] = {**copy.deepcopy(config), "dataset": given, **plain}
+    for name in config["eval"].keys() - configs.keys():
+        warn(f"eval.{name} has no effect, as eval_datasets does not list it.{did_you_mean(name, configs)}")
+    return configs
+
+
+def _further_data(name: str, config: Config) -> SegmentationData:
+    try:
+        data = build_data(config["dataset"], f"eval.{name}")
+        data.split()
+    except UserError as error:
+        raise UserError(re.sub(r"\bdataset\.(?=[a-z])", f"eval.{name}.", f"For eval_datasets: {error}")) from error
+    return data
+
+
+def _final_split(config: Config, data: SegmentationData) -> str:
+    if asked := config["eval_split"] or config["dataset"]["split"]:
+        return split_name(asked, "eval_split")
+    return data.default_split if data.default_split in data.own_splits - {"train"} else "val"
+
+
+def _best_model(config: Config, started: LoadedModel, dataset: str, best: Path) -> LoadedModel:
+    """Built as `evaluate.py model=checkpoint` builds it. A user's own class is built from their config."""
+    own = {**config["model"], "classes": None, "trained_on": None}
+    if own["_target_"].startswith("segharness.models."):
+        own = {**dict.fromkeys(("classes", "trained_on", "allow_untrained")), "class_map": own["class_map"]}
+        own |= shipped_config("model", "checkpoint")
+    return build_model({**own, "weights": str(best)}, started.name, dataset)
+
+
+def _score_further(job: Job, name: str, config: Config, evaluation: Evaluation, runtime: Runtime) -> None:
+    folder = RunFolder(job.folder.path / name)
+    with collect_warnings() as warnings, ExitStack() as claims:
+        runtime.on_first(lambda: claims.enter_context(folder.claim(config["resume"])))
+        present(job, folder, evaluate(evaluation, folder, runtime, origin_of(job, warnings, config)))
+
+
+def train_and_evaluate(job: Job) -> None:
+    config = job.config
+    options = {key: value for key, value in config["trainer"].items() if key not in TRAINING_KEYS}
+    with running(job, options) as (runtime, warnings):
+        data, further_configs = build_data(config["dataset"]), _further_configs(config)
+        if not data.has_labels:
+            raise UserError(f"dataset={job.choices.get('dataset')} has no labels to train on. Use evaluate.py.")
+        config["eval_split"] = _final_split(config, data)
+        further = {name: _further_data(name, own) for name, own in further_configs.items()}
+        model = build_model(config["model"], job.choices.get("model", "model"), data.name, training=True)
+        if not model.is_live:
+            raise UserError(f"model={model.name} has no weights to train. Choose a model such as unet or maskrcnn.")
+
+        # Evaluation finds its own batch size: a training batch is of crops.
+        config_of_scoring = {**config, "batch_size": "auto"}
+        final = replace(build_evaluation(config_of_scoring, data, model), split=config["eval_split"])
+        fit_head(model, task_of(data, final.metric_options))
+        # The protocol that the checkpoint will carry is the default for the further datasets too.
+        future = replace(model, card={"dataset": data.name, "inference": final.inference.describe()})
+        others = {
+            name: build_evaluation(own | {"batch_size": "auto"}, further[name], future)
+            for name, own in further_configs.items()
+        }
+        for evaluation in (final, *others.values()):
+            make_plan(evaluation, runtime)
+
+        training = build_training(config, final, runtime.world_size, str(job.folder.path / "logs"))
+        best = _best_model(config, model, data.name, fit(training, job.folder, runtime, as_yaml(config)))
+        model.module.cpu()
+        # The run's own results.json comes last, since it marks the folder as finished.
+        for name, evaluation in others.items():
+            _score_further(job, name, further_configs[name], replace(evaluation, model=best), runtime)
+        present(job, job.folder, evaluate(replace(final, model=best), job.folder, runtime, origin_of(job, warnings)))

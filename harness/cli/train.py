@@ -1,0 +1,22 @@
+"""`segharness train`."""
+
+from collections.abc import Sequence
+
+from .job import Job
+from .launch import launch
+
+_EXAMPLES = """\
+  segharness train dataset=coralscapes model=segformer trainer.devices=4
+  segharness train dataset=folder dataset.images=DIR dataset.masks=DIR dataset.classes=[a,b,c] model=unet
+  segharness train --multirun dataset=loveda model=unet,pspnet seed=1,2,3 output_dir=DIR"""
+
+
+def run(arguments: Sequence[str]) -> int:
+    return launch("train", arguments, _EXAMPLES)
+
+
+def work(job: Job) -> None:
+    # Imported here, so that --help, a mistyped key and a supervising process need no torch.
+    from .fine_tuning import train_and_evaluate
+
+    train_and_evaluate(job)

@@ -1,0 +1,96 @@
+"""Preparing a model for training: its head, what stays frozen, LoRA, and batch norm across ranks."""
+
+import copy
+from typing import Any
+
+from torch import nn
+
+from ..engine.model import LoadedModel
+from ..engine.tasks.base import Task
+from ..errors import UserError, count
+from ..inference.channels import LabelMismatch, match_channels
+from ..labels import name_key
+from ..notices import note, warn
+from .settings import Recipe
+
+
+def _mismatch(model: Any, task: Task) -> str | None:
+    """Why the model's head does not fit the dataset, if it does not."""
+    names = task.head_classes()
+    if task.data.task == "semantic":
+        try:
+            match_channels(model.classes, task.data.labels)
+        except LabelMismatch as error:
+            return str(error)
+    elif len(model.classes) != len(names) or any(
+        own is not None and name_key(own) != name_key(name) for own, name in zip(model.classes, names, strict=True)
+    ):
+        return f"The model's classes {list(model.classes)} are not the dataset's, {names}."
+    return None
+
+
+def fit_head(model: LoadedModel, task: Task) -> None:
+    """Give the model a new head unless its own fits, and name every output."""
+    module, names = model.module, task.head_classes()
+    model.check_contract()
+    mismatch = _mismatch(module, task)
+    if hasattr(module, "new_head") and (model.untrained or mismatch):
+        if model.untrained:
+            note(f"The model gets a new head with {count(len(names), 'output')}.")
+        else:
+            warn(
+                f"The weights were made for other classes ({count(len(module.classes), 'output')}), so the model "
+                f"got a new head for those of {task.data.name}."
+            )
+        module.new_head(names)
+    elif mismatch:
+        raise UserError(f"{mismatch} Or give {type(module).__name__} a `new_head` method.")
+    elif len(module.classes) == len(names) and None in module.classes:
+        module.classes = names
+
+
+def _backbone(model: Any, wanted_by: str) -> nn.Module:
+    if not isinstance(backbone := getattr(model, "backbone", None), nn.Module):
+        raise UserError(f"{wanted_by} needs to know the backbone. Give {type(model).__name__} a `backbone` module.")
+    return backbone
+
+
+def adapt(model: Any, recipe: Recipe) -> None:
+    """Put the model in training mode, apart from what is frozen."""
+    model.train()
+    if recipe.freeze_backbone and not recipe.lora.rank:
+        _backbone(model, "freeze_backbone").requires_grad_(False).eval()
+    if recipe.lora.rank:
+        import peft
+
+        backbone = _backbone(model, "lora.rank")
+        if not (targets := list(getattr(model, "lora_targets", ()))):
+            raise UserError(f"lora.rank needs the layers to adapt. Give {type(model).__name__} `lora_targets`.")
+        alpha = recipe.lora.rank if recipe.lora.alpha is None else recipe.lora.alpha
+        config = peft.LoraConfig(r=recipe.lora.rank, lora_alpha=alpha, target_modules=targets)
+        peft.inject_adapter_in_model(config, backbone)
+        for layer in backbone.modules():
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+                layer.eval()
+
+
+def merged(model: Any) -> Any:
+    """A copy with LoRA's updates added into the layers, as the plain architecture that a checkpoint holds."""
+    from peft.tuners.lora import LoraLayer
+
+    model = copy.deepcopy(model)
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, LoraLayer):
+            layer.merge()
+            model.set_submodule(name, layer.get_base_layer())
+    return model
+
+
+def synchronise_batch_norm(model: nn.Module) -> None:
+    """torch's own converter drops the activation that timm fuses into some norm layers."""
+    from timm.layers import convert_sync_batchnorm
+
+    modes = {name: layer.training for name, layer in model.named_modules()}
+    convert_sync_batchnorm(model)
+    for name, layer in model.named_modules():
+        layer.training = modes.get(name, layer.training)

@@ -1,0 +1,116 @@
+"""The LightningModule that trains.
+
+To Lightning, an epoch is one round: the steps from one validation to the next. So the last step is always
+validated, and a resumed run is a new fit over the rounds that remain.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+
+from ..data.loading import checked
+from ..engine.module import predict_batch, to_device
+from ..engine.plan import Plan
+from ..errors import UserError
+from .adapt import merged
+from .budget import Budget
+from .objectives import Example
+from .optimizers import build_optimizer, rate_factor
+from .settings import Recipe
+
+
+class TrainingModule(LightningModule):
+    """`loader` gives the batches of some steps. `resumed` is the content of last.ckpt, if there is one."""
+
+    def __init__(
+        self,
+        model: Any,
+        objective: nn.Module,
+        recipe: Recipe,
+        budget: Budget,
+        validation: Plan,
+        loader: Callable[[range], Any],
+        resumed: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.model, self.objective, self.recipe, self.budget = model, objective, recipe, budget
+        self.validation, self._loader, self._resumed = validation, loader, resumed
+        self.first_step: int = resumed["global_step"] if resumed else 0
+        self.rounds = budget.rounds(self.first_step)
+        self._predictor: list[Any] = []  # in a list, so that it does not become a submodule
+        if resumed:
+            weights = {key.removeprefix("model."): value for key, value in resumed["state_dict"].items()}
+            model.load_state_dict(resumed.get("unmerged_state_dict") or weights)
+
+    @property
+    def step(self) -> int:
+        """The optimiser steps taken, in this fit and before it."""
+        return self.first_step + self.global_step
+
+    def finished_model(self) -> Any:
+        """The model as a checkpoint holds it."""
+        return merged(self.model) if self.recipe.lora.rank else self.model
+
+    def configure_optimizers(self) -> Any:
+        optimizer = build_optimizer(self.model, self.recipe.optimizer)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: rate_factor(self.recipe.schedule, self.budget.steps, step)
+        )
+        if self._resumed:
+            optimizer.load_state_dict(self._resumed["optimizer_states"][0])
+            schedule.load_state_dict(self._resumed["lr_schedulers"][0])
+            self.trainer.precision_plugin.load_state_dict(self._resumed["precision"])
+            self._resumed = None
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def resume_state(self) -> dict[str, Any]:
+        trainer = self.trainer
+        return {
+            "optimizer_states": [trainer.optimizers[0].state_dict()],
+            "lr_schedulers": [trainer.lr_scheduler_configs[0].scheduler.state_dict()],
+            "precision": trainer.precision_plugin.state_dict(),
+            **({"unmerged_state_dict": self.model.state_dict()} if self.recipe.lora.rank else {}),
+        }
+
+    def train_dataloader(self) -> Any:
+        return self._loader(self.rounds[self.current_epoch])
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        if self.trainer.training:
+            return super().transfer_batch_to_device(checked(batch), device, dataloader_idx)
+        return to_device(batch, device)
+
+    def training_step(self, batch: Sequence[Example], batch_idx: int) -> Tensor:
+        # Dropout then draws the same whether or not the run was interrupted.
+        where = [self.recipe.seed, 2, self.step, batch_idx % self.budget.batching.accumulation, self.global_rank]
+        torch.manual_seed(int(np.random.default_rng(where).integers(2**62)))
+        try:
+            return self.objective(self.model, batch)
+        except torch.OutOfMemoryError as error:
+            raise UserError(
+                f"The device ran out of memory at a batch of {len(batch)}. Lower max_batch_size, which keeps the "
+                "global batch, or try trainer.precision=bf16-mixed."
+            ) from error
+        except ValueError as error:
+            if "more than 1 value per channel" not in str(error):
+                raise
+            raise UserError("This model's batch norm cannot train on single images. Use batch_size=2.") from error
+
+    def validation_step(self, batch: list[Any], batch_idx: int) -> Any:
+        if batch_idx == 0:
+            # Only now has DDP given every rank the same batch-norm statistics.
+            plan = self.validation
+            predictor = plan.task.predictor(
+                replace(plan.job.model, module=self.finished_model()), plan.job.inference, frozenset()
+            )
+            predictor.batch_size = plan.predictor.batch_size
+            self._predictor = [predictor]
+        return predict_batch(self._predictor[0], batch)
+
+    def on_validation_end(self) -> None:
+        self._predictor = []
