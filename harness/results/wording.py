@@ -1,10 +1,12 @@
 """How scores and protocols are put into words, the same on the terminal and on a page."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from ..errors import count
+from ..scores.statistic import UNBOUNDED
 
 _NAMES = {
     "miou": "mIoU",
@@ -23,8 +25,19 @@ _NAMES = {
     "ar": "AR",
     "matched_iou": "mask IoU of matches",
     "instance_miou": "mask IoU, misses as 0",
+    "f1_ap_ar": "harmonic mean of AP and AR",
+    **{f"{k}_{size}": f"{k.upper()}, {size} objects" for k in ("ap", "ar") for size in ("small", "medium", "large")},
+    "ar_1": "AR, 1 detection an image",
+    "ar_10": "AR, 10 detections an image",
+    "f1_ignoring_unlabelled": "F1 if detections on no label were ignored",
+    "ap_ignoring_unlabelled": "AP if detections on no label were ignored",
+    **{f"box_{key}": f"box {key.upper()}" for key in ("ap", "ap50", "ap75", "ar")},
     "fid": "FID",
     "kid": "KID",
+    "ece": "ECE",
+    "aurc": "area under risk-coverage",
+    "boundary_iou": "Boundary IoU",
+    "boundary_miou": "Boundary mIoU",
 }
 
 
@@ -34,6 +47,26 @@ def metric_name(key: str) -> str:
 
 def percent(value: float | None, digits: int = 1) -> str:
     return "-" if value is None else f"{100 * value:.{digits}f}"
+
+
+def score_text(key: str, value: float | None, digits: int = 1, signed: bool = False) -> str:
+    """A percentage, or for FID and KID a plain number."""
+    if value is None or not math.isfinite(value):
+        return "-"
+    sign = "+" if signed and value else ""
+    if key in UNBOUNDED:
+        return f"{value:{sign}.{4 if key == 'kid' else 2}f}"
+    return f"{100 * value:{sign}.{digits}f}"
+
+
+def slice_name(value: str, entry: Mapping[str, Any]) -> str:
+    """`entry` is the slice's own part of results.json."""
+    label = entry.get("label") or value
+    return label if value.casefold() in label.casefold() else f"{value} ({label})"
+
+
+def plural(noun: str) -> str:
+    return count(2, noun).partition(" ")[2]
 
 
 def printable(text: object) -> str:
@@ -64,6 +97,13 @@ def _inference(inference: Mapping[str, Any]) -> str:
     return words + (", with flip" if inference["flip"] else "")
 
 
+def _matching(settings: Mapping[str, Any]) -> str:
+    most = settings["max_detections"]
+    cap = "no cap on detections" if most is None else f"at most {count(most, 'detection')} an image and class"
+    words = f"score at least {settings['score_threshold']:g}, mask IoU at least {settings['iou_threshold']:g}, {cap}"
+    return words + (", classes ignored" if settings.get("class_agnostic") else "")
+
+
 def protocol_sentence(results: Mapping[str, Any]) -> str:
     protocol = results["protocol"]
     size = count(results["num_samples"], "image")
@@ -71,6 +111,8 @@ def protocol_sentence(results: Mapping[str, Any]) -> str:
     parts = [f"{protocol['dataset']}, {protocol['split']} split, {size}"]
     if "inference" in protocol:
         parts.append(_inference(protocol["inference"]))
+    if "score_threshold" in protocol.get("metrics", {}):
+        parts.append(_matching(protocol["metrics"]))
     if "precision" in protocol:
         parts.append(f"precision {protocol['precision']}")
     return "; ".join(parts) + "."

@@ -1,6 +1,7 @@
 """The subsets of a run that get scores of their own."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -27,3 +28,20 @@ def slice_members(records: Sequence[Record]) -> tuple[dict[tuple[str, str], np.n
         else:
             members |= {(kind, value): values == value for value in distinct}
     return members, too_fine
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Samples that belong together, as those of one reef site do."""
+
+    kind: str
+    names: list[str]
+    units: np.ndarray
+    """Each record's index into `names`."""
+
+
+def groups_of(records: Sequence[Record], kind: str | None) -> Groups | None:
+    if kind is None:
+        return None
+    names, units = np.unique([record["tags"].get(kind, "") for record in records], return_inverse=True)
+    return Groups(kind, names.tolist(), units)

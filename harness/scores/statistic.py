@@ -11,6 +11,8 @@ Scores = dict[str, np.ndarray]
 """For M choices of images: an overall score is (M,), and one whose name starts with `class.` is (M, classes).
 An undefined score is NaN."""
 CLASS = "class."
+UNBOUNDED = frozenset({"fid", "kid"})
+"""Plain numbers. Every other score lies in [0, 1], and is shown as a percentage."""
 
 
 class Statistic(Protocol):
@@ -44,7 +46,8 @@ class Scoring:
 
     statistics: list[Statistic]
     details: dict[str, Any] = field(default_factory=dict)
-    """Further top-level keys of results.json."""
+    """Further top-level keys of results.json. A task that cannot be resampled has no statistics, and gives its own
+    `metrics` and `intervals` here."""
     warnings: list[str] = field(default_factory=list)
     lower_is_better: frozenset[str] = frozenset()
     headline: str | None = None

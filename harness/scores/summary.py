@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import UserError, some
-from .slices import MOST_VALUES, slice_members
-from .statistic import CLASS, Record, Scores, Scoring
+from .intervals import intervals, rests_on_few
+from .jackknife import LEVEL, SLICE_BLOCKS
+from .slices import MOST_VALUES, groups_of, slice_members
+from .statistic import CLASS, Record, Scores, Scoring, Statistic
 
 Scorer = Callable[[Sequence[Record], Mapping[str, Any]], Scoring]
 
@@ -27,7 +29,7 @@ _SCORERS = {
 @dataclass(frozen=True)
 class Summary:
     scores: dict[str, Any]
-    """`headline`, `metrics`, `per_class`, `slices` and the tasks' own keys of results.json."""
+    """`headline`, `metrics`, `per_class`, `slices`, `intervals` and the tasks' own keys of results.json."""
     warnings: list[str]
     image_scores: Sequence[float]
 
@@ -57,7 +59,32 @@ def all_scores(scoring: Scoring, chosen: np.ndarray) -> Scores:
     return scores
 
 
-def summarise(records: Sequence[Record], protocol: Mapping[str, Any], extra: Sequence[Scorer] = ()) -> Summary:
+def _add_intervals(
+    summary: dict[str, Any],
+    statistics: Sequence[Statistic],
+    records: Sequence[Record],
+    members: Mapping[tuple[str, str], np.ndarray],
+    group: str | None,
+) -> None:
+    names, everything = list(summary["metrics"]), np.ones(len(records), bool)
+    over_images = intervals(statistics, everything)
+    summary["intervals"] = over_images.overall(names)
+    summary["interval_level"] = LEVEL
+    for index, own in enumerate(summary["per_class"].values()):
+        own |= {"intervals": over_images.of_class(index), "few_images": rests_on_few(own)}
+    for (kind, value), chosen in members.items():
+        summary["slices"][kind][value]["intervals"] = intervals(statistics, chosen, blocks=SLICE_BLOCKS).overall(names)
+    if groups := groups_of(records, group):
+        over_groups = intervals(statistics, everything, groups.units)
+        summary["groups"] = {"kind": groups.kind, "count": len(groups.names)}
+        summary["group_intervals"] = over_groups.overall(names)
+        for index, own in enumerate(summary["per_class"].values()):
+            own["group_intervals"] = over_groups.of_class(index)
+
+
+def summarise(
+    records: Sequence[Record], protocol: Mapping[str, Any], extra: Sequence[Scorer] = (), with_intervals: bool = True
+) -> Summary:
     scoring = read_records(records, protocol, extra)
     members, too_fine = slice_members(records)
     scores = all_scores(scoring, np.stack([np.ones(len(records), bool), *members.values()]))
@@ -83,5 +110,7 @@ def summarise(records: Sequence[Record], protocol: Mapping[str, Any], extra: Seq
         "lower_is_better": sorted(scoring.lower_is_better),
         **{key: value for key, value in scoring.details.items() if key != "per_class"},
     }
+    if with_intervals and scoring.statistics:
+        _add_intervals(summary, scoring.statistics, records, members, protocol.get("group"))
     fine = [f"The column {kind} has over {MOST_VALUES} values, so it gets no slices." for kind in too_fine]
     return Summary(summary, scoring.warnings + fine, scoring.image_scores)

@@ -1,0 +1,71 @@
+"""`segharness compare`."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from rich.text import Text
+
+from ..errors import UserError
+from ..files import as_path
+from ..notices import warn
+from ..results.comparison import compare_all
+from ..results.comparison_files import WRITERS, verdicts, warnings_of, write_comparison
+from ..results.comparison_sheets import document
+from ..results.runs import is_sweep
+from ..results.table import show
+from ..results.wording import printable
+from .arguments import Parser
+
+_RUN_FILES = ("results.json", "run.json", "sweep.json", "sweep.csv", "records.jsonl", "config.yaml", "report.html")
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        "segharness compare",
+        "Test whether runs on the same samples differ. Unless files are named, a report and every table go into a "
+        "new folder in runs/, or into a sweep's comparison/.",
+    )
+    parser.add_argument(
+        "runs", metavar="RUN", nargs="+", type=as_path, help="runs or sweeps; the first is the baseline"
+    )
+    parser.add_argument("--metric", metavar="NAME", help="the score to judge by, in place of the headline")
+    parser.add_argument("--all", action="store_true", help="print every row, not only the clearest")
+    parser.add_argument("--output-dir", metavar="DIR", type=as_path, help="write the report and every table here")
+    for name in WRITERS:
+        parser.add_argument(f"--{name}", metavar="FILE", type=as_path, help=f"write the {name} file")
+    return parser
+
+
+def _default_folder(paths: Sequence[Path]) -> Path:
+    if len(paths) == 1 and is_sweep(paths[0]):
+        return paths[0] / "comparison"
+    return Path("runs") / f"compare-{datetime.now():%Y%m%d-%H%M%S-%f}"[:-3]
+
+
+def _refuse_run_files(path: Path) -> None:
+    if path.name in _RUN_FILES and path.exists() and any(path.with_name(name).exists() for name in _RUN_FILES[:3]):
+        raise UserError(f"{path} belongs to a run, which is never overwritten. Choose another name.")
+
+
+def run(arguments: Sequence[str]) -> int:
+    if (options := _parser().read(arguments)) is None:
+        return 0
+    files = {name: path for name in WRITERS if (path := getattr(options, name))}
+    for path in files.values():
+        _refuse_run_files(path)
+    comparisons = compare_all(options.runs, options.metric)
+    for warning in warnings_of(comparisons):
+        warn(warning)
+    show(part for comparison in comparisons for part in document(comparison, brief=not options.all))
+    for name, path in files.items():
+        WRITERS[name][1](path, comparisons)
+    if options.output_dir:
+        show([f"Report and tables: {write_comparison(options.output_dir, comparisons)}"])
+    elif not files:
+        try:
+            show([f"Report and tables: {write_comparison(_default_folder(options.runs), comparisons)}"])
+        except UserError:
+            warn("No report was written, as this folder cannot be written to. Name another with --output-dir.")
+    show([Text(printable("\n".join(verdicts(comparisons))), style="bold")])
+    return 0

@@ -1,0 +1,23 @@
+"""`segharness report`."""
+
+from collections.abc import Sequence
+
+from ..errors import UserError
+from ..files import as_path
+from ..results.folder import RunFolder
+from ..results.runs import is_sweep
+from ..results.wording import printable
+from .arguments import Parser
+
+
+def run(arguments: Sequence[str]) -> int:
+    parser = Parser("segharness report", "Write RUN/report.html from a run's folder. It needs no model and no data.")
+    parser.add_argument("run", metavar="RUN", type=as_path, help="the output_dir of a finished run")
+    if (options := parser.read(arguments)) is None:
+        return 0
+    if is_sweep(options.run):
+        raise UserError(f"{options.run} is a sweep. Give one of its runs, or use: segharness compare {options.run}")
+    from ..results.report import write_report
+
+    print(printable(f"Report: {write_report(RunFolder(options.run))}"))
+    return 0

@@ -1,0 +1,68 @@
+"""The intervals of a run, as results.json holds them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..errors import count
+from .jackknife import BLOCKS, FEWEST_IMAGES, Bounds, bounds, leave_out, method_of
+from .statistic import CLASS, Statistic
+
+FEW_IMAGES = 10
+"""A class that is labelled in fewer images is flagged."""
+FEWEST_GROUPS = 2
+
+
+@dataclass
+class Intervals:
+    ends: Bounds = field(default_factory=dict)
+    methods: dict[str, str] = field(default_factory=dict)
+    reason: str = "The score is undefined, or rests on a single image or group."
+    """Why a score has no interval, if it has none."""
+
+    def overall(self, names: Sequence[str]) -> dict[str, dict[str, Any]]:
+        return {name: self._entry(name) for name in names}
+
+    def _entry(self, name: str) -> dict[str, Any]:
+        low, high = self.ends.get(name, (np.nan, np.nan))
+        if np.isnan(low):
+            return {"low": None, "high": None, "method": None, "reason": self.reason}
+        return {"low": float(low), "high": float(high), "method": self.methods[name]}
+
+    def of_class(self, index: int) -> dict[str, dict[str, float]]:
+        return {
+            name.removeprefix(CLASS): {"low": float(low[index]), "high": float(high[index])}
+            for name, (low, high) in self.ends.items()
+            if name.startswith(CLASS)
+        }
+
+
+def too_few(images: int, groups: int | None = None) -> str | None:
+    """Why there can be no interval, if so."""
+    if images < FEWEST_IMAGES:
+        return f"An interval needs at least {FEWEST_IMAGES} images, and this score rests on {count(images, 'image')}."
+    if groups is not None and groups < FEWEST_GROUPS:
+        return "All the images belong to one group, so none can be left out."
+    return None
+
+
+def intervals(
+    statistics: Sequence[Statistic], members: np.ndarray, units: np.ndarray | None = None, blocks: int = BLOCKS
+) -> Intervals:
+    """Over the images of a boolean row, or over their groups if `units` numbers them."""
+    images, groups = int(members.sum()), None if units is None else int(units.max()) + 1
+    if reason := too_few(images, groups):
+        return Intervals(reason=reason)
+    found = Intervals()
+    for statistic in statistics:
+        replicates = leave_out(statistic, members, units, blocks)
+        found.ends |= bounds(replicates)
+        found.methods |= method_of(replicates, groups or images, "groups" if groups else "images")
+    return found
+
+
+def rests_on_few(facts: Mapping[str, Any]) -> bool:
+    """`facts` are a class's entry of `per_class`."""
+    return bool(0 < facts.get("images", FEW_IMAGES) < FEW_IMAGES)

@@ -1,0 +1,35 @@
+"""Training noise: the spread of a score over runs that differ only in their seed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .jackknife import t_quantile
+
+
+@dataclass(frozen=True)
+class Spread:
+    runs: int
+    mean: float
+    sd: float
+    """The sample standard deviation. NaN for a single run."""
+    lowest: float
+    highest: float
+
+    @classmethod
+    def of(cls, values: Sequence[float | None]) -> "Spread":
+        scores = np.array(values, np.float64)
+        sd = scores.std(ddof=1) if len(scores) > 1 else np.nan
+        return cls(len(scores), float(scores.mean()), float(sd), float(scores.min()), float(scores.max()))
+
+
+def welch_interval(baseline: Spread, other: Spread) -> tuple[float, float]:
+    """For the other's mean minus the baseline's. NaN unless both have two runs or more."""
+    if min(baseline.runs, other.runs) < 2:
+        return np.nan, np.nan
+    runs = np.array([baseline.runs, other.runs])
+    variances = np.array([baseline.sd, other.sd]) ** 2 / runs
+    delta, variance = other.mean - baseline.mean, variances.sum()
+    margin = t_quantile(variance**2 / (variances**2 / (runs - 1)).sum()) * np.sqrt(variance) if variance else 0
+    return float(delta - margin), float(delta + margin)
