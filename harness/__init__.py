@@ -4,22 +4,41 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api import compare, evaluate, load, score
     from .data.base import SegmentationData
     from .data.sample import File, Item
     from .errors import UserError
     from .labels import LabelSpace
     from .metrics.base import MetricCallback
+    from .results.comparison import Comparison
+    from .results.runs import Run
 
-__all__ = ["File", "Item", "LabelSpace", "MetricCallback", "SegmentationData", "UserError"]
+__all__ = [
+    "Comparison",
+    "File",
+    "Item",
+    "LabelSpace",
+    "MetricCallback",
+    "Run",
+    "SegmentationData",
+    "UserError",
+    "compare",
+    "evaluate",
+    "load",
+    "score",
+]
 
 # Each name is imported on first use, so that reading and comparing runs needs no torch.
 _HOMES = {
+    "Comparison": "results.comparison",
     "File": "data.sample",
     "Item": "data.sample",
     "LabelSpace": "labels",
     "MetricCallback": "metrics.base",
+    "Run": "results.runs",
     "SegmentationData": "data.base",
     "UserError": "errors",
+    **dict.fromkeys(["compare", "evaluate", "load", "score"], "api"),
 }
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -256,11 +257,13 @@ def compare_all(given: Sequence[Path | Run], metric: str | None = None) -> list[
     loaded = [one if isinstance(one, Run) or is_sweep(one) else Run.load(one) for one in given]
     if len(given) < 2:
         raise UserError("A comparison needs two runs, or a sweep's folder. The first run is the baseline.")
-    paths = [one.path or Path(one.name) if isinstance(one, Run) else one for one in loaded]
+    short = _short_names([one.path or Path() if isinstance(one, Run) else one for one in loaded])
     settings: list[Setting] = []
-    for name, one in zip(_short_names(paths), loaded, strict=True):
+    for number, (name, one) in enumerate(zip(short, loaded, strict=True), start=1):
         if isinstance(one, Run):
-            settings.append(Setting(name, [one]))
+            run = copy(one)
+            run.name = one.name or f"run {number}"
+            settings.append(Setting(name if run.name == str(run.path) else run.name, [run]))
         else:
             own = [setting for found in _sweep_settings(one)[:1] for setting in found]
             settings += [Setting(f"{name} {s.name}" if len(own) > 1 else name, s.runs) for s in own]

@@ -12,7 +12,7 @@ from .page import Card, Facts, Page, Section, write_page
 from .published import published_sheet
 from .run_sheets import interval_notes, score_sheet, training_notes
 from .sheet import Score
-from .wording import metric_name, plural, protocol_sentence
+from .wording import plural, protocol_sentence, score_name
 
 Results = Mapping[str, Any]
 
@@ -26,10 +26,10 @@ def _cards(results: Results) -> Iterator[Card]:
         return
     groups = Score.of(results, headline, over="group_intervals")
     note = f"{groups.interval} over {plural(results['groups']['kind'])}" if groups.has_interval else ""
-    yield Card(metric_name(headline) + " (partial)" * results["partial"], Score.of(results, headline), note)
+    yield Card(score_name(results, headline) + " (partial)" * results["partial"], Score.of(results, headline), note)
     for key in _CARDS:
         if key != headline and results["metrics"].get(key) is not None:
-            yield Card(metric_name(key), Score.of(results, key))
+            yield Card(score_name(results, key), Score.of(results, key))
 
 
 def _task_sections(results: Results, folder: RunFolder) -> Iterator[Section]:

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
+from . import table_image_sets
 from .folder import RunFolder
 from .page import Section
-from .sheet import Sheet
 from .table import Results
-from .table_image_sets import notes, rows
 
 
 def sections(results: Results, folder: RunFolder) -> Iterator[Section]:
-    yield Section("Distance between the sets", [Sheet(*rows(results)), *notes(results)])
+    yield Section("Distance between the sets", list(table_image_sets.sections(results)))

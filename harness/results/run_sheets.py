@@ -67,9 +67,14 @@ def interval_notes(results: Results) -> Iterator[str]:
 
 
 def training_notes(results: Results) -> Iterator[str]:
-    """What the model had seen of the scored data."""
+    """What the model had seen."""
     exposure = results.get("exposure") or {}
     if exposure.get("zero_shot"):
         seen = f" It saw {some(exposure['datasets'])}." if exposure["datasets"] else ""
         yield f"Zero-shot: the model saw nothing of {results['protocol']['dataset']} in training or selection.{seen}"
-    yield from (results.get("training") or {}).get("notes", ())
+    if training := results.get("training"):
+        synthetic = f" and {training['synthetic_images']:,} synthetic ones" if training["synthetic_images"] else ""
+        yield (
+            f"Trained for {count(training['steps'], 'step')} on {count(training['train_images'], 'image')}{synthetic}. "
+            f"These are the weights of step {training['step']:,}."
+        )

@@ -22,7 +22,7 @@ class Run:
         self, results: dict[str, Any], path: Path | None = None, records: list[Record] | None = None, name: str = ""
     ) -> None:
         self.results, self.path, self._records = results, path, records
-        self.name = name or str(path or "run")
+        self.name = name or str(path or "")
 
     @classmethod
     def load(cls, path: Path) -> "Run":
@@ -55,7 +55,7 @@ class Run:
 
         headline = self.results["headline"]
         score = f"{headline} {Score.of(self.results, headline)}" if headline else "no scores"
-        return f"<Run {self.name}: {score}, {count(self.results['num_samples'], 'image')}>"
+        return f"<Run {self.name or 'in memory'}: {score}, {count(self.results['num_samples'], 'image')}>"
 
 
 @dataclass(frozen=True)

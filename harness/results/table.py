@@ -12,7 +12,7 @@ from rich.text import Text
 from .published import published_sheet
 from .run_sheets import interval_notes, score_sheet, slice_sheets, training_notes
 from .sheet import Score, Sheet, cell_text
-from .wording import metric_name, printable, protocol_sentence
+from .wording import printable, protocol_sentence, score_name
 
 Results = Mapping[str, Any]
 
@@ -87,7 +87,7 @@ def _parts(results: Results) -> Iterator[RenderableType | Sheet]:
     if notes := [*training_notes(results), *interval_notes(results)]:
         yield "\n".join(notes)
     partial = "  (partial)" if results["partial"] else ""
-    line = (f"{metric_name(headline)} {Score.of(results, headline, 2)}{partial}", "bold")
+    line = (f"{score_name(results, headline)} {Score.of(results, headline, 2)}{partial}", "bold")
     yield Text.assemble(line, "\n", printable(protocol_sentence(results)))
 
 

@@ -35,7 +35,7 @@ _NAMES = {
     "fid": "FID",
     "kid": "KID",
     "ece": "ECE",
-    "aurc": "area under risk-coverage",
+    **{f"accuracy_at_{share}": f"accuracy, surest {share}% of pixels" for share in (90, 75, 50)},
     "boundary_iou": "Boundary IoU",
     "boundary_miou": "Boundary mIoU",
 }
@@ -43,6 +43,11 @@ _NAMES = {
 
 def metric_name(key: str) -> str:
     return _NAMES.get(key, key.replace("_", " "))
+
+
+def score_name(results: Mapping[str, Any], key: str) -> str:
+    """A run may have its own name for a score, as FID has with another extractor than Inception."""
+    return results.get("score_names", {}).get(key) or metric_name(key)
 
 
 def percent(value: float | None, digits: int = 1) -> str:
@@ -108,7 +113,8 @@ def protocol_sentence(results: Mapping[str, Any]) -> str:
     protocol = results["protocol"]
     size = count(results["num_samples"], "image")
     size = f"the first {size} only" if results["partial"] else size
-    parts = [f"{protocol['dataset']}, {protocol['split']} split, {size}"]
+    split = "" if protocol["task"] == "image_sets" else f", {protocol['split']} split"
+    parts = [f"{protocol['dataset']}{split}, {size}"]
     if "inference" in protocol:
         parts.append(_inference(protocol["inference"]))
     if "score_threshold" in protocol.get("metrics", {}):

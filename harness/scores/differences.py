@@ -79,13 +79,17 @@ def family_of(metric: str, headline: str) -> str:
     return "headline" if metric == headline else "frequency" if frequency else "overall"
 
 
+def draws_for(paired: Paired, tests: int, least: int = _DRAWS) -> int:
+    """The number of permutations, for a family of this many tests."""
+    return max(least, _DRAWS_PER_TEST * tests) if paired.pooled else _SLOW_DRAWS
+
+
 def _whole_split(paired: Paired, samples: Samples, headline: str) -> Iterator[Difference]:
     everything, groups = samples.everything, samples.groups
     ends = {} if too_few(samples.size) else bounds(paired.leave_out(everything), lowest=-1)
     grouped = groups is not None and not too_few(samples.size, len(groups.names))
     group_ends = bounds(paired.leave_out(everything, groups.units), lowest=-1) if groups and grouped else {}
-    draws = max(_DRAWS if paired.pooled else _SLOW_DRAWS, _DRAWS_PER_TEST * len(samples.classes) * paired.pooled)
-    p_values = paired.p_values(everything, draws)
+    p_values = paired.p_values(everything, draws_for(paired, len(samples.classes)))
     for key, rows in paired.difference(everything[None]).items():
         metric = key.removeprefix(CLASS)
         none = (np.full_like(rows[0], nan),) * 2
@@ -105,7 +109,7 @@ def _slices(paired: Paired, samples: Samples, metric: str) -> Iterator[Differenc
         row = Difference("slice", metric, float(paired.difference(members[None])[metric][0]), name=value, kind=kind)
         if not too_few(int(members.sum())):
             row.low, row.high = map(float, bounds(paired.leave_out(members, blocks=SLICE_BLOCKS), lowest=-1)[metric])
-        draws = max(_SLICE_DRAWS, _DRAWS_PER_TEST * kinds.count(kind)) if paired.pooled else _SLOW_DRAWS
+        draws = draws_for(paired, kinds.count(kind), _SLICE_DRAWS)
         row.p_value = float(paired.p_values(members, draws)[metric])
         yield row
 

@@ -45,7 +45,7 @@ def read_records(records: Sequence[Record], protocol: Mapping[str, Any], extra: 
         whole.warnings += part.warnings
         whole.lower_is_better |= part.lower_is_better
         if whole.headline is None:
-            whole.headline, whole.image_scores = part.headline, part.image_scores
+            whole.headline, whole.image_scores, whole.intervals = part.headline, part.image_scores, part.intervals
     return whole
 
 
@@ -106,11 +106,11 @@ def summarise(
             for c, name in enumerate(names)
         },
         "slices": slices,
-        "intervals": {},
+        "intervals": scoring.intervals or {},
         "lower_is_better": sorted(scoring.lower_is_better),
         **{key: value for key, value in scoring.details.items() if key != "per_class"},
     }
-    if with_intervals and scoring.statistics:
+    if with_intervals and scoring.statistics and scoring.intervals is None:
         _add_intervals(summary, scoring.statistics, records, members, protocol.get("group"))
     fine = [f"The column {kind} has over {MOST_VALUES} values, so it gets no slices." for kind in too_fine]
     return Summary(summary, scoring.warnings + fine, scoring.image_scores)

@@ -1,0 +1,198 @@
+"""segharness in a notebook: score arrays or a model, load a run, compare runs. Only `evaluate` needs torch."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .errors import UserError, count, some
+from .files import as_path, digest, plain
+from .labels import LabelSpace
+from .notices import collect_warnings, warn
+from .results.comparison import Comparison, compare_all
+from .results.comparison_files import write_comparison
+from .results.folder import FORMAT_VERSION, RunFolder
+from .results.report import write_report
+from .results.runs import Run
+from .scores.matching import Rules
+from .scores.statistic import Record
+from .scores.summary import summarise
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from .data.base import SegmentationData
+    from .metrics.base import MetricCallback
+
+PathLike = str | os.PathLike[str]
+
+
+def load(path: PathLike) -> Run:
+    """Read a finished run from its folder."""
+    return Run.load(as_path(path))
+
+
+def compare(*runs: Run | PathLike, metric: str | None = None, output_dir: PathLike | None = None) -> Comparison:
+    """Set runs, or sweeps, against the first. With `output_dir`, also write the report and the tables."""
+    found = compare_all([run if isinstance(run, Run) else as_path(run) for run in runs], metric)
+    if len(found) > 1:
+        raise UserError(f"{runs[0]} was scored on {len(found)} sets of samples. Name runs, or use segharness compare.")
+    if output_dir is not None:
+        write_comparison(as_path(output_dir), found)
+    return found[0]
+
+
+def _indices(mask: Any, labels: LabelSpace, what: str) -> np.ndarray:
+    values = np.asarray(mask.detach().cpu() if hasattr(mask, "detach") else mask)
+    if values.ndim != 2 or not values.size or values.dtype.kind not in "biu":
+        raise UserError(
+            f"{what} is {values.dtype} of shape {values.shape}. Give a list of masks, each (height, width) whole "
+            "numbers; take the argmax of logits first."
+        )
+    return labels.encode(values, what)
+
+
+def _record(name: str, truth: Any, prediction: Any, labels: LabelSpace) -> Record:
+    if truth is None or prediction is None:
+        raise UserError(f"Sample {name} has no {'truth' if truth is None else 'prediction'}. Give as many of each.")
+    truth = _indices(truth, labels, f"The truth of sample {name}")
+    prediction = _indices(prediction, labels, f"The prediction of sample {name}")
+    if truth.shape != prediction.shape:
+        raise UserError(
+            f"Sample {name} has a truth of {truth.shape} but a prediction of {prediction.shape}. Resize it."
+        )
+    size = labels.void + 1
+    counts = np.bincount((truth.astype(np.intp) * size + prediction).ravel())
+    cells = np.flatnonzero(counts)
+    return {
+        "id": name,
+        "digests": {"truth": digest(str(truth.shape), np.ascontiguousarray(truth).data)},
+        "confusion": np.stack([*np.divmod(cells, size), counts[cells]], axis=1).tolist(),
+    }
+
+
+def score(
+    truths: Iterable[Any],
+    predictions: Iterable[Any],
+    classes: Sequence[str] | LabelSpace,
+    *,
+    ignore: int | Sequence[int] | str | None = "auto",
+    ids: Sequence[object] | None = None,
+    slices: Mapping[str, Sequence[object]] | None = None,
+    group: str | None = None,
+    name: str = "",
+    output_dir: PathLike | None = None,
+) -> Run:
+    """Score semantic masks, one pair at a time. A mask's value is an index into `classes`, or an ignored value.
+
+    `ignore="auto"` is 255, unless a class has that value. `slices` has a value for each sample under each kind, and
+    `group` names the kind whose samples belong together.
+    """
+    from .data.own_labels import own_labels
+
+    labels = classes if isinstance(classes, LabelSpace) else own_labels(classes, ignore=ignore)
+    columns = {kind: list(map(str, values)) for kind, values in (slices or {}).items()}
+    names = [] if ids is None else list(map(str, ids))
+    if group is not None and group not in columns:
+        raise UserError(f"group={group!r} is not among the slices. Add slices={{{group!r}: [...]}}.")
+    records = [
+        _record(names[number] if number < len(names) else str(number), truth, prediction, labels)
+        for number, (truth, prediction) in enumerate(zip_longest(truths, predictions))
+    ]
+    if not records:
+        raise UserError("There are no masks to score. Give at least one truth and its prediction.")
+    lengths = {**columns, **({} if ids is None else {"ids": set(names)})}
+    if uneven := [key for key, values in lengths.items() if len(values) != len(records)] + ["ids"] * (
+        len(names) > len(records)
+    ):
+        raise UserError(f"There are {count(len(records), 'sample')}: give each its own entry in {some(uneven, 1)}.")
+    for number, record in enumerate(records):
+        record["tags"] = {kind: values[number] for kind, values in columns.items()}
+    protocol = {"task": "semantic", "dataset": "arrays", "split": "test", "benchmark": False, "group": group}
+    return _summarised(records, plain({**protocol, "labels": labels.describe()}), name, output_dir)
+
+
+def _summarised(records: list[Record], protocol: dict[str, Any], name: str, output_dir: PathLike | None) -> Run:
+    summary = summarise(records, protocol)
+    for message in summary.warnings:
+        warn(message)
+    truth = digest(*(part for record in records for part in (record["id"], record["digests"]["truth"])))
+    results = {"num_samples": len(records), "partial": False, **summary.scores, "protocol": protocol}
+    results |= {
+        "provenance": {"model": name or "predictions", "ground_truth_hash": truth},
+        "warnings": summary.warnings,
+    }
+    if output_dir is None:
+        return Run(plain({"format_version": FORMAT_VERSION, **results}), records=records, name=name)
+    folder = RunFolder(as_path(output_dir))
+    with folder.claim(resume=False):
+        folder.bind("evaluation", {"protocol": protocol})
+        folder.finish(records, results)
+    write_report(folder)
+    return Run(folder.results(), folder.path, records, name)
+
+
+def evaluate(
+    model: nn.Module,
+    data: SegmentationData,
+    *,
+    split: str | None = None,
+    inference: Mapping[str, Any] | None = None,
+    metrics: Sequence[MetricCallback] = (),
+    matching: Mapping[str, Any] | None = None,
+    trainer: Mapping[str, Any] | None = None,
+    batch_size: int | str = "auto",
+    num_workers: int | str = 0,
+    name: str = "",
+    output_dir: PathLike | None = None,
+) -> Run:
+    """Score a model in this process, with the code of `segharness evaluate`.
+
+    `inference`, `matching` and `trainer` hold the command's `inference.*`, `metrics.*` and `trainer.*` keys, and
+    `metrics` are further callbacks. Without `output_dir`, nothing stays on disk.
+    """
+    from torch import nn
+
+    from .engine import evaluation
+    from .engine.model import LoadedModel
+    from .engine.plan import Evaluation
+    from .engine.runtime import Runtime
+    from .inference.protocol import Inference
+
+    if not isinstance(model, nn.Module):
+        raise UserError(f"The model is a {type(model).__name__}, not an nn.Module. Score masks with segharness.score.")
+    for key, given, known in [("inference", inference, vars(Inference())), ("matching", matching, vars(Rules()))]:
+        if unknown := set(given or ()) - set(known):
+            raise UserError(f"{key} has no key {some(sorted(unknown))}. Its keys are {some(known, 10)}.")
+    job = Evaluation(
+        data,
+        LoadedModel(model, name or type(model).__name__),
+        split,
+        Inference(**(inference or {})),
+        {**vars(Rules()), **(matching or {})},
+        metrics,
+        batch_size,
+        num_workers,
+        examples=0 if output_dir is None else Evaluation.examples,
+    )
+    runtime = Runtime(trainer)
+    if runtime.world_size > 1:
+        raise UserError("segharness.evaluate runs in one process. For several devices, use the command line.")
+    with ExitStack() as stack:
+        path = stack.enter_context(tempfile.TemporaryDirectory()) if output_dir is None else output_dir
+        folder = RunFolder(as_path(path))
+        for module in model.modules():
+            stack.callback(setattr, module, "training", module.training)
+        if (parameter := next(model.parameters(), None)) is not None:
+            stack.callback(model.to, parameter.device)
+        with collect_warnings() as warnings, runtime.started(), folder.claim(resume=False):
+            evaluation.evaluate(job, folder, runtime, evaluation.Origin(warnings=warnings))
+        if output_dir is not None:
+            write_report(folder)
+        return Run(folder.results(), None if output_dir is None else folder.path, folder.records(), name)
