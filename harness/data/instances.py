@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from ..errors import UserError
 from ..files import digest
 from .base import SegmentationData, Split
 from .listing import clean_id
@@ -93,6 +94,8 @@ class InstanceData(SegmentationData):
     """A dataset whose `read_truth` gives `Instances`. Its `labels.values` are the category ids."""
 
     task = "instance"
+    only_split: str | None = None
+    """Set where the dataset has files for no other."""
     unscored_categories: Mapping[Id, str] = {}
     """Categories of the dataset that this choice of images leaves out."""
 
@@ -102,6 +105,9 @@ class InstanceData(SegmentationData):
         """Also those that a limit, a hold-out or a filter leaves out. A results file may cover them."""
 
     def _listed(self, split: str) -> list[Item]:
+        if self.only_split not in (None, split):
+            others = " Its val is held out of that." if self.holds_out else ""
+            raise UserError(f"{self.name} has only a {self.only_split} split.{others} Leave out dataset.split.")
         items = super()._listed(split)
         self.known_images.update(map(image_id_of, items))
         return items

@@ -1,6 +1,6 @@
 """Masks as runs of pixels down the columns. Their size grows with the outlines, not with the image."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -77,6 +77,11 @@ class Runs:
         )
         return torch.stack([left, top, right - left, bottom - top], dim=1)
 
+    def boxes_or(self, stated: Sequence[list[float] | None]) -> list[list[float]]:
+        """The stated boxes, and the masks' own where there is none."""
+        own = self.boxes().tolist() if None in stated else stated
+        return [box or other or [] for box, other in zip(stated, own, strict=True)]
+
     def masks(self) -> Tensor:
         """Boolean (N, H, W)."""
         masks = self.table.new_zeros((self.count, *self.size), dtype=torch.bool)
@@ -102,7 +107,7 @@ class Runs:
 
 def _runs_of(masks: Tensor) -> Tensor:
     """Reads every pixel once, to find the rows in use, and then only those rows, eight pixels at a time."""
-    count, height, width = masks.shape
+    height, width = masks.shape[1:]
     rows = masks.reshape(-1, width).view(torch.uint8)
     used = rows.amax(1).nonzero()[:, 0]
     words = rows.index_select(0, used)

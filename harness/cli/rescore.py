@@ -1,0 +1,73 @@
+"""`segharness rescore`."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+import yaml
+
+from ..errors import UserError, did_you_mean, some
+from ..files import as_path, read_text, write_text
+from ..results.folder import RunFolder
+from ..results.rescoring import changed_protocol, rescore
+from ..results.table import print_results, show
+from ..scores.matching import Rules
+from .arguments import Parser
+
+_KEYS = [*(f"metrics.{field.name}" for field in fields(Rules)), "output_dir"]
+_WORDS = {"true": True, "false": False, "null": None}
+
+
+def _value(text: str) -> Any:
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    return _WORDS.get(text.lower(), text)
+
+
+def _read_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], str | None]:
+    """The changed rules, and `output_dir`."""
+    given = {}
+    for key, equals, value in (override.lstrip("+").partition("=") for override in overrides):
+        if key not in _KEYS or not equals:
+            raise UserError(
+                f"rescore cannot set {key}, as it runs no model.{did_you_mean(key, _KEYS) if equals else ''} "
+                f"Write key=value, with one of: {some(_KEYS, 10)}."
+            )
+        given[key] = value[1:-1] if len(value) > 1 and value[0] == value[-1] in "'\"" else value
+    output_dir = given.pop("output_dir", None)
+    return {key.removeprefix("metrics."): _value(value) for key, value in given.items()}, output_dir
+
+
+def _write_config(source: RunFolder, target: RunFolder, changes: dict[str, Any]) -> None:
+    """The config that would give these scores by evaluating."""
+    try:
+        config = yaml.safe_load(read_text(source.config_file))
+        config |= {"metrics": {**config["metrics"], **changes}, "output_dir": str(target.path)}
+    except (UserError, yaml.YAMLError, KeyError, TypeError):
+        config = {"metrics": changes}
+    write_text(target.config_file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+
+def run(arguments: Sequence[str]) -> int:
+    parser = Parser("segharness rescore", "Score an instance run's records under other rules, without the model.")
+    parser.add_argument("run", metavar="RUN", type=as_path, help="the output_dir of a finished instance run")
+    parser.add_argument("overrides", metavar="KEY=VALUE", nargs="+", help=", ".join(_KEYS))
+    if (options := parser.read(arguments)) is None:
+        return 0
+    changes, output_dir = _read_overrides(options.overrides)
+    source = RunFolder(options.run)
+    protocol = changed_protocol(source, changes)
+    suffix = "".join(f"-{key}-{value}" for key, value in changes.items()) or "-rescored"
+    target = RunFolder(as_path(output_dir or f"{source.path.resolve()}{suffix}"))
+    with target.claim(resume=False):
+        rescore(source, target, protocol, shlex.join(["segharness", "rescore", *arguments]))
+        _write_config(source, target, changes)
+    print_results(target.results())
+    from ..results.report import write_report
+
+    show([f"Run folder: {target.path}\nReport: {write_report(target)}"])
+    return 0
