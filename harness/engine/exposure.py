@@ -100,14 +100,16 @@ def _label_domains(
     trained = sorted(_domains([entry for entry in real if entry["role"] != "selection"]))
     source = " and ".join(domain.title() for domain in trained)
     for name, own in slices.items():
-        domain = name.casefold()
-        relation, label = "cross_domain", f"cross-domain: {source} to {name.title()}"
+        domain, target = name.casefold(), name.title()
         if domain in trained:
-            relation, label = "in_domain", f"in-domain: trained on {source}"
+            relation, remark = "in_domain", "in-domain"
         elif domain in _domains(real):
-            relation, label = "partly_seen", f"trained on {source}, but chosen on {name.title()}"
+            relation, remark = "partly_seen", f"chosen on {target}"
         elif domain in _domains(synthetic):
-            relation, label = "partly_seen", f"{source} to {name.title()}, but saw synthetic {name.title()} pairs"
+            relation, remark = "partly_seen", f"saw synthetic {target} pairs"
         elif not all(entry["tags"].get("domain") for entry in synthetic):
-            relation, label = "partly_seen", f"{source} to {name.title()}, but saw synthetic pairs of unknown domain"
-        own |= {"label": label, "relation": relation, "trained_on": trained}
+            relation, remark = "partly_seen", "saw synthetic pairs of unknown domain"
+        else:
+            relation, remark = "cross_domain", "cross-domain"
+        route = target if domain in trained else f"{source} to {target}"
+        own |= {"label": f"{route} ({remark})", "relation": relation, "trained_on": trained}

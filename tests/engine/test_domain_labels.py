@@ -28,7 +28,7 @@ def labelled(tmp_path, selection="urban", synthetic=None, complete=True):
 def test_the_unseen_domain_is_cross_domain(tmp_path, synthetic):
     slices = labelled(tmp_path, synthetic=synthetic)
     assert [own["relation"] for own in slices.values()] == ["cross_domain", "in_domain"]
-    assert slices["rural"]["label"] == "cross-domain: Urban to Rural"
+    assert slices["rural"]["label"] == "Urban to Rural (cross-domain)"
 
 
 @pytest.mark.parametrize(
@@ -53,4 +53,4 @@ def test_labels_follow_the_weights_and_not_the_override(tmp_path):
     data = ["dataset=loveda", f"dataset.root={official(tmp_path / 'data')}", "dataset.train_domain=urban", *stub()]
     assert "label" not in evaluate(tmp_path / "a", *data)["slices"]["domain"]["rural"]
     slices = evaluate(tmp_path / "b", *data, "model.trained_on=[loveda:rural]")["slices"]["domain"]
-    assert slices["urban"]["label"] == "cross-domain: Rural to Urban"
+    assert slices["urban"]["label"] == "Rural to Urban (cross-domain)"

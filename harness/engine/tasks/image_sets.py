@@ -1,0 +1,48 @@
+"""FID and KID between two sets of images."""
+
+from typing import Any
+
+from ...data.base import SegmentationData
+from ...data.downloads import cache_folder
+from ...data.image_sets import ImageSets
+from ...errors import UserError, require_between, require_whole
+from ...inference.features import FeatureCache, FeaturePredictor
+from ...inference.predictor import Predictor
+from ...inference.protocol import Inference
+from ...metrics.base import MetricCallback
+from ...metrics.features import Features
+from ...scores.distances import SEED, SUBSET_SIZE, SUBSETS
+from ..model import LoadedModel, weights_digest
+from .base import Task
+
+
+def feature_predictor(model: LoadedModel, data: SegmentationData, cached: bool) -> FeaturePredictor:
+    """Only an extractor with `settings` is cached: nothing else would show that its code has changed."""
+    if model.family != "features" or not model.is_live:
+        raise UserError(f"model={model.name} is not a feature extractor. Use model=inception or model=dinov2_features.")
+    module = model.module
+    if not cached or not hasattr(module, "settings"):
+        return FeaturePredictor(module)
+    identity = [type(module).__qualname__, module.settings, weights_digest(module), data.options.white_level]
+    return FeaturePredictor(module, FeatureCache(cache_folder(), identity))
+
+
+class ImageSetsTask(Task):
+    def metrics(self) -> list[MetricCallback]:
+        defaults = {"kid_subsets": SUBSETS, "kid_subset_size": SUBSET_SIZE, "kid_seed": SEED}
+        settings = {key: self.options.get(key, default) for key, default in defaults.items()}
+        for key, least in zip(settings, (1, 2, 0), strict=True):
+            require_whole(f"metrics.{key}", settings[key], least)
+        require_between("metrics.kid_seed", settings["kid_seed"], 0, 2**32 - 1)
+        return [Features(settings)]
+
+    def predictor(self, model: LoadedModel, inference: Inference, needs: frozenset[str]) -> Predictor:
+        if inference.describe() != Inference().describe():
+            raise UserError("The extractor decides how images are resized, so inference.* does not apply. Remove it.")
+        return feature_predictor(model, self.data, self.options.get("feature_cache", True))
+
+    def describe(self, model: LoadedModel) -> dict[str, Any]:
+        return {"sets": self.data.sources()} if isinstance(self.data, ImageSets) else {}
+
+
+TASK = ImageSetsTask
