@@ -1,6 +1,7 @@
 # Synthetic pairs to mix into training. docs/synthetic-data.md explains each key.
 dataset:
   synthetic:
+    use: true # false leaves the pairs out, as the real arms of a study do
     root: null # a folder with images/ and masks/, or a Parquet snapshot
     name: null # a Hub dataset
     count: null # how many pairs; with neither count nor ratio, all of them

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path, PurePosixPath
 
-from ..errors import UserError, count, did_you_mean, require_between, require_whole, some
+from ..errors import UserError, count, did_you_mean, require_between, require_choice, require_whole, some
 from ..files import as_path, digest, natural_key
 from ..labels import name_key
 from ..notices import note
@@ -29,6 +29,7 @@ _DEEPEST = 3
 class SyntheticOptions:
     """The `dataset.synthetic.*` keys."""
 
+    use: bool = True
     root: str | None = None
     name: str | None = None
     count: int | None = None
@@ -43,8 +44,9 @@ class SyntheticOptions:
     domain_column: str = "domain"
 
     def __post_init__(self) -> None:
+        require_choice("dataset.synthetic.use", self.use, [True, False])
         if self.count is not None and self.ratio is not None:
-            raise UserError("Give dataset.synthetic.count or dataset.synthetic.ratio, not both.")
+            raise UserError("Give dataset.synthetic.count or dataset.synthetic.ratio, not both. Set the other to null.")
         if self.count is not None:
             require_whole("dataset.synthetic.count", self.count, least=0)
         if self.ratio is not None:
@@ -74,7 +76,7 @@ def synthetic_name(data: SegmentationData) -> str:
 def synthetic_items(data: SegmentationData, real: Split) -> list[Item]:
     """The pairs to mix into `real`, the training split. They load through `data.load`."""
     options = SyntheticOptions.of(data)
-    if not options.has_source or 0 in (options.count, options.ratio):
+    if not (options.use and options.has_source) or 0 in (options.count, options.ratio):
         return []
     if data.task != "semantic":
         raise UserError(f"dataset.synthetic mixes class masks, and {data.name} is not a semantic dataset.")

@@ -1,0 +1,67 @@
+"""`segharness distribution`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ..errors import UserError
+from .job import Job
+from .launch import launch
+
+if TYPE_CHECKING:
+    from ..engine.model import LoadedModel
+
+_EXAMPLES = """\
+  segharness distribution dataset=loveda dataset.root=DIR dataset.synthetic.root=DIR
+  segharness distribution dataset=loveda dataset.synthetic.name=HUB_ID model=dinov2_features judge.weights=FILE
+
+`model` extracts the features. `judge.weights` is a checkpoint trained on real data only."""
+
+
+def run(arguments: Sequence[str]) -> int:
+    return launch("distribution", arguments, _EXAMPLES)
+
+
+def _judge(job: Job, dataset: str) -> "LoadedModel | None":
+    from .build import build_model
+
+    name = job.choices.get("model@judge", "checkpoint")
+    if name == "checkpoint" and job.config["judge"]["weights"] is None:
+        return None
+    try:
+        return build_model(job.config["judge"], name, dataset)
+    except UserError as error:
+        raise UserError("For the judge: " + str(error).replace(" model.", " judge.")) from error
+
+
+def work(job: Job) -> None:
+    # Imported here, so that --help, a mistyped key and a supervising process need no torch.
+    from ..engine.distribution import DistributionCheck, list_sets, run_check
+    from ..inference.protocol import Inference
+    from ..results.distribution import FILE, print_distribution
+    from .build import build_data, build_model
+    from .defaults import resolve_inference
+    from .session import origin_of, running
+
+    config = job.config
+    if config["model"]["family"] != "features":
+        raise UserError("Here `model` is inception or dinov2_features. Give a trained model as judge.weights=FILE.")
+    with running(job, config["trainer"]) as (runtime, warnings):
+        if job.folder.has_work or ((job.folder.path / FILE).exists() and not config["resume"]):
+            raise UserError(f"{job.folder.path} holds a run, which is never overwritten. Choose another output_dir.")
+        data = build_data(config["dataset"])
+        # The first rank fetches the data; the others then find it in the cache.
+        runtime.on_first(lambda: len(list_sets(data, config["copies"]["splits"])))
+        extractor, judge = build_model(config["model"], job.choices["model"], data.name), _judge(job, data.name)
+        resolve_inference(config["inference"], data.name, judge and judge.family, judge.card if judge else {})
+        check = DistributionCheck(
+            data,
+            extractor,
+            judge,
+            Inference(**config["inference"]),
+            config["copies"]["splits"],
+            config["copies"]["similarity"],
+            config["metrics"]["feature_cache"],
+            **{key: config[key] for key in ("batch_size", "num_workers", "examples")},
+        )
+        if (found := run_check(check, job.folder, runtime, origin_of(job, warnings))) and not job.swept:
+            print_distribution(found, job.folder.path)
