@@ -48,7 +48,7 @@ def simulate(
             seen[name]["covered"] += held[CLASS_SCORE[task]][chosen].tolist()
         for pair in zip(_wanted(first, task), _wanted(second, task), strict=True):
             paired = Paired([pair])
-            p_values = paired.p_values(everything, draws or draws_for(paired, classes))
+            p_values = paired.p_values(everything, draws or draws_for(classes))
             for name, (low, high) in bounds(paired.leave_out(everything, units), lowest=-1).items():
                 if name in SCORES[task]:
                     seen[name]["covered"].append(held[name])

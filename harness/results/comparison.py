@@ -146,7 +146,7 @@ def _stored(setting: Setting, row: Difference) -> float:
 
 
 def _untested(baseline: Setting, setting: Setting, tested: set[str], headline: str) -> Iterator[Difference]:
-    """Scores that the records alone cannot give again, such as a user's own."""
+    """Scores that the records alone cannot give, such as a user's own, and minor ones of large runs."""
     for metric in baseline.runs[0].metrics:
         if metric not in tested and all(metric in run.metrics for run in (*baseline.runs, *setting.runs)):
             yield Difference(
@@ -159,7 +159,7 @@ def _contrast(comparison: Comparison, setting: Setting, samples: Samples, before
     after = [_read(run, baseline.runs[0]) for run in setting.runs]
     matched = pair_statistics([one.statistics for one in before], [one.statistics for one in after], samples.size)
     rows = differences(matched, samples, metric)
-    rows += _untested(baseline, setting, {name for names in matched for name in names}, metric)
+    rows += _untested(baseline, setting, {row.metric for row in rows if row.name is None}, metric)
     rows.sort(key=lambda row: row.family != "headline")
     for row in rows:
         row.baseline_value = _stored(baseline, row)

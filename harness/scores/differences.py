@@ -8,7 +8,7 @@ import numpy as np
 
 from .frequency import GROUPS
 from .intervals import too_few
-from .jackknife import SLICE_BLOCKS, bounds
+from .jackknife import FEWER_BLOCKS, MINOR, bounds
 from .paired import Paired, holm
 from .slices import Groups
 from .statistic import CLASS, Pooled, Statistic
@@ -16,8 +16,8 @@ from .statistic import CLASS, Pooled, Statistic
 _CLASS_SCORES = ("iou", "f1", "ap", "boundary_iou")
 # Holm's correction multiplies the smallest p-value by the family's size, so a large family needs more draws.
 _DRAWS, _SLICE_DRAWS, _DRAWS_PER_TEST = 4999, 999, 40
-_SLOW_DRAWS = 499
-"""For a statistic that is read afresh for each draw, as AP is."""
+_MINOR_UP_TO = 500
+"""With more images, a minor score is tested only if it is the one asked for."""
 
 
 @dataclass
@@ -79,9 +79,9 @@ def family_of(metric: str, headline: str) -> str:
     return "headline" if metric == headline else "frequency" if frequency else "overall"
 
 
-def draws_for(paired: Paired, tests: int, least: int = _DRAWS) -> int:
+def draws_for(tests: int, least: int = _DRAWS) -> int:
     """The number of permutations, for a family of this many tests."""
-    return max(least, _DRAWS_PER_TEST * tests) if paired.pooled else _SLOW_DRAWS
+    return max(least, _DRAWS_PER_TEST * tests)
 
 
 def _whole_split(paired: Paired, samples: Samples, headline: str) -> Iterator[Difference]:
@@ -89,7 +89,7 @@ def _whole_split(paired: Paired, samples: Samples, headline: str) -> Iterator[Di
     ends = {} if too_few(samples.size) else bounds(paired.leave_out(everything), lowest=-1)
     grouped = groups is not None and not too_few(samples.size, len(groups.names))
     group_ends = bounds(paired.leave_out(everything, groups.units), lowest=-1) if groups and grouped else {}
-    p_values = paired.p_values(everything, draws_for(paired, len(samples.classes)))
+    p_values = paired.p_values(everything, draws_for(len(samples.classes)))
     for key, rows in paired.difference(everything[None]).items():
         metric = key.removeprefix(CLASS)
         none = (np.full_like(rows[0], nan),) * 2
@@ -108,9 +108,9 @@ def _slices(paired: Paired, samples: Samples, metric: str) -> Iterator[Differenc
             continue
         row = Difference("slice", metric, float(paired.difference(members[None])[metric][0]), name=value, kind=kind)
         if not too_few(int(members.sum())):
-            row.low, row.high = map(float, bounds(paired.leave_out(members, blocks=SLICE_BLOCKS), lowest=-1)[metric])
-        draws = draws_for(paired, kinds.count(kind), _SLICE_DRAWS)
-        row.p_value = float(paired.p_values(members, draws)[metric])
+            row.low, row.high = map(float, bounds(paired.leave_out(members, blocks=FEWER_BLOCKS), lowest=-1)[metric])
+        draws = draws_for(kinds.count(kind), _SLICE_DRAWS)
+        row.p_value = float(paired.p_values(members, draws, FEWER_BLOCKS)[metric])
         yield row
 
 
@@ -123,7 +123,8 @@ def differences(matched: Mapping[tuple[str, ...], Paired], samples: Samples, hea
     """Slices are tested on the headline alone. Each class score, and each kind of slice, is a family of its own."""
     rows: list[Difference] = []
     for names, paired in matched.items():
-        rows += _whole_split(paired, samples, headline)
+        if samples.size <= _MINOR_UP_TO or not set(names) <= MINOR - {headline}:
+            rows += _whole_split(paired, samples, headline)
         if headline in names:
             rows += _slices(paired, samples, headline)
     families: dict[object, list[Difference]] = {}

@@ -38,6 +38,9 @@ class Intervals:
             if name.startswith(CLASS)
         }
 
+    def __or__(self, other: "Intervals") -> "Intervals":
+        return Intervals(self.ends | other.ends, self.methods | other.methods, self.reason)
+
 
 def too_few(images: int, groups: int | None = None) -> str | None:
     """Why there can be no interval, if so."""

@@ -10,10 +10,12 @@ from .statistic import CLASS, UNBOUNDED, Pooled, Scores, Statistic
 LEVEL = 0.95
 FEWEST_IMAGES = 5
 """With fewer there is no interval."""
-BLOCKS = 40
+BLOCKS = 20
 """A statistic that is not pooled is read afresh for each leave-out, so it gets no more than this many."""
-SLICE_BLOCKS = 10
-"""Fewer, since a run may have hundreds of slices."""
+FEWER_BLOCKS = 10
+"""For slices, of which a run may have hundreds, and for minor scores."""
+MINOR = frozenset({"ap_small", "ap_medium", "ap_large", "ap_ignoring_unlabelled"})
+"""Each costs as much as AP itself, and so is resampled less."""
 
 Bounds = dict[str, tuple[np.ndarray, np.ndarray]]
 """Each score's lower and upper end, NaN where it has no interval."""
@@ -27,7 +29,7 @@ class Replicates:
     """One row for each image, group or block that was left out."""
 
 
-def _blocks(units: np.ndarray, most: int) -> np.ndarray:
+def deal(units: np.ndarray, most: int) -> np.ndarray:
     """Deal the units into blocks. At random, as neighbouring frames are alike, but the same way each time."""
     number = int(units.max()) + 1
     return units if number <= most else (np.random.default_rng(0).permutation(number) % most)[units]
@@ -48,7 +50,7 @@ def leave_out(
         counts = counts if units is None else sum_by_unit(counts, units)
         total = counts.sum(axis=0, keepdims=True)
         return Replicates(statistic.read(total), statistic.read(total - counts))
-    dealt = _blocks(np.arange(size) if units is None else units, blocks)
+    dealt = deal(np.arange(size) if units is None else units, blocks)
     chosen = np.zeros((dealt.max() + 2, len(members)), bool)
     chosen[:, members] = dealt != np.arange(-1, dealt.max() + 1)[:, None]
     scores = statistic.scores(chosen)

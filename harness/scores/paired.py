@@ -1,16 +1,18 @@
 """Two runs on the same images: the difference of their scores, its interval, and a permutation test."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from .jackknife import BLOCKS, Replicates, leave_out, sum_by_unit
+from .jackknife import BLOCKS, Replicates, deal, leave_out, sum_by_unit
 from .statistic import Pooled, Scores, Statistic
 
 _CELLS = 2_000_000
 """Choices of images are made in batches of about this many entries."""
+AfterSwaps = Callable[[np.ndarray], Scores]
+"""The differences for each row of (M, units) swaps."""
 
 
 def _mean_difference(pairs: Sequence[tuple[Scores, Scores]]) -> Scores:
@@ -27,10 +29,6 @@ class Paired:
     @property
     def pooled(self) -> bool:
         return isinstance(self.pairs[0][0], Pooled)
-
-    @cached_property
-    def _joined(self) -> list[Statistic]:
-        return [before.joined(after) for before, after in self.pairs]
 
     def difference(self, chosen: np.ndarray) -> Scores:
         return _mean_difference([(before.scores(chosen), after.scores(chosen)) for before, after in self.pairs])
@@ -54,44 +52,52 @@ class Paired:
 
         return np.mean([scores(after) - scores(before) for before, after in self.pairs], axis=0)
 
-    def _swapped(self, members: np.ndarray, batches: Iterator[np.ndarray]) -> Iterator[Scores]:
-        """The differences when the two runs trade their predictions on the marked members."""
-        pooled = [(a, b) for a, b in self.pairs if isinstance(a, Pooled) and isinstance(b, Pooled)]
-        sums = [
-            (a.read, a.counts[members].sum(0), b.counts[members].sum(0), b.counts[members] - 1.0 * a.counts[members])
-            for a, b in pooled
-        ]
-        for swaps in batches:
-            both = []
-            weights = swaps.astype(np.float64)
-            for read, before, after, gains in sums:
-                moved = np.tensordot(weights, gains, axes=1)
-                both.append((read(before + moved), read(after - moved)))
-            for joined in () if pooled else self._joined:
-                chosen = np.zeros((len(swaps), 2, len(members)), bool)
-                chosen[:, 0, members], chosen[:, 1, members] = ~swaps, swaps
-                before, after = (joined.scores(side.reshape(len(swaps), -1)) for side in (chosen, chosen[:, ::-1]))
-                both.append((before, after))
-            yield _mean_difference(both)
-
-    def p_values(self, members: np.ndarray, draws: int) -> Scores:
+    def p_values(self, members: np.ndarray, draws: int, blocks: int = BLOCKS) -> Scores:
         """Two-sided. Exact where `draws` are enough to try every swap, and seeded otherwise."""
-        observed = {name: np.abs(rows[0]) for name, rows in self.difference(members[None]).items()}
+        units, after_swaps = self._trade_images(members) if self.pooled else self._trade_blocks(members, blocks)
+        observed = {name: np.abs(rows[0]) for name, rows in after_swaps(np.zeros((1, units))).items()}
         hits, tried = dict.fromkeys(observed, np.array(1)), 1
-        for batch in self._swapped(members, _swaps(int(members.sum()), draws, len(members))):
-            for name in observed:
+        for swaps in _swaps(units, draws):
+            tried += len(swaps)
+            for name, rows in after_swaps(swaps.astype(np.float64)).items():
                 # A swap that leaves the score undefined counts against the difference.
-                weaker = np.abs(batch[name]) < observed[name] - 1e-12
-                hits[name] = hits[name] + (~weaker).sum(axis=0)
-            tried += len(weaker)
+                hits[name] = hits[name] + (~(np.abs(rows) < observed[name] - 1e-12)).sum(axis=0)
         return {name: np.where(np.isnan(seen), np.nan, hits[name] / tried) for name, seen in observed.items()}
 
+    def _trade_images(self, members: np.ndarray) -> tuple[int, AfterSwaps]:
+        """The two runs trade their predictions on the marked images, which moves counts between their totals."""
+        sides = [
+            (a.read, a.counts[members], b.counts[members]) for a, b in cast(list[tuple[Pooled, Pooled]], self.pairs)
+        ]
+        sums = [(read, a.sum(axis=0), b.sum(axis=0), np.subtract(b, a, dtype=np.float64)) for read, a, b in sides]
 
-def _swaps(images: int, draws: int, width: int) -> Iterator[np.ndarray]:
+        def after_swaps(swaps: np.ndarray) -> Scores:
+            both = []
+            for read, before, after, gains in sums:
+                moved = np.tensordot(swaps, gains, axes=1)
+                both.append((read(before + moved), read(after - moved)))
+            return _mean_difference(both)
+
+        return int(members.sum()), after_swaps
+
+    def _trade_blocks(self, members: np.ndarray, blocks: int) -> tuple[int, AfterSwaps]:
+        """Reading AP afresh for each draw would take minutes. So each block is traded once, and the effects add up."""
+        dealt = deal(np.arange(members.sum()), blocks)
+        swaps = dealt == np.arange(-1, dealt.max() + 1)[:, None]
+        chosen = np.zeros((len(swaps), 2, len(members)), bool)
+        chosen[:, 0, members], chosen[:, 1, members] = ~swaps, swaps
+        sides = [side.reshape(len(swaps), -1) for side in (chosen, chosen[:, ::-1])]
+        joined = (before.joined(after) for before, after in self.pairs)
+        traded = _mean_difference([(both.scores(sides[0]), both.scores(sides[1])) for both in joined])
+        shares = {name: (rows[0] - rows[1:]) / 2 for name, rows in traded.items()}
+        return len(swaps) - 1, lambda swaps: {name: (1 - 2 * swaps) @ own for name, own in shares.items()}
+
+
+def _swaps(images: int, draws: int) -> Iterator[np.ndarray]:
     """Boolean (M, images) batches. The observed order is left to the caller."""
     # Swapping every image only changes the sign, so the exact test keeps the last one in place.
     exact = images <= draws.bit_length()
-    total, step = 2 ** (images - 1) - 1 if exact else draws, int(np.clip(_CELLS // width, 1, 1000))
+    total, step = 2 ** (images - 1) - 1 if exact else draws, int(np.clip(_CELLS // images, 1, 500))
     random = np.random.default_rng(0)
     for start in range(0, total, step):
         numbers = np.arange(start, min(start + step, total)) + 1

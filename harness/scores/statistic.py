@@ -46,14 +46,13 @@ class Scoring:
 
     statistics: list[Statistic]
     details: dict[str, Any] = field(default_factory=dict)
-    """Further top-level keys of results.json."""
+    """Further top-level keys of results.json. A task that cannot be resampled has no statistics, and gives its own
+    `metrics` and `intervals` here."""
     warnings: list[str] = field(default_factory=list)
     lower_is_better: frozenset[str] = frozenset()
     headline: str | None = None
     image_scores: Sequence[float] = ()
     """A score for each image, by which the worst and the best are picked. NaN where there is none."""
-    intervals: dict[str, dict[str, Any]] | None = None
-    """A task that cannot be resampled gives its own: `low`, `high` and `method` for any of its scores."""
 
 
 def ratio(above: np.ndarray, below: np.ndarray, empty: float = np.nan) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import UserError, some
 from .intervals import intervals, rests_on_few
-from .jackknife import LEVEL, SLICE_BLOCKS
+from .jackknife import FEWER_BLOCKS, LEVEL, MINOR
 from .slices import MOST_VALUES, groups_of, slice_members
 from .statistic import CLASS, Record, Scores, Scoring, Statistic
 
@@ -45,14 +45,17 @@ def read_records(records: Sequence[Record], protocol: Mapping[str, Any], extra: 
         whole.warnings += part.warnings
         whole.lower_is_better |= part.lower_is_better
         if whole.headline is None:
-            whole.headline, whole.image_scores, whole.intervals = part.headline, part.image_scores, part.intervals
+            whole.headline, whole.image_scores = part.headline, part.image_scores
     return whole
 
 
 def all_scores(scoring: Scoring, chosen: np.ndarray) -> Scores:
+    return _merged([statistic.scores(chosen) for statistic in scoring.statistics])
+
+
+def _merged(parts: Sequence[Scores]) -> Scores:
     scores: Scores = {}
-    for statistic in scoring.statistics:
-        own = statistic.scores(chosen)
+    for own in parts:
         if clashing := scores.keys() & own.keys():
             raise UserError(f"Two metrics both give {some(clashing)}. Rename the score in metrics.extra.")
         scores |= own
@@ -61,19 +64,21 @@ def all_scores(scoring: Scoring, chosen: np.ndarray) -> Scores:
 
 def _add_intervals(
     summary: dict[str, Any],
-    statistics: Sequence[Statistic],
+    named: Sequence[tuple[Statistic, Scores]],
     records: Sequence[Record],
     members: Mapping[tuple[str, str], np.ndarray],
     group: str | None,
 ) -> None:
-    names, everything = list(summary["metrics"]), np.ones(len(records), bool)
-    over_images = intervals(statistics, everything)
-    summary["intervals"] = over_images.overall(names)
+    statistics = [statistic for statistic, scores in named if not scores.keys() <= MINOR]
+    minor = [statistic for statistic, scores in named if scores.keys() <= MINOR]
+    names, everything = [name for name in summary["metrics"] if name not in MINOR], np.ones(len(records), bool)
+    over_images = intervals(statistics, everything) | intervals(minor, everything, blocks=FEWER_BLOCKS)
+    summary["intervals"] = over_images.overall(list(summary["metrics"]))
     summary["interval_level"] = LEVEL
     for index, own in enumerate(summary["per_class"].values()):
         own |= {"intervals": over_images.of_class(index), "few_images": rests_on_few(own)}
     for (kind, value), chosen in members.items():
-        summary["slices"][kind][value]["intervals"] = intervals(statistics, chosen, blocks=SLICE_BLOCKS).overall(names)
+        summary["slices"][kind][value]["intervals"] = intervals(statistics, chosen, blocks=FEWER_BLOCKS).overall(names)
     if groups := groups_of(records, group):
         over_groups = intervals(statistics, everything, groups.units)
         summary["groups"] = {"kind": groups.kind, "count": len(groups.names)}
@@ -87,7 +92,9 @@ def summarise(
 ) -> Summary:
     scoring = read_records(records, protocol, extra)
     members, too_fine = slice_members(records)
-    scores = all_scores(scoring, np.stack([np.ones(len(records), bool), *members.values()]))
+    rows = np.stack([np.ones(len(records), bool), *members.values()])
+    named = [(statistic, statistic.scores(rows)) for statistic in scoring.statistics]
+    scores = _merged([own for _, own in named])
     names = protocol["labels"]["names"] if "labels" in protocol else []
 
     def metrics(row: int) -> dict[str, float]:
@@ -106,11 +113,11 @@ def summarise(
             for c, name in enumerate(names)
         },
         "slices": slices,
-        "intervals": scoring.intervals or {},
+        "intervals": {},
         "lower_is_better": sorted(scoring.lower_is_better),
         **{key: value for key, value in scoring.details.items() if key != "per_class"},
     }
-    if with_intervals and scoring.statistics and scoring.intervals is None:
-        _add_intervals(summary, scoring.statistics, records, members, protocol.get("group"))
+    if with_intervals and scoring.statistics:
+        _add_intervals(summary, named, records, members, protocol.get("group"))
     fine = [f"The column {kind} has over {MOST_VALUES} values, so it gets no slices." for kind in too_fine]
     return Summary(summary, scoring.warnings + fine, scoring.image_scores)
