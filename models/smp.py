@@ -49,8 +49,8 @@ class Smp(Model):
         # HRNet adds branches of different strides, whatever the decoder can take.
         divisible = self.net.requires_divisible_input_shape or "hrnet" in encoder
         self.multiple = self.net.encoder.output_stride if divisible else 1
-        # PAN halves the deepest map three more times.
-        self.minimum = 8 * self.multiple if architecture == "pan" else 32
+        # PAN halves the deepest map three more times, and FPN's group norm needs more than one pixel of it.
+        self.minimum = {"pan": 8 * self.multiple, "fpn": 64}.get(architecture, 32)
         freeze_unused(self, self.forward)
 
     @property

@@ -14,6 +14,7 @@ COMMANDS = {
     "compare": "test whether runs differ",
     "report": "write a run's report.html",
     "rescore": "read other thresholds from a run's records",
+    "audit": "find faults in a dataset, with no model",
     "distribution": "check synthetic data against the real",
 }
 

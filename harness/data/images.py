@@ -2,16 +2,13 @@
 
 import io
 import struct
-import warnings
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from ..errors import UserError
-from ..limits import check_limit
+from ..limits import check_limit, limit
 from .sample import Source
 
 IMAGE_EXTENSIONS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp")
@@ -19,28 +16,24 @@ _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, TypeError, IndexError, struct.error, zlib.error)
 
 
-@contextmanager
-def _own_pixel_limit() -> Iterator[None]:
-    before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        Image.MAX_IMAGE_PIXELS = before
-
-
 def open_picture(data: bytes, source: object) -> Image.Image:
     """Decode an image or a mask, turned as its EXIF tag says."""
+    if Image.MAX_IMAGE_PIXELS is not None:
+        # Pillow's own limit is below ordinary aerial images. It warns past this, and refuses past twice this.
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limit("pixels"))
     try:
-        with _own_pixel_limit():
-            picture = Image.open(io.BytesIO(data), formats=_FORMATS)
-            check_limit("pixels", picture.width * picture.height, source)
-            if picture.format == "PNG":
-                # Decoding skips the checksums, and can return wrong pixels from a damaged file.
-                picture.verify()
-                picture = Image.open(io.BytesIO(data), formats=["PNG"])
-            picture.load()
-            ImageOps.exif_transpose(picture, in_place=True)
+        picture = Image.open(io.BytesIO(data), formats=_FORMATS)
+        check_limit("pixels", picture.width * picture.height, source)
+        if picture.format == "PNG":
+            # Decoding skips the checksums, and can return wrong pixels from a damaged file.
+            picture.verify()
+            picture = Image.open(io.BytesIO(data), formats=["PNG"])
+        picture.load()
+        ImageOps.exif_transpose(picture, in_place=True)
+    except Image.DecompressionBombError as error:
+        raise UserError(
+            f"{source} is far past the limit on pixels, {limit('pixels'):,}. If that is intended, raise limits.pixels."
+        ) from error
     except _DAMAGE as error:
         if data.startswith(b"version https://git-lfs"):
             raise UserError(f"{source} is a Git LFS pointer, not an image. Run `git lfs pull`.") from error

@@ -99,7 +99,7 @@ def _check_whole(shards: Sequence[Path]) -> None:
         )
 
 
-def _from_parquet(paths: Sequence[Path | str], origin: str, revision: str | None = None) -> Table:
+def _from_parquet(paths: Sequence[Path | str], split: str, origin: str, revision: str | None = None) -> Table:
     import pyarrow.parquet
     from datasets import Dataset
 
@@ -109,7 +109,7 @@ def _from_parquet(paths: Sequence[Path | str], origin: str, revision: str | None
     with _reading(origin):
         if not any(pyarrow.parquet.read_metadata(path).num_rows for path in paths):
             raise UserError(f"{origin} is empty: its Parquet files have no rows. Check the split.")
-        return Table(Dataset.from_parquet([glob.escape(str(path)) for path in paths]), origin, revision)
+        return Table(Dataset.from_parquet([glob.escape(str(path)) for path in paths], split=split), origin, revision)
 
 
 def has_parquet(root: Path) -> bool:
@@ -125,7 +125,7 @@ def local_table(root: Path, split: str, config: str | None = None) -> Table:
         )
     _check_whole(shards)
     revision = root.name if root.parent.name == "snapshots" else None
-    return _from_parquet(shards, f"the {split} split in {root}", revision)
+    return _from_parquet(shards, split, f"the {split} split in {root}", revision)
 
 
 def _cached_table(name: str, split: str, config: str | None, revision: str | None) -> Table | None:
@@ -181,4 +181,4 @@ def _download(name: str, split: str, config: str | None, revision: str | None, c
         # Fetching by branch name leaves the note by which a later offline run finds this commit.
         hf_hub_download(name, "README.md", repo_type="dataset", revision=revision)
     paths = [hf_hub_download(name, file, repo_type="dataset", revision=commit) for file in files]
-    return _from_parquet(paths, origin, commit)
+    return _from_parquet(paths, split, origin, commit)

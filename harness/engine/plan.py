@@ -16,7 +16,8 @@ from .module import SampleLoader
 from .runtime import Runtime
 from .tasks.base import Task, task_of
 
-_GPU_BATCH = 8
+# On a CPU, a larger batch only leaves the cache.
+_AUTO_BATCH = {"cpu": 1, "cuda": 8}
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ def make_plan(job: Evaluation, runtime: Runtime) -> Plan:
         )
     predictor = task.predictor(model, job.inference, frozenset().union(*(metric.needs for metric in metrics)))
     if job.batch_size == "auto":
-        predictor.batch_size = 1 if runtime.device.type == "cpu" else _GPU_BATCH
+        predictor.batch_size = _AUTO_BATCH.get(runtime.device.type, 1)
     else:
         require_whole("batch_size", job.batch_size)
         predictor.batch_size = int(job.batch_size)
@@ -120,8 +121,8 @@ def make_plan(job: Evaluation, runtime: Runtime) -> Plan:
         "split": split.name,
         "benchmark": data.is_benchmark(split),
         "group": data.group,
-        **task.describe(model),
         **data.scoring(split),
+        **task.describe(model),
         **predictor.describe(),
         **({"precision": runtime.precision, "tf32": runtime.tf32} if model.is_live else {}),
         "metrics": {key: value for metric in metrics for key, value in metric.settings().items()},

@@ -63,7 +63,7 @@ def normalise(image: Tensor, mean: Sequence[float], std: Sequence[float]) -> Ten
     """uint8 (..., 3, H, W) to what the model takes, on the image's device."""
     constants = torch.tensor([tuple(mean), tuple(std)], dtype=torch.float32, device="cpu")
     shift, scale = constants.to(image.device, non_blocking=True)[..., None, None]
-    return image.float().div_(255).sub_(shift).div_(scale)
+    return image.to(torch.float32, copy=True).div_(255).sub_(shift).div_(scale)
 
 
 def equal_size_batches(inputs: Iterable[tuple[Key, Tensor]], most: int) -> Iterator[tuple[list[Key], Tensor]]:

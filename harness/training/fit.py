@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,9 @@ import numpy as np
 from torch import nn
 
 from ..data.base import SegmentationData, Split
-from ..data.loading import checked, evaluation_loader, list_loader
+from ..data.loading import list_loader
 from ..data.sample import Item
-from ..data.synthetic import synthetic_items, synthetic_name
+from ..data.synthetic import synthetic_items
 from ..engine.callbacks import progress_bar
 from ..engine.exposure import describe_seen, history_of
 from ..engine.model import weights_digest
@@ -50,11 +49,9 @@ class Training:
         require_between("checkpoint_minutes", self.checkpoint_minutes, 0, 1e9)
 
 
-def _survey(data: SegmentationData, items: Sequence[Item], workers: int) -> np.ndarray:
-    """Read every label once, so that a bad file stops the run now. Returns (images, classes) amounts."""
-    loader = evaluation_loader(items, partial(class_amounts, data), 16, workers)
-    with plain_failures():
-        amounts = np.stack([amount for batch in loader for amount in checked(batch)])
+def _survey(data: SegmentationData, items: Sequence[Item], val: Split) -> np.ndarray:
+    """Read every label once, so that a bad file stops the run now. Returns the amounts of `items`."""
+    amounts = class_amounts(data, [*items, *val.items])[: len(items)]
     if not amounts.any():
         raise UserError(f"The labels of {some(item.id for item in items)} hold no class. Check the dataset's keys.")
     return amounts
@@ -66,8 +63,7 @@ def _card(job: Training, train: Split, extra: list[Item], val: Split, amounts: n
     if shared := len(set(seen[0]["images"]) & set(seen[1]["images"])):
         warn(f"The validation split shares {count(shared, 'image')} with the training split, which skews selection.")
     if extra:
-        pairs = describe_seen(data, Split("synthetic", extra, len(extra)), "training")
-        seen.append({**pairs, "dataset": synthetic_name(data), "synthetic": True})
+        seen.append(describe_seen(data, Split("train", extra, len(extra)), "training"))
     before = history_of(model)
     pixels = dict(zip(data.labels.names, amounts[: len(train.items)].sum(axis=0).tolist(), strict=True))
     return {
@@ -149,7 +145,7 @@ def fit(job: Training, folder: RunFolder, runtime: Runtime, config: str) -> Path
     workers = runtime.workers(job.evaluation.num_workers)
     extra = synthetic_items(data, train)
     items = [*train.items, *extra]
-    amounts = runtime.on_first(lambda: _survey(data, [*items, *val.items], workers)[: len(items)])
+    amounts = runtime.on_first(lambda: _survey(data, items, val))
     objective = _objective(job, amounts[: len(train.items)])
     card = runtime.on_first(lambda: _card(job, train, extra, val, amounts))
     done = runtime.on_first(lambda: _begin(job, folder, validation, items, card, config))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..data.base import SegmentationData
+from ..data.class_pixels import class_pixels
 from ..data.sample import Item, Sample
 from ..inference.channels import match_channels
 from ..inference.predictor import normalise
@@ -23,11 +24,12 @@ Example = dict[str, Tensor]
 """`image` and `masks`, and for instances `labels` and `boxes`."""
 
 
-def class_amounts(data: SegmentationData, item: Item) -> np.ndarray:
-    """A sample's pixels, or objects, of each class."""
-    truth = data.load(item, with_image=False).truth
-    indices = truth.flatten() if data.task == "semantic" else truth.labels[~truth.crowd]
-    return torch.bincount(indices, minlength=len(data.labels))[: len(data.labels)].numpy()
+def class_amounts(data: SegmentationData, items: Sequence[Item]) -> np.ndarray:
+    """(items, classes): each sample's pixels, or objects, of each class."""
+    if data.task == "semantic":
+        return class_pixels(data, items)
+    truths = (data.load(item, with_image=False).truth for item in items)
+    return np.stack([np.bincount(truth.labels[~truth.crowd], minlength=len(data.labels)) for truth in truths])
 
 
 def _semantic_example(sample: Sample, image: Tensor, options: Augment, focus: int | None, void: int) -> Example:

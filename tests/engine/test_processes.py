@@ -1,0 +1,184 @@
+"""Several ranks, and runs that end early."""
+
+import errno
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import matthews_corrcoef
+
+from segharness.cli.processes import _meeting_point
+from segharness.results.journal import Journal, read_journal
+from tests.helpers import CHECKOUT, evaluate, finish, records_of, results_of, run, save, spawn
+from tests.stubs import oracle_data, own_model
+
+TWO = ["trainer.accelerator=cpu", "trainer.devices=2"]
+IMPORTABLE = {"PYTHONPATH": str(CHECKOUT)}
+TRUTHS = [[0, 0, 1, 1]] * 5
+# The model meets the value 2, at which it may fail, only in the fourth image.
+PREDICTIONS = [[1, 1, 0, 0], [0, 0, 1, 1], [0, 1, 1, 1], [0, 0, 1, 2], [0, 0, 0, 1]]
+
+
+@pytest.fixture
+def data(tmp_path):
+    return oracle_data(tmp_path, TRUTHS, PREDICTIONS, classes=3)
+
+
+def failing(tmp_path, how):
+    """A model that fails at the fourth image for as long as the file `armed` exists."""
+    (tmp_path / "armed").touch()
+    model = own_model("Oracle", outputs=3, fail_on=2, how=how, only_if=tmp_path / "armed", notes=tmp_path / "notes")
+    return [*model, "examples=0"]
+
+
+def test_torchrun_ranks_count_each_image_once_in_one_folder(tmp_path):
+    truths, predictions = [[0, 0, 1, 1]] * 3, [[1, 1, 0, 0], [0, 0, 1, 1], [0, 0, 1, 1]]
+    job = [*oracle_data(tmp_path, truths, predictions), *own_model("Oracle"), "metrics=mcc", "trainer.accelerator=cpu"]
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+    ]
+    torchrun += ["--local-addr=127.0.0.1"]
+    outcome = finish(
+        spawn("evaluate", *job, "output_dir=runs/${now:%S-%f}", launcher=torchrun, env=IMPORTABLE, cwd=tmp_path)
+    )
+    assert outcome.ok().out.count("Run folder") == 1
+    (folder,) = (tmp_path / "runs").iterdir()
+    results = results_of(folder)
+    assert (results["num_samples"], np.sum(results["confusion"]), results["metrics"]["miou"]) == (3, 12, 0.5)
+    assert results["metrics"]["mcc"] == pytest.approx(matthews_corrcoef(np.ravel(truths), np.ravel(predictions)))
+    assert results["provenance"]["devices"]["processes"] == 2
+
+
+def test_slurm_ranks_score_fewer_images_than_ranks(tmp_path):
+    job = [*oracle_data(tmp_path, [[0, 0, 1, 1]], [[0, 1, 1, 1]]), *own_model("Oracle"), "trainer.accelerator=cpu"]
+    slurm = {"JOB_ID": 1, "STEP_ID": 0, "NTASKS": 2, "NTASKS_PER_NODE": 1, "NNODES": 2, "LOCALID": 0, "JOB_NAME": "job"}
+    ranks = [
+        spawn(
+            "evaluate",
+            *job,
+            "metrics=mcc",
+            cwd=tmp_path,
+            env={**shared, **{f"SLURM_{key}": str(v) for key, v in {**slurm, "PROCID": rank, "NODEID": rank}.items()}},
+        )
+        for shared in [{**IMPORTABLE, **_meeting_point(1)}]
+        for rank in range(2)
+    ]
+    assert ["Run folder" in finish(rank).ok().out for rank in ranks] == [True, False]
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert results_of(folder)["metrics"]["miou"] == pytest.approx(7 / 12)
+
+
+def test_an_empty_split_stops_every_rank(data, tmp_path):
+    for file in tmp_path.rglob("*.png"):
+        file.unlink()
+    run("evaluate", *data, *own_model("Oracle"), *TWO, f"output_dir={tmp_path / 'run'}").refused("test split", "empty")
+    assert not (tmp_path / "run/results.json").exists()
+
+
+def test_a_crash_in_one_rank_ends_all_with_its_cause(data, tmp_path):
+    outcome = run("evaluate", *data, *failing(tmp_path, "raise"), *TWO, f"output_dir={tmp_path / 'run'}")
+    assert outcome.status == 1
+    assert "Rank 1 failed" in outcome.err
+    assert outcome.err.rstrip().endswith("ZeroDivisionError: the real cause")
+
+
+def resume_and_check(job, data, tmp_path, *overrides):
+    """Only what is missing is scored, and the records are those of a run that nothing interrupted."""
+    done = len(read_journal(tmp_path / "run/journal"))
+    assert 0 < done < len(TRUTHS)
+    (tmp_path / "armed").unlink()
+    (tmp_path / "notes").unlink()
+    evaluate(tmp_path / "run", *job, "resume=true", *overrides)
+    assert len((tmp_path / "notes").read_text().splitlines()) == len(TRUTHS) - done
+    evaluate(tmp_path / "whole", *data, *own_model("Oracle", outputs=3))
+    assert records_of(tmp_path / "run") == records_of(tmp_path / "whole")
+
+
+def test_a_run_killed_in_one_process_resumes_in_two(data, tmp_path):
+    job = [*data, *failing(tmp_path, "SIGKILL")]
+    assert (
+        finish(spawn("evaluate", *job, "num_workers=1", f"output_dir={tmp_path / 'run'}", env=IMPORTABLE)).status == -9
+    )
+    resume_and_check(job, data, tmp_path, *TWO)
+
+
+def test_killing_the_command_ends_its_ranks_and_the_run_resumes_in_one_process(data, tmp_path):
+    job = [*data, *failing(tmp_path, "kill parent")]
+    assert finish(spawn("evaluate", *job, *TWO, f"output_dir={tmp_path / 'run'}", env=IMPORTABLE)).status == -9
+    resume_and_check(job, data, tmp_path, "batch_size=2")
+
+
+@pytest.mark.parametrize(("how", "status"), [("interrupt", 130), ("SIGTERM", 143)])
+def test_a_stopped_run_says_how_to_go_on_and_a_torn_record_is_scored_again(data, tmp_path, how, status):
+    job = [*data, *failing(tmp_path, how)]
+    outcome = run("evaluate", *job, f"output_dir={tmp_path / 'run'}")
+    assert outcome.status == status
+    assert "resume=true" in outcome.err
+    run("evaluate", *job, f"output_dir={tmp_path / 'run'}").refused("unfinished run", "resume=true")
+    (journal,) = (tmp_path / "run/journal").iterdir()
+    journal.write_bytes(journal.read_bytes()[:-9])
+    resume_and_check(job, data, tmp_path)
+
+
+def test_the_same_command_finds_its_run_without_an_output_dir(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    job = [*data, *failing(tmp_path, "interrupt")]
+    run("evaluate", *job, "resume=true").refused("output_dir=DIR")
+    assert run("evaluate", *job).status == 130
+    (tmp_path / "armed").unlink()
+    assert "3 of 5 images are already scored" in run("evaluate", *job, "resume=true").ok().err
+    assert len(list((tmp_path / "runs").iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda root: [f"model.weights={root / 'other.pt'}"], "weights"),
+        (lambda root: ["inference.flip=true"], "protocol.inference.flip (false against true)"),
+        (lambda root: ["dataset.ignore=0"], "protocol.labels"),
+        (lambda root: ["dataset.limit=4"], "samples"),
+        (lambda root: ["save_predictions=true"], "save_predictions"),
+        (lambda root: save(root / "masks/0.png", [1, 1, 1, 1]) and [], "truth file of 0 changed"),
+        (lambda root: save(root / "images/1.png", [5, 5, 5, 5]) and [], "image of 1 changed"),
+    ],
+)
+def test_a_resume_with_other_weights_data_or_protocol_is_refused(data, tmp_path, change, words):
+    job = ["evaluate", *data, *failing(tmp_path, "interrupt"), f"output_dir={tmp_path / 'run'}"]
+    assert run(*job).status == 130
+    torch.save({"sharpness": torch.tensor(2.0)}, tmp_path / "other.pt")
+    run(*job, "resume=true", *change(tmp_path)).refused("Cannot resume", words)
+    assert len(read_journal(tmp_path / "run/journal")) == 3
+
+
+def test_a_full_disk_is_explained_and_loses_no_finished_record(data, tmp_path, monkeypatch):
+    class Full(io.RawIOBase):
+        def write(self, _):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def add(self, record, real=Journal.add):
+        self._file = Full() if record["id"] == "3" else self._file
+        real(self, record)
+
+    job = [*data, *failing(tmp_path, "raise"), "model.fail_on=null"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "add", add)
+        run("evaluate", *job, f"output_dir={tmp_path / 'run'}").refused("No space left", "resume=true")
+    resume_and_check(job, data, tmp_path)
+
+
+def test_two_runs_cannot_share_a_folder(data, tmp_path):
+    hold = "import sys, pathlib\nfrom segharness.results.folder import RunFolder\n"
+    hold += "with RunFolder(pathlib.Path(sys.argv[1])).claim(False): print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", hold, tmp_path / "run"], **pipes) as other:
+        other.stdout.readline()
+        outcome = run("evaluate", *data, *own_model("Oracle", outputs=3), f"output_dir={tmp_path / 'run'}")
+        other.communicate(b"\n")
+    outcome.refused("Another run is writing")

@@ -1,0 +1,217 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional
+
+from segharness.data.coralscapes import LABELS
+from segharness.data.own_labels import own_labels
+from segharness.data.sample import Sample
+from segharness.errors import UserError
+from segharness.inference import upsampling
+from segharness.inference.channels import LabelMismatch, match_channels
+from segharness.inference.protocol import Inference
+from segharness.inference.semantic import SemanticPredictor
+from segharness.labels import LabelSpace
+from segharness.metrics.confusion import Confusion
+from segharness.notices import collect_warnings
+from tests.stubs import STEP, Oracle
+
+PROTOCOLS = [
+    Inference(),
+    Inference("resized", size=[24, 40]),
+    Inference("tiled", window=16),
+    Inference("tiled", window=16, stride=12),
+    Inference("tiled", window=16, stride=5, blend="gaussian"),
+    Inference(flip=True, scales=[0.5, 1, 1.5]),
+    Inference("tiled", window=16, stride=8, flip=True, scales=[1, 1.25]),
+    Inference(scales=[0.75]),
+]
+FIVE = own_labels(list("abcde"))
+
+
+class Spy(nn.Module):
+    """Quarter-size logits that depend on the whole input."""
+
+    mean, std, classes = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5), [None] * 5
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.convolution, self.seen = nn.Conv2d(3, 5, 7, 4, 3), []
+
+    def forward(self, images):
+        self.seen.append(images)
+        return self.convolution(images - images.mean(dim=(2, 3), keepdim=True)) * 10
+
+
+def sample(pixels):
+    image = torch.as_tensor(pixels, dtype=torch.uint8)
+    image = image.expand(3, -1, -1) if image.ndim == 2 else image
+    return Sample("id", image, torch.zeros(image.shape[1:], dtype=torch.uint8), tuple(image.shape[1:]))
+
+
+def noise(height, width):
+    return sample(np.random.default_rng(height * width).integers(256, size=(3, height, width)))
+
+
+@torch.no_grad()
+def predict(model, samples, inference=PROTOCOLS[0], labels=FIVE, batch_size=8, needs=()):
+    predictor = SemanticPredictor(model, labels, inference, frozenset(needs))
+    predictor.batch_size = batch_size
+    return predictor.predict(samples)
+
+
+def stretch(maps, size):
+    return functional.interpolate(maps, size=tuple(size), mode="bilinear", align_corners=False)
+
+
+@torch.no_grad()
+def plain_probabilities(model, image, inference):
+    """The protocol written out, with full-size tensors and one tile at a time."""
+    total = 0
+    for scale, flipped in inference.views:
+        height, width = (int(side * scale + 0.5) for side in inference.size or image.shape[1:])
+        seen = stretch((image[None] / 255 - 0.5) / 0.5, (height, width))
+        seen = seen.flip(-1) if flipped else seen
+        if side := inference.window:
+            seen = functional.pad(seen, (0, max(side - width, 0), 0, max(side - height, 0)))
+            bell = torch.exp(-(torch.linspace(-4, 4, side) ** 2) / 2) ** (inference.blend == "gaussian")
+            sums, weights = torch.zeros(1, 5, *seen.shape[2:]), torch.zeros(seen.shape[2:])
+            rows, columns = ({min(at, n - side) for at in range(0, n, inference.step)} for n in seen.shape[2:])
+            for where in [(..., slice(y, y + side), slice(x, x + side)) for y in rows for x in columns]:
+                sums[where] += stretch(model(seen[where]), (side, side)) * bell[:, None] * bell
+                weights[where] += bell[:, None] * bell
+            logits = (sums / weights)[..., :height, :width]
+        else:
+            logits = stretch(model(seen), (height, width))
+        total += stretch(logits.flip(-1) if flipped else logits, image.shape[1:]).softmax(1)[0]
+    return total / len(inference.views)
+
+
+@pytest.mark.parametrize("inference", PROTOCOLS)
+def test_every_protocol_equals_its_plain_form_whatever_the_batch(inference):
+    samples = [noise(*size) for size in [(32, 48), (32, 48), (5, 40), (37, 21), (32, 48)]]
+    expected = [plain_probabilities(Spy(), own.image, inference) for own in samples]
+    for batch_size in (1, 5):
+        for prediction, plain in zip(predict(Spy(), samples, inference, batch_size=batch_size), expected, strict=True):
+            assert torch.equal(prediction.labels.long(), plain.argmax(0))
+    detailed = predict(Spy(), samples, inference, needs=["probabilities", "confidence"])
+    for prediction, plain in zip(detailed, expected, strict=True):
+        torch.testing.assert_close(prediction.probabilities, plain, atol=1e-4, rtol=0)
+        torch.testing.assert_close(prediction.confidence, plain.amax(0), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("inference", PROTOCOLS)
+def test_no_tensor_takes_the_default_device(inference):
+    model, samples = Spy(), [noise(32, 48), noise(5, 40)]
+    model.classes = list("edcba")
+    expected = [Confusion(FIVE).record(*pair) for pair in zip(samples, predict(model, samples, inference), strict=True)]
+    with torch.device("meta"):
+        for needs in ([], ["probabilities", "confidence"]):
+            predictions = predict(model, samples, inference, needs=needs)
+            assert [Confusion(FIVE).record(*pair) for pair in zip(samples, predictions, strict=True)] == expected
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("inference", PROTOCOLS)
+def test_cuda_agrees_with_the_cpu(inference, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    own = noise(256, 384)
+    (on_cpu,), (on_gpu,) = predict(Spy(), [own], inference), predict(Spy().cuda(), [own.to("cuda")], inference)
+    assert (on_gpu.labels.cpu() == on_cpu.labels).double().mean() >= 0.9999
+    on_cpu.labels = on_gpu.labels.cpu()
+    assert Confusion(FIVE).record(own.to("cuda"), on_gpu) == Confusion(FIVE).record(own, on_cpu)
+
+
+def test_the_model_sees_rgb_normalised_once_at_the_image_s_own_size():
+    model, red = Spy(), np.zeros((3, 64, 96))
+    red[0] = 255
+    (prediction,) = predict(model, [sample(red)])
+    assert model.seen[0].shape == (1, 3, 64, 96)
+    assert model.seen[0][0].flatten(1).unique(dim=1).tolist() == [[1], [-1], [-1]]
+    assert prediction.labels.numel() == 6144
+
+
+def test_tiles_of_several_images_share_a_forward_pass():
+    model = Spy()
+    predict(model, [noise(16, 48), noise(16, 32)], Inference("tiled", window=16), batch_size=4)
+    assert [len(batch) for batch in model.seen] == [4, 1]
+
+
+def test_a_prediction_does_not_depend_on_a_larger_batch_mate():
+    class AboveTheMean(Oracle):
+        def forward(self, images):
+            above = images[:, :1] - images.mean(dim=(1, 2, 3), keepdim=True)
+            return torch.cat([-above, above], dim=1)
+
+    samples = [sample([[10, 20], [10, 20]]), noise(4, 4)]
+    assert predict(AboveTheMean(), samples, labels=own_labels(["a", "b"]))[0].labels.tolist() == [[0, 1], [0, 1]]
+
+
+def test_an_image_smaller_than_the_window_is_padded_and_cropped_again():
+    class Strict(Oracle):
+        def forward(self, images):
+            assert images.shape[2:] == (16, 16)
+            return super().forward(images)
+
+    truths = [np.random.default_rng(0).integers(5, size=size) for size in [(5, 7), (5, 40)]]
+    predictions = predict(Strict(5), [sample(t * STEP) for t in truths], Inference("tiled", window=16, stride=12))
+    assert [prediction.labels.tolist() for prediction in predictions] == [truth.tolist() for truth in truths]
+
+
+@pytest.mark.parametrize("size", [(1024, 2048), (10_000, 10_000)])
+def test_no_upsample_reaches_two_to_the_31_elements(size, monkeypatch):
+    outputs, real = [], functional.interpolate
+    monkeypatch.setattr(functional, "interpolate", lambda *a, **k: outputs.append(real(*a, **k)) or outputs[-1])
+    for logits in torch.empty(26, 40, size[0] // 4, size[1] // 4, device="meta")[:2]:
+        assert upsampling.upsampled_argmax(logits, size).shape == upsampling.resize(logits, size).shape[1:] == size
+    assert 0 < max(output.numel() for output in outputs) < 2**31
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.integers(1, 300), st.integers(1, 9), st.integers(1, 9), st.sampled_from([1, 2, 3, 4, 8, 16]), st.booleans())
+def test_labels_equal_those_of_the_plain_upsample_ties_included(classes, height, width, factor, in_chunks):
+    # Whole numbers make the mixes exact for powers of two, and ties common.
+    logits = torch.randint(4, (classes, height, width), generator=torch.Generator().manual_seed(classes)).float()
+    size = (height * factor, width * factor)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(upsampling, "_MOST_ELEMENTS", 7 * size[0] * size[1] if in_chunks else 2**27)
+        labels = upsampling.upsampled_argmax(logits, size).long()
+    plain = stretch(logits[None], size)[0]
+    if factor == 3:
+        torch.testing.assert_close(plain.gather(0, labels[None])[0], plain.amax(0))
+    else:
+        assert torch.equal(labels, plain.argmax(0))
+
+
+@pytest.mark.parametrize(
+    ("logits", "words"), [(torch.full((1, 5, 2, 2), torch.nan), "NaN"), (torch.ones(1, 4, 2, 2), "shape"), ({}, "dict")]
+)
+def test_logits_that_cannot_be_scored_are_refused(logits, words):
+    model = Spy()
+    model.forward = lambda images: logits
+    with pytest.raises(UserError, match=words):
+        predict(model, [noise(8, 8)])
+
+
+def test_outputs_match_by_name_then_by_class_order_or_mask_value():
+    assert match_channels(["C", "a", "b", "e", "d"], FIVE).classes == (2, 0, 1, 4, 3)
+    assert match_channels([None] * 40, LABELS).classes == (39, *range(39))
+    assert match_channels([None] * 39, LABELS).classes == tuple(range(39))
+    with collect_warnings() as warnings:
+        assert match_channels(["a", "b", "c", "d", "eee"], FIVE).classes == (0, 1, 2, 3, 4)
+    assert "'eee' against 'e'" in warnings[0]
+
+
+def test_the_ignored_output_can_be_left_out_of_the_argmax():
+    labels = LabelSpace.of(["none", "a", "b"], ignore=[0], predict_ignored=False)
+    assert predict(Oracle(3), [sample([[0, STEP, 2 * STEP]])], labels=labels)[0].labels.tolist() == [[0, 0, 1]]
+
+
+@pytest.mark.parametrize("outputs", [[None] * 4, [None] * 6, list("vwxyz"), ["b", "a", "c", "d", "z"], list("abcdd")])
+def test_outputs_that_do_not_fit_are_refused(outputs):
+    with pytest.raises(LabelMismatch):
+        match_channels(outputs, FIVE)
