@@ -11,6 +11,7 @@ from ..engine.evaluation import Origin
 from ..engine.runtime import Runtime
 from ..notices import collect_warnings
 from ..results.folder import RunFolder
+from ..results.report import write_report
 from ..results.table import print_results, show
 from .compose import as_yaml
 from .console import mute
@@ -41,7 +42,13 @@ def origin_of(job: Job, warnings: list[str], config: Mapping[str, Any] | None = 
 
 
 def present(job: Job, folder: RunFolder, results: Mapping[str, Any] | None) -> None:
-    """Only the first rank has results. A sweep shows one table in place of each job's."""
-    if results is not None and not job.swept:
+    """Write the report and print the scores. Only the first rank has results, and a sweep has its own table."""
+    if results is None:
+        return
+    report = folder.path / "report.html"
+    # A finished run that is resumed stays as it is.
+    if not report.is_file():
+        write_report(folder)
+    if not job.swept:
         print_results(results)
-        show([f"Run folder: {folder.path}"])
+        show([f"Run folder: {folder.path}\nReport: {report}"])

@@ -47,12 +47,16 @@ def _relabelling(matrix: np.ndarray, labels: LabelSpace) -> str | None:
     ]:
         options[words] = same.copy()
         options[words][: len(values)] = [index.get(value + step, labels.void) for value in values]
-    best = _best_assignment(matrix)
-    moved = np.flatnonzero(matrix.any(axis=0) & (best != same) & (best != labels.void))
-    moves = [f"{values[i]} as {values[best[i]]}" for i in moved]
-    options[f"reading the predicted value {some(moves, 8)}"] = best
+    worthwhile = max(now + _GAIN, now * _FACTOR)
+    overlap = ratio(matrix, matrix.sum(1, keepdims=True) + matrix.sum(0, keepdims=True) - matrix, empty=0)
+    # No assignment beats each class's best overlap, and that bound spares most runs a slow import.
+    if overlap.max(axis=1)[matrix.any(axis=1)].mean() >= worthwhile:
+        best = _best_assignment(overlap)
+        moved = np.flatnonzero(matrix.any(axis=0) & (best != same) & (best != labels.void))
+        moves = [f"{values[i]} as {values[best[i]]}" for i in moved]
+        options[f"reading the predicted value {some(moves, 8)}"] = best
     for words, meant in options.items():
-        if (then := _miou(matrix, meant)) >= max(now + _GAIN, now * _FACTOR):
+        if (then := _miou(matrix, meant)) >= worthwhile:
             return (
                 f"The predictions may number the classes differently: {words} would raise mIoU from "
                 f"{100 * now:.1f} to {100 * then:.1f}. Nothing was changed; check how they were written."
@@ -60,11 +64,10 @@ def _relabelling(matrix: np.ndarray, labels: LabelSpace) -> str | None:
     return None
 
 
-def _best_assignment(matrix: np.ndarray) -> np.ndarray:
+def _best_assignment(overlap: np.ndarray) -> np.ndarray:
     from scipy.optimize import linear_sum_assignment
 
-    overlap = ratio(matrix, matrix.sum(1, keepdims=True) + matrix.sum(0, keepdims=True) - matrix, empty=0)
     truth, predicted = linear_sum_assignment(overlap, maximize=True)
-    meant = np.full(matrix.shape[1], len(matrix))
+    meant = np.full(overlap.shape[1], len(overlap))
     meant[predicted] = truth
     return meant
