@@ -1,8 +1,11 @@
 """A COCO annotations file, as the many tools that export one really write it."""
 
-import json
+import gc
+import marshal
 import math
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,8 +44,7 @@ class CocoImage:
     sized_by: str = "mask"
 
     def read(self) -> bytes:
-        content = [self.image_id, self.size, self.sized_by, [entry[1:] for entry in self.annotations]]
-        return json.dumps(content, separators=(",", ":"), sort_keys=True).encode()
+        return plain_bytes([self.image_id, self.size, self.sized_by, [entry[1:] for entry in self.annotations]])
 
     def where(self, index: int) -> str:
         return f"{self.path}: annotations[{self.annotations[index].number}]"
@@ -62,20 +64,40 @@ class CocoFile:
     """What the file's `area` holds: `objects`, `boxes` or `nothing`."""
 
 
-def as_number(value: object) -> float | None:
+def plain_bytes(content: Any) -> bytes:
+    """For a digest. Equal content gives equal bytes in this version of marshal, ten times as fast as JSON."""
+    return marshal.dumps(content, 2)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Parsed JSON has no cycles, and searching it for some again and again takes as long as parsing it."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def as_number(value: Any) -> float | None:
     """None unless it is a finite number, or the text of one."""
     try:
-        number = float(value) if isinstance(value, int | float | str) and type(value) is not bool else math.nan
-    except (ValueError, OverflowError):
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
         return None
     return number if math.isfinite(number) else None
 
 
-def as_box(value: object) -> list[float] | None:
-    if type(value) is not list or len(value) != 4:
+def as_box(value: Any) -> list[float] | None:
+    if type(value) is not list:
         return None
-    numbers: list[Any] = [as_number(part) for part in value]
-    return None if None in numbers or numbers[2] < 0 or numbers[3] < 0 else numbers
+    try:
+        x, y, width, height = map(float, value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return [x, y, width, height] if width >= 0 <= height and abs(x) + abs(y) + width + height < 1e12 else None
 
 
 def _entries(content: dict[str, Any], key: str, path: Path) -> list[dict[str, Any]]:
@@ -136,6 +158,7 @@ def _scored_categories(
     return kept
 
 
+@collector_paused()
 def read_coco(path: Path, crowds: str = "regions", boxes: bool = False) -> CocoFile:
     """`crowds="objects"` overrules `iscrowd`. With `boxes`, an object without a mask is its box."""
     content = read_json(path)

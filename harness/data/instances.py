@@ -60,7 +60,7 @@ class Instances(Objects):
 
     def as_truth(self) -> tuple["Instances", Size, str]:
         """What `read_truth` returns."""
-        parts = (tensor.contiguous().numpy().tobytes() for tensor in (self.runs.table, self.labels, self.crowd))
+        parts = (tensor.contiguous().numpy().ravel().data for tensor in (self.runs.table, self.labels, self.crowd))
         return self, self.runs.size, digest(str(self.runs.size), *parts)
 
 
@@ -76,12 +76,12 @@ class InstanceSample(Sample):
 
 def as_id(value: object) -> Id | None:
     """7, 7.0 and "7" are one id. None if the value cannot be an id."""
+    if type(value) is int:
+        return value
     if isinstance(value, str):
         text = value.strip()
         return int(text) if len(text) < 19 and text.removeprefix("-").isdecimal() else clean_id(text)
-    if type(value) is float and value.is_integer():
-        return int(value)
-    return value if type(value) is int else None
+    return int(value) if type(value) is float and value.is_integer() else None
 
 
 def image_id_of(entry: Item | Sample) -> Id:

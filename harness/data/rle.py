@@ -1,12 +1,14 @@
 """COCO's run-length strings and polygons, to and from `Runs`, with no mask ever at full size."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from ..errors import UserError
 from .base import size_text
+from .polygons import draw_polygons
 from .runs import Runs
 from .sample import Size
 
@@ -14,8 +16,8 @@ Where = Callable[[int], str]
 """Names the entry behind a mask's index, for messages."""
 
 _LONGEST_NUMBER = 7
-# pycocotools walks along every edge, so a far corner would cost gigabytes.
 _FURTHEST = 4
+"""How many image sides away a corner may lie."""
 
 
 def rectangle(x: float, y: float, width: float, height: float) -> list[list[float]]:
@@ -24,10 +26,17 @@ def rectangle(x: float, y: float, width: float, height: float) -> list[list[floa
 
 def read_segmentations(segmentations: Sequence[Any], size: Size, where: Where) -> Runs:
     """Each is a list of polygons, or a run-length mask whose counts are a string or a list."""
-    texts = _rasterise({i: shape for i, shape in enumerate(segmentations) if type(shape) is not dict}, size, where)
-    own = {i: _text_of(shape, size, where, i) for i, shape in enumerate(segmentations) if type(shape) is dict}
-    texts |= own
-    return _decode([texts[index] for index in range(len(segmentations))], size, where)
+    texts = {i: _text_of(shape, size, where, i) for i, shape in enumerate(segmentations) if type(shape) is dict}
+    if texts and len(texts) == len(segmentations):
+        return _decode(list(texts.values()), size, where)
+    drawn = _rasterise([[] if type(shape) is dict else shape for shape in segmentations], size, where)
+    if not texts:
+        return drawn
+    places = list(texts)
+    decoded = _decode(list(texts.values()), size, lambda index: where(places[index])).table.numpy()
+    decoded[0] = np.array(places)[decoded[0]]
+    table = np.concatenate([drawn.table.numpy(), decoded], axis=1)
+    return Runs.of(list(table[:, np.argsort(table[0], kind="stable")]), drawn.count, size)
 
 
 def write_segmentations(runs: Runs) -> list[dict[str, Any]]:
@@ -62,40 +71,36 @@ def _text_of(rle: dict[str, Any], size: Size, where: Where, index: int) -> bytes
             "(height x width). Masks are never resized: encode them at the image's size."
         )
     if isinstance(counts, str) and counts:
-        return counts.encode(errors="replace") if counts.isascii() else b"!"
+        return counts.encode() if counts.isascii() else b"!"
     whole = isinstance(counts, list) and all(type(n) in (int, float) and n >= 0 and n % 1 == 0 for n in counts)
     if not whole or sum(counts or []) != size[0] * size[1]:
         raise _damaged(where(index))
     return _compress([int(n) for n in counts or []], size)
 
 
-def _corners(polygon: Any, size: Size) -> np.ndarray | None:
+def _coordinates(polygons: Sequence[Any], size: Size) -> np.ndarray | None:
+    """All their numbers in a row, or None unless they are x, y pairs near the image."""
     try:
-        numbers = np.array(polygon if type(polygon) is list else None, np.float64)
+        numbers = np.fromiter(chain.from_iterable(polygons), np.float64)
     except (ValueError, TypeError, OverflowError):
         return None
-    if numbers.ndim != 1 or len(numbers) % 2 or not np.abs(numbers).max(initial=0) <= _FURTHEST * max(size) + 100:
-        return None
-    return numbers
+    paired = all(type(polygon) is list and len(polygon) % 2 == 0 for polygon in polygons)
+    return numbers if paired and np.abs(numbers).max(initial=0) <= _FURTHEST * max(size) + 100 else None
 
 
-def _rasterise(shapes: dict[int, Any], size: Size, where: Where) -> dict[int, bytes]:
-    from pycocotools import mask
-
-    texts = {}
-    for index, shape in shapes.items():
-        nested = type(shape) is list and all(type(part) is list for part in shape)
-        polygons = [_corners(part, size) for part in (shape if nested else [shape])]
-        if any(polygon is None for polygon in polygons):
-            raise UserError(
-                f"{where(index)} has a segmentation that is neither a run-length mask nor polygons of "
-                f"x, y pairs near its {size_text(size)} image. Export it again."
-            )
-        # Two corners enclose nothing. pycocotools would take them for a box.
-        parts = [polygon for polygon in polygons if polygon is not None and len(polygon) >= 6]
-        drawn = mask.frPyObjects(parts, *size) if parts else [{"counts": _compress([size[0] * size[1]], size)}]
-        texts[index] = (mask.merge(drawn) if len(drawn) > 1 else drawn[0])["counts"]
-    return texts
+def _rasterise(shapes: Sequence[Any], size: Size, where: Where) -> Runs:
+    # Some tools write a lone polygon without the list around it.
+    nested = [shape if type(shape) is list and shape and type(shape[0]) is list else [shape] for shape in shapes]
+    polygons = list(chain.from_iterable(nested))
+    if (numbers := _coordinates(polygons, size)) is None:
+        index = next(index for index, own in enumerate(nested) if _coordinates(own, size) is None)
+        raise UserError(
+            f"{where(index)} has a segmentation that is neither a run-length mask nor polygons of "
+            f"x, y pairs near its {size_text(size)} image. Export it again."
+        )
+    corners = np.fromiter(map(len, polygons), np.int64) // 2
+    owners = np.arange(len(shapes)).repeat(np.fromiter(map(len, nested), np.int64))
+    return draw_polygons(numbers.reshape(-1, 2).T, corners[corners > 0], owners[corners > 0], len(shapes), size)
 
 
 def _sums_within(values: np.ndarray, firsts: np.ndarray) -> np.ndarray:
@@ -113,23 +118,22 @@ def _numbers(texts: Sequence[bytes], where: Where) -> tuple[np.ndarray, np.ndarr
     codes = np.frombuffer(b"".join(texts), np.uint8) - np.uint8(48)
     stops = np.cumsum([len(text) for text in texts])
     lasts = np.flatnonzero(codes < 32)
-    lengths = np.diff(lasts, prepend=-1)
-    faults = [np.flatnonzero(codes > 63), stops[codes[stops - 1] >= 32] - 1, lasts[lengths > _LONGEST_NUMBER]]
-    for places in (places for places in faults if len(places)):
-        raise _damaged(where(int(np.searchsorted(stops, places[0], "right"))))
-    numbers = (codes[lasts] ^ 16).astype(np.int64) - 16
-    longer, back = np.flatnonzero(lengths > 1), 1
+    if codes.max() > 63 or codes[stops - 1].max() >= 32:
+        place = np.append(np.flatnonzero(codes > 63), stops[codes[stops - 1] >= 32] - 1).min()
+        raise _damaged(where(int(np.searchsorted(stops, place, "right"))))
+    numbers = ((codes.take(lasts) ^ 16).view(np.int8) - 16).astype(np.int64)
+    # Before the very first character, the index wraps to the last, which ends a number.
+    longer, back = np.flatnonzero(codes.take(lasts - 1) >= 32), 1
     while len(longer):
+        if back == _LONGEST_NUMBER:
+            raise _damaged(where(int(np.searchsorted(stops, lasts[longer[0]], "right"))))
         numbers[longer] = numbers[longer] * 32 + (codes[lasts[longer] - back] & 31)
         back += 1
-        longer = longer[lengths[longer] > back]
+        longer = longer[codes[lasts[longer] - back] >= 32]
     return numbers, np.searchsorted(lasts, stops)
 
 
 def _decode(texts: Sequence[bytes], size: Size, where: Where) -> Runs:
-    if not texts:
-        nothing = np.zeros(0, np.int64)
-        return Runs.from_spans(nothing, nothing, nothing, 0, size)
     numbers, stops = _numbers(texts, where)
     amounts = np.diff(stops, prepend=0)
     odd, pairs = amounts % 2 == 1, (amounts + 1) // 2
@@ -137,13 +141,13 @@ def _decode(texts: Sequence[bytes], size: Size, where: Where) -> Runs:
     lasts = pairs.cumsum() - 1
     firsts = lasts - pairs + 1
     # From the fourth on, a number is the difference from the count two before it.
-    gaps = _sums_within(gaps, np.union1d(firsts, firsts[pairs > 1] + 1))
+    gaps = _sums_within(gaps, np.sort(np.append(firsts, firsts[pairs > 1] + 1)))
     lengths = _sums_within(lengths, firsts)
     lengths[lasts[odd]] = 0
     ends = _sums_within(gaps + lengths, firsts)
     wrong = (ends[lasts] != size[0] * size[1]) | (np.minimum.reduceat(np.minimum(gaps, lengths), firsts) < 0)
     if wrong.any():
         raise _damaged(where(int(wrong.argmax())))
-    filled = np.flatnonzero(lengths)
+    filled = np.flatnonzero(lengths > 0)
     owners = np.arange(len(texts)).repeat(pairs)
     return Runs.from_spans(owners[filled], (ends - lengths)[filled], ends[filled], len(texts), size)

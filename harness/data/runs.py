@@ -20,6 +20,11 @@ def spread(firsts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     return which, shifts.index_select(0, which).add_(torch.arange(len(which), device=which.device))
 
 
+def ascending(values: Tensor) -> Tensor:
+    """On the CPU, numpy sorts about ten times as fast as torch."""
+    return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
+
+
 @dataclass(frozen=True)
 class Runs:
     """`count` masks of one image."""
@@ -28,6 +33,10 @@ class Runs:
     """int64 (4, runs): the mask, the column, the top row and the row past the bottom, sorted in that order."""
     count: int
     size: Size
+
+    @classmethod
+    def of(cls, rows: Sequence[np.ndarray], count: int, size: Size) -> "Runs":
+        return cls(torch.from_numpy(np.stack(rows)), count, size)
 
     @classmethod
     def from_spans(cls, owners: np.ndarray, starts: np.ndarray, ends: np.ndarray, count: int, size: Size) -> "Runs":
@@ -112,18 +121,16 @@ def _runs_of(masks: Tensor) -> Tensor:
     used = rows.amax(1).nonzero()[:, 0]
     words = rows.index_select(0, used)
     words = (functional.pad(words, (0, -width % 8)) if width % 8 else words).view(torch.int64)
-    # A run starts where the pixel above is clear, and ends where the one below is.
-    cells = words.view(-1).nonzero()[:, 0]
-    stride = words.shape[1]
-    row = cells // stride
-    adjoins = functional.pad((used.diff() == 1) & (used[1:] % height != 0), (1, 1))
-    own, line = words.take(cells), used[row]
-    corners = (line // height * width + (cells - row * stride) * 8) * height + line % height
+    cells, stride = words.view(-1).bool().nonzero()[:, 0], words.shape[1]
+    own, row = words.take(cells), cells // stride
+    adjoins = functional.pad((used.diff() == 1) & (used[1:] % height != 0), (1, 1)).long()
+    corners = (used // height * width * height + used % height).take(row) + (cells - row * stride) * (8 * height)
     edges = []
-    for beside, step in [(adjoins[row], -stride), (adjoins[row + 1], stride)]:
+    # A run starts where the pixel above is clear, and ends where the one below is.
+    for beside, step in [(adjoins.take(row), -stride), (adjoins[1:].take(row), stride)]:
         lone = own & ~(words.take(cells + step * beside) * beside)
         some = lone.nonzero()[:, 0]
-        pixels = lone[some].view(torch.uint8).nonzero()[:, 0]
-        edges.append((corners[some][pixels >> 3] + (pixels & 7) * height).sort().values)
+        pixels = lone.take(some).view(torch.uint8).nonzero()[:, 0]
+        edges.append(ascending(corners.take(some).take(pixels >> 3) + (pixels & 7) * height))
     lines = edges[0] // height
     return torch.stack([lines // width, lines % width, edges[0] - lines * height, edges[1] + 1 - lines * height])

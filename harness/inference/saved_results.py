@@ -1,13 +1,15 @@
 """Instance predictions in a COCO results file: reading another tool's, and writing ours."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
 
-from ..data.coco_file import as_box, as_number
+from ..data.coco_file import as_box, as_number, collector_paused, plain_bytes
 from ..data.instances import Id, InstanceData, as_id, image_id_of
 from ..data.rle import read_segmentations, rectangle, write_segmentations
 from ..data.sample import Item, Sample
@@ -39,6 +41,15 @@ def coco_results(found: Detections, image_id: Id, labels: LabelSpace) -> list[di
     ]
 
 
+def _whole_entries(text: str) -> int:
+    """How many entries of a damaged JSON list can be read."""
+    decoder, between, place, number = json.JSONDecoder(), re.compile(r"\s*[\[,]\s*"), 0, 0
+    with suppress(ValueError):
+        while gap := between.match(text, place):
+            place, number = decoder.raw_decode(text, gap.end())[1], number + 1
+    return number
+
+
 class SavedResults(SavedPredictions):
     """With `boxes`, a result without a mask is its box. With `agnostic`, any category is accepted."""
 
@@ -64,7 +75,12 @@ class SavedResults(SavedPredictions):
         return UserError(f"{self.path}: entry {number} {fault}")
 
     def _entries(self) -> list[Any]:
-        entries = read_json(self.path)
+        try:
+            entries = read_json(self.path)
+        except UserError as error:
+            if isinstance(cause := error.__cause__, json.JSONDecodeError) and cause.doc.lstrip().startswith("["):
+                raise UserError(f"{error} The fault lies in entry {_whole_entries(cause.doc)}.") from error
+            raise
         if isinstance(entries, dict) and isinstance(entries.get("annotations"), list):
             return entries["annotations"]
         if not isinstance(entries, list):
@@ -99,6 +115,7 @@ class SavedResults(SavedPredictions):
             shape = rectangle(*box)
         return _Result(number, label, score, shape, box)
 
+    @collector_paused()
     def check(self, items: Sequence[Item]) -> None:
         wanted = {image_id_of(item) for item in items}
         if len(wanted) < len(items):
@@ -134,7 +151,7 @@ class SavedResults(SavedPredictions):
         self._results = dict(results)
 
     def content(self, item: Item) -> bytes:
-        return json.dumps([result[1:] for result in self._results.get(image_id_of(item), [])]).encode()
+        return plain_bytes([result[1:] for result in self._results.get(image_id_of(item), [])])
 
     def read(self, item: Item, sample: Sample) -> Detections:
         if sample.size is None:

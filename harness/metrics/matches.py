@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from ..data.instances import Instances, image_id_of
-from ..data.runs import Runs, spread
+from ..data.runs import Runs, ascending, spread
 from ..data.sample import Sample
 from ..inference.instance import Detections
 from ..scores.matching import Rules
 from .base import MetricCallback
 
 _CHUNK_RUNS = 2**17
+_DENSE_PAIRS = 2**19
 
 
 def overlaps(found: Runs, truth: Runs) -> Tensor:
@@ -21,25 +22,30 @@ def overlaps(found: Runs, truth: Runs) -> Tensor:
 
     A run is compared only with its neighbours in its own column, so masks whose boxes do not meet cost nothing.
     """
-    height = truth.size[0]
+    height, slots = truth.size[0], max(truth.count, 1)
     objects, columns, tops, bottoms = truth.table
-    starts, order = (columns * height + tops).sort()
-    ends, objects = (columns * height + bottoms)[order], objects[order]
-    reach = ends.cummax(0).values
-    parts = [_summed(objects[:0], objects[:0])]
+    # The index rides in the low bits, as sorting plain numbers is much quicker than sorting with indices.
+    bits = len(tops).bit_length()
+    packed = ascending((columns * height + tops) << bits | torch.arange(len(tops), device=tops.device))
+    starts, order = packed >> bits, packed & (2**bits - 1)
+    ends, objects = starts + (bottoms - tops).take(order), objects.take(order)
+    reach, parts = ends.cummax(0).values, []
     for owners, columns, tops, bottoms in found.table.split(_CHUNK_RUNS, dim=1):
         own_starts, own_ends = columns * height + tops, columns * height + bottoms
         firsts = torch.searchsorted(reach, own_starts, right=True)
         run, other = spread(firsts, torch.searchsorted(starts, own_ends) - firsts)
-        shared = torch.minimum(own_ends[run], ends[other]) - torch.maximum(own_starts[run], starts[other])
-        parts.append(_summed(owners[run] * truth.count + objects[other], shared.clamp_min_(0)))
-    pairs, pixels = _summed(*torch.cat(parts, dim=1))
-    return torch.stack([pairs // max(truth.count, 1), pairs % max(truth.count, 1), pixels])[:, pixels > 0]
+        shared = own_ends.take(run).minimum(ends.take(other)) - own_starts.take(run).maximum(starts.take(other))
+        parts.append(_summed(owners.take(run) * slots + objects.take(other), shared.clamp_min_(0), found.count * slots))
+    pairs, pixels = parts[0] if len(parts) == 1 else _summed(*torch.cat(parts, dim=1), bound=found.count * slots)
+    return torch.stack([pairs // slots, pairs % slots, pixels])
 
 
-def _summed(keys: Tensor, values: Tensor) -> Tensor:
-    distinct, which = keys.unique(return_inverse=True)
-    return torch.stack([distinct, torch.zeros_like(distinct).index_add_(0, which, values)])
+def _summed(keys: Tensor, values: Tensor, bound: int) -> Tensor:
+    """The keys, which lie below `bound`, with their sums where those are not zero."""
+    distinct, keys = keys.unique(return_inverse=True) if bound > _DENSE_PAIRS else (None, keys)
+    sums = values.new_zeros(bound if distinct is None else len(distinct)).scatter_add_(0, keys, values)
+    used = sums.nonzero()[:, 0]
+    return torch.stack([used if distinct is None else distinct[used], sums[used]])
 
 
 class Matches(MetricCallback):
