@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..notices import warn
 from .base import SegmentationData, Split
 from .class_pixels import class_pixels
 from .downloads import cache_folder, fetch_archive
+from .faults import NoSuchSplit
 from .images import IMAGE_EXTENSIONS
 from .listing import existing_folder, files_by_id, find_root, pair_files, subfolder
 from .loveda_submission import warn_of_ids, write_submission
@@ -106,6 +108,9 @@ class LoveDA(SegmentationData):
     def fitting_split(self, name: str) -> Split:
         return self._source_domain().split(name)
 
+    def is_benchmark(self, split: Split) -> bool:
+        return self.domain == "all" and super().is_benchmark(split)
+
     def _folder(self, split: str) -> Path:
         return self.root or cache_folder() / "loveda" / ARCHIVES[split][0]
 
@@ -119,14 +124,14 @@ class LoveDA(SegmentationData):
             fetch_archive(f"{self._address}/{name}.zip", md5, self._folder(split))
         tiles = self._tiles(split)
         if not tiles:
-            raise UserError(
+            raise NoSuchSplit(
                 f"{self._folder(split)} has no tiles of LoveDA's {split} split, such as "
                 f"{ARCHIVES[split][0]}/Rural/images_png/{IDS[split]['rural'][0]}.png. "
                 "Unpack that split there, or choose another dataset.split."
             )
         items = [item for item in tiles if self.domain in ("all", item.tags["domain"])]
         if not items:
-            raise UserError(
+            raise NoSuchSplit(
                 f"{self._domain_key}={self.domain}, but the {split} split in {self._folder(split)} has only "
                 f"{tiles[0].tags['domain']} tiles. Add the others, or choose that domain."
             )
@@ -141,9 +146,10 @@ class LoveDA(SegmentationData):
         return torch.from_numpy(mask), (mask.shape[0], mask.shape[1]), digest(str(mask.shape), mask.data)
 
     def scoring(self, split: Split) -> dict[str, Any]:
-        pixels = self._train_pixels() if split.labelled else None
+        pixels = self._train_pixels if split.labelled else None
         return {"domain": self.domain, **({"train_pixels": pixels} if pixels else {})}
 
+    @cached_property
     def _train_pixels(self) -> list[float] | None:
         """Published for all of Train. For one domain they are counted, if its masks are here."""
         if self.train_domain == "all" and not self.generated:

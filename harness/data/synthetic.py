@@ -69,7 +69,7 @@ class SyntheticOptions:
 def synthetic_name(data: SegmentationData) -> str:
     """The name under which a checkpoint records the pairs."""
     options = SyntheticOptions.of(data)
-    source = options.name or (as_path(options.root).resolve().name if options.root is not None else "")
+    source = str(options.name) if options.root is None else as_path(options.root).resolve().name
     return f"synthetic pairs ({source.replace('/', ' ')})"
 
 
