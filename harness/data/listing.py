@@ -7,6 +7,8 @@ from pathlib import Path
 
 from ..errors import UserError, did_you_mean, some
 from ..files import as_path
+from ..notices import warn
+from .faults import fault
 from .sample import File, Item
 
 
@@ -14,12 +16,21 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "@eaDir")
 
 
+def _is_folder(entry: Path | os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except PermissionError as error:
+        raise UserError(f"Cannot open {os.fspath(entry)}: {error.strerror}. Check its permissions.") from error
+    except OSError:  # a link to itself, or a name too long
+        return False
+
+
 def existing_folder(path: str | Path, key: str) -> Path:
     folder = as_path(path)
-    if not folder.is_dir():
-        if folder.exists():
+    if not _is_folder(folder):
+        if os.path.exists(folder):  # noqa: PTH110 (never raises)
             raise UserError(f"{key}={path} is a file. Give a folder, and unpack an archive first.")
-        siblings = [child.name for child in subfolders(folder.parent)] if folder.parent.is_dir() else []
+        siblings = [child.name for child in subfolders(folder.parent)] if _is_folder(folder.parent) else []
         raise UserError(f"{key}={path}: the folder does not exist.{did_you_mean(folder.name, siblings)}")
     return folder
 
@@ -33,7 +44,7 @@ def _children(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [Path(entry.path) for entry in _children(folder) if entry.is_dir()]
+    return [Path(entry.path) for entry in _children(folder) if os.path.isdir(entry)]  # noqa: PTH112 (never raises)
 
 
 def subfolder(folder: Path, *names: str) -> Path | None:
@@ -57,10 +68,12 @@ def walk(folder: Path, extensions: Sequence[str], _above: frozenset[Path] = froz
     if (real := folder.resolve()) in _above:
         return
     for entry in _children(folder):
-        if entry.is_dir():
+        if _is_folder(entry):
             yield from walk(Path(entry.path), extensions, _above | {real})
         elif entry.name.lower().endswith(tuple(extensions)):
             yield Path(entry.path)
+        elif entry.is_symlink() and not os.path.exists(entry):  # noqa: PTH110
+            warn(f"{entry.path} is a broken link. If it led to a folder, those files are left out.")
 
 
 def clean_id(text: str) -> str:
@@ -76,7 +89,7 @@ def files_by_id(folder: Path, extensions: Sequence[str], suffix: str = "") -> di
         if not stem.endswith(suffix):
             continue
         if (other := found.setdefault(stem.removesuffix(suffix), path)) != path:
-            raise UserError(f"{other} and {path} differ only in their extension. Remove one of them.")
+            fault(f"{other} and {path} differ only in their extension. Remove one of them.", "repeated_id")
     return found
 
 

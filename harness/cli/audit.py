@@ -1,0 +1,78 @@
+"""`segharness audit`."""
+
+from collections.abc import Sequence
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from ..errors import UserError, require_whole
+from ..locks import try_lock
+from .compose import code_folders, resolved, run_hydra, shipped
+from .job import Job
+from .launch import run_here
+from .overrides import split_arguments
+
+_HELP = """\
+Usage: segharness audit KEY=VALUE ...
+
+  segharness audit dataset=coralscapes dataset.root=DIR
+  segharness audit dataset=folder dataset.images=DIR dataset.masks=DIR dataset.classes=[a,b,c]
+  segharness audit dataset=coco dataset.root=DIR dataset.split=test output_dir=DIR
+
+  dataset={}
+
+It reads every split unless dataset.split is given, and writes audit.json and audit.html.
+The exit status is 0 without errors, 1 with errors in the data, and 2 if the audit could not run."""
+
+
+class _ErrorsFound(Exception):
+    """The audit is finished and written, and the data has errors."""
+
+
+def run(arguments: Sequence[str]) -> int:
+    if not arguments or {"-h", "--help"} & set(arguments):
+        print(_HELP.format(" | ".join(shipped("dataset"))))
+        return 0
+    flags, overrides = split_arguments(arguments)
+    if {"-m", "--multirun"} & set(flags):
+        raise UserError("An audit takes one dataset, with all its splits. Leave out --multirun.")
+
+    def start(composed: DictConfig) -> None:
+        config = {key: value for key, value in resolved(composed).items() if key != "model"} | {"resume": False}
+        chosen = {"dataset": str(HydraConfig.get().runtime.choices.get("dataset"))}
+        job = Job("audit", config, chosen, list(arguments), code_folders(flags))
+        job.check()
+        job.config["output_dir"] = job.choose_folder()
+        run_here(job)
+
+    try:
+        run_hydra("audit", [*flags, *overrides], start)
+    except _ErrorsFound:
+        return 1
+    return 0
+
+
+def work(job: Job) -> None:
+    # Imported here, so that --help and a mistyped key need no torch.
+    from ..engine.audit import run_audit
+    from ..engine.audit_pictures import draw_examples
+    from ..results.audit import FILE, PAGE, print_audit, write_audit
+    from .build import build_data
+    from .console import mute
+
+    config, folder = job.config, job.folder.path
+    require_whole("examples", config["examples"], least=0)
+    data = build_data(config["dataset"])
+    with try_lock(folder / ".lock") as held:
+        if not held:
+            raise UserError(f"Another run is writing to {folder}. Wait for it, or choose another output_dir.")
+        if (folder / FILE).exists():
+            raise UserError(f"{folder} holds a finished audit, which is never overwritten. Choose another output_dir.")
+        # Warnings become findings, and are shown with the others.
+        mute()
+        audit = run_audit(data, config["copies"]["similarity"], config["num_workers"])
+        found = audit.describe()
+        write_audit(folder, found, draw_examples(data, audit, config["examples"]))
+    print_audit(found, folder / PAGE)
+    if found["errors"]:
+        raise _ErrorsFound

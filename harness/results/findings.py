@@ -1,0 +1,61 @@
+"""What an audit can find."""
+
+from dataclasses import dataclass
+from typing import Any
+
+ERRORS = {
+    "unreadable_split": "Splits that cannot be listed",
+    "unreadable_image": "Unreadable images",
+    "unreadable_labels": "Unreadable labels",
+    "unpaired": "Files without a partner",
+    "repeated_id": "Repeated ids",
+    "bad_metadata": "Faults in the metadata",
+    "size_mismatch": "Images and labels of different sizes",
+    "unknown_values": "Unknown values in masks",
+    "foreground_ignored": "Foreground taken for the ignored value",
+    "bad_annotation": "Unreadable annotations",
+    "degenerate_instance": "Objects without a pixel",
+    "duplicate_instance": "Objects labelled twice",
+    "shared_group": "Groups shared between splits",
+    "identical_images": "Identical images across splits",
+    "near_identical_images": "Near-identical images across splits",
+}
+"""These stop a run, or make its score wrong."""
+WARNINGS = {
+    "similar_images": "Similar images across splits",
+    "repeated_image": "Identical images within a split",
+    "shared_site": "Sites shared between splits",
+    "missing_class": "Classes missing from a split",
+    "empty_mask": "Empty labels",
+    "blank_image": "Blank images",
+    "turned_image": "Images turned by their EXIF tag",
+    "tiny_instance": "Tiny objects",
+    "overlapping_instance": "Objects that nearly coincide",
+    "incomplete": "Splits without images or labels",
+    "notice": "Notices",
+}
+"""These may be as intended."""
+TITLES = ERRORS | WARNINGS
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    message: str
+    split: str | None = None
+    id: str | None = None
+    other: tuple[str, str] | None = None
+    """The split and the id of a second sample."""
+    box: tuple[int, ...] | None = None
+    """The x, y, width and height of an object."""
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "severity": "error" if self.kind in ERRORS else "warning",
+            "split": self.split,
+            "id": self.id,
+            "message": self.message,
+            **({"other": {"split": self.other[0], "id": self.other[1]}} if self.other else {}),
+            **({"box": self.box} if self.box else {}),
+        }
