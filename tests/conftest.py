@@ -42,6 +42,14 @@ def reef(tmp_path_factory):
     )
 
 
+@pytest.fixture
+def jobs_in_this_process(monkeypatch):
+    """Spares a sweep's jobs the start of a process each."""
+    from segharness.cli.launch import run_here
+
+    monkeypatch.setattr("segharness.cli.sweep.supervise", lambda job, *_: run_here(job))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

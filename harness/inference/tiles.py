@@ -53,7 +53,8 @@ def _tile_weights(window: Size, blend: str, like: Tensor) -> Tensor:
     if blend == "uniform":
         return like.new_ones(window)
     # A bell with a deviation of an eighth of the side, as in nnU-Net and MONAI.
-    down, across = (torch.linspace(-4, 4, side, out=like.new_empty(side)).square().div(-2).exp() for side in window)
+    offsets = (torch.linspace(-4, 4, side, dtype=like.dtype, device=like.device) for side in window)
+    down, across = (offset.square().div(-2).exp() for offset in offsets)
     return torch.outer(down, across)
 
 

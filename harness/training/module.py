@@ -110,7 +110,10 @@ class TrainingModule(LightningModule):
             )
             predictor.batch_size = plan.predictor.batch_size
             self._predictor = [predictor]
-        return predict_batch(self._predictor[0], batch)
+        try:
+            return predict_batch(self._predictor[0], batch)
+        except UserError as error:
+            raise UserError(f"Validation failed at step {self.step}. {error} Diverged? Lower optimizer.lr.") from error
 
     def on_validation_end(self) -> None:
         self._predictor = []

@@ -33,7 +33,7 @@ def test_each_job_of_a_two_process_sweep_runs_once(job, tmp_path):
     assert outcome.out.count("58.3") == 2
 
 
-def test_a_failed_job_loses_no_other_and_a_resume_runs_only_it(job, tmp_path):
+def test_a_failed_job_loses_no_other_and_a_resume_runs_only_it(job, tmp_path, jobs_in_this_process):
     sweep = [*job, f"dataset.masks={tmp_path / 'later'},{tmp_path / 'masks'}", f"output_dir={tmp_path / 'sweep'}"]
     sweep.remove(f"dataset.masks={tmp_path / 'masks'}")
     assert "FAILED" in run(*sweep).refused("1 of 2 jobs failed", "does not exist").out

@@ -78,7 +78,10 @@ def test_augmentation_moves_image_and_mask_together(seed):
     image, moved = augment(mask.expand(3, -1, -1) * STEP, mask, options, fill=0)
     assert set(moved.unique().tolist()) <= {0, 10, 20, 30}
     assert max(moved.shape) == 48
-    assert (image[0] == moved[0] * STEP).double().mean() > 0.8
+    # The image is interpolated, so the two can agree only away from the edges of regions.
+    inside = functional.max_pool2d(moved.float(), 5, 1) == -functional.max_pool2d(-moved.float(), 5, 1)
+    assert inside.double().mean() > 0.25
+    assert (image[:1].int() - moved * STEP)[:, 2:-2, 2:-2][inside].abs().max() == 0
 
 
 def test_a_crop_is_drawn_again_until_it_holds_the_wanted_class():
@@ -163,7 +166,7 @@ def test_the_backbone_has_its_own_rate():
     assert (head["lr"], backbone["lr"], head["momentum"]) == (1, 0.1, 0.9)
     assert set(backbone["params"]) == set(model.backbone.parameters())
     with pytest.raises(UserError, match="Did you mean adamw"):
-        build_optimizer(model, Optimizer("adamv"))
+        build_optimizer(model, Optimizer("adamww"))
 
 
 def test_merging_lora_keeps_the_outputs_and_restores_the_plain_keys():
