@@ -59,15 +59,20 @@ def _find_images(names: Sequence[str], root: Path, search: bool) -> list[Path | 
     if all(found) or not search:
         return found
     by_end: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+    by_whole: dict[tuple[str, ...], list[Path]] = defaultdict(list)
     for path in walk(root, IMAGE_EXTENSIONS):
         parts = PurePosixPath(clean_id(path.relative_to(root).as_posix())).parts
         for start in range(len(parts)):
             by_end[parts[start:]].append(path)
+            if set(parts[:start]) <= {"images", "default"}:
+                by_whole[parts[start:]].append(path)
     owners = {path: name for path, name in zip(found, names, strict=True) if path}
     for index in [index for index, path in enumerate(found) if path is None]:
         name = names[index]
         parts = PurePosixPath(name).parts
-        fitting = next((by_end[parts[start:]] for start in range(len(parts)) if parts[start:] in by_end), [])
+        # One path must end in the other, so that train/1.jpg is never taken for val/1.jpg.
+        ends = (parts[start:] for start in range(len(parts)))
+        fitting = by_end.get(parts) or next((by_whole[end] for end in ends if end in by_whole), [])
         if len(fitting) > 1:
             raise UserError(f"Several files could be {name}: {some(fitting)}. Point dataset.root at one folder.")
         if fitting and owners.setdefault(fitting[0], name) == name:

@@ -3,6 +3,7 @@
 import gc
 import marshal
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 from ..errors import UserError, some
 from ..files import natural_key, read_json
 from ..limits import check_limit
+from .faults import fault
 from .instances import Id, as_id
 from .listing import clean_id
 from .metadata import clean_text
@@ -100,6 +102,10 @@ def as_box(value: Any) -> list[float] | None:
     return [x, y, width, height] if width >= 0 <= height and abs(x) + abs(y) + width + height < 1e12 else None
 
 
+def _name(value: object) -> str:
+    return "" if value is None else unicodedata.normalize("NFC", clean_text(str(value)))
+
+
 def _entries(content: dict[str, Any], key: str, path: Path) -> list[dict[str, Any]]:
     entries = content.get(key)
     if not isinstance(entries, list):
@@ -141,9 +147,9 @@ def _what_areas_hold(annotations: list[Annotation]) -> str:
 
 
 def _scored_categories(
-    categories: dict[Id, dict[str, Any]], names: dict[Id, str], used: set[Id | None], path: Path
+    categories: dict[Id, dict[str, Any]], names: dict[Id, str], used: set[Id], path: Path
 ) -> dict[Id, str]:
-    parents = {key: clean_text(str(entry.get("supercategory"))) for key, entry in categories.items()}
+    parents = {key: _name(entry.get("supercategory")) for key, entry in categories.items()}
     children = Counter(parents.values())
 
     def is_parent(key: Id) -> bool:
@@ -170,25 +176,28 @@ def read_coco(path: Path, crowds: str = "regions", boxes: bool = False) -> CocoF
     images = {key: _image(path, key, entry) for key, entry in _by_id(content, "images", path).items()}
     categories = _by_id(content, "categories", path)
     check_limit("classes", len(categories), path)
-    names = {key: clean_text(str(entry.get("name", key))) for key, entry in categories.items()}
+    names = {key: _name(entry.get("name")) or str(key) for key, entry in categories.items()}
     entries = _entries(content, "annotations", path) if "annotations" in content else []
     used, annotations = set(), []
     for number, entry in enumerate(entries):
         image_id, category = as_id(entry.get("image_id")), as_id(entry.get("category_id"))
         if image_id not in images or category not in names:
             key, among = ("category_id", "categories") if image_id in images else ("image_id", "images")
-            raise UserError(
+            fault(
                 f"{path}: annotations[{number}] has {key} {entry.get(key)!r:.80}, which is not among the "
                 f"file's {among}. Export the file again."
             )
+            continue
         crowd = _FLAGS.get(str(entry.get("iscrowd")).strip().lower())
         if crowd is None:
-            raise UserError(f"{path}: annotations[{number}] has an iscrowd that is neither 0 nor 1. Correct it.")
+            fault(f"{path}: annotations[{number}] has an iscrowd that is neither 0 nor 1. Correct it.")
+            continue
         shape, box = entry.get("segmentation"), as_box(entry.get("bbox"))
         if not shape or shape == [[]]:
             if not (boxes and box):
                 remedy = "To score such boxes as rectangles, add dataset.boxes=true." if box else "Remove it."
-                raise UserError(f"{path}: annotations[{number}] has no segmentation. {remedy}")
+                fault(f"{path}: annotations[{number}] has no segmentation. {remedy}")
+                continue
             shape = rectangle(*box)
         area = as_number(entry.get("area"))
         annotation = Annotation(number, names[category], shape, crowd and crowds != "objects", area, box)
@@ -196,7 +205,7 @@ def read_coco(path: Path, crowds: str = "regions", boxes: bool = False) -> CocoF
         annotations.append(annotation)
         used.add(category)
     if annotations and all(entry.crowd for entry in annotations):
-        raise UserError(
+        fault(
             f"All annotations in {path} are crowds, which are never scored. CVAT marks every run-length mask "
             "so. To treat them as objects, add dataset.crowds=objects."
         )

@@ -15,6 +15,7 @@ from ..limits import check_limit
 from ..notices import warn
 from .base import Split
 from .coco_file import as_number
+from .faults import NoSuchSplit, fault
 from .images import IMAGE_EXTENSIONS, open_picture
 from .instances import InstanceData, Instances
 from .listing import clean_id, existing_folder, files_by_id, find_root, subfolder
@@ -48,30 +49,38 @@ class _LabelFile:
         return str(self.path)
 
 
+def _row_fault(line: str, numbers: list[Any], classes: int, boxes: bool) -> str | None:
+    if None in numbers or not numbers:
+        return f"is not a row of numbers: {line[:40]!r}. Write `class x y x y ...`."
+    label, *corners = numbers
+    if label % 1 or not 0 <= label < classes:
+        return f"has the class {label:g}, but the classes are 0 to {classes - 1}. Check `names`."
+    if len(corners) == 4 and not boxes:
+        return "is a box, not a polygon. To score boxes as rectangles, add dataset.boxes=true."
+    if len(corners) % 2 or len(corners) < 4:
+        return f"has {len(corners)} numbers after its class. A polygon is 3 or more x y pairs."
+    if min(corners) < -_OVERHANG or max(corners) > 1 + _OVERHANG:
+        return "has coordinates outside 0 to 1. Divide them by the image's width and height."
+    return None
+
+
 def read_rows(text: str, source: object, size: Size, classes: int, boxes: bool = False) -> Instances:
     rows = [(number, line) for number, line in enumerate(map(clean_text, text.splitlines()), start=1) if line]
     check_limit("instances", len(rows), source)
-    labels, shapes = [], []
+    places, labels, shapes = [], [], []
     for number, line in rows:
-        where = f"{source}, line {number}"
         numbers: list[Any] = [as_number(word) for word in line.split()]
-        if None in numbers or not numbers:
-            raise UserError(f"{where} is not a row of numbers: {line[:40]!r}. Write `class x y x y ...`.")
+        if wrong := _row_fault(line, numbers, classes, boxes):
+            fault(f"{source}, line {number} {wrong}")
+            continue
         label, *corners = numbers
-        if label % 1 or not 0 <= label < classes:
-            raise UserError(f"{where} has the class {label:g}, but the classes are 0 to {classes - 1}. Check `names`.")
-        if len(corners) == 4 and not boxes:
-            raise UserError(f"{where} is a box, not a polygon. To score boxes as rectangles, add dataset.boxes=true.")
-        if len(corners) % 2 or len(corners) < 4:
-            raise UserError(f"{where} has {len(corners)} numbers after its class. A polygon is 3 or more x y pairs.")
-        if min(corners) < -_OVERHANG or max(corners) > 1 + _OVERHANG:
-            raise UserError(f"{where} has coordinates outside 0 to 1. Divide them by the image's width and height.")
         if len(corners) == 4:
             x, y, width, height = corners
             corners = rectangle(x - width / 2, y - height / 2, width, height)[0]
+        places.append(f"{source}, line {number}")
         labels.append(int(label))
         shapes.append([(np.reshape(corners, (-1, 2)) * size[::-1]).ravel().tolist()])
-    return Instances.of(read_segmentations(shapes, size, lambda index: f"{source}, line {rows[index][0]}"), labels)
+    return Instances.of(read_segmentations(shapes, size, places.__getitem__), labels)
 
 
 def _description_in(folder: Path) -> Path | None:
@@ -125,14 +134,16 @@ class YoloData(InstanceData):
         self._base = content["path"] if isinstance(content.get("path"), str) else ""
         self._entries: dict[str, list[str]] = {}
         for split, spellings in SPLIT_NAMES.items():
-            entry = next((content[key] for key in spellings if content.get(key) not in (None, "", "null", "~")), [])
+            entry: Any = next(
+                (content[key] for key in spellings if content.get(key) not in (None, "", "null", "~")), []
+            )
             entries = entry if isinstance(entry, list) else [entry]
             if not all(isinstance(own, str) for own in entries):
                 raise UserError(f"{description}: `{split}` must be a folder of images, or a list of them.")
             self._entries |= {split: entries} if entries else {}
-        self.own_splits = frozenset(self._entries)
+        self.own_splits = frozenset({"train"} if description.suffix == ".txt" else self._entries)
 
-    def _locate(self, entry: str) -> Path:
+    def _locate(self, entry: str, missing: type[UserError] = UserError) -> Path:
         """Exports keep paths like `../train/images`, or their maker's own, so any end of the path may fit."""
         entry = clean_text(entry).replace("\\", "/")
         path = PurePosixPath(self._base.replace("\\", "/"), entry)
@@ -145,16 +156,17 @@ class YoloData(InstanceData):
                     return place
             except (OSError, ValueError):
                 continue
-        raise UserError(f"{self._description} names {entry}, which is not in {self.root}. Correct the path.")
+        raise missing(f"{self._description} names {entry}, which is not in {self.root}. Correct the path.")
 
     def _folder_items(self, images: Path) -> list[Item]:
         folder = _labels_of(images)
         pictures = files_by_id(images, IMAGE_EXTENSIONS)
         texts = files_by_id(folder, [".txt"]) if folder.is_dir() else {}
         if strays := [path for key, path in texts.items() if key not in pictures and key != "classes"]:
-            raise UserError(
+            fault(
                 f"These label files have no image in {images}: {some(strays, 3)}. YOLO's coordinates need "
-                "the images' sizes. Add the images, or remove the files."
+                "the images' sizes. Add the images, or remove the files.",
+                "unpaired",
             )
         return [
             Item(key, File(path), _LabelFile(texts.get(key, folder / f"{key}.txt"), key in texts, path))
@@ -172,10 +184,9 @@ class YoloData(InstanceData):
 
     def list_items(self, split: str) -> list[Item]:
         if split not in self._entries:
-            raise UserError(
-                f"{self._description} has no {split} split. Set dataset.split to one of: {some(self._entries)}."
-            )
-        places = map(self._locate, self._entries[split])
+            others = f", or set dataset.split to one of: {some(self._entries)}" if self._entries else ""
+            raise NoSuchSplit(f"{self._description} has no {split} split. Add `{split}: FOLDER` to it{others}.")
+        places = [self._locate(entry, NoSuchSplit) for entry in self._entries[split]]
         items = [i for own in places for i in (self._folder_items if own.is_dir() else self._listed_items)(own)]
         return items if len(_without_file(items)) < len(items) else [Item(i.id, i.image, None) for i in items]
 

@@ -36,7 +36,9 @@ def overlaps(found: Runs, truth: Runs) -> Tensor:
         run, other = spread(firsts, torch.searchsorted(starts, own_ends) - firsts)
         shared = own_ends.take(run).minimum(ends.take(other)) - own_starts.take(run).maximum(starts.take(other))
         parts.append(_summed(owners.take(run) * slots + objects.take(other), shared.clamp_min_(0), found.count * slots))
-    pairs, pixels = parts[0] if len(parts) == 1 else _summed(*torch.cat(parts, dim=1), bound=found.count * slots)
+    pairs, pixels = torch.cat(parts, dim=1)
+    if len(parts) > 1:
+        pairs, pixels = _summed(pairs, pixels, found.count * slots)
     return torch.stack([pairs // slots, pairs % slots, pixels])
 
 

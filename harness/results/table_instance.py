@@ -31,7 +31,7 @@ def class_sheet(results: Results) -> Sheet:
 
 def size_sheet(results: Results) -> Sheet:
     rows = [
-        (name, own["objects"], Score(own["precision"]), Score(own["recall"]), Score(results["metrics"][f"ap_{name}"]))
+        (name, own["objects"], Score.of(own, "precision"), Score.of(own, "recall"), Score.of(results, f"ap_{name}"))
         for name, own in results["by_size"].items()
     ]
     source = "the area in the annotations" if results["protocol"].get("object_size") == "file" else "its mask's area"
@@ -41,7 +41,7 @@ def size_sheet(results: Results) -> Sheet:
 
 def density_sheet(results: Results) -> Sheet:
     rows = [
-        (name, own["images"], Score(own["precision"]), Score(own["recall"]))
+        (name, own["images"], Score.of(own, "precision"), Score.of(own, "recall"))
         for name, own in results["by_density"].items()
     ]
     return Sheet(["objects an image", "images", "precision", "recall"], rows)

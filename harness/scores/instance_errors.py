@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from .intervals import intervals
 from .matching import FALSE, IGNORED, TRUE, Scenes, match
-from .statistic import ratio
+from .statistic import Pooled, Scores, ratio
 
 SIZES = {"small": (0.0, 32.0**2), "medium": (32.0**2, 96.0**2), "large": (96.0**2, 1e10)}
 FALSE_KINDS = ("duplicate", "poor_outline", "wrong_class", "no_label")
@@ -24,6 +25,11 @@ def f1_scores(right: Any, detections: Any, objects: Any) -> dict[str, np.ndarray
         "precision": ratio(right, detections, 0),
         "recall": ratio(right, objects, 0),
     }
+
+
+def _read_share(totals: np.ndarray) -> Scores:
+    right, detections, found, objects = np.moveaxis(totals, -1, 0)
+    return {"precision": ratio(right, detections), "recall": ratio(found, objects)}
 
 
 class Verdicts:
@@ -101,13 +107,18 @@ class Verdicts:
         status = self.status[self.wrong]
         return {kind: int((status == kind).sum()) for kind in FALSE_KINDS}
 
-    def _share(self, objects: np.ndarray, detections: np.ndarray) -> dict[str, Any]:
-        objects, detections = objects & ~self.scenes.crowd, detections & self.detected
+    def _share(self, objects: np.ndarray, detections: np.ndarray, images: np.ndarray | None = None) -> dict[str, Any]:
+        """Precision and recall among some objects and detections. `images` are those that an interval varies."""
+        scenes = self.scenes
+        sides = [scenes.image[detections & own] for own in (self.right, self.detected)]
+        sides += [scenes.object_image[objects & own] for own in (self.found, ~scenes.crowd)]
+        counts = np.stack([np.bincount(own, minlength=scenes.images) for own in sides], axis=1)
+        totals, images = counts.sum(axis=0), counts.any(axis=1) if images is None else images
         return {
-            "objects": int(objects.sum()),
-            "detections": int(detections.sum()),
-            "precision": float(ratio((detections & self.right).sum(), detections.sum())),
-            "recall": float(ratio((objects & self.found).sum(), objects.sum())),
+            "objects": int(totals[3]),
+            "detections": int(totals[1]),
+            **{name: float(value) for name, value in _read_share(totals).items()},
+            "intervals": intervals([Pooled(counts, _read_share)], images).overall(["precision", "recall"]),
         }
 
     def by_size(self) -> dict[str, Any]:
@@ -120,7 +131,7 @@ class Verdicts:
         scenes, bins = self.scenes, np.digitize(self.per_image()[2], _DENSITIES[1:])
         names = [*(f"{low} to {high - 1}" for low, high in pairwise(_DENSITIES)), f"{_DENSITIES[-1]} or more"]
         return {
-            name: {"images": int(own.sum()), **self._share(own[scenes.object_image], own[scenes.image])}
+            name: {"images": int(own.sum()), **self._share(own[scenes.object_image], own[scenes.image], own)}
             for index, name in enumerate(names)
             if (own := bins == index).any()
         }

@@ -58,6 +58,7 @@ COCO_VARIANTS = {
     "iscrowd as a boolean": changed("annotations", lambda own: own | {"iscrowd": False}),
     "CVAT": changed("categories", lambda own: own | {"supercategory": ""}),
     "own supercategory": changed("categories", lambda own: own | {"supercategory": own["name"]}),
+    "decomposed accents": changed("categories", lambda own: own | {"name": own["name"].replace("é", "e\u0301")}),
     "backslashes": named("images\\{}"),
     "a Windows path": named("C:\\Users\\me\\{}"),
     "Label Studio": named("../../label-studio/media/upload/1/{}"),
@@ -90,6 +91,12 @@ def test_ordinary_coco_files_read_as_the_clean_one(tmp_path, variant):
 def test_a_faulty_coco_file_is_refused_at_its_entry(tmp_path, content, words):
     with pytest.raises(UserError, match=words):
         CocoData(write(tmp_path / "a.json", content)).split()
+
+
+def test_an_image_of_the_same_name_in_another_folder_is_not_taken(tmp_path):
+    paint(tmp_path / "val" / "bed1.png", [])
+    assert CocoData(write(tmp_path / "a.json", named("train/{}")), tmp_path).split().items[0].image is None
+    assert CocoData(write(tmp_path / "a.json", CLEAN), tmp_path).split().items[0].image.path.parent.name == "val"
 
 
 def test_boxes_stand_in_for_masks_only_on_request(tmp_path):

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from segharness.labels import LabelSpace
 from segharness.results.examples import load_examples
 from segharness.scores.summary import summarise
 from tests.helpers import CHECKOUT, evaluate, finish, records_of, results_of, run, spawn
+from tests.models.tiny import save_mask2former
 from tests.scenes import coco, entry, exactly, grid, paint, painter, predictions, reference, rle, saved, square, write
 
 TWO = ["cap", "stem"]
@@ -48,6 +51,35 @@ def test_a_live_model_scores_as_its_saved_predictions_do_and_pycocotools_reads_t
     ]
     assert reference(content, json.loads(file.read_text())).stats[0] == pytest.approx(live["metrics"]["ap"])
     assert list(file.parent.iterdir()) == [file]
+
+
+@pytest.mark.parametrize("name", ["maskrcnn_small", "mask2former"])
+def test_the_shipped_models_score_as_their_saved_predictions_do(beds, tmp_path, name):
+    if name == "mask2former":
+        model = [f"model.weights={save_mask2former(tmp_path / 'weights', TWO)}"]
+    else:
+        sizes = ["model.min_size=64", "model.max_size=64", "model.proposals=20", "model.max_detections=20"]
+        model = ["model.allow_untrained=true", "model.pretrained=false", "model.encoder=resnet10t", *sizes]
+    data = [*beds[2], "dataset.limit=2", "metrics.iou_threshold=0.01", "metrics.score_threshold=0"]
+    evaluate(tmp_path / "live", *data, f"model={name}", *model, "save_predictions=true", "num_workers=0", "examples=1")
+    evaluate(tmp_path / "saved", *data, *predictions(tmp_path / "live" / "predictions"))
+    live, again = ([record["matches"] for record in records_of(tmp_path / own)] for own in ("live", "saved"))
+    assert live == again
+    assert live[0]["overlaps"]["pixels"]
+
+
+def test_predictions_are_saved_for_images_without_labels(beds, tmp_path):
+    root, content, *_ = beds
+    bare = write(tmp_path / "bare.json", {key: content[key] for key in ("images", "categories")})
+    data = ["dataset=coco", f"dataset.annotations={bare}", f"dataset.root={root}", *painter(tmp_path, TWO)]
+    assert evaluate(tmp_path / "run", *data, "save_predictions=true")["metrics"] == {}
+    file = "run/predictions/results.json"
+    assert (tmp_path / file).read_text() == (root / file).read_text()
+
+
+def test_rescoring_imports_no_torch():
+    code = "import sys, segharness.cli.rescore, segharness.results.report; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_two_processes_give_the_same_scores_and_predictions(beds, tmp_path):

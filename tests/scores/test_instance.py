@@ -7,7 +7,7 @@ from segharness.data.coco import CocoData
 from segharness.data.runs import Runs
 from segharness.metrics import matches
 from segharness.scores import instance
-from segharness.scores.summary import all_scores
+from segharness.scores.summary import all_scores, summarise
 from tests.scenes import (
     TWELVE,
     coco,
@@ -170,6 +170,16 @@ def test_a_cautious_model_is_named_and_its_misses_are_placed(tmp_path):
     assert "cautious" in ours["warnings"][0]
     assert [own["recall"] for own in ours["by_size"].values()] == [0.25, 1, None]
     assert {name: own["recall"] for name, own in ours["by_density"].items()} == {"0 to 9": 1, "10 to 49": 0.25}
+
+
+def test_a_density_that_holds_every_image_has_the_interval_of_the_whole(tmp_path):
+    content = coco([entry(mask, image) for image in range(12) for mask in grid(1 + image % 5)], range(12))
+    saved(tmp_path, content, exactly(content)[::2])
+    scores = summarise(*records_for(CocoData(tmp_path / "annotations.json"), tmp_path / "found.json")).scores
+    whole = scores["intervals"]["recall"]
+    assert scores["by_density"]["0 to 9"]["intervals"]["recall"] == scores["by_size"]["small"]["intervals"]["recall"]
+    assert scores["by_density"]["0 to 9"]["intervals"]["recall"] == whole
+    assert whole["low"] < scores["metrics"]["recall"] < whole["high"]
 
 
 def test_class_agnostic_scores_forgive_the_class(tmp_path):

@@ -90,7 +90,7 @@ class InstanceTask(Task):
         self, folder: Path, records: Sequence[Record], summary: Summary, each: int, again: PredictAgain
     ) -> list[dict[str, Any]]:
         protocol = {**self._labels(), "metrics": self._matches.settings()}
-        examples = []
+        examples: list[dict[str, Any]] = []
         for rank, index in pick_examples(summary.image_scores, each):
             scored = again(records[index]["id"])
             # A second pass may order near-equal scores otherwise, so the maps get a record of their own.
