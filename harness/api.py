@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import zip_longest
@@ -13,7 +14,7 @@ import numpy as np
 
 from .errors import UserError, count, some
 from .files import as_path, digest, plain
-from .labels import LabelSpace
+from .labels import MAX_VALUE, LabelSpace
 from .notices import collect_warnings, warn
 from .results.comparison import Comparison, compare_all
 from .results.comparison_files import write_comparison
@@ -46,6 +47,15 @@ def compare(*runs: Run | PathLike, metric: str | None = None, output_dir: PathLi
     if output_dir is not None:
         write_comparison(as_path(output_dir), found)
     return found[0]
+
+
+def _label_space(classes: Sequence[str], ignore: int | Sequence[int] | None) -> LabelSpace:
+    if isinstance(classes, str | int):
+        raise UserError(f"classes={classes!r} is not a list. Name the classes in the order of their mask values.")
+    ignored = np.ravel([255] * (len(classes) <= 255) if ignore is None else ignore)
+    if ignored.size and (ignored.dtype.kind not in "iu" or np.abs(ignored).max() > MAX_VALUE):
+        raise UserError(f"ignore={ignore!r} must hold whole numbers from {-MAX_VALUE} to {MAX_VALUE}.")
+    return LabelSpace.of(classes, ignore=ignored.tolist())
 
 
 def _indices(mask: Any, labels: LabelSpace, what: str) -> np.ndarray:
@@ -82,7 +92,7 @@ def score(
     predictions: Iterable[Any],
     classes: Sequence[str] | LabelSpace,
     *,
-    ignore: int | Sequence[int] | str | None = "auto",
+    ignore: int | Sequence[int] | None = None,
     ids: Sequence[object] | None = None,
     slices: Mapping[str, Sequence[object]] | None = None,
     group: str | None = None,
@@ -91,14 +101,14 @@ def score(
 ) -> Run:
     """Score semantic masks, one pair at a time. A mask's value is an index into `classes`, or an ignored value.
 
-    `ignore="auto"` is 255, unless a class has that value. `slices` has a value for each sample under each kind, and
+    `ignore` is 255 by default, unless a class has that value. `slices` has a value for each sample under each kind, and
     `group` names the kind whose samples belong together.
     """
-    from .data.own_labels import own_labels
-
-    labels = classes if isinstance(classes, LabelSpace) else own_labels(classes, ignore=ignore)
+    labels = classes if isinstance(classes, LabelSpace) else _label_space(classes, ignore)
     columns = {kind: list(map(str, values)) for kind, values in (slices or {}).items()}
     names = [] if ids is None else list(map(str, ids))
+    if twice := [key for key, times in Counter(names).items() if times > 1]:
+        raise UserError(f"The ids {some(twice)} repeat. Give each sample its own.")
     if group is not None and group not in columns:
         raise UserError(f"group={group!r} is not among the slices. Add slices={{{group!r}: [...]}}.")
     records = [
@@ -107,11 +117,9 @@ def score(
     ]
     if not records:
         raise UserError("There are no masks to score. Give at least one truth and its prediction.")
-    lengths = {**columns, **({} if ids is None else {"ids": set(names)})}
-    if uneven := [key for key, values in lengths.items() if len(values) != len(records)] + ["ids"] * (
-        len(names) > len(records)
-    ):
-        raise UserError(f"There are {count(len(records), 'sample')}: give each its own entry in {some(uneven, 1)}.")
+    for key, values in [*columns.items(), ("ids", names or records)]:
+        if len(values) != len(records):
+            raise UserError(f"There are {count(len(records), 'sample')}, but {key} has {len(values):,}. Give one each.")
     for number, record in enumerate(records):
         record["tags"] = {kind: values[number] for kind, values in columns.items()}
     protocol = {"task": "semantic", "dataset": "arrays", "split": "test", "benchmark": False, "group": group}

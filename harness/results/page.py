@@ -10,13 +10,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..files import write_text
 from .figures import Picture, css_colour
-from .sheet import Score, Sheet, cell_number, cell_text
+from .sheet import Cell, Score, Sheet, cell_number, cell_text
 from .wording import printable
 
-MOST_ROWS = 1000
-"""Of one sheet on a page."""
-PICTURE_BYTES = 6_000_000
-"""What a page's galleries may take together, so that it can be mailed."""
+# What one page may hold, so that it can be mailed.
+_PICTURE_BYTES, _PAGE_ROWS, _SHEET_ROWS, _LEAST_ROWS = 5_500_000, 2500, 1000, 5
 
 
 @dataclass(frozen=True)
@@ -83,15 +81,26 @@ def _span(sheet: Sheet) -> tuple[float, float]:
     return (-reach, reach) if any(score.signed for score in scores) else (0, max(reach, 1))
 
 
+def _widths(sheet: Sheet) -> list[int]:
+    """The longest interval of each column, by which the numbers before them line up."""
+    columns = zip(*sheet.rows, strict=True)
+    return [max(len(cell.interval) if isinstance(cell, Score) else 0 for cell in column) for column in columns]
+
+
 def _place(value: float, span: tuple[float, float]) -> float:
     return round(100 * (value - span[0]) / (span[1] - span[0]), 1)
 
 
 class _Allowance:
-    """The bytes that galleries may still take."""
+    """The bytes of pictures, and the rows, that a page may still take."""
 
     def __init__(self) -> None:
-        self._left, self.refused = PICTURE_BYTES, 0
+        self._left, self._rows, self.refused = _PICTURE_BYTES, _PAGE_ROWS, 0
+
+    def rows(self, sheet: Sheet) -> Sequence[Sequence[Cell]]:
+        shown = sheet.rows[: max(min(self._rows, _SHEET_ROWS), _LEAST_ROWS)]
+        self._rows -= len(shown)
+        return shown
 
     def admits(self, gallery: Gallery) -> bool:
         size = sum(len(picture.source) for picture in gallery.pictures)
@@ -116,8 +125,8 @@ def render_page(page: Page) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"text": cell_text, "number": cell_number, "colour": css_colour, "place": _place}
-    environment.filters |= {"span": _span, "kind": lambda block: type(block).__name__}
-    return environment.get_template("page.html").render(page=page, allowance=_Allowance(), most_rows=MOST_ROWS)
+    environment.filters |= {"span": _span, "widths": _widths, "kind": lambda block: type(block).__name__}
+    return environment.get_template("page.html").render(page=page, allowance=_Allowance())
 
 
 def write_page(path: Path, page: Page) -> Path:

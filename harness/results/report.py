@@ -18,6 +18,7 @@ Results = Mapping[str, Any]
 
 # After the headline, those of these that the run has.
 _CARDS = ("pixel_accuracy", "miou_tail", "precision", "recall", "ap", "fid", "kid")
+_MODELS = {"predictions": "Saved predictions", "checkpoint": "A trained model", None: "A model"}
 _PROVENANCE = ("command", "model", "weights", "weights_hash", "ground_truth_hash", "devices", "seed", "finished")
 
 
@@ -66,7 +67,7 @@ def write_report(folder: RunFolder) -> Path:
     model, protocol = results["provenance"].get("model"), results["protocol"]
     unscored = ["There are no scores, as the split has no labels."] * (results["headline"] is None)
     page = Page(
-        f"{'Saved predictions' if model == 'predictions' else model or 'A model'} on {protocol['dataset']}",
+        f"{_MODELS.get(model, model)} on {protocol['dataset']}",
         [*_task_sections(results, folder), _provenance(results)],
         cards=list(_cards(results)),
         lead=[protocol_sentence(results), *unscored, *training_notes(results)],

@@ -17,7 +17,6 @@ from .figures import (
     INK,
     ORANGE,
     PURPLE,
-    SKY,
     VERMILION,
     Picture,
     open_picture,
@@ -42,7 +41,7 @@ _STATUS = {
     "no_label": ("on no label", _YELLOW),
     "poor_outline": ("poor outline", PURPLE),
     "wrong_class": ("wrong class", GREEN),
-    "duplicate": ("duplicate", SKY),
+    "duplicate": ("duplicate", "#ffffff"),
     "crowd": ("crowd, not scored", GREY),
     "in_crowd": ("crowd, not scored", GREY),
 }
@@ -75,7 +74,11 @@ def _draw_curves(recall: list[float], curves: dict[str, list[float | None]], axe
         for number, precision in enumerate(curves.values())
     ]
     axes.set(xlim=(0, 100), ylim=(0, 100), xlabel="recall, %", ylabel="precision, %")
-    axes.legend(lines, list(map(short, curves)), loc="best", frameon=True, edgecolor="none")
+    above = {"loc": "lower right", "bbox_to_anchor": (1, 0.99), "ncols": 3, "borderpad": 0, "columnspacing": 1}
+    inside = {"loc": "best", "frameon": True, "edgecolor": "none"}
+    axes.legend(
+        lines, list(map(short, curves)), **(above if sum(map(len, curves)) < 42 and len(curves) < 4 else inside)
+    )
 
 
 def _draw_f1(curve: Results, used: float, axes: Any) -> None:
@@ -137,7 +140,9 @@ def _painted(base: np.ndarray, ids: np.ndarray, colours: Sequence[str | None], f
         (around[:-4, 2:-2] != ids) | (around[4:, 2:-2] != ids) | (around[2:-2, :-4] != ids) | (around[2:-2, 4:] != ids)
     )
     weight = np.array([False, *map(bool, colours)])[ids] * np.where(edge, np.float32(1), np.float32(fill))
-    return (base + (table[ids] - base) * weight[..., None]).astype(np.uint8)
+    painted, at = base.astype(np.uint8), weight.nonzero()
+    painted[at] = base[at] + (table[ids[at]] - base[at]) * weight[at][:, None]
+    return painted
 
 
 def _layers(example: Results, folder: RunFolder) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -157,7 +162,7 @@ def _photo(pixels: np.ndarray, caption: str) -> Picture:
 
 def _example(example: Results, folder: RunFolder) -> Gallery:
     photo, maps = _layers(example, folder)
-    grey = np.repeat(photo.mean(axis=2, keepdims=True, dtype=np.float32) * 0.6, 3, axis=2)
+    grey = np.asarray(Image.fromarray(photo).convert("L").point(lambda value: value * 3 // 4).convert("RGB"))
     pictures = [_photo(photo, "image")] if "image" in example["files"] else []
     errors, legend = grey, {}
     for part in ("truth", "prediction"):

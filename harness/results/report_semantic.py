@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..errors import count
 from .examples import load_examples
 from .figures import BLUE, GREY, INK, ORANGE, VERMILION, Picture, open_picture, picture, plot, short
 from .folder import RunFolder
@@ -18,7 +17,7 @@ from .table import Results
 from .table_semantic import class_note, cover_sheet, scored_classes
 from .wording import metric_name, percent
 
-_MATRIX_CLASSES, _CONFUSIONS, _LEGEND_CLASSES = 40, 8, 14
+_MATRIX_CLASSES, _CONFUSIONS, _LEGEND_CLASSES = 40, 8, 30
 _GROUP_MARKS = {"head": (BLUE, "o"), "middle": (GREY, "s"), "tail": (ORANGE, "^")}
 _RIGHT, _WRONG, _IGNORED = (226, 232, 238), tuple(bytes.fromhex(VERMILION[1:])), (0, 0, 0)
 
@@ -71,7 +70,7 @@ def _name_points(axes: Any, points: dict[str, tuple[float, float]], width: float
     """Name each point whose label would cover no other point or label."""
     taken = [(x, x, y) for x, y in points.values()]
     for name, (x, y) in list(points.items())[:200]:
-        label, start = short(name, 22), x + width * 0.007
+        label, start = short(name), x + width * 0.007
         end = start + width * 0.0068 * len(label)
         if not any(left < end and right > start and abs(y - at) < 4.5 for left, right, at in taken):
             taken.append((start - width * 0.02, end, y))
@@ -85,13 +84,13 @@ def _classes(results: Results) -> Section:
 
 
 def _draw_matrix(shares: np.ndarray, rows: list[str], columns: list[str], margin: float, axes: Any) -> None:
+    from matplotlib.colors import PowerNorm
+
     figure = axes.figure
     width, height = figure.get_size_inches()
     axes.set_position(
         [margin / width, margin * 0.75 / height, 1 - (margin + 0.85) / width, 1 - (margin * 0.75 + 0.3) / height]
     )
-    from matplotlib.colors import PowerNorm
-
     image = axes.imshow(100 * shares, cmap="Blues", norm=PowerNorm(0.5, 0, 100), interpolation="none", aspect="auto")
     axes.set(xticks=[], yticks=[], title="rows: truth; columns: prediction")
     axes.spines[:].set(visible=True, color="#c9d0d8")
@@ -138,8 +137,8 @@ def _confusions(results: Results) -> Section:
     ]
     words: Block = Sheet(["the commonest confusions", "% of all errors"], rows) if rows else "No pixel is wrong."
     figure = _matrix(matrix, names)
-    small = np.count_nonzero(matrix.sum(axis=0) + np.append(matrix.sum(axis=1), 0)) <= 15
-    return Section("Confusions", [Columns([figure, words])] if small else [words, figure])
+    small = np.count_nonzero(matrix.sum(axis=0) + np.append(matrix.sum(axis=1), 0)) <= 10
+    return Section("Confusions", [Columns([figure, words])] if small else [figure, words])
 
 
 def _painted(indices: np.ndarray, colours: np.ndarray, caption: str) -> Picture:
@@ -159,12 +158,12 @@ def _example(example: Results, folder: RunFolder, labels: Results) -> Gallery:
     errors = np.where(truth == len(names) - 1, 2, truth != prediction)
     pictures = [picture(parts["image"], "image", photo=True)] if "image" in parts else []
     pictures += [_painted(truth, colours, "truth"), _painted(prediction, colours, "prediction")]
-    pictures.append(_painted(errors, np.array([_RIGHT, _WRONG, _IGNORED], np.uint8), "error: wrong pixels in orange"))
+    pictures.append(
+        _painted(errors, np.array([_RIGHT, _WRONG, _IGNORED], np.uint8), "error: wrong in orange, ignored in black")
+    )
     pixels = np.bincount(np.concatenate([truth.ravel(), prediction.ravel()]))
     present = np.argsort(-pixels, kind="stable")[: np.count_nonzero(pixels)]
     legend = [(names[c], colours[c].tolist()) for c in present[:_LEGEND_CLASSES]]
-    if rest := len(present[_LEGEND_CLASSES:]):
-        legend.append((f"and {count(rest, 'smaller class')}", (255, 255, 255)))
     title = f"{example['rank'].capitalize()}: {example['id']}, mIoU {percent(example['score'])}"
     return Gallery(pictures, title, legend=legend)
 

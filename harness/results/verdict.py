@@ -11,6 +11,8 @@ from ..scores.seeds import Spread
 from .sheet import Score
 from .wording import metric_name, plural, score_text
 
+_ALPHA = round(1 - LEVEL, 6)
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -27,7 +29,7 @@ def excludes_zero(low: float, high: float) -> bool:
 
 def is_significant(row: Difference) -> bool:
     """The corrected test and the interval must agree."""
-    return row.p_holm <= round(1 - LEVEL, 6) and excludes_zero(row.low, row.high)
+    return row.p_holm <= _ALPHA and excludes_zero(row.low, row.high)
 
 
 def delta_cell(row: Difference) -> Score:
@@ -54,7 +56,8 @@ def verdict(name: str, baseline: str, evidence: Evidence) -> str:
     figures = f"{size}, " + ("p < 0.001" if row.p_holm < 0.001 else f"p = {row.p_holm:.3f}")
     if not is_significant(row):
         few = f", and with {count(evidence.images, 'image')} there can be none" if too_few(evidence.images) else ""
-        return f"There is no evidence of a difference between {name} and {baseline}{where}{few} ({figures})."
+        how = "only weak" if row.p_holm <= _ALPHA else "no"
+        return f"There is {how} evidence of a difference between {name} and {baseline}{where}{few} ({figures})."
     side = "better" if (row.delta < 0) == evidence.lower_is_better else "worse"
     low, high = evidence.seed_interval
     if isnan(low) or excludes_zero(low, high):

@@ -68,4 +68,5 @@ def intervals(
 
 def rests_on_few(facts: Mapping[str, Any]) -> bool:
     """`facts` are a class's entry of `per_class`."""
-    return bool(0 < facts.get("images", FEW_IMAGES) < FEW_IMAGES)
+    scored = not np.isnan(facts.get("iou", facts.get("f1", 0)))
+    return bool(scored and facts.get("images", FEW_IMAGES) < FEW_IMAGES)

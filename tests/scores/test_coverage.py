@@ -1,0 +1,17 @@
+"""A quick version of benchmarks/coverage.py."""
+
+import pytest
+from scipy import stats
+
+from benchmarks.coverage import simulate
+
+
+@pytest.mark.parametrize(("task", "keys", "trials"), [("semantic", ["miou"], 100), ("instance", ["f1", "ap"], 40)])
+def test_intervals_cover_and_the_paired_test_raises_few_false_alarms(task, keys, trials):
+    found = simulate(task, images=200, trials=trials, population=8000, draws=199)
+    # So few trials cannot pin a rate down. The limits are what true rates of 90% and 7% keep to, 19 times out of 20.
+    least_covered = stats.binom.ppf(0.05, trials, 0.9) / trials
+    most_alarms = stats.binom.ppf(0.95, trials, 0.07) / trials
+    for key in keys:
+        assert found[key]["covered"] >= least_covered
+        assert found[key]["false alarms"] <= most_alarms
