@@ -20,7 +20,7 @@ judge:
   allow_untrained: false
 
 copies:
-  splits: null # to look for copies in; null is train, val, and the split that is scored by default
+  splits: null # to search besides train and val, as in [test]; null is the split that is scored by default
   similarity: 0.8
 
 metrics:

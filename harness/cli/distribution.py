@@ -49,8 +49,9 @@ def work(job: Job) -> None:
         if job.folder.has_work or ((job.folder.path / FILE).exists() and not config["resume"]):
             raise UserError(f"{job.folder.path} holds a run, which is never overwritten. Choose another output_dir.")
         data = build_data(config["dataset"])
-        # The first rank fetches the data; the others then find it in the cache.
-        runtime.on_first(lambda: len(list_sets(data, config["copies"]["splits"])))
+        if runtime.world_size > 1:
+            # The first rank fetches the data; the others then find it in the cache.
+            runtime.on_first(lambda: len(list_sets(data, config["copies"]["splits"])))
         extractor, judge = build_model(config["model"], job.choices["model"], data.name), _judge(job, data.name)
         resolve_inference(config["inference"], data.name, judge and judge.family, judge.card if judge else {})
         check = DistributionCheck(

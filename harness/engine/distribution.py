@@ -68,14 +68,14 @@ def list_sets(data: SegmentationData, copy_splits: Sequence[str] | None) -> list
         warn(f"No real training image is of the domain {some(foreign)}, so those pairs count only in the whole.")
     parts = [(Split("synthetic", synthetic, len(synthetic)), "synthetic"), (real, "real")]
     if copy_splits is not None and not isinstance(copy_splits, list | tuple):
-        raise UserError("copies.splits is a list, as in copies.splits=[train,val,test].")
+        raise UserError("copies.splits is a list, as in copies.splits=[test].")
     asked = [split_name(name, "copies.splits") for name in copy_splits or ()]
-    for name in dict.fromkeys(asked or ["train", "val", *{data.default_split} & data.own_splits]):
+    for name in dict.fromkeys(["train", "val", *(asked or {data.default_split} & data.own_splits)]):
         try:
             parts += [(data.fitting_split(name), "held_out")] if name == "val" else []
             parts += [(data.split(name), "")]
         except UserError as error:
-            if asked:
+            if name in asked:
                 raise
             warn(f"The {name} split was not searched for copies. {error}")
     listed: dict[tuple[str, str], Item] = {}

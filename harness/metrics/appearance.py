@@ -17,15 +17,16 @@ def _steps(values: Tensor) -> tuple[Tensor, Tensor]:
 
 def colour(image: Tensor, labelled: Tensor) -> dict[str, float]:
     """In grey levels, over the labelled pixels, since no-data is black."""
-    pixels = image.float()
-    grey = pixels.mean(dim=0)
-    red, green, blue = (channel[labelled] for channel in pixels)
+    pixels, weights = image.flatten(1).float(), labelled.flatten() / labelled.sum()
+    red, green, blue = (pixels * weights).sum(dim=1)
+    grey, brightness = (pixels[0] + pixels[1] + pixels[2]) / 3, (red + green + blue) / 3
+    both = torch.logical_and(*_steps(labelled))
     measures = {
-        "brightness": grey[labelled].mean(),
-        "red minus green": (red - green).mean(),
-        "blue minus green": (blue - green).mean(),
-        "contrast": (grey[labelled] - grey[labelled].mean()).square().mean().sqrt(),
-        "sharpness": torch.sub(*_steps(grey)).abs()[torch.logical_and(*_steps(labelled))].mean(),
+        "brightness": brightness,
+        "red minus green": red - green,
+        "blue minus green": blue - green,
+        "contrast": ((grey - brightness).square() * weights).sum().sqrt(),
+        "sharpness": (torch.sub(*_steps(grey.view(labelled.shape))).abs() * both).sum() / both.sum(),
     }
     return dict(zip(measures, torch.stack(list(measures.values())).tolist(), strict=True))
 

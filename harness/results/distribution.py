@@ -21,9 +21,9 @@ FORMAT_VERSION = 1
 FILE = "distribution.json"
 _MOST_COPIES = 20
 _METHOD = (
-    "A p-value is from a permutation test against the real images. “Beyond labels” repeats it after taking out what "
-    f"each image's class shares explain. A check fails if both are at most {ALPHA:g} and, features aside, the gap is "
-    f"at least {LEAST_EFFECT:g} standard deviations (SD) of the real images."
+    "A gap is in standard deviations of the real images, and “beyond labels” is what remains between images with equal "
+    f"class shares. A check fails if its permutation test has p of at most {ALPHA:g} and both gaps are at least "
+    f"{LEAST_EFFECT:g}; for features, if both p-values are that low."
 )
 
 
@@ -78,20 +78,22 @@ def _feature_sheet(name: str, own: Results, names: Mapping[str, str]) -> Sheet:
 
 def _check_sheet(name: str, own: Results) -> Sheet:
     def outcome(check: Results) -> list[Cell]:
-        word = {True: "FAILS", False: "passes", None: "too few"}[check["differs"]]
-        return [PValue(check.get("p_value")), PValue(check.get("p_value_beyond_labels")), word]
+        return [PValue(check.get("p_value")), {True: "FAILS", False: "passes", None: "too few"}[check["differs"]]]
 
     def gap(measure: Results, scale: int = 1, digits: int = 1) -> list[Cell]:
-        values = (measure.get(side) for side in ("synthetic", "real"))
-        return [*(_fixed(value and scale * value, digits) for value in values), _fixed(measure.get("gap"), 1, "+")]
+        means = [_fixed(value and scale * value, digits) for value in map(measure.get, ("synthetic", "real"))]
+        return [*means, *(_fixed(measure.get(key), 1, "+") for key in ("gap", "gap_beyond_labels"))]
 
-    rows = [["features", "", "", "", *outcome(own["images"])], ["colour", "", "", "", *outcome(own["colour"])]]
-    rows += [[f"· {key}", *gap(measure), "", "", ""] for key, measure in own["colour"]["measures"].items()]
+    blank: list[Cell] = [""] * 4
+    rows = [["features", *blank, *outcome(own["images"])]]
+    rows.append(["· beyond labels", *blank, PValue(own["images"]["p_value_beyond_labels"]), ""])
+    rows.append(["colour", *blank, *outcome(own["colour"])])
+    rows += [[f"· {key}", *gap(measure), "", ""] for key, measure in own["colour"]["measures"].items()]
     rows.append(["outline contrast", *gap(own["outlines"], digits=2), *outcome(own["outlines"])])
     if agreement := own["agreement"]:
         rows.append(["judge's accuracy", *gap(agreement, 100), *outcome(agreement)])
-        rows.append(["· mIoU", *gap(agreement["miou"], 100)[:2], "", "", "", ""])
-    return Sheet(["check", "synthetic", "real", "gap, SD", "p", "beyond labels", "outcome"], rows, f"{name}: checks")
+        rows.append(["· mIoU", *gap(agreement["miou"], 100)[:2], *blank])
+    return Sheet(["check", "synthetic", "real", "gap", "beyond labels", "p", "outcome"], rows, f"{name}: checks")
 
 
 def _sheets(name: str, own: Results, found: Results) -> list[Sheet]:

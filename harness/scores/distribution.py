@@ -13,7 +13,7 @@ from .distances import SEED, SUBSET_SIZE, SUBSETS, equal_draws, precision_recall
 from .frequency import frequency_groups
 from .image_sets import distances
 from .semantic import class_iou
-from .shift_tests import ALPHA, Test, kernel_distance, largest_gap, shift_test, shortfall
+from .shift_tests import ALPHA, Side, gap_beyond_labels, kernel_distance, largest_gap, shift_test, shortfall
 from .statistic import Record, defined_mean, ratio
 
 LEAST_EFFECT = 0.5
@@ -71,23 +71,32 @@ def _labels(sets: Surveyed, names: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _tested(test: Test, sides: Sequence[Sequence[Record]], values: Sequence[np.ndarray]) -> dict[str, Any]:
-    """`differs` needs both p-values to be low, and is None where there are too few images to tell."""
-    synthetic, real = ((own, _shares(_column(side, "pixels"))) for side, own in zip(sides, values, strict=True))
-    found = shift_test(test, synthetic, real)
-    return {**found, "differs": None if np.isnan(found["p_value"]) else max(found.values()) <= ALPHA}
+def _with_shares(sides: Sequence[Sequence[Record]], values: Sequence[np.ndarray]) -> tuple[Side, Side]:
+    synthetic, real = (
+        (own.reshape(len(own), -1), _shares(_column(side, "pixels"))) for side, own in zip(sides, values, strict=True)
+    )
+    return synthetic, real
 
 
-def _gap(synthetic: np.ndarray, real: np.ndarray) -> dict[str, float]:
+def _outcome(p_value: float, large: bool) -> dict[str, Any]:
+    """`differs` is None where there are too few images to tell."""
+    return {"p_value": p_value, "differs": None if np.isnan(p_value) else p_value <= ALPHA and large}
+
+
+def _gap(sides: Sequence[Sequence[Record]], values: Sequence[np.ndarray]) -> dict[str, Any]:
     """One measure of each image: the two means, and their gap in the real images' standard deviations."""
-    means = float(defined_mean(synthetic)), float(defined_mean(real))
-    spread = float(np.sqrt(defined_mean((real - means[1]) ** 2)))
-    return {"synthetic": means[0], "real": means[1], "real_sd": spread, "gap": (means[0] - means[1]) / (spread + 1e-9)}
+    synthetic, real = (float(defined_mean(own)) for own in values)
+    spread = float(np.sqrt(defined_mean((values[1] - real) ** 2)))
+    gap, beyond = (own / (spread + 1e-3) for own in (synthetic - real, gap_beyond_labels(*_with_shares(sides, values))))
+    large = abs(gap) >= LEAST_EFFECT and not beyond * np.sign(gap) < LEAST_EFFECT
+    gaps = {"gap": gap, "gap_beyond_labels": beyond, "large": bool(large)}
+    return {"synthetic": synthetic, "real": real, "real_sd": spread, **gaps}
 
 
 def _lower(sides: Sequence[Sequence[Record]], values: Sequence[np.ndarray]) -> dict[str, Any]:
-    found = {**_gap(*values), **_tested(shortfall, sides, [own[:, None] for own in values])}
-    return {**found, "differs": found["differs"] and found["gap"] <= -LEAST_EFFECT}
+    """Tested on logarithms, so that a few very high values cannot drown a fall in the rest."""
+    found, logarithms = _gap(sides, values), [np.log(own + 0.1) for own in values]
+    return {**found, **_outcome(shift_test(shortfall, *_with_shares(sides, logarithms)), found["large"])}
 
 
 def _images(sets: Surveyed) -> dict[str, Any]:
@@ -95,15 +104,17 @@ def _images(sets: Surveyed) -> dict[str, Any]:
     synthetic, real = (_column(side, "features") for side in sides)
     found = distances(synthetic, real, _KID)
     found["metrics"] |= dict(zip(("precision", "recall"), precision_recall(synthetic, real), strict=True))
-    return {**found, "yardstick": yardstick(synthetic, real), **_tested(kernel_distance, sides, (synthetic, real))}
+    plain, beyond = (shift_test(kernel_distance, *_with_shares(sides, (synthetic, real)), b) for b in (False, True))
+    tested = {**_outcome(plain, beyond <= ALPHA), "p_value_beyond_labels": beyond}
+    return {**found, "yardstick": yardstick(synthetic, real), **tested}
 
 
 def _colour(sets: Surveyed) -> dict[str, Any]:
     sides = (sets.synthetic, sets.real)
     values = [np.array([list(record["colour"].values()) for record in side]) for side in sides]
-    measures = {name: _gap(values[0][:, i], values[1][:, i]) for i, name in enumerate(sets.real[0]["colour"])}
-    found, large = _tested(largest_gap, sides, values), any(abs(m["gap"]) >= LEAST_EFFECT for m in measures.values())
-    return {"measures": measures, **found, "differs": found["differs"] and large}
+    measures = {name: _gap(sides, [own[:, i] for own in values]) for i, name in enumerate(sets.real[0]["colour"])}
+    p_value = shift_test(largest_gap, *_with_shares(sides, values))
+    return {"measures": measures, **_outcome(p_value, any(own["large"] for own in measures.values()))}
 
 
 def _agreement(sets: Surveyed, classes: int) -> dict[str, Any] | None:
@@ -173,9 +184,12 @@ def unintended_shifts(compared: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each check that failed, with a sentence."""
     colour, outlines, agreement = (compared[key] for key in ("colour", "outlines", "agreement"))
     if compared["images"]["differs"]:
-        yield "images", "the synthetic images look unlike the real ones, beyond what their classes explain."
+        yield (
+            "features",
+            "the synthetic images have other features than the real ones, beyond what their classes explain.",
+        )
     if colour["differs"]:
-        large = {name: own for name, own in colour["measures"].items() if abs(own["gap"]) >= LEAST_EFFECT}
+        large = {name: own for name, own in colour["measures"].items() if own["large"]}
         gaps = [f"{name} {own['synthetic']:.1f} against {own['real']:.1f}" for name, own in large.items()]
         yield "colour", f"the synthetic images differ in colour or texture: {some(gaps)}."
     if outlines["differs"]:
@@ -205,6 +219,7 @@ def check_distribution(
         by_domain[domain] = whole if _sizes(own) == _sizes(sets) else compare_sets(own, names)
     covered = sum(own["num_synthetic"] for own in by_domain.values()) == len(sets.synthetic)
     judged = {**({} if covered else {None: whole}), **by_domain}
+    shifted = {None: whole, **by_domain} if len(by_domain) > 1 else judged
     copies = find_copies(sets.synthetic, searched, threshold)
     findings = [
         {"check": check, "domain": domain, "text": _about(domain, text)}
@@ -216,7 +231,7 @@ def check_distribution(
     return {
         "passed": False if findings else None if untested else True,
         "too_few_to_test": untested,
-        "intended": [_about(domain, intended_shift(own)) for domain, own in judged.items()],
+        "intended": [_about(domain, intended_shift(own)) for domain, own in shifted.items()],
         "findings": findings,
         "all": whole,
         "domains": by_domain,

@@ -13,56 +13,76 @@ _DRAWS = 999
 _MOST = 1000
 """Images of each side. More would only find differences too small to matter."""
 
+Side = tuple[np.ndarray, np.ndarray]
+"""Values and class shares, with a row for each image."""
 Test = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From the pooled values and a (draws, images) array of which are synthetic, a statistic for each draw."""
+"""From the pooled values and a (draws, images) array of contrasts, a statistic for each draw.
+
+A contrast is high for the images that are taken to be synthetic. It has mean 0 and length 1.
+"""
 
 
-def kernel_distance(values: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    """KID on the whole of both sides."""
-    matrix, others = kernel(values, values), 1 - marks
-    n, m = marks[0].sum(), others[0].sum()
-    own, across = (marks @ matrix * marks).sum(axis=1), (marks @ matrix * others).sum(axis=1)
-    return own / (n * (n - 1)) + (matrix.sum() - own - 2 * across) / (m * (m - 1)) - 2 * across / (n * m)
+def kernel_distance(values: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
+    """The distance between the two sides under KID's kernel."""
+    return (contrasts @ kernel(values, values.copy()) * contrasts).sum(axis=1)
 
 
-def _mean_gaps(values: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    return marks @ ratio(values - values.mean(axis=0), values.std(axis=0), empty=0)
+def _correlations(values: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
+    return contrasts @ ratio(values - values.mean(axis=0), values.std(axis=0), empty=0)
 
 
-def largest_gap(values: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    return np.abs(_mean_gaps(values, marks)).max(axis=1)
+def largest_gap(values: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
+    return np.abs(_correlations(values, contrasts)).max(axis=1)
 
 
-def shortfall(values: np.ndarray, marks: np.ndarray) -> np.ndarray:
+def shortfall(values: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
     """One-sided: only lower values count."""
-    return -_mean_gaps(values, marks)[:, 0]
+    return -_correlations(values, contrasts)[:, 0]
 
 
-def without_labels(values: np.ndarray, shares: np.ndarray, synthetic: np.ndarray) -> np.ndarray:
-    """Take out what an image's class shares explain, by a line fitted within both sides."""
+def _p_value(test: Test, values: np.ndarray, marks: np.ndarray) -> float:
+    """`marks` is (images, draws), and its first draw is the true one."""
+    centred = marks - marks.mean(axis=0)
+    lengths = np.linalg.norm(centred, axis=0)
+    found = test(values, ratio(centred, lengths * (lengths > 1e-6), empty=0).T)
+    return float(np.mean(found >= found[0] - 1e-9 * np.abs(found).max()))
+
+
+def _explaining(shares: np.ndarray) -> np.ndarray:
+    """The centred class shares, or none if there are too few images to fit a line to them."""
     centred = shares - shares.mean(axis=0)
-    if len(values) < 2 * np.linalg.matrix_rank(centred) + 4:
-        return values
-    slopes = np.linalg.lstsq(np.column_stack([centred, synthetic, 1 - synthetic]), values, rcond=1e-8)[0]
-    return values - centred @ slopes[: shares.shape[1]]
+    return centred if len(shares) >= 2 * np.linalg.matrix_rank(centred, rtol=1e-8) + 4 else centred[:, :0]
 
 
-def shift_test(
-    test: Test, synthetic: tuple[np.ndarray, np.ndarray], real: tuple[np.ndarray, np.ndarray]
-) -> dict[str, float]:
-    """Each side is its values and its class shares, a row an image. The p-values are NaN with too few images."""
-    width = synthetic[0].shape[1]
-    sides = [np.hstack(side) for side in (synthetic, real)]
-    sides = [at_most(side[np.isfinite(side).all(axis=1)], _MOST) for side in sides]
-    n, m = map(len, sides)
-    if min(n, m) < 2 or comb(n + m, n) < 4 / ALPHA:
-        return {"p_value": np.nan, "p_value_beyond_labels": np.nan}
-    values, shares = np.hsplit(np.vstack(sides), [width])
-    marks = np.tile(np.repeat([1.0, 0.0], [n, m]), (_DRAWS + 1, 1))
-    marks[1:] = np.random.default_rng(0).permuted(marks[1:], axis=1)
+def _without(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    return values - shares @ np.linalg.lstsq(shares, values, rcond=1e-8)[0] if shares.size else values
 
-    def p_value(pooled: np.ndarray) -> float:
-        found = test(pooled, marks)
-        return float(np.mean(found >= found[0] - 1e-9 * np.abs(found).max()))
 
-    return {"p_value": p_value(values), "p_value_beyond_labels": p_value(without_labels(values, shares, marks[0]))}
+def _pooled(synthetic: Side, real: Side) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The values, the shares, and a 1 for each synthetic image. Images with an undefined value are left out."""
+    sides = [at_most(rows[np.isfinite(rows).all(axis=1)], _MOST) for rows in map(np.hstack, (synthetic, real))]
+    values, shares = np.hsplit(np.vstack(sides), [synthetic[0].shape[1]])
+    return values, shares, np.repeat([1.0, 0.0], list(map(len, sides)))
+
+
+def shift_test(test: Test, synthetic: Side, real: Side, beyond_labels: bool = False) -> float:
+    """The p-value, or NaN with too few images to reach `ALPHA`."""
+    values, shares, truth = _pooled(synthetic, real)
+    n = int(truth.sum())
+    if min(n, len(truth) - n) < 2 or comb(len(truth), n) < 4 / ALPHA:
+        return np.nan
+    marks = np.tile(truth[:, None], _DRAWS + 1)
+    marks[:, 1:] = np.random.default_rng(0).permuted(marks[:, 1:], axis=0)
+    if beyond_labels:
+        # As in a partial correlation, the shares are taken out of both the values and the marks.
+        values, marks = (_without(part, _explaining(shares)) for part in (values, marks))
+    return _p_value(test, values, marks)
+
+
+def gap_beyond_labels(synthetic: Side, real: Side) -> float:
+    """Synthetic minus real in one measure, between images with equal class shares."""
+    values, shares, truth = _pooled(synthetic, real)
+    if len(set(truth)) < 2:
+        return np.nan
+    marks = _without(truth - truth.mean(), _explaining(shares))
+    return float(marks @ values[:, 0] / (marks @ marks)) if marks @ marks > 1e-9 else np.nan

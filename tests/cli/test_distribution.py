@@ -12,7 +12,7 @@ from torch.nn import functional
 from segharness.demo.landcover import draw_landcover
 from segharness.scores.copies import nearest
 from segharness.scores.distribution import jensen_shannon
-from segharness.scores.shift_tests import kernel_distance, largest_gap, shift_test
+from segharness.scores.shift_tests import gap_beyond_labels, kernel_distance, largest_gap, shift_test
 from tests.data.test_loveda import ReadsRed
 from tests.helpers import run, save
 
@@ -74,7 +74,7 @@ def test_a_colour_shift_is_caught(halves, held, tmp_path):
     for path in held.rglob("images_png/*"):
         save(path, (np.asarray(Image.open(path)) + np.array([20, 0, 0])).clip(0, 255))
     found = check(halves / "real", held, tmp_path / "run")
-    assert "colour" in failed(found) <= {"colour", "images"}
+    assert "colour" in failed(found) <= {"colour", "features"}
     assert any("red minus green" in finding["text"] for finding in found["findings"])
 
 
@@ -143,9 +143,10 @@ def test_a_shift_that_the_labels_explain_is_told_from_one_that_they_do_not(test)
         shares = rng.dirichlet(weights, 60)
         return shares @ looks + rng.normal(tint, 0.1, (60, 8)), shares
 
-    more_tail, tinted = (shift_test(test, drawn([2, 2, 4], tint), drawn([4, 2, 1])) for tint in (0, 0.2))
-    assert more_tail["p_value"] <= 0.01 < more_tail["p_value_beyond_labels"]
-    assert max(tinted.values()) <= 0.01
+    real, more_tail, tinted = drawn([4, 2, 1]), drawn([2, 2, 4]), drawn([2, 2, 4], 0.2)
+    assert shift_test(test, more_tail, real) <= 0.01 < shift_test(test, more_tail, real, beyond_labels=True)
+    assert shift_test(test, tinted, real, beyond_labels=True) <= 0.01
+    assert [gap_beyond_labels(side, real) for side in (more_tail, tinted)] == pytest.approx([0, 0.2], abs=0.07)
 
 
 def test_equal_distributions_rarely_fail_and_tiny_sets_get_no_verdict():
@@ -154,10 +155,10 @@ def test_equal_distributions_rarely_fail_and_tiny_sets_get_no_verdict():
     def drawn(size):
         return rng.normal(size=(size, 5)), rng.dirichlet([1, 1, 1], size)
 
-    p_values = np.array([shift_test(kernel_distance, drawn(8), drawn(12))["p_value"] for _ in range(200)])
-    assert np.mean(p_values <= 0.01) <= 0.03
-    assert np.mean(p_values) == pytest.approx(0.5, abs=0.06)
-    assert np.isnan(shift_test(kernel_distance, drawn(3), drawn(4))["p_value"])
+    p_values = np.array([[shift_test(kernel_distance, drawn(8), drawn(12), b) for b in (0, 1)] for _ in range(200)])
+    assert np.mean(p_values <= 0.01, axis=0).max() <= 0.03
+    assert np.mean(p_values, axis=0) == pytest.approx([0.5, 0.5], abs=0.06)
+    assert np.isnan(shift_test(kernel_distance, drawn(3), drawn(4)))
 
 
 def test_blank_images_are_not_copies_and_disjoint_classes_are_at_distance_one():
