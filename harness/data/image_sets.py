@@ -21,6 +21,13 @@ class SetImage(Sample):
     """By the file's content, whatever its name."""
 
 
+def _splits_of(source: SegmentationData, name: str | None, side: str) -> list[Split]:
+    """By default, a dataset whose validation split is only held out of its training split counts whole."""
+    chosen = source.split(name and split_name(name, f"dataset.{side}_split"))
+    whole = name is None and source.holds_out and chosen.name != "test"
+    return [source.split("train"), source.split("val")] if whole else [chosen]
+
+
 class ImageSets(SegmentationData):
     """Each side is a folder, or a split of another dataset. A sample's id begins with its side."""
 
@@ -44,9 +51,8 @@ class ImageSets(SegmentationData):
     def _side(self, side: str) -> list[Item]:
         source, split = self._sides[side]
         if isinstance(source, SegmentationData):
-            chosen = source.split(split and split_name(split, f"dataset.{side}_split"))
-            items = [item for item in chosen.items if item.image is not None]
-            where = f"The {chosen.name} split of {source.name}"
+            items = [item for part in _splits_of(source, split, side) for item in part.items if item.image is not None]
+            where = f"dataset.{side} ({self.sources()[side]})"
         else:
             folder = existing_folder(str(source), f"dataset.{side}")
             paths = walk(folder, IMAGE_EXTENSIONS)
@@ -81,12 +87,17 @@ class ImageSets(SegmentationData):
 
     def sources(self) -> dict[str, str]:
         """What each side is, in words."""
-        return {
-            side: f"{source.name}, {source.split(split).name} split"
-            if isinstance(source, SegmentationData)
-            else str(source)
-            for side, (source, split) in self._sides.items()
-        }
+        words = {side: str(source) for side, (source, _) in self._sides.items()}
+        for side, (source, split) in self._sides.items():
+            if isinstance(source, SegmentationData):
+                first, *rest = _splits_of(source, split, side)
+                words[side] = f"{source.name}, {first.name} split" + " with its held-out part" * bool(rest)
+        return words
+
+    def warn_of_departures(self, split: Split) -> None:
+        for side, (source, name) in self._sides.items():
+            if isinstance(source, SegmentationData):
+                source.warn_of_departures(_splits_of(source, name, side)[0])
 
     def load(self, item: Item, with_image: bool = True) -> Sample:
         assert item.image is not None

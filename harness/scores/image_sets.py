@@ -72,12 +72,13 @@ def _describe(records: Sequence[Record], side: str) -> dict[str, Any]:
     }
 
 
-def _warnings(records: Sequence[Record], sets: Mapping[str, Any], name: str) -> list[str]:
+def _warnings(records: Sequence[Record], sets: Mapping[str, Any], names: Mapping[str, str]) -> list[str]:
     real, generated, warnings = sets["real"], sets["generated"], []
     if min(real["images"], generated["images"]) < ENOUGH_FOR_FID:
         warnings.append(
-            f"{name} is biased upwards in small samples, and these have {real['images']:,} real and "
-            f"{generated['images']:,} generated images. Compare it only between sets of equal sizes, or read KID."
+            f"{names['fid']} is biased upwards in small samples, and these have {real['images']:,} real and "
+            f"{generated['images']:,} generated images. Compare it only between sets of equal sizes, "
+            f"or read {names['kid']}."
         )
     if ("JPEG" in real["formats"]) != ("JPEG" in generated["formats"]):
         warnings.append(
@@ -113,7 +114,7 @@ def score(records: Sequence[Record], protocol: Mapping[str, Any]) -> Scoring:
             "sets": sets,
             "yardstick": yardstick(generated, real),
         },
-        warnings=_warnings(records, sets, names["fid"]),
+        warnings=_warnings(records, sets, names),
         lower_is_better=frozenset(names),
         headline="fid",
     )

@@ -6,6 +6,7 @@ import torch
 from PIL import Image, ImageFilter
 from torch import nn
 
+from segharness.demo.mushrooms import draw_real_beds, draw_synthetic_beds
 from segharness.models.features import InceptionFeatures
 from tests.data.test_loveda import tile
 from tests.helpers import evaluate, finish, records_of, results_of, run, save, spawn
@@ -114,6 +115,18 @@ def test_two_configured_datasets_can_be_the_sides(tmp_path):
     assert results["protocol"]["sets"] == {"real": "loveda, val split", "generated": "loveda, train split"}
     assert results["metrics"]["fid"] == pytest.approx(100**2)
     assert results["slices"]["domain"]["urban"]["metrics"]["fid"] == pytest.approx(100**2)
+
+
+def test_synwbm_counts_whole_against_m18k(tmp_path):
+    draw_synthetic_beds(tmp_path / "synwbm", count=5, size=64)
+    draw_real_beds(tmp_path / "m18k", count=4, size=(64, 64))
+    real = ["dataset@dataset.real=m18k", f"dataset.real.root={tmp_path / 'm18k'}", "dataset.real.variety=all"]
+    generated = ["dataset@dataset.generated=synwbm", f"dataset.generated.root={tmp_path / 'synwbm'}"]
+    results = evaluate(
+        tmp_path / "run", "dataset=image_sets", *real, *generated, "dataset.generated.config=sdxl", *STUB
+    )
+    assert [own["images"] for own in results["sets"].values()] == [4, 5]
+    assert any("data is generated" in warning for warning in results["warnings"])
 
 
 def test_a_limit_cuts_both_sides(tmp_path):
