@@ -7,7 +7,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,7 +19,7 @@ from .limits import check_limit
 
 def as_path(path: str | os.PathLike[str] | int) -> Path:
     """YAML reads a folder named 2024 as a number, and shells leave `key=~/x` unexpanded."""
-    return Path(str(path)).expanduser()
+    return Path(os.path.expanduser(str(path)))  # noqa: PTH111 (Path's own raises for a name like ~old)
 
 
 def natural_key(text: str) -> tuple[list[tuple[str, int]], str]:
@@ -82,12 +82,15 @@ def read_bytes(path: Path) -> bytes:
 
 
 def _cannot_read(path: Path, error: OSError) -> UserError:
+    with suppress(OSError):
+        if path.is_symlink() and not path.exists():
+            return UserError(f"{path} is a broken link to {path.readlink()}. Restore that file, or mend the link.")
     return UserError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.")
 
 
 def read_text(path: Path) -> str:
     """Read UTF-8, UTF-16 with its byte-order mark, or Windows-1252."""
-    if path.is_file():
+    with suppress(OSError):
         check_limit("text_bytes", path.stat().st_size, path)
     data = read_bytes(path)
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -111,6 +114,8 @@ def _json_depth(text: str) -> int:
 
 def read_json(path: Path) -> Any:
     text = read_text(path)
+    if not text or text.isspace():
+        raise UserError(f"{path} is empty, so it is not valid JSON. Write or copy it again.")
     check_limit("json_depth", _json_depth(text), path)
     try:
         return json.loads(text)

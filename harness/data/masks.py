@@ -10,7 +10,7 @@ from ..errors import UserError, some
 from ..files import atomic_file
 from ..labels import LabelSpace
 from ..limits import check_limit
-from .images import IMAGE_EXTENSIONS, open_picture
+from .images import IMAGE_EXTENSIONS, open_picture, wide_colours
 from .sample import Source
 
 # Lossy files are listed too, so that they are refused by name and not reported as missing.
@@ -50,7 +50,18 @@ def read_mask_pixels(source: Source) -> tuple[np.ndarray, np.ndarray | None]:
     pixels = np.asarray(picture)
     if picture.mode in ("LA", "RGBA"):
         pixels = _without_alpha(pixels, source)
+    if (wide := wide_colours(picture, data, source)) is not None:
+        return _narrowed(wide, source), None
     return _whole_numbers(pixels, source), None
+
+
+def _narrowed(wide: np.ndarray, source: Source) -> np.ndarray:
+    """Equal channels hold values. Colours are 8-bit ones, which an editor has stretched to 16 bits."""
+    if is_grey(wide):
+        return wide[..., 0]
+    if (wide % 257).any():
+        raise UserError(f"{source} is a colour mask with 16 bits a channel. Save it as grey, or as 8-bit RGB.")
+    return (wide // 257).astype(np.uint8)
 
 
 def _without_alpha(pixels: np.ndarray, source: Source) -> np.ndarray:

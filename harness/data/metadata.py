@@ -2,6 +2,8 @@
 
 import csv
 import io
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -22,7 +24,7 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
-            if any(cells := [clean_text(cell) for cell in row]):
+            if any(cells := [clean_name(cell) for cell in row]):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise UserError(f"{path}, line {reader.line_num}: {error}. Save it again as CSV.") from error
@@ -30,6 +32,11 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str
 
 def clean_text(cell: str) -> str:
     return cell.replace("\xa0", " ").strip(" \t\r\n\u200b\ufeff")
+
+
+def clean_name(cell: str) -> str:
+    """An accent typed on a Mac equals one typed elsewhere."""
+    return unicodedata.normalize("NFC", clean_text(cell))
 
 
 def read_table(path: Path, id_columns: Sequence[str] = _ID_COLUMNS) -> dict[str, dict[str, str]]:
@@ -71,10 +78,30 @@ def file_stems(item: Item) -> list[str]:
     return list(dict.fromkeys([item.id, *(_without_extension(clean_id(s.name)) for s in sources if s.name)]))
 
 
+def _meaning(value: str) -> str | float:
+    text = unicodedata.normalize("NFKC", value).rstrip(".")
+    try:
+        return float(text.replace(",", ".")) if text[-1:].isdigit() and "_" not in text else name_key(text)
+    except ValueError:
+        return name_key(text)
+
+
+def _warn_of_spellings(table: dict[str, dict[str, str]], columns: Sequence[str], path: Path) -> None:
+    """They are not merged, since `a` and `A`, or `1.1` and `1.10`, may really be two sites."""
+    for column in columns:
+        spellings = defaultdict(set)
+        for value in {facts[column] for facts in table.values()} - {""}:
+            spellings[_meaning(value)].add(value)
+        if alike := sorted(" and ".join(map(repr, sorted(own))) for own in spellings.values() if len(own) > 1):
+            warn(f"{path}, column {column}: {some(alike, 3)} count as different values. If they are one, spell it so.")
+
+
 def add_metadata(items: Sequence[Item], path: Path) -> list[Item]:
-    table = read_table(path)
+    if not (table := read_table(path)):
+        raise UserError(f"{path} has a header but no rows. Add one for each sample.")
     rows = {_without_extension(key): facts for key, facts in table.items()}
-    columns = list(next(iter(table.values()), {}))
+    columns = list(next(iter(table.values())))
+    _warn_of_spellings(table, columns, path)
     found = [next((rows[name] for name in file_stems(item) if name in rows), None) for item in items]
     if absent := [item.id for item, facts in zip(items, found, strict=True) if facts is None]:
         if len(absent) == len(items):

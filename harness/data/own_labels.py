@@ -7,26 +7,35 @@ from typing import Any
 from ..errors import UserError
 from ..files import as_path, read_json, read_text
 from ..labels import MAX_VALUE, LabelSpace
-from .metadata import clean_text
+from .metadata import clean_name
 
 
 def read_class_file(path: Path) -> tuple[list[str], list[int] | None]:
     """Read names, one a line; or JSON: a list, name to value, or value to name. Returns names and values."""
-    if path.suffix.lower() != ".json":
-        return [name for line in read_text(path).splitlines() if (name := clean_text(line))], None
-    table = read_json(path)
+    if path.suffix.lower() == ".json":
+        table = read_json(path)
+    else:
+        table = [line for line in read_text(path).splitlines() if clean_name(line)]
+    if not table:
+        raise UserError(f"{path} names no class. Write one name a line, or a JSON list or table of them.")
     if isinstance(table, list) and all(isinstance(name, str) for name in table):
-        return table, None
+        return list(map(clean_name, table)), None
+    cause = ""
     if isinstance(table, dict):
-        for names, values in [(table.keys(), table.values()), (table.values(), table.keys())]:
-            if all(isinstance(n, str) for n in names) and all(_is_value(str(v).strip()) for v in values):
-                rows = sorted(zip(map(int, values), names, strict=True))
+        for entries in (list(table.items()), [(name, value) for value, name in table.items()]):
+            odd = [(name, value) for name, value in entries if not (isinstance(name, str) and _value(value) >= 0)]
+            if not odd:
+                rows = sorted((_value(value), clean_name(name)) for name, value in entries)
                 return [name for _, name in rows], [value for value, _ in rows]
-    raise UserError(f'{path} is not a class table. Write it as ["road", "water"] or {{"road": 1, "water": 2}}.')
+            if len(odd) < len(entries):
+                cause = f": {odd[0][0]!r:.40} with {odd[0][1]!r:.40} is not a name with a whole number, 0 or more"
+    raise UserError(f'{path} is not a class table{cause}. Write ["road", "water"] or {{"road": 1, "water": 2}}.')
 
 
-def _is_value(text: str) -> bool:
-    return text.isdecimal() and len(text) < 10
+def _value(given: object) -> int:
+    """7, 7.0 and "7" are one value. -1 for what is none."""
+    text = str(given).strip().removesuffix(".0")
+    return int(text) if text.isdecimal() and len(text) < 10 else -1
 
 
 def _whole_numbers(key: str, given: Any, low: int, high: int) -> list[int]:

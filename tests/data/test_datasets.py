@@ -10,12 +10,13 @@ from segharness.data.base import DataOptions
 from segharness.data.coralscapes import LABELS, Coralscapes
 from segharness.data.folder import FolderData
 from segharness.data.loading import shard_batches
-from segharness.data.metadata import read_table
+from segharness.data.metadata import add_metadata, read_table
 from segharness.data.own_labels import read_class_file
 from segharness.data.sample import Item
 from segharness.data.splits import hold_out
 from segharness.errors import UserError
-from tests.helpers import save
+from segharness.notices import collect_warnings
+from tests.helpers import evaluate, save
 
 
 def ids(data, split=None):
@@ -66,6 +67,7 @@ def test_images_and_masks_may_share_a_folder(tmp_path):
         b"id,depth\na,deep\nb,r\xc3\xa9cif\n",
         b"\xef\xbb\xbfID;depth\r\n\r\na;deep\r\nb;r\xc3\xa9cif\r\n;\r\n",
         b'Survey 2024\nfile_name, depth,\n"a" , deep,\nb,r\xe9cif,',
+        "id,depth\na,deep\nb,re\u0301cif".encode(),
         "depth\tid\ndeep\ta\nrécif\tb\n".encode("utf-16"),
     ],
 )
@@ -80,6 +82,7 @@ def test_metadata_reads_the_same_however_it_was_saved(tmp_path, content):
         ("key,depth\n0,1", "no header with an id column"),
         ("id,depth\n0,1\n0,2", "line 3 repeats the id 0"),
         ("id,depth\n0,1,5", "line 2 has more cells"),
+        ("id,depth\n", "a header but no rows"),
         ("id,depth\nx,1", "No id in"),
         ("id,depht\n0,1", "Did you mean depht"),
     ],
@@ -111,6 +114,8 @@ def test_any_text_file_gives_a_result_or_our_error(tmp_path_factory, content):
     [
         ("a.txt", "\ufeffroad\r\n\r\nforêt \r\n"),
         ("a.json", '{"forêt": 1, "road": 0}'),
+        ("a.TXT", "road\rfore\u0302t"),
+        ("a.json", '{"fore\u0302t ": 1.0, "road": "0"}'),
         ("a.json", '{"1": "forêt", "0": "road"}'),
     ],
 )
@@ -133,3 +138,114 @@ def test_the_hold_out_is_seeded_and_keeps_groups_whole():
     assert len(by_site["val"]) == len(hold_out(items, 0.2, 0, None)["val"]) == 20
     assert not {item.tags["site"] for item in by_site["val"]} & {item.tags["site"] for item in by_site["train"]}
     assert by_site == hold_out(items, 0.2, 0, "site") != hold_out(items, 0.2, 1, "site")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("a.txt", "\n", "names no class"),
+        ("a.json", "", "is empty"),
+        ("a.json", '{"road": 1, "water": null}', "'water' with None"),
+        ("a.json", '{"road": 1.5, "water": 2}', "'road' with 1.5"),
+    ],
+)
+def test_a_faulty_class_file_is_named_with_its_fault(tmp_path, name, text, words):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(UserError, match=f"{name}.*{words}"):
+        FolderData(str(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "alike"),
+    [("North", "north.", True), ("12", "12.0", True), ("1,5", "1.5", True), ("12", "1_2", False), ("a", "b", False)],
+)
+def test_two_spellings_of_one_value_stay_apart_and_draw_a_warning(tmp_path, first, second, alike):
+    (tmp_path / "facts.csv").write_text(f"id;site\n0;{first}\n1;{second}")
+    with collect_warnings() as warnings:
+        items = add_metadata([Item(key, None, None) for key in "01"], tmp_path / "facts.csv")
+    assert [item.tags["site"] for item in items] == [first, second]
+    assert len(warnings) == alike
+
+
+@pytest.fixture
+def own(tmp_path):
+    for name in "ab":
+        save(tmp_path / "data/images" / f"{name}.png", [9])
+        save(tmp_path / "data/masks" / f"{name}.png", [1])
+    return tmp_path / "data"
+
+
+def folder(images, masks):
+    return FolderData(["a", "b"], str(images), str(masks))
+
+
+def pairs(data):
+    return [(item.id, item.image.path.parent.name, item.truth.path.parent.name) for item in data.split().items]
+
+
+PAIRS = [("a", "images", "masks"), ("b", "images", "masks")]
+
+
+def test_a_folder_one_level_too_high_is_found_where_only_one_fits(own):
+    with collect_warnings() as warnings:
+        assert pairs(folder(own, own / "masks")) == pairs(folder(own / "images", own)) == PAIRS
+    assert "its folder images is read" in warnings[0]
+    with pytest.raises(UserError, match="are one folder"):
+        folder(own, own).split()
+    shutil.copytree(own / "images", own / "depth")
+    with pytest.raises(UserError, match=r"a level too high.*depth, images"):
+        folder(own, own / "masks").split()
+
+
+def test_masks_within_the_folder_of_images_are_not_images(own):
+    assert pairs(folder(own / "images", (own / "masks").rename(own / "images/masks"))) == PAIRS
+
+
+def test_a_tilde_is_the_home_folder(own, monkeypatch):
+    monkeypatch.setenv("HOME", str(own))
+    assert pairs(folder("~/images", "~/masks")) == PAIRS
+    with pytest.raises(UserError, match="does not exist"):
+        folder("~no such user/images", "~/masks").split()
+
+
+def test_a_broken_link_is_named(own):
+    (own / "images/a.png").unlink()
+    (own / "images/a.png").symlink_to(own / "gone.png")
+    (own / "images/more").symlink_to(own / "unmounted")
+    (own / "images/itself").symlink_to(own / "images/itself")
+    data = folder(own / "images", own / "masks")
+    with collect_warnings() as warnings:
+        assert pairs(data) == PAIRS
+    assert [warning.partition(" is a broken link")[0] for warning in warnings] == [
+        str(own / "images" / name) for name in ("itself", "more")
+    ]
+    with pytest.raises(UserError, match=r"a\.png is a broken link to .*gone\.png"):
+        data.load(data.split().items[0])
+
+
+@pytest.mark.parametrize("call", ["os.scandir", "pathlib.Path.read_bytes", "pathlib.Path.is_dir"])
+def test_a_file_or_folder_without_permission_is_named(own, monkeypatch, call):
+    def deny(*_):
+        raise PermissionError(13, "Permission denied")
+
+    data = folder(own / "images", own / "masks")
+    with monkeypatch.context() as patch:
+        patch.setattr(call, deny)
+        with pytest.raises(UserError, match=r"images.*Permission denied.*permissions"):
+            data.load(data.split().items[0])
+
+
+def test_a_read_only_root_is_scored_and_left_untouched(own, tmp_path):
+    def state():
+        return {path: path.stat().st_mtime_ns for path in [own, *own.rglob("*")]}
+
+    before, data = state(), ["dataset=folder", f"dataset.masks={own / 'masks'}", "dataset.classes=[a,b]"]
+    for path in before:
+        path.chmod(0o555)
+    try:
+        scored = evaluate(tmp_path / "run", *data, "model=predictions", f"model.path={own / 'masks'}", "num_workers=0")
+    finally:
+        for path in before:
+            path.chmod(0o755)
+    assert scored["metrics"]["miou"] == 1
+    assert state() == before

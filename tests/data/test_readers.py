@@ -1,6 +1,9 @@
 """However an image or a mask was saved, it gives the clean file's pixels or a message."""
 
 import io
+import json
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from segharness.data.coco import CocoData
 from segharness.data.images import read_image
 from segharness.data.masks import read_class_mask, write_class_mask
 from segharness.data.own_labels import own_labels
@@ -121,13 +125,136 @@ def test_a_16_bit_image_is_scaled_from_its_white_level(tmp_path):
     assert read_image(twelve_bits, 4095)[0, :, 0].tolist() == [0, 255]
 
 
-def test_exif_rotation_is_applied(tmp_path):
-    pixels, exif = np.zeros((16, 32), np.uint8), Image.Exif()
-    pixels[:, :16], exif[0x0112] = 255, 6
-    Image.fromarray(pixels).save(tmp_path / "a.jpg", exif=exif)
-    image = read_image(File(tmp_path / "a.jpg"))
-    assert image.shape == (32, 16, 3)
-    assert image[:16].min() > 240 > 15 > image[16:].max()
+def wide_png(pixels):
+    """Pillow writes no 16-bit colour. Each row is stored as its difference from the one above."""
+
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    height, width, channels = pixels.shape
+    rows = pixels.astype(">u2").reshape(height, -1).view(np.uint8)
+    rows = np.insert(np.diff(rows, axis=0, prepend=np.uint8(0)), 0, 2, axis=1)
+    header = struct.pack(">IIBBBBB", width, height, 16, {2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
+    chunks = [chunk(b"IHDR", header), chunk(b"IDAT", zlib.compress(rows.tobytes())), chunk(b"IEND", b"")]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(chunks)
+
+
+def wide_tiff(pixels, order="<", deflate=False, more=()):
+    height, width, channels = pixels.shape
+    body = pixels.astype(f"{order}u2").tobytes()
+    body = zlib.compress(body) if deflate else body
+    tags = {256: width, 257: height, 258: 16, 259: 8 if deflate else 1, 262: 2 if channels > 1 else 1, 273: 8}
+    tags |= {277: channels, 278: height, 279: len(body), **dict(more)}
+    entries = b"".join(struct.pack(f"{order}HHIHH", tag, 3, 1, value, 0) for tag, value in sorted(tags.items()))
+    start = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(body))
+    return start + body + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
+
+
+WIDE_FILES = {
+    "png": wide_png,
+    "png with alpha": lambda pixels: wide_png(np.insert(pixels, 3, 65535, axis=2)),
+    "tiff": wide_tiff,
+    "big-endian tiff": lambda pixels: wide_tiff(pixels, ">"),
+    "compressed tiff": lambda pixels: wide_tiff(pixels, deflate=True),
+    "compressed big-endian tiff": lambda pixels: wide_tiff(pixels, ">", deflate=True),
+    "turned tiff": lambda pixels: wide_tiff(np.rot90(pixels), more={274: 6}),
+}
+WIDE_GREY_FILES = {
+    "grey png with alpha": lambda pixels: wide_png(np.insert(pixels[..., :1], 1, 65535, axis=2)),
+    "grey big-endian tiff": lambda pixels: wide_tiff(pixels[..., :1], ">"),
+    "grey compressed big-endian tiff": lambda pixels: wide_tiff(pixels[..., :1], ">", deflate=True),
+}
+
+
+@pytest.mark.parametrize("kind", WIDE_FILES)
+def test_16_bit_colour_is_scaled_from_its_white_level(kind):
+    write, pixels = WIDE_FILES[kind], np.random.default_rng(0).integers(0, 256, (3, 4, 3))
+    assert read_image(InMemory(write(pixels * 257))).tolist() == pixels.tolist()
+    twelve_bits = InMemory(write(np.rint(pixels * 4095 / 255)))
+    with pytest.raises(UserError, match=r"dataset\.white_level"):
+        read_image(twelve_bits)
+    assert read_image(twelve_bits, 4095).tolist() == pixels.tolist()
+
+
+@pytest.mark.parametrize("kind", WIDE_FILES | WIDE_GREY_FILES)
+def test_a_16_bit_mask_keeps_both_bytes_of_its_values(kind):
+    values = np.array([1, 2, 300])[MASK]
+    content = (WIDE_FILES | WIDE_GREY_FILES)[kind](np.dstack([values] * 3))
+    assert read_class_mask(InMemory(content), own_labels(list("abc"), [1, 2, 300])).tolist() == MASK.tolist()
+
+
+def test_a_16_bit_colour_mask_is_read_only_if_its_colours_have_8_bits():
+    labels, colours = own_labels(["a", "b"], colours=[[0, 0, 0], [255, 0, 0]]), np.array([[(0, 0, 0), (255, 0, 0)]])
+    assert read_class_mask(InMemory(wide_png(colours * 257)), labels).tolist() == [[0, 1]]
+    with pytest.raises(UserError, match="colour mask with 16 bits"):
+        read_class_mask(InMemory(wide_png(colours)), labels)
+
+
+def test_tiffs_that_would_be_misread_are_refused():
+    with pytest.raises(UserError, match="band after band"):
+        read_image(InMemory(wide_tiff(np.ones((2, 2, 3)), more={284: 2, 278: 2})))
+    with pytest.raises(UserError, match="bands that cannot be read"):
+        read_image(InMemory(wide_tiff(np.ones((2, 2, 5)))))
+
+
+def test_no_data_in_a_float_image_is_black(tmp_path):
+    raster = File(save(tmp_path / "a.tif", [np.nan, -3e38, 0.2, np.inf], np.float32))
+    assert read_image(raster, 1)[0, :, 0].tolist() == [0, 0, 51, 255]
+
+
+@pytest.mark.parametrize("name", ["stack.tif", "animated.png", "animated.webp"])
+def test_a_file_of_several_frames_is_refused(tmp_path, name):
+    more = {"save_all": True, "append_images": [Image.fromarray(2 - MASK)], "lossless": True}
+    with pytest.raises(UserError, match=f"{name} holds several pages or frames"):
+        read(tmp_path, Image.fromarray(MASK), name=name, **more)
+
+
+def test_overviews_and_a_phone_s_previews_are_not_frames(tmp_path):
+    more = {"save_all": True, "append_images": [Image.new("L", (1, 1))]}
+    assert read(tmp_path, Image.fromarray(MASK), name="pyramid.tif", **more) == MASK.tolist()
+    Image.new("L", (8, 8), 200).save(tmp_path / "phone.jpg", "MPO", **more)
+    assert read_image(File(tmp_path / "phone.jpg")).tolist() == np.full((8, 8, 3), 200).tolist()
+
+
+@pytest.mark.parametrize("mode", ["L", "CMYK"])
+def test_a_grey_or_cmyk_jpeg_is_read_as_rgb(tmp_path, mode):
+    Image.new("RGB", (8, 8), (200, 200, 200)).convert(mode).save(tmp_path / "a.JPG")
+    assert np.abs(read_image(File(tmp_path / "a.JPG")) - np.full((8, 8, 3), 200)).max() <= 1
+
+
+def turned():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return exif
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.webp"])
+def test_a_mask_is_turned_by_its_exif_tag_as_an_image_is(tmp_path, name):
+    stored = np.rot90(np.uint8([[0, 1, 2], [2, 2, 1]]))
+    picture = Image.fromarray(stored) if name == "a.webp" else paletted(stored, [(0, 0, 0), (128, 0, 0), (0, 128, 0)])
+    assert read(tmp_path, picture, name=name, exif=turned(), lossless=True) == [[0, 1, 2], [2, 2, 1]]
+
+
+def test_annotations_lie_on_the_image_as_its_exif_tag_turns_it(tmp_path):
+    def load(width, height):
+        content = {
+            "images": [{"id": 1, "file_name": "a.jpg", "width": width, "height": height}],
+            "categories": [{"id": 1, "name": "white"}],
+            "annotations": [{"image_id": 1, "category_id": 1, "segmentation": [[0, 0, 16, 0, 16, 16, 0, 16]]}],
+        }
+        (tmp_path / "coco.json").write_text(json.dumps(content))
+        data = CocoData(tmp_path / "coco.json", tmp_path)
+        return data.load(data.split().items[0])
+
+    pixels = np.zeros((16, 32), np.uint8)
+    pixels[:, :16] = 255
+    Image.fromarray(pixels).save(tmp_path / "a.jpg", exif=turned())
+    sample = load(16, 32)
+    (mask,) = sample.truth.masks()
+    assert (sample.image.shape, mask.sum()) == ((3, 32, 16), 256)
+    assert sample.image[:, mask].min() > 240 > 15 > sample.image[:, ~mask].max()
+    with pytest.raises(UserError, match=r"a\.jpg is 32 x 16.* 16 x 32"):
+        load(32, 16)
 
 
 def test_an_image_past_the_pixel_limit_is_refused(tmp_path):
