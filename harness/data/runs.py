@@ -121,14 +121,15 @@ def _runs_of(masks: Tensor) -> Tensor:
     used = rows.amax(1).nonzero()[:, 0]
     words = rows.index_select(0, used)
     words = (functional.pad(words, (0, -width % 8)) if width % 8 else words).view(torch.int64)
-    cells, stride = words.view(-1).bool().nonzero()[:, 0], words.shape[1]
+    words, stride = words.view(-1), words.shape[1]
+    cells = words.bool().nonzero()[:, 0]
     own, row = words.take(cells), cells // stride
     adjoins = functional.pad((used.diff() == 1) & (used[1:] % height != 0), (1, 1)).long()
     corners = (used // height * width * height + used % height).take(row) + (cells - row * stride) * (8 * height)
     edges = []
     # A run starts where the pixel above is clear, and ends where the one below is.
     for beside, step in [(adjoins.take(row), -stride), (adjoins[1:].take(row), stride)]:
-        lone = own & ~(words.take(cells + step * beside) * beside)
+        lone = words.take(cells.add(beside, alpha=step)).mul_(beside).bitwise_not_().bitwise_and_(own)
         some = lone.nonzero()[:, 0]
         pixels = lone.take(some).view(torch.uint8).nonzero()[:, 0]
         edges.append(ascending(corners.take(some).take(pixels >> 3) + (pixels & 7) * height))
