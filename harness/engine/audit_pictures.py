@@ -1,6 +1,6 @@
 """Pictures of what an audit found, and of a few samples of each split."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -14,13 +14,12 @@ from ..data.masks import pack_colours, read_mask_pixels
 from ..data.sample import Item, Source
 from ..errors import UserError
 from ..labels import LabelSpace
-from ..results.audit import SAMPLES, Example
+from ..results.audit import MARK, SAMPLES, Example
 from ..results.examples import thumbnail
 from ..results.findings import Finding
 from .audit import Audit
 from .audit_sample import read_pixels, read_what_can_be
 
-_MARK = (255, 0, 200)
 _GROUND = (40, 46, 56)
 _SIDE = 400
 
@@ -28,16 +27,17 @@ _SIDE = 400
 def draw_examples(data: SegmentationData, audit: Audit, most: int) -> list[Example]:
     items = {(name, item.id): item for name, split in audit.listed.items() for item in split.items}
     examples: list[Example] = []
-    drawn: Counter[str] = Counter()
+    drawn: dict[str, set[object]] = defaultdict(set)
     for finding in audit.findings:
         places = [
             place for place in [(finding.split or "", finding.id or ""), finding.other] if place and place in items
         ]
-        if places and drawn[finding.kind] < most:
+        subject = (*places, finding.box)
+        if places and len(drawn[finding.kind]) < most and subject not in drawn[finding.kind]:
             views = {place: view for place in places if (view := _view(data, audit, items[place], finding))}
             if len(views) == len(places):
                 examples += [Example(finding.kind, *place, view) for place, view in views.items()]
-                drawn[finding.kind] += 1
+                drawn[finding.kind].add(subject)
     for name, split in audit.listed.items():
         for item in _spread(split.items, most):
             if view := _view(data, audit, item, None):
@@ -69,8 +69,8 @@ def _view(data: SegmentationData, audit: Audit, item: Item, finding: Finding | N
     try:
         if finding and finding.kind == "unknown_values":
             unknown = _unknown(item.truth, audit.labels)
-            return _painted(photo, np.asarray(_fitted(unknown.astype(np.uint8))), np.array([_GROUND, _MARK]), 1)
-        truth, size, _ = read_what_can_be(data, item.truth, size)
+            return _painted(photo, np.asarray(_fitted(unknown.astype(np.uint8))), np.array([_GROUND, MARK]), 1)
+        truth, size, *_ = read_what_can_be(data, item.truth, size)
     except UserError:
         return photo
     if isinstance(truth, Instances):
@@ -85,7 +85,7 @@ def _view(data: SegmentationData, audit: Audit, item: Item, finding: Finding | N
     view = _painted(photo, np.asarray(_fitted(ids)), colours, 0.4 if photo else 0.8)
     if finding and finding.box:
         x, y, width, height = (value * view.width / size[1] for value in finding.box)
-        ImageDraw.Draw(view).rectangle((x - 6, y - 6, x + width + 6, y + height + 6), outline=_MARK, width=3)
+        ImageDraw.Draw(view).rectangle((x - 6, y - 6, x + width + 6, y + height + 6), outline=MARK, width=3)
     return view
 
 

@@ -3,7 +3,7 @@
 import io
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -88,11 +88,19 @@ def _orientation(source: Source) -> object:
     return Image.open(io.BytesIO(content), formats=["JPEG"]).getexif().get(ExifTags.Base.Orientation)
 
 
-def read_what_can_be(data: SegmentationData, source: Source, size: Size | None) -> tuple[Any, Size, list[str]]:
-    """The truth without its unreadable annotations, its size, and what was wrong with those."""
+class Readable(NamedTuple):
+    """A sample's truth without its unreadable annotations."""
+
+    truth: Any
+    size: Size
+    source: Source
+    faults: list[str]
+
+
+def read_what_can_be(data: SegmentationData, source: Source, size: Size | None) -> Readable:
     try:
         with collect_faults() as faults:
-            return (*data.read_truth(source, size)[:2], [message for _, message in faults])
+            return Readable(*data.read_truth(source, size)[:2], source, [message for _, message in faults])
     except UserError:
         if not isinstance(source, CocoImage) or source.size is None:
             raise
@@ -103,13 +111,14 @@ def read_what_can_be(data: SegmentationData, source: Source, size: Size | None) 
             good.append(entry)
         except UserError as error:
             messages.append(str(error))
-    return (*data.read_truth(replace(source, annotations=good), size)[:2], messages)
+    source = replace(source, annotations=good)
+    return Readable(*data.read_truth(source, size)[:2], source, messages)
 
 
 def _inspect_labels(data: SegmentationData, found: Inspected, source: Source, image_size: Size | None) -> None:
     size: Size | None
     try:
-        truth, size, messages = read_what_can_be(data, source, image_size)
+        truth, size, source, messages = read_what_can_be(data, source, image_size)
     except UserError as error:
         size = _mask_size(source) if data.task == "semantic" else None
         # Reading YOLO's labels opens the image, which may be what failed.
@@ -119,7 +128,9 @@ def _inspect_labels(data: SegmentationData, found: Inspected, source: Source, im
         for message in messages:
             found.report("bad_annotation", message)
         if isinstance(truth, Instances):
-            _inspect_objects(data, found, truth, whole=not messages)
+            _inspect_objects(data, found, truth, source)
+            if not len(truth) and not messages:
+                found.report("empty_mask", f"{source} has no objects.")
         elif data.task == "semantic":
             _inspect_mask(data, found, truth)
     if size and image_size and size != image_size:
@@ -147,16 +158,14 @@ def _inspect_mask(data: SegmentationData, found: Inspected, mask: torch.Tensor) 
         found.report("empty_mask", f"{found.item.truth} is all 0, which is {labels.names[0]}.")
 
 
-def _inspect_objects(data: SegmentationData, found: Inspected, truth: Instances, whole: bool) -> None:
-    source, crowd = found.item.truth, truth.crowd.tolist()
+def _inspect_objects(data: SegmentationData, found: Inspected, truth: Instances, source: Source) -> None:
+    crowd = truth.crowd.tolist()
     classes, areas, boxes = truth.labels.tolist(), truth.runs.areas().tolist(), truth.runs.boxes().tolist()
     found.amounts = dict(Counter(label for label, many in zip(classes, crowd, strict=True) if not many))
-    if whole and not classes:
-        found.report("empty_mask", f"{source} has no objects.")
 
     def name(index: int) -> str:
         place = f"object {index + 1}"
-        if whole and isinstance(source, CocoImage):
+        if isinstance(source, CocoImage):
             place = f"annotations[{source.annotations[index].number}]"
         return f"{place} ({data.labels.names[classes[index]]})"
 

@@ -31,7 +31,9 @@ def check_partners(split: str, items: Sequence[Item]) -> Iterator[Finding]:
         yield Finding("incomplete", f"{_part(split)} has no images, so only its labels were checked.", split)
     else:
         for item in imageless:
-            yield Finding("unpaired", f"{item.truth or item.id} has no image. Add it, or remove these.", split, item.id)
+            yield Finding(
+                "unpaired", f"{item.truth or item.id} has no image. Add it, or remove the labels.", split, item.id
+            )
     if len(unlabelled) == len(items):
         yield Finding("incomplete", f"{_part(split)} has no labels, so only its images were checked.", split)
     else:

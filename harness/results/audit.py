@@ -21,6 +21,7 @@ from .wording import printable
 
 FORMAT_VERSION = 1
 FILE, PAGE = "audit.json", "audit.html"
+MARK = (255, 0, 200)
 SAMPLES = "samples"
 """The kind of an example that shows no finding."""
 
@@ -29,10 +30,8 @@ _ON_TERMINAL = {"error": 50, "warning": 5}
 _ON_PAGE = {"error": 200, "warning": 20}
 _MOST_COLUMNS = 12
 _MOST_CLASSES = 50
-_HINTS = {
-    "unknown_values": "The unknown pixels are magenta.",
-    "size_mismatch": "The image is stretched to the size of its labels.",
-}
+_MARKED = {"unknown_values": "unknown pixels"}
+_MARKED |= dict.fromkeys(["duplicate_instance", "tiny_instance", "overlapping_instance"], "the object")
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,8 @@ def _verdict(found: Found) -> str:
 
 def _scope(found: Found) -> str:
     sizes = ", ".join(f"{name} ({count(own['num_samples'], 'image')})" for name, own in found["splits"].items())
+    if list(found["splits"]) == ["all"]:
+        sizes = count(found["splits"]["all"]["num_samples"], "image")
     absent = f" This copy has no {' or '.join(found['absent_splits'])} split." if found["absent_splits"] else ""
     return f"Read {'only the start of ' if found['partial'] else ''}{found['dataset']}: {sizes}.{absent}"
 
@@ -103,23 +104,30 @@ def _slice_sheets(found: Found) -> Iterator[Sheet]:
 
 
 def _gallery(examples: Sequence[Example], kind: str, **options: Any) -> list[Block]:
-    pictures = [picture(e.view, f"{e.split}: {short(e.id, 60)}", photo=True) for e in examples if e.kind == kind]
+    pictures = [
+        picture(e.view, f"{e.split}: {short(e.id, 60)}".removeprefix("all: "), photo=True)
+        for e in examples
+        if e.kind == kind
+    ]
     return [Gallery(pictures, **options)] if pictures else []
 
 
-def _finding_sections(found: Found, examples: Sequence[Example]) -> Iterator[Section]:
+def _finding_blocks(found: Found, examples: Sequence[Example], severity: str) -> Iterator[Block]:
+    most = _ON_PAGE[severity]
     for kind, findings in _by_kind(found):
-        most = _ON_PAGE[findings[0]["severity"]]
-        listed = Facts([(finding["split"] or "dataset", finding["message"]) for finding in findings[:most]])
-        gallery = _gallery(examples, kind, title=_HINTS.get(kind, ""))
-        yield Section(TITLES[kind], [listed, *_rest(findings, most), *gallery])
+        if findings[0]["severity"] == severity:
+            heading = Gallery([], f"{TITLES[kind]} ({len(findings):,})")
+            listed = Facts([(f"{number}.", own["message"]) for number, own in enumerate(findings[:most], start=1)])
+            yield from (heading, listed, *_rest(findings, most))
+            yield from _gallery(examples, kind, legend=[(_MARKED[kind], MARK)] if kind in _MARKED else [])
 
 
 def _sections(found: Found, examples: Sequence[Example]) -> Iterator[Section]:
     rows = [[TITLES[kind], own[0]["severity"], len(own)] for kind, own in _by_kind(found)]
     if rows:
         yield Section("Summary", [Sheet(["finding", "severity", "number"], rows, left=2)])
-    yield from _finding_sections(found, examples)
+    for severity in (severity for severity in _ON_PAGE if found[f"{severity}s"]):
+        yield Section(f"{severity.capitalize()}s", list(_finding_blocks(found, examples, severity)))
     if labelled := _labelled(found):
         shares = _share_sheet(found, labelled, "By split", detailed=True)
         note = f"Each class's share of the {_unit(found)}, and the number of images that hold it."

@@ -10,7 +10,7 @@ _SAMPLED = 6
 """Rows, and columns, of each half of a signature that the first pass looks at."""
 _MARGIN = 0.15
 """How far that pass may underrate a pair: about five standard errors at a similarity of 0.8."""
-_SAME_SIMILARITY = 0.9
+_SAME_SIMILARITY = 0.8
 _SAME_GREY_LEVELS = 5
 
 
