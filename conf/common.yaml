@@ -61,6 +61,7 @@ resume: false
 save_predictions: false
 submission: false
 examples: 3
+compile: false
 
 # Hydra writes before a job can refuse a finished folder, so it is told to write nothing.
 hydra:

@@ -56,7 +56,7 @@ def build(config: Mapping[str, Any], key: str, **offered: Any) -> Any:
                 arguments[name] = instantiate(value, _convert_="all")
         return target(**arguments)
     except (ValueError, OSError, InstantiationException) as error:
-        raise UserError(str(error)) from error
+        raise UserError(str(error.__cause__ if isinstance(error.__cause__, UserError) else error)) from error
 
 
 def build_data(config: Config, key: str = "dataset") -> SegmentationData:
@@ -168,5 +168,6 @@ def build_evaluation(config: Config, data: SegmentationData, model: LoadedModel)
         extra_metrics=build_metrics(config["metrics"]["extra"] or {}, data),
         **{key: config[key] for key in ("batch_size", "num_workers", "save_predictions", "submission")},
         examples=config["examples"],
+        compile=config["compile"],
         resume=config["resume"],
     )

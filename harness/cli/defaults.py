@@ -48,6 +48,8 @@ def fill_nulls(config: Config, defaults: Mapping[str, Any]) -> None:
 
 def resolve_weights(model: Config, model_name: str, dataset: str, training: bool) -> None:
     """Evaluation takes the benchmark's checkpoint. Training takes a generic backbone, never that."""
+    if dataset == "image_sets" and model["family"] not in (None, "features"):
+        raise UserError("dataset=image_sets needs model=inception or model=dinov2_features.")
     built_in = model["_target_"].startswith("segharness.models.")
     if model["weights"] is not None or not built_in or model["family"] in (None, "features"):
         return

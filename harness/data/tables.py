@@ -11,6 +11,7 @@ from typing import Any
 from ..errors import UserError, some
 from ..files import read_bytes
 from ..notices import warn
+from .faults import NoSuchSplit
 from .listing import clean_id, walk
 from .splits import SPLIT_NAMES
 
@@ -119,7 +120,7 @@ def has_parquet(root: Path) -> bool:
 def local_table(root: Path, split: str, config: str | None = None) -> Table:
     """Read a split from a folder of Parquet files, such as `hf download` leaves."""
     if not (shards := _shards(root, split, config)):
-        raise UserError(
+        raise NoSuchSplit(
             f"{root} has no Parquet file of the {split} split{f' of {config}' if config else ''}, such as "
             f"{split}-00000-of-00001.parquet. Check dataset.root and dataset.split."
         )
@@ -170,7 +171,7 @@ def _download(name: str, split: str, config: str | None, revision: str | None, c
     offered = {str(key): list(files) for key, files in builder.config.data_files.items()}
     spelling = next((spelling for spelling in SPLIT_NAMES[split] if spelling in offered), None)
     if spelling is None:
-        raise UserError(f"{name} has no {split} split. Set dataset.split to one of: {some(offered)}.")
+        raise NoSuchSplit(f"{name} has no {split} split. Set dataset.split to one of: {some(offered)}.")
     files = [url.partition(f"@{commit}/")[2] for url in offered[spelling]]
     origin = f"the {split} split of {name}"
     if builder.name != "parquet":

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..errors import UserError, count
+from ..errors import UserError, count, require_choice
 from ..files import digest, write_text
 from ..metrics.adapter import TorchMetric
 from ..metrics.base import MetricCallback, Scored
@@ -22,7 +22,7 @@ from ..scores.summary import Summary, summarise
 from .callbacks import Keep, progress_bar
 from .exposure import assess_exposure, history_of
 from .model import weights_digest
-from .module import EvaluationModule, predict_batch
+from .module import EvaluationModule, predict_batch, starvation
 from .plan import Evaluation, Plan, make_plan
 from .provenance import environment, joint_digest
 from .runtime import Runtime, plain_failures
@@ -111,10 +111,18 @@ def _begin(
     return set(stored), folder.finished
 
 
+def _compile(module: torch.nn.Module, backend: bool | str) -> None:
+    if backend is not True:
+        require_choice("compile", backend, ["true", "false", *torch.compiler.list_backends(exclude_tags=())])
+    module.compile(backend="inductor" if backend is True else backend)
+
+
 def _score(plan: Plan, folder: RunFolder, runtime: Runtime, done: set[str], origin: Origin) -> _Share:
     job, items = plan.job, plan.split.items
     loader = plan.loader(runtime, skip=done)
     module = EvaluationModule(plan.predictor, shrink=job.batch_size == "auto").eval()
+    if job.compile and job.model.is_live:
+        _compile(job.model.module, job.compile)
     predictions = folder.predictions if job.save_predictions or job.submission else None
     with (
         open_journal(folder.journal, runtime.rank) as journal,
@@ -124,6 +132,8 @@ def _score(plan: Plan, folder: RunFolder, runtime: Runtime, done: set[str], orig
         trainer = runtime.trainer([*plan.metrics, Keep(journal, plan.task, predictions, bar)])
         trainer.test(module, loader, verbose=False)
         bar.update(bar.total - bar.n)
+    if job.model.is_live and (advice := starvation(module.seconds, runtime.workers(job.num_workers))):
+        note(advice)
     states = {metric.name: metric.state() for metric in plan.metrics if isinstance(metric, TorchMetric)}
     return _Share(journal.records, states, module.seconds, list(origin.warnings))
 

@@ -33,6 +33,8 @@ class LoadedModel:
         return bool(getattr(self.module, "untrained", False))
 
     def check_contract(self, members: Sequence[str] = ("mean", "std", "classes")) -> None:
+        if self.family == "features":
+            raise UserError(f"model={self.name} extracts features for dataset=image_sets, and segments nothing.")
         if missing := [member for member in members if getattr(self.module, member, None) is None]:
             raise UserError(
                 f"{type(self.module).__name__} has no {' and no '.join(f'`{member}`' for member in missing)}. "

@@ -1,7 +1,7 @@
 """The LightningModule that evaluates, and the loading that feeds it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +50,17 @@ def predict_batch(predictor: Predictor, batch: Sequence[Sample]) -> list[Scored]
 
 def to_device(batch: list[Any], device: torch.device) -> list[Sample]:
     return [sample.to(device, non_blocking=device.type == "cuda") for sample in checked(batch)]
+
+
+def starvation(seconds: Mapping[str, float], workers: int) -> str | None:
+    """Advice, if the model spent much of a run of some length waiting for the loader."""
+    total = sum(seconds.values())
+    if total < 20 or seconds["data"] < total / 3:
+        return None
+    return (
+        f"The model waited for data {seconds['data'] / total:.0%} of the time. "
+        f"Raise num_workers, which was {workers}, or move the data to a faster disk."
+    )
 
 
 class EvaluationModule(LightningModule):

@@ -13,6 +13,7 @@ from ..metrics.adapter import TorchMetric
 from ..metrics.base import MetricCallback
 from .model import LoadedModel
 from .module import SampleLoader
+from .prefetch import Prefetched
 from .runtime import Runtime
 from .tasks.base import Task, task_of
 
@@ -36,6 +37,8 @@ class Evaluation:
     save_predictions: bool = False
     submission: bool = False
     examples: int = 3
+    compile: bool | str = False
+    """Whether to run the model through `torch.compile`, or the name of its backend."""
     resume: bool = False
 
     @property
@@ -58,8 +61,9 @@ class Plan:
     def loader(self, runtime: Runtime, skip: Container[str] = ()) -> Any:
         """This rank's share of the samples."""
         items = [item for item in self.split.items if item.id not in skip]
-        sizes = (self.predictor.batch_size, runtime.workers(self.job.num_workers))
-        return evaluation_loader(items, self.load, *sizes, runtime.rank, runtime.world_size, runtime.pins_memory)
+        sizes = (self.predictor.batch_size, runtime.workers(self.job.num_workers, self.job.model.is_live))
+        loader = evaluation_loader(items, self.load, *sizes, runtime.rank, runtime.world_size, runtime.pins_memory)
+        return Prefetched(loader, runtime.device) if runtime.pins_memory else loader
 
 
 def check_labels(data: SegmentationData, split: Split, saving: bool = False) -> None:

@@ -152,13 +152,15 @@ class Runtime:
         distributed.gather_object(own, shares or None, dst=0, group=self._group)
         return shares
 
-    def workers(self, asked: int | str) -> int:
-        """`auto` leaves most cores to the model on a CPU, and uses them for decoding beside a GPU."""
+    def workers(self, asked: int | str, with_model: bool = True) -> int:
+        """`auto` leaves most cores to the model on a CPU, and otherwise uses them for decoding."""
         if asked != "auto":
             require_whole("num_workers", asked, least=0)
             return int(asked)
         share = usable_cores() // self.local_processes
-        return min(share - 1, 8) if self.device.type != "cpu" and share > 1 else min(share // 2, 4)
+        if not with_model:
+            return min(share, 8)
+        return min(share // 2, 4) if self.device.type == "cpu" else min(max(share - 1, 1), 8)
 
     def warn_of_slow_precision(self) -> None:
         if self.device.type == "cpu" and self.precision.startswith("bf16") and not _has_native_bf16():

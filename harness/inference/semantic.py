@@ -64,8 +64,17 @@ class SemanticPredictor(Predictor):
     def predict(self, samples: Sequence[Sample]) -> list[SemanticPrediction]:
         views = [[self._view(sample, *view) for view in self.inference.views] for sample in samples]
         # One lazy stream of tiles, so that a forward pass can span images.
-        tiles = self._logits([view for own in views for view in own])
-        return [self._assemble(own, tiles) for own in views]
+        peaks: list[tuple[str, Tensor]] = []
+        tiles = self._logits([view for own in views for view in own], peaks)
+        predictions = [self._assemble(own, tiles) for own in views]
+        # Checked once a batch, since reading a value makes the host wait for the device.
+        finite = torch.stack([peak for _, peak in peaks]).isfinite().tolist()
+        if not all(finite):
+            raise UserError(
+                f"The model's logits for {peaks[finite.index(False)][0]} are NaN or infinite. "
+                "Check the weights, or try trainer.precision=32-true."
+            )
+        return predictions
 
     def _view(self, sample: Sample, scale: float, flipped: bool) -> _View:
         assert sample.image is not None
@@ -85,26 +94,23 @@ class SemanticPredictor(Predictor):
                 tile = normalise(view.grid.cut(image, *corner), self.model.mean, self.model.std)
                 yield view.sample.id, view.grid.pad(tile)
 
-    def _logits(self, views: Sequence[_View]) -> Iterator[Tensor]:
+    def _logits(self, views: Sequence[_View], peaks: list[tuple[str, Tensor]]) -> Iterator[Tensor]:
+        """Each tile's logits. `peaks` gains each one's highest value, with its sample's id."""
         kept = list(self.channels.kept)
         for ids, batch in equal_size_batches(self._inputs(views), self.batch_size):
             # Lightning's `bf16-true` and the like change the default type.
             logits = self.model(batch.to(torch.get_default_dtype()))
-            self._check(logits, ids)
+            self._check_shape(logits, len(ids))
+            peaks += zip(ids, logits.amax(dim=(1, 2, 3)), strict=True)
             yield from (logits if len(kept) == self.channels.total else logits[:, kept]).float()
 
-    def _check(self, logits: Any, ids: list[str]) -> None:
-        expected = (len(ids), self.channels.total)
+    def _check_shape(self, logits: Any, inputs: int) -> None:
+        expected = (inputs, self.channels.total)
         if not isinstance(logits, Tensor) or logits.ndim != 4 or logits.shape[:2] != expected:
             found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
             raise UserError(
                 f"The model returned {found}, not logits of shape {(*expected, 'h', 'w')}. "
                 "Give it one output for each entry of its `classes`."
-            )
-        if not (finite := logits.amax(dim=(1, 2, 3)).isfinite()).all():
-            raise UserError(
-                f"The model's logits for {ids[finite.tolist().index(False)]} are NaN or infinite. "
-                "Check the weights, or try trainer.precision=32-true."
             )
 
     def _assemble(self, views: Sequence[_View], tiles: Iterator[Tensor]) -> SemanticPrediction:

@@ -1,5 +1,6 @@
 """An image's confusion matrix."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,15 +9,19 @@ from torch import Tensor
 from ..data.sample import Sample
 from ..inference.semantic import SemanticPrediction
 from ..labels import LabelSpace
-from .base import MetricCallback
+from .base import MetricCallback, Scored
 
 
-def count_pairs(truth: Tensor, predicted: Tensor, size: int) -> Tensor:
-    """The int64 (size, size) counts of (truth, prediction) pairs."""
+def count_pairs(truths: Sequence[Tensor], predictions: Sequence[Tensor], size: int) -> Tensor:
+    """The int64 (images, size, size) counts of (truth, prediction) pairs, in one `bincount`."""
+    total = len(truths) * size * size
     # The narrowest type in which the cell index cannot wrap.
-    dtype = torch.int16 if size * size <= 2**15 else torch.int32
-    cells = truth.flatten().to(dtype, copy=True).mul_(size).add_(predicted.flatten())
-    return torch.bincount(cells, minlength=size * size).view(size, size)
+    dtype = torch.int16 if total <= 2**15 else torch.int32 if total <= 2**31 else torch.int64
+    lengths = [truth.numel() for truth in truths]
+    cells = truths[0].new_empty(sum(lengths), dtype=dtype)
+    for image, (own, truth, predicted) in enumerate(zip(cells.split(lengths), truths, predictions, strict=True)):
+        own.view(truth.shape).copy_(truth).add_(image * size).mul_(size).add_(predicted)
+    return torch.bincount(cells, minlength=total).view(-1, size, size)
 
 
 def sparse_cells(matrix: Tensor) -> list[list[int]]:
@@ -34,4 +39,11 @@ class Confusion(MetricCallback):
         self.size = labels.void + 1
 
     def record(self, sample: Sample, prediction: SemanticPrediction) -> Any:
-        return sparse_cells(count_pairs(sample.truth, prediction.labels, self.size))
+        return sparse_cells(count_pairs([sample.truth], [prediction.labels], self.size)[0].cpu())
+
+    def add_to(self, batch: Sequence[Scored]) -> None:
+        """The whole batch at once, so that the host does not wait for the device at each image."""
+        if batch:
+            truths, predictions = [own.sample.truth for own in batch], [own.prediction.labels for own in batch]
+            for scored, matrix in zip(batch, count_pairs(truths, predictions, self.size).cpu(), strict=True):
+                scored.record[self.name] = sparse_cells(matrix)

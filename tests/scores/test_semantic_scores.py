@@ -5,14 +5,19 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.metrics import accuracy_score, jaccard_score
+from sklearn.metrics import accuracy_score, confusion_matrix, jaccard_score
 
 from segharness.data.coralscapes import LABELS, Coralscapes
 from segharness.data.own_labels import own_labels
 from segharness.files import plain
-from segharness.metrics.confusion import count_pairs, sparse_cells
+from segharness.metrics import confusion
+from segharness.metrics.confusion import sparse_cells
 from segharness.scores.frequency import frequency_groups
 from segharness.scores.summary import summarise
+
+
+def count_pairs(truth, prediction, size):
+    return confusion.count_pairs([truth], [prediction], size)[0]
 
 
 def record(truth, prediction, labels, **tags):
@@ -36,6 +41,14 @@ def numbered(classes, **options):
 def test_the_cell_index_of_8_bit_labels_does_not_wrap(classes):
     last = torch.tensor([classes - 1], dtype=torch.uint8)
     assert sparse_cells(count_pairs(last, last, classes)) == [[classes - 1, classes - 1, 1]]
+
+
+@pytest.mark.parametrize("images", [20, 21])
+def test_a_batch_is_counted_as_its_images_are(images):
+    pairs = [torch.randint(40, (2, 3, 50 + image), dtype=torch.uint8) for image in range(images)]
+    pairs[-1][:] = 39
+    for matrix, (truth, prediction) in zip(confusion.count_pairs(*zip(*pairs, strict=True), 40), pairs, strict=True):
+        assert matrix.tolist() == confusion_matrix(truth.flatten(), prediction.flatten(), labels=range(40)).tolist()
 
 
 def test_counts_grow_past_two_to_the_24():
