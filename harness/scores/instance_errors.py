@@ -113,12 +113,12 @@ class Verdicts:
         sides = [scenes.image[detections & own] for own in (self.right, self.detected)]
         sides += [scenes.object_image[objects & own] for own in (self.found, ~scenes.crowd)]
         counts = np.stack([np.bincount(own, minlength=scenes.images) for own in sides], axis=1)
-        totals, images = counts.sum(axis=0), counts.any(axis=1) if images is None else images
+        totals, members = counts.sum(axis=0), counts.max(axis=1) > 0 if images is None else images
         return {
             "objects": int(totals[3]),
             "detections": int(totals[1]),
             **{name: float(value) for name, value in _read_share(totals).items()},
-            "intervals": intervals([Pooled(counts, _read_share)], images).overall(["precision", "recall"]),
+            "intervals": intervals([Pooled(counts, _read_share)], members).overall(["precision", "recall"]),
         }
 
     def by_size(self) -> dict[str, Any]:
