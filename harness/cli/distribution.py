@@ -52,7 +52,7 @@ def work(job: Job) -> None:
         if runtime.world_size > 1:
             # The first rank fetches the data; the others then find it in the cache.
             runtime.on_first(lambda: len(list_sets(data, config["copies"]["splits"])))
-        extractor, judge = build_model(config["model"], job.choices["model"], data.name), _judge(job, data.name)
+        extractor, judge = build_model(config["model"], job.choices["model"], "image_sets"), _judge(job, data.name)
         resolve_inference(config["inference"], data.name, judge and judge.family, judge.card if judge else {})
         check = DistributionCheck(
             data,

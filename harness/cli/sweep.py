@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..engine.cluster import launched_as_rank
@@ -39,11 +39,15 @@ class Sweep:
         given = job.config["output_dir"]
         job.config["output_dir"] = str((self.root if given is None else as_path(given)) / name)
         outcome = {"overrides": job.swept, "folder": job.config["output_dir"], "error": "did not finish"}
-        outcome |= {"experiment": job.choices.get("experiment")}
+        outcome |= {"experiment": job.choices.get("experiment"), "job": asdict(job)}
         path = self.workspace / f"job-{number}.json"
         write_json(path, outcome)
         note(f"\nJob {number + 1}: {' '.join(f'{key}={value}' for key, value in job.swept.items())}")
         try:
+            if "study" in job.config:
+                from .study import check_study
+
+                check_study(job.config)
             job.folder.refuse_if_taken(job.config["resume"])
             run_here(job) if launched_as_rank() else self._in_own_processes(job)
             outcome |= {"error": ""}
@@ -67,6 +71,11 @@ class Sweep:
         if not outcomes:
             return 0
         conclude_sweep(self.root, outcomes)
+        finished = [Job(**outcome["job"]) for outcome in outcomes if not outcome["error"]]
+        if arms := [job for job in finished if "study" in job.config]:
+            from .study import conclude_study
+
+            conclude_study(self.root, arms)
         failed = [outcome for outcome in outcomes if outcome["error"]]
         if failed:
             say(f"{len(failed)} of {count(len(outcomes), 'job')} failed. resume=true runs only what is unfinished.")
