@@ -70,6 +70,8 @@ def _published_inception() -> Path:
 
 class Dinov2Features(nn.Module):
     extractor = "DINOv2"
+    shift: Tensor
+    scale: Tensor
 
     def __init__(self, weights: str, revision: str | None = None) -> None:
         from .dinov2_linear import Dinov2Linear

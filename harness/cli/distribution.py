@@ -53,7 +53,7 @@ def work(job: Job) -> None:
             # The first rank fetches the data; the others then find it in the cache.
             runtime.on_first(lambda: len(list_sets(data, config["copies"]["splits"])))
         extractor, judge = build_model(config["model"], job.choices["model"], "image_sets"), _judge(job, data.name)
-        resolve_inference(config["inference"], data.name, judge and judge.family, judge.card if judge else {})
+        resolve_inference(config["inference"], data.name, judge.family if judge else None, judge.card if judge else {})
         check = DistributionCheck(
             data,
             extractor,

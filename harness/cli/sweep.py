@@ -1,7 +1,6 @@
 """A sweep: a folder with one run for each job, and one table at the end."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -61,7 +60,9 @@ class Sweep:
         trainer, processes = job.config["trainer"], local_processes(job)
         shares = job.choices.get("hydra/launcher") == "joblib" and type(trainer["devices"]) is int
         shares = shares and trainer["accelerator"] in ("auto", "gpu", "cuda")
-        with own_gpus(self.workspace, processes) if shares else nullcontext({}) as environment:
+        if not shares:
+            return supervise(job, processes)
+        with own_gpus(self.workspace, processes) as environment:
             supervise(job, processes, environment)
 
     def conclude(self) -> int:

@@ -17,7 +17,7 @@ def _steps(values: Tensor) -> tuple[Tensor, Tensor]:
 
 def colour(image: Tensor, labelled: Tensor) -> dict[str, float]:
     """In grey levels, over the labelled pixels, since no-data is black."""
-    pixels, weights = image.flatten(1).float(), labelled.flatten() / labelled.sum()
+    pixels, weights = image.flatten(1).float(), labelled.flatten().float() / labelled.sum()
     red, green, blue = (pixels * weights).sum(dim=1)
     grey, brightness = (pixels[0] + pixels[1] + pixels[2]) / 3, (red + green + blue) / 3
     both = torch.logical_and(*_steps(labelled))

@@ -67,7 +67,7 @@ def _label_sheet(name: str, labels: Results) -> Sheet:
 def _feature_sheet(name: str, own: Results, names: Mapping[str, str]) -> Sheet:
     images, keys = own["images"], ("fid", "kid", "precision", "recall")
     sizes = f"{own['num_synthetic']:,} and {own['num_real']:,}"
-    rows = [("synthetic to real", sizes, *(Score.of(images, key) for key in keys))]
+    rows: list[Sequence[Cell]] = [("synthetic to real", sizes, *(Score.of(images, key) for key in keys))]
     if stick := images["yardstick"]:
         sizes = "{0:,} and {0:,}".format(stick["images"])
         for side, title in [("generated", "synthetic to real"), ("real", "real to real (yardstick)")]:

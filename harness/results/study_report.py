@@ -53,7 +53,7 @@ def _delta(gain: Gain, row: Difference) -> str:
 
 def _gain(case: Case, arm: str, baseline: str, metric: str) -> str | None:
     gain = case.gains.get((arm, baseline))
-    return gain and _delta(gain, gain.row(metric))
+    return _delta(gain, gain.row(metric)) if gain else None
 
 
 def _arm_sheet(cases: Sequence[Case], with_classes: bool) -> Sheet:

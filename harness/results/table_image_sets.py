@@ -1,9 +1,9 @@
 """The tables of a run on two sets of images."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..errors import some
-from .sheet import Score, Sheet
+from .sheet import Cell, Score, Sheet
 from .table import Results
 
 NO_PREDICTOR = "Neither distance predicts how well a model trained on the images will segment."
@@ -23,7 +23,7 @@ def _sets(results: Results) -> Sheet:
 def _distances(results: Results) -> Sheet:
     names, sets, kid = results["score_names"], results["sets"], results["kid"]
     sizes = f"{sets['generated']['images']:,} and {sets['real']['images']:,}"
-    rows = [("generated to real", sizes, *(Score.of(results, key) for key in names))]
+    rows: list[Sequence[Cell]] = [("generated to real", sizes, *(Score.of(results, key) for key in names))]
     notes = [f"{names['kid']} is the mean over {kid['subsets']:,} subsets of {kid['subset_size']:,} images."]
     if yardstick := results["yardstick"]:
         sizes = "{0:,} and {0:,}".format(yardstick["images"])
