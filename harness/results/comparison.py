@@ -139,7 +139,7 @@ def _read(run: Run, baseline: Run) -> Scoring:
 def _stored(setting: Setting, row: Difference) -> float:
     def entry(run: Run) -> Mapping[str, Any]:
         if row.family == "slice":
-            return run.slices.get(row.kind or "", {}).get(row.name, {}).get("metrics", {})
+            return run.slices.get(row.kind or "", {}).get(row.name or "", {}).get("metrics", {})
         return run.per_class[row.name or ""] if row.family == "class" else run.metrics
 
     return Spread.of([entry(run).get(row.metric) for run in setting.runs]).mean
@@ -167,12 +167,15 @@ def _contrast(comparison: Comparison, setting: Setting, samples: Samples, before
         row.value = _stored(setting, row) if np.isnan(row.delta) else row.baseline_value + row.delta
     theirs, ours = ({**side.runs[0].results["protocol"], "train_pixels": None} for side in (baseline, setting))
     image_scores = [np.mean([one.image_scores for one in side], axis=0) for side in (before, after)]
+    spreads = baseline.spread(metric), setting.spread(metric)
+    reach = 1 if all(0 <= spread.mean <= 1 for spread in spreads) else np.inf
+    seed_low, seed_high = np.clip(welch_interval(*spreads), -reach, reach).tolist()
     contrast = Contrast(
         setting,
         rows,
         changed_keys(theirs, ours),
         (image_scores[0], image_scores[1]),
-        welch_interval(baseline.spread(metric), setting.spread(metric)),
+        (seed_low, seed_high),
     )
     paired = next((paired for names, paired in matched.items() if metric in names), None)
     if samples.groups and paired:

@@ -32,7 +32,7 @@ def _seed_sheet(comparison: Comparison) -> Sheet:
     metric, rows = comparison.metric, []
     for setting, contrast in zip(comparison.settings, [None, *comparison.contrasts], strict=True):
         spread = setting.spread(metric)
-        gain = contrast and Score(contrast.rows[0].delta, *contrast.seed_interval, digits=2, signed=True)
+        gain = Score(contrast.rows[0].delta, *contrast.seed_interval, digits=2, signed=True) if contrast else None
         ends = " to ".join(score_text(metric, end) for end in (spread.lowest, spread.highest))
         rows.append((setting.name, spread.runs, Score(spread.mean, digits=2), Score(spread.sd, digits=2), ends, gain))
     note = "sd is the standard deviation over seeds. The difference has Welch's 95% interval over seeds."

@@ -61,8 +61,9 @@ def plot(draw: Callable[[Any], object], caption: str, size: tuple[float, float] 
     """`draw` gets matplotlib axes, or an array of them if `layout` has `ncols` or `nrows`. No text is read as TeX."""
     import matplotlib
     from matplotlib.figure import Figure
+    from matplotlib.rcsetup import cycler
 
-    cycle = matplotlib.rcsetup.cycler("color", COLOURS)
+    cycle = cycler("color", COLOURS)
     with matplotlib.rc_context({**_STYLE, "axes.prop_cycle": cycle}), warnings.catch_warnings():
         # The browser draws the text, with fonts that matplotlib need not have.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")

@@ -51,7 +51,7 @@ _LINES = ("-", "--", ":")
 
 def _classes(results: Results) -> Section:
     keys = ["f1", "ap", "precision", "recall", "ap50"]
-    rows = [
+    rows: list[tuple[Any, ...]] = [
         (
             class_name(name, own),
             *(Score.of(own, key, over="intervals" if key in keys[:2] else "") for key in keys),
@@ -148,9 +148,10 @@ def _painted(base: np.ndarray, ids: np.ndarray, colours: Sequence[str | None], f
 def _layers(example: Results, folder: RunFolder) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The photo, or a dark ground where there is none, and the id maps."""
     parts = {part: open_picture(folder.examples, name) for part, name in example["files"].items()}
-    size = parts["prediction"].size
+    width, height = parts["prediction"].size
     # Enlarged first, so that the outlines of a small image stay thin.
-    size = tuple(side * max(400 // max(size), 1) for side in size)
+    factor = max(400 // max(width, height), 1)
+    size = (width * factor, height * factor)
     photo = parts.pop("image", Image.new("RGB", size, INK)).convert("RGB").resize(size, Image.Resampling.BICUBIC)
     maps = {part: np.asarray(ids.resize(size, Image.Resampling.NEAREST)) for part, ids in parts.items()}
     return np.asarray(photo), maps
@@ -164,7 +165,8 @@ def _example(example: Results, folder: RunFolder) -> Gallery:
     photo, maps = _layers(example, folder)
     grey = np.asarray(Image.fromarray(photo).convert("L").point(lambda value: value * 3 // 4).convert("RGB"))
     pictures = [_photo(photo, "image")] if "image" in example["files"] else []
-    errors, legend = grey, {}
+    errors = grey
+    legend: dict[str, str] = {}
     for part in ("truth", "prediction"):
         shown = [_STATUS.get(status) for status in example[f"{part}_status"]]
         legend |= dict(filter(None, shown))

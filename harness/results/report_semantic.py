@@ -126,7 +126,8 @@ def _matrix(matrix: np.ndarray, names: list[str]) -> Picture:
 
 def _confusions(results: Results) -> Section:
     matrix, names = np.array(results["confusion"], np.int64), [*results["per_class"], "the ignored value"]
-    wrong = matrix * ~np.eye(*matrix.shape, dtype=bool)
+    wrong = matrix.copy()
+    np.fill_diagonal(wrong, 0)
     worst = np.argsort(-wrong, axis=None, kind="stable")[: min(np.count_nonzero(wrong), _CONFUSIONS)]
     rows = [
         (

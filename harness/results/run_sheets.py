@@ -6,7 +6,7 @@ from typing import Any
 from ..errors import count, some
 from ..scores.intervals import FEW_IMAGES
 from ..scores.statistic import UNBOUNDED
-from .sheet import Score, Sheet
+from .sheet import Cell, Score, Sheet
 from .wording import metric_name, plural, slice_name
 
 Results = Mapping[str, Any]
@@ -29,7 +29,9 @@ def score_sheet(results: Results, keys: Iterable[str], title: str = "") -> Sheet
     columns = {"value" if UNBOUNDED & set(keys) else "%": "intervals"}
     if any(ends["low"] is not None for ends in results.get("group_intervals", {}).values()):
         columns = {"%, over images": "intervals", f"over {plural(results['groups']['kind'])}": "group_intervals"}
-    rows = [(metric_name(key), *(Score.of(results, key, 1, over) for over in columns.values())) for key in keys]
+    rows: list[list[Cell]] = [
+        [metric_name(key), *(Score.of(results, key, 1, over) for over in columns.values())] for key in keys
+    ]
     return Sheet(["score", *columns], rows, title)
 
 

@@ -17,7 +17,7 @@ class Custom:
     summarise: Summarise
 
     def scores(self, chosen: np.ndarray) -> Scores:
-        rows = [self.summarise([self.parts[i] for i in np.flatnonzero(row)]) for row in chosen]
+        rows = [self.summarise([self.parts[i] for i in np.flatnonzero(row).tolist()]) for row in chosen]
         names = dict.fromkeys(name for row in rows for name in row)
         return {name: np.array([row.get(name) for row in rows], np.float64) for name in names}
 

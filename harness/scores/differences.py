@@ -60,8 +60,8 @@ def pair_statistics(
     baselines: Sequence[Sequence[Statistic]], others: Sequence[Sequence[Statistic]], size: int
 ) -> dict[tuple[str, ...], Paired]:
     """Match the statistics that every run has, keyed by the names of their scores. Each side has a list a seed."""
-    everything = np.ones((1, size), bool)
-    sides = [[{tuple(s.scores(everything)): s for s in run} for run in side] for side in (baselines, others)]
+    no_rows = np.ones((0, size), bool)
+    sides = [[{tuple(s.scores(no_rows)): s for s in run} for run in side] for side in (baselines, others)]
     matched = {}
     for names in sides[0][0]:
         found = [run.get(names) for side in sides for run in side]

@@ -20,7 +20,8 @@ def tag_values(records: Sequence[Record]) -> dict[str, np.ndarray]:
 
 def slice_members(records: Sequence[Record]) -> tuple[dict[tuple[str, str], np.ndarray], list[str]]:
     """Map each (kind, value) to a boolean row over the records. Also returns the kinds with too many values."""
-    members, too_fine = {}, []
+    members: dict[tuple[str, str], np.ndarray] = {}
+    too_fine = []
     for kind, values in tag_values(records).items():
         distinct = sorted(set(values) - {""}, key=natural_key)
         if len(distinct) > MOST_VALUES:
