@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 DEMO ?= runs/demo
 NOW := $(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo demo-loveda demo-mushrooms test lint
+.PHONY: install demo demo-loveda demo-mushrooms bench gpu-check test lint
 
 install: $(INSTALLED)
 
@@ -28,6 +28,22 @@ demo-mushrooms: install
 	$(BIN)/python train.py experiment=demo_mushrooms dataset.root=$(DEMO)/mushrooms/synwbm \
 		eval.m18k.root=$(DEMO)/mushrooms/m18k output_dir=$(DEMO)/mushrooms-$(NOW)
 	$(BIN)/segharness compare $(DEMO)/mushrooms-$(NOW)/*/m18k --output-dir $(DEMO)/mushrooms-$(NOW)/comparison
+
+bench: install
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Uses .venv if there is one, and otherwise the Python at hand, through links that need no install.
+GPU_PYTHON = $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+LINKED := build/linked
+
+gpu-check: export PYTHONPATH := $(CURDIR)/$(LINKED):$(PYTHONPATH)
+gpu-check: export HF_HUB_OFFLINE := 1
+gpu-check:
+	rm -rf $(LINKED) && mkdir -p $(LINKED)/segharness
+	ln -s "$(CURDIR)"/harness/* "$(CURDIR)/models" "$(CURDIR)/conf" $(LINKED)/segharness/
+	$(GPU_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no GPU here.')"
+	$(GPU_PYTHON) -m pytest -q -m gpu $$(grep -rl --include='*.py' 'mark.gpu' tests)
+	$(GPU_PYTHON) -m benchmarks --device cuda --rounds 1
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,22 +1,6 @@
-"""Instance scoring beside its peers, in processor time on one thread.
+"""Instance scoring beside its peers. A folder of data holds a COCO `annotations.json` and `results.json`."""
 
-python benchmarks/instances.py [--data DIR] [--pycocotools]
-
-DIR holds a COCO `annotations.json` and `results.json`. Without it, crowded scenes are generated.
-"""
-
-import argparse
-import contextlib
-import io
 import json
-import math
-import os
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -26,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchmarks.race import Runner, race
 from segharness.data.coco import CocoData
 from segharness.data.rle import read_segmentations, write_segmentations
 from segharness.engine.model import LoadedModel
@@ -79,26 +64,6 @@ def repeated(source: Path, folder: Path, times: int) -> Path:
     return folder
 
 
-def race(title: str, runners: Mapping[str, Callable[[], float | None]], rounds: int, tolerance: float) -> None:
-    """Run each in turn, check that those that give an AP agree with the first, and print ratios to it."""
-    seconds: dict[str, list[float]] = {name: [] for name in runners}
-    for _ in range(rounds):
-        scores = {}
-        for name, runner in runners.items():
-            start = time.process_time()
-            with contextlib.redirect_stdout(io.StringIO()):
-                scores[name] = runner()
-            seconds[name].append(time.process_time() - start)
-        ours, *others = (score for score in scores.values() if score is not None)
-        if not all(math.isclose(ours, other, abs_tol=tolerance) for other in others):
-            raise SystemExit(f"{title}: the scores differ: {scores}")
-    print(f"{title} (AP {ours:.6f})")
-    for name, own in seconds.items():
-        ratios = [theirs / first for theirs, first in zip(own, next(iter(seconds.values())), strict=True)]
-        spread = f"{statistics.median(ratios):.2f} times ours ({min(ratios):.2f} to {max(ratios):.2f})"
-        print(f"  {name:<24}{statistics.median(own):8.3f} s  {spread}")
-
-
 def _saved_parts(folder: Path) -> tuple[Any, ...]:
     data = CocoData(folder / "annotations.json")
     task, model = InstanceTask(data, {}), LoadedModel(PredictionFiles(str(folder / "results.json")))
@@ -112,7 +77,7 @@ def _ap(records: list[dict[str, Any]], protocol: dict[str, Any]) -> float:
     return summarise(records, protocol, with_intervals=False).scores["metrics"]["ap"]
 
 
-def live_masks(folder: Path, rounds: int = 5) -> None:
+def live_masks(folder: Path, rounds: int, device: str) -> None:
     """From a model's dense masks of one image to every score. Each side has the truth in its own form."""
     from torchmetrics.detection import MeanAveragePrecision
 
@@ -120,7 +85,9 @@ def live_masks(folder: Path, rounds: int = 5) -> None:
     sample = min(map(load, items[:20]), key=lambda sample: abs(len(sample.truth) - 200))
     found = {"masks": sample.saved.masks(), "scores": sample.saved.scores.float(), "labels": sample.saved.labels}
     truth = {"masks": sample.truth.masks(), "labels": sample.truth.labels, "iscrowd": sample.truth.crowd.long()}
-    boxes, classes = torch.zeros(len(sample.saved), 4), range(len(protocol["labels"]["names"]))
+    found, truth = ({key: part.to(device) for key, part in side.items()} for side in (found, truth))
+    boxes, classes = torch.zeros(len(sample.saved), 4, device=device), range(len(protocol["labels"]["names"]))
+    sample = sample.to(torch.device(device))
 
     def ours() -> float:
         part = metric.record(sample, read_output({**found, "boxes": boxes}, sample, classes))
@@ -131,14 +98,16 @@ def live_masks(folder: Path, rounds: int = 5) -> None:
         theirs = MeanAveragePrecision(iou_type="segm", max_detection_thresholds=caps, extended_summary=True)
         theirs.warn_on_many_detections = False
         theirs.update([found], [truth])
-        return _mean_precision(theirs.compute()["precision"].numpy())
+        return _mean_precision(theirs.compute()["precision"].cpu().numpy())
 
     def read_once() -> None:
         found["masks"].view(torch.uint8).amax()
 
-    title = "{} live masks of {} x {}".format(*found["masks"].shape)
+    title = "{} live masks of {} x {} to F1 and AP".format(*found["masks"].shape)
     # torchmetrics keeps its recall thresholds in float32, which moves a few points of the curve.
-    race(title, {"segharness": ours, "reading the masks once": read_once, "torchmetrics": peer}, rounds, 1e-3)
+    race(
+        title, {"segharness": ours, "reading the masks once": read_once, "torchmetrics": peer}, 2 * rounds, 1e-3, device
+    )
 
 
 def _mean_precision(precision: Any) -> float:
@@ -167,55 +136,18 @@ def score_files(folder: Path) -> float:
     return _ap(records, protocol)
 
 
-def saved_file(folder: Path, with_pycocotools: bool = False, rounds: int = 3) -> None:
+def saved_file(folder: Path, rounds: int, with_pycocotools: bool) -> None:
     """From the two files to every score, with no cap. Ours includes the digests that a resumed run checks."""
     peers = {
         "faster-coco-eval": ("faster_coco_eval", "faster_coco_eval", "COCOeval_faster"),
         "ultrafast-pycocotools": ("ultrafast_pycocotools", "ultrafast_pycocotools", "COCOeval"),
         **({"pycocotools": ("pycocotools.coco", "pycocotools.cocoeval", "COCOeval")} if with_pycocotools else {}),
     }
-    runners: dict[str, Callable[[], float | None]] = {"segharness": partial(score_files, folder)}
+    runners: dict[str, Runner] = {"segharness": partial(score_files, folder)}
     for name, where in peers.items():
         if find_spec(where[0]):
             import_module(where[1])
             runners[name] = partial(_coco_api, folder, *where)
         else:
             print(f"{name} is not installed, so it is skipped.")
-    race("A saved COCO file", runners, 1 if with_pycocotools else rounds, 1e-8)
-
-
-def peak_memory(folder: Path, output: Path) -> None:
-    """Of the whole command, report included."""
-    files = [f"dataset.annotations={folder / 'annotations.json'}", f"model.path={folder / 'results.json'}"]
-    command = ["evaluate", "dataset=coco", "model=predictions", *files, "num_workers=0", f"output_dir={output}"]
-    # A child's peak starts at its parent's size, so the child reports its own from /proc.
-    code = (
-        "import sys; from segharness.cli.main import main; assert not main(sys.argv[1:]); "
-        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    )
-    if sys.platform == "linux":
-        printed = subprocess.run([sys.executable, "-c", code, *command], capture_output=True, text=True, check=True)
-        print(f"Peak memory of the whole command: {int(printed.stdout.split()[-1]) / 1e6:.2f} GB")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path)
-    parser.add_argument("--repeat", type=int, default=40, help="how many times the saved file is repeated")
-    parser.add_argument("--pycocotools", action="store_true", help="also time it, which takes minutes")
-    parser.add_argument("--only", choices=["live", "saved", "memory"])
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    os.environ["RAYON_NUM_THREADS"] = "1"
-    with tempfile.TemporaryDirectory() as scratch:
-        source = options.data or draw_scenes(Path(scratch))
-        if options.only in (None, "memory"):
-            peak_memory(source, Path(scratch) / "run")
-        if options.only in (None, "live"):
-            live_masks(source)
-        if options.only in (None, "saved"):
-            saved_file(repeated(source, Path(scratch) / "repeated", options.repeat), options.pycocotools)
-
-
-if __name__ == "__main__":
-    main()
+    race("A saved COCO file, repeated 40 times, with no cap", runners, 1 if with_pycocotools else rounds, 1e-8)

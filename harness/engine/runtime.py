@@ -46,7 +46,7 @@ class _KeepSigterm(Callback):
     on_test_start = on_fit_start
 
 
-def _has_native_bf16() -> bool:
+def has_native_bf16() -> bool:
     return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported()) and (
         torch.cpu._is_avx512_bf16_supported() or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512")
     )
@@ -163,7 +163,7 @@ class Runtime:
         return min(share // 2, 4) if self.device.type == "cpu" else min(max(share - 1, 1), 8)
 
     def warn_of_slow_precision(self) -> None:
-        if self.device.type == "cpu" and self.precision.startswith("bf16") and not _has_native_bf16():
+        if self.device.type == "cpu" and self.precision.startswith("bf16") and not has_native_bf16():
             warn(
                 f"This processor has no native bf16, so trainer.precision={self.precision} is many times slower "
                 "than 32-true."

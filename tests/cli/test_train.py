@@ -245,7 +245,7 @@ def test_what_cannot_be_trained_is_explained(small, tmp_path, overrides, words):
 
 
 def test_mixed_precision_trains_and_warns_on_a_cpu_without_bf16(small, tmp_path, monkeypatch):
-    monkeypatch.setattr("segharness.engine.runtime._has_native_bf16", lambda: False)
+    monkeypatch.setattr("segharness.engine.runtime.has_native_bf16", lambda: False)
     results = train(
         tmp_path / "run", *small, "trainer.max_steps=2", "trainer.precision=bf16-mixed", "trainer.accelerator=cpu"
     )

@@ -1,0 +1,76 @@
+"""segharness beside what a user would run instead. Each pair runs in turn, and must give the same scores."""
+
+import argparse
+import tempfile
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+from benchmarks import fid, instances, segformer, semantic
+from benchmarks.race import hardware
+
+# Each benchmark, and the package that its peer needs.
+PEERS = {
+    "b2": "transformers",
+    "ceiling": "transformers",
+    "logits": "torchmetrics",
+    "masks": "torchmetrics",
+    "live": "pycocotools",
+    "coco": "pycocotools",
+    "fid": "torch_fidelity",
+    "start": "hydra",
+    "devices": "transformers",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("only", nargs="*", help=f"any of: {', '.join(PEERS)}")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--coralscapes", type=Path, help="the official folders, in place of generated frames")
+    parser.add_argument("--segformer", type=Path, help="a fitted SegFormer, whose logits are then used")
+    parser.add_argument("--coco", type=Path, help="a folder with annotations.json and results.json")
+    parser.add_argument("--pycocotools", action="store_true", help="time it too, which takes minutes")
+    options = parser.parse_args()
+    if unknown := set(options.only) - set(PEERS):
+        parser.error(f"unknown benchmark: {', '.join(unknown)}")
+    device, rounds = options.device, options.rounds
+    torch.backends.cudnn.allow_tf32 = False
+    print(hardware(device))
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+
+        @cache
+        def frames() -> semantic.Frames:
+            if options.coralscapes is None:
+                return semantic.Frames.generated(scratch, device)
+            return semantic.Frames(options.coralscapes, scratch, device, options.segformer)
+
+        @cache
+        def scenes() -> Path:
+            return options.coco or instances.draw_scenes(scratch)
+
+        work = {
+            "b2": lambda: semantic.segformer_b2(frames(), rounds),
+            "ceiling": lambda: segformer.paths_and_ceiling(rounds, device),
+            "logits": lambda: semantic.logits_to_counts(frames(), rounds),
+            "masks": lambda: semantic.saved_masks(frames(), rounds),
+            "live": lambda: instances.live_masks(scenes(), rounds, device),
+            "coco": lambda: instances.saved_file(
+                instances.repeated(scenes(), scratch / "repeated", 40), rounds, options.pycocotools
+            ),
+            "fid": lambda: fid.from_features(rounds),
+            "start": lambda: semantic.start_up(frames(), rounds),
+            "devices": lambda: semantic.all_devices(frames()),
+        }
+        for benchmark in options.only or PEERS:
+            if find_spec(PEERS[benchmark]):
+                work[benchmark]()
+            else:
+                print(f"\n{benchmark} is skipped, as {PEERS[benchmark]} is not installed.")
+
+
+main()
