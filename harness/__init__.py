@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api import compare, evaluate, load, score
     from .data.base import SegmentationData
+    from .data.folder import FolderData
     from .data.sample import File, Item
     from .errors import UserError
     from .labels import LabelSpace
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Comparison",
     "File",
+    "FolderData",
     "Item",
     "LabelSpace",
     "MetricCallback",
@@ -32,6 +34,7 @@ __all__ = [
 _HOMES = {
     "Comparison": "results.comparison",
     "File": "data.sample",
+    "FolderData": "data.folder",
     "Item": "data.sample",
     "LabelSpace": "labels",
     "MetricCallback": "metrics.base",
