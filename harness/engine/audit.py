@@ -154,11 +154,15 @@ def _read_labels(audit: Audit) -> None:
 
 def _inspect(audit: Audit, workers: int) -> None:
     """In threads, since decoding and hashing release the interpreter's lock."""
+
+    def inspect(entry: tuple[str, Item]) -> Inspected:
+        return inspect_sample(audit.data, entry[0], entry[1], with_labels=audit.labels is not None)
+
     entries = [(name, item) for name, split in audit.listed.items() for item in split.items]
     threads = ThreadPoolExecutor(workers)
     try:
         with progress_bar(len(entries), 0, "Auditing", "image", shown=True) as bar:
-            for sample in threads.map(lambda own: inspect_sample(audit.data, *own, audit.labels is not None), entries):
+            for sample in threads.map(inspect, entries):
                 audit.samples.setdefault(sample.split, []).append(sample)
                 audit.findings += sample.findings
                 bar.update()

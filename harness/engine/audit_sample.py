@@ -71,7 +71,7 @@ def _inspect_image(data: SegmentationData, found: Inspected, source: Source) -> 
         small = picture.convert("L").convert("F").resize((4 * SIGNATURE_SIDE,) * 2, Image.Resampling.BILINEAR)
         found.content = digest(str(pixels.shape), pixels.data)
         found.signature = signature(torch.from_numpy(np.array(small))[None]).astype(np.float16)
-        found.grey = np.rint(small.reduce(4)).astype(np.uint8)
+        found.grey = np.rint(np.asarray(small.reduce(4))).astype(np.uint8)
     if found.item.truth is not None and _orientation(source) in range(2, 9 if height == width else 5):
         found.report(
             "turned_image",

@@ -84,7 +84,7 @@ def _share_sheet(found: Found, parts: Mapping[str, Found], title: str, detailed:
         return [_share(entry), *objects, entry["images"]] if detailed else [_share(entry)]
 
     more = [*["objects"] * (found["task"] == "instance"), "images"] if detailed else []
-    header = ["class", *(text for name in parts for text in (f"{short(name)} %", *more))]
+    header = ["class", *(text for name in parts for text in (short(name), *more))]
     names, colours = found["labels"]["names"], found["labels"]["colours"]
     rows = [[name, *(cell for own in parts.values() for cell in cells(own["classes"][name]))] for name in names]
     return Sheet(header, rows, title, swatches=colours)
@@ -100,7 +100,7 @@ def _slice_sheets(found: Found) -> Iterator[Sheet]:
             values = list(slices) if len(slices) > 1 else []
             for start in range(0, len(values), _MOST_COLUMNS):
                 parts = {value: slices[value] for value in values[start : start + _MOST_COLUMNS]}
-                yield _share_sheet(found, parts, f"{split}, by {kind}")
+                yield _share_sheet(found, parts, f"{split}, by {kind}".removeprefix("all, "))
 
 
 def _gallery(examples: Sequence[Example], kind: str, **options: Any) -> list[Block]:
@@ -118,7 +118,9 @@ def _finding_blocks(found: Found, examples: Sequence[Example], severity: str) ->
         if findings[0]["severity"] == severity:
             heading = Gallery([], f"{TITLES[kind]} ({len(findings):,})")
             listed = Facts([(f"{number}.", own["message"]) for number, own in enumerate(findings[:most], start=1)])
-            yield from (heading, listed, *_rest(findings, most))
+            yield heading
+            yield listed
+            yield from _rest(findings, most)
             yield from _gallery(examples, kind, legend=[(_MARKED[kind], MARK)] if kind in _MARKED else [])
 
 
@@ -130,7 +132,7 @@ def _sections(found: Found, examples: Sequence[Example]) -> Iterator[Section]:
         yield Section(f"{severity.capitalize()}s", list(_finding_blocks(found, examples, severity)))
     if labelled := _labelled(found):
         shares = _share_sheet(found, labelled, "By split", detailed=True)
-        note = f"Each class's share of the {_unit(found)}, and the number of images that hold it."
+        note = f"Each class's share of the {_unit(found)} in %, and the number of images that hold it."
         yield Section("Class shares", [note, shares, *_slice_sheets(found)])
     labels = found["labels"] or {"names": [], "colours": []}
     legend = list(zip(labels["names"], labels["colours"], strict=True))[:_MOST_CLASSES]
@@ -153,7 +155,7 @@ def write_audit(folder: Path, found: Found, examples: Sequence[Example]) -> None
 
 def _parts(found: Found, page: Path) -> Iterator[RenderableType | Sheet]:
     if (labelled := _labelled(found)) and len(found["labels"]["names"]) <= _MOST_CLASSES:
-        yield _share_sheet(found, labelled, f"Shares of the {_unit(found)}")
+        yield _share_sheet(found, labelled, f"Shares of the {_unit(found)}, in %")
     for kind, findings in sorted(_by_kind(found), key=lambda pair: pair[0] in ERRORS):
         severity = findings[0]["severity"]
         most, style = _ON_TERMINAL[severity], "bold red" if kind in ERRORS else "bold yellow"

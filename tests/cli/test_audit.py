@@ -13,6 +13,7 @@ from segharness.results.findings import TITLES
 from segharness.scores.copies import nearest
 from segharness.scores.near_duplicates import best_matches
 from tests.helpers import CHECKOUT, run, save
+from tests.parquet import write_coralscapes_parquet
 from tests.test_docs import commands
 
 
@@ -194,6 +195,18 @@ def test_the_mushroom_benchmarks_are_audited_from_parquet_and_from_an_export(tmp
     real = draw_real_beds(tmp_path / "m18k", count=2, size=(48, 64))
     found, _ = audit(tmp_path / "second", "dataset=m18k", f"dataset.root={real}", "examples=1")
     assert (found["errors"], found["labels"]["names"]) == (0, ["WB"])
+
+
+def test_an_absent_split_of_a_snapshot_is_no_error_but_an_absent_shard_is(reef, tmp_path):
+    write_coralscapes_parquet(reef, tmp_path / "snapshot")
+    for shard in [*(tmp_path / "snapshot").rglob("validation-*"), min((tmp_path / "snapshot").rglob("train-*"))]:
+        shard.unlink()
+    found, _ = audit(tmp_path / "audit", "dataset=coralscapes", f"dataset.root={tmp_path / 'snapshot'}", "examples=0")
+    assert (found["absent_splits"], list(found["splits"]), list(kinds(found))) == (
+        ["val"],
+        ["test"],
+        ["unreadable_split"],
+    )
 
 
 def test_a_split_that_cannot_be_listed_hides_no_other(tmp_path):
