@@ -13,8 +13,8 @@ from segharness.results.findings import TITLES
 from segharness.scores.copies import nearest
 from segharness.scores.near_duplicates import best_matches
 from tests.helpers import CHECKOUT, run, save
+from tests.manual import commands
 from tests.parquet import write_coralscapes_parquet
-from tests.test_docs import commands
 
 
 def audit(folder, *overrides):
