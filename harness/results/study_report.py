@@ -1,5 +1,6 @@
 """The tables and the page that a study ends in."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -124,15 +125,18 @@ def _shifts(cases: Sequence[Case]) -> list[str]:
     return list(dict.fromkeys(sentences))
 
 
+def _outcome(gain: Gain, row: Difference) -> str:
+    if not is_significant(row):
+        return "no evident difference"
+    return ("better" if row.delta > 0 else "worse") + " with these seeds" * (not gain.holds(row))
+
+
 def _tally(question: str, cases: Sequence[Case], baseline: str, metric: str) -> Iterator[str]:
     if gains := [gain for case in cases if (gain := case.gains.get(("synthetic", baseline)))]:
-        clear = [gain.row(metric).delta for gain in gains if gain.holds(gain.row(metric))]
+        outcomes = Counter(_outcome(gain, gain.row(metric)) for gain in gains)
+        listed = ", ".join(f"{words} in {number} of {len(gains)}" for words, number in sorted(outcomes.items()))
         mean = Score(float(np.mean([gain.row(metric).delta for gain in gains])), signed=True)
-        better = sum(delta > 0 for delta in clear)
-        yield (
-            f"{question} In {count(len(gains), 'comparison')}: {better} better, {len(clear) - better} worse, "
-            f"{len(gains) - len(clear)} without a clear difference; {mean} points on average."
-        )
+        yield f"{question} {listed.capitalize()} (mean {mean} points)."
 
 
 def _answers(cases: Sequence[Case]) -> Iterator[str]:
