@@ -41,6 +41,8 @@ def load(path: PathLike) -> Run:
 
 def compare(*runs: Run | PathLike, metric: str | None = None, output_dir: PathLike | None = None) -> Comparison:
     """Set runs, or sweeps, against the first. With `output_dir`, also write the report and the tables."""
+    if wrong := [run for run in runs if not isinstance(run, Run | str | os.PathLike)]:
+        raise UserError(f"A {type(wrong[0]).__name__} is not a run or its folder. Write compare(baseline, run, ...).")
     found = compare_all([run if isinstance(run, Run) else as_path(run) for run in runs], metric)
     if len(found) > 1:
         raise UserError(f"{runs[0]} was scored on {len(found)} sets of samples. Name runs, or use segharness compare.")
@@ -167,6 +169,7 @@ def evaluate(
     """
     from torch import nn
 
+    from .data.base import SegmentationData
     from .engine import evaluation
     from .engine.model import LoadedModel
     from .engine.plan import Evaluation
@@ -175,6 +178,8 @@ def evaluate(
 
     if not isinstance(model, nn.Module):
         raise UserError(f"The model is a {type(model).__name__}, not an nn.Module. Score masks with segharness.score.")
+    if not isinstance(data, SegmentationData):
+        raise UserError(f"The data is a {type(data).__name__}, not a SegmentationData such as segharness.FolderData.")
     for key, given, known in [("inference", inference, vars(Inference())), ("matching", matching, vars(Rules()))]:
         if unknown := set(given or ()) - set(known):
             raise UserError(f"{key} has no key {some(sorted(unknown))}. Its keys are {some(known, 10)}.")

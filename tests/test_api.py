@@ -84,3 +84,10 @@ def test_a_model_scores_as_its_masks_do_and_keeps_its_mode(tmp_path):
     assert "inference.window (null against 4)" in own.contrasts[0].protocol_differences
     with pytest.raises(segharness.UserError, match="no key tile"):
         segharness.evaluate(model, data, inference={"tile": 4})
+
+
+def test_a_list_of_runs_and_a_plain_dataset_are_refused():
+    with pytest.raises(segharness.UserError, match="A list is not a run"):
+        segharness.compare(["a", "b"])
+    with pytest.raises(segharness.UserError, match="list, not a SegmentationData"):
+        segharness.evaluate(torch.nn.Identity(), list(TRUTHS))

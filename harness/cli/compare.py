@@ -10,14 +10,19 @@ from ..errors import UserError
 from ..files import as_path
 from ..notices import warn
 from ..results.comparison import compare_all
-from ..results.comparison_files import WRITERS, verdicts, warnings_of, write_comparison
+from ..results.comparison_files import (
+    WRITERS,
+    refuse_run_file,
+    refuse_run_folder,
+    verdicts,
+    warnings_of,
+    write_comparison,
+)
 from ..results.comparison_sheets import document
 from ..results.runs import is_sweep
 from ..results.table import show
 from ..results.wording import printable
 from .arguments import Parser
-
-_RUN_FILES = ("results.json", "run.json", "sweep.json", "sweep.csv", "records.jsonl", "config.yaml", "report.html")
 
 
 def _parser() -> Parser:
@@ -43,17 +48,16 @@ def _default_folder(paths: Sequence[Path]) -> Path:
     return Path("runs") / f"compare-{datetime.now():%Y%m%d-%H%M%S-%f}"[:-3]
 
 
-def _refuse_run_files(path: Path) -> None:
-    if path.name in _RUN_FILES and path.exists() and any(path.with_name(name).exists() for name in _RUN_FILES[:3]):
-        raise UserError(f"{path} belongs to a run, which is never overwritten. Choose another name.")
-
-
 def run(arguments: Sequence[str]) -> int:
     if (options := _parser().read(arguments)) is None:
         return 0
     files = {name: path for name in WRITERS if (path := getattr(options, name))}
-    for path in files.values():
-        _refuse_run_files(path)
+    for name, path in files.items():
+        if path.is_dir():
+            raise UserError(f"--{name} takes a file's name, but {path} is a folder. For a folder, use --output-dir.")
+        refuse_run_file(path)
+    if options.output_dir:
+        refuse_run_folder(options.output_dir)
     comparisons = compare_all(options.runs, options.metric)
     for warning in warnings_of(comparisons):
         warn(warning)

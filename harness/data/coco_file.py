@@ -1,16 +1,14 @@
 """A COCO annotations file, as the many tools that export one really write it."""
 
-import gc
 import marshal
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..collector import collector_paused
 from ..errors import UserError, some
 from ..files import natural_key, read_json
 from ..limits import check_limit
@@ -69,18 +67,6 @@ class CocoFile:
 def plain_bytes(content: Any) -> bytes:
     """For a digest. Equal content gives equal bytes in this version of marshal, ten times as fast as JSON."""
     return marshal.dumps(content, 2)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Parsed JSON has no cycles, and searching it for some again and again takes as long as parsing it."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def as_number(value: Any) -> float | None:

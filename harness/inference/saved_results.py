@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..data.coco_file import as_box, as_number, collector_paused, plain_bytes
+from ..collector import collector_paused
+from ..data.coco_file import as_box, as_number, plain_bytes
 from ..data.instances import Id, InstanceData, as_id, image_id_of
+from ..data.listing import clean_id
 from ..data.rle import read_segmentations, rectangle, write_segmentations
 from ..data.sample import Item, Sample
 from ..errors import UserError, count, some
@@ -18,7 +20,7 @@ from ..files import as_path, read_json
 from ..labels import LabelSpace, name_key
 from ..limits import check_limit
 from ..notices import note, warn
-from .categories import ClassMap, read_class_map
+from .categories import ClassMap, class_index, read_class_map
 from .instance import Detections
 from .predictor import Predictor, SavedPredictions
 
@@ -50,6 +52,12 @@ def _whole_entries(text: str) -> int:
     return number
 
 
+def _named_ids(content: dict[str, Any], table: str, key: str) -> list[tuple[Id, str]]:
+    entries = content[table] if isinstance(content.get(table), list) else []
+    pairs = ((as_id(entry.get("id")), entry.get(key)) for entry in entries if type(entry) is dict)
+    return [(own, name) for own, name in pairs if own is not None and isinstance(name, str)]
+
+
 class SavedResults(SavedPredictions):
     """With `boxes`, a result without a mask is its box. With `agnostic`, any category is accepted."""
 
@@ -74,7 +82,7 @@ class SavedResults(SavedPredictions):
     def _refusal(self, number: int, fault: str) -> UserError:
         return UserError(f"{self.path}: entry {number} {fault}")
 
-    def _entries(self) -> list[Any]:
+    def _entries(self, items: Sequence[Item]) -> list[Any]:
         try:
             entries = read_json(self.path)
         except UserError as error:
@@ -82,13 +90,30 @@ class SavedResults(SavedPredictions):
                 raise UserError(f"{error} The fault lies in entry {_whole_entries(cause.doc)}.") from error
             raise
         if isinstance(entries, dict) and isinstance(entries.get("annotations"), list):
+            self._follow_tables(entries, items)
             return entries["annotations"]
         if not isinstance(entries, list):
             raise UserError(
                 f"{self.path} is not a COCO results file: a list of objects with image_id, category_id, "
-                "segmentation and score. Check model.path."
+                "segmentation and score. Check model.path. With save_predictions=true, a run has one in predictions/."
             )
         return entries
+
+    def _follow_tables(self, content: dict[str, Any], items: Sequence[Item]) -> None:
+        """A whole COCO file names its ids, and the tool that wrote it may have numbered them anew."""
+        image_ids, labels = {item.id: image_id_of(item) for item in items}, self._data.labels
+        for key, name in _named_ids(content, "images", "file_name"):
+            if (ours := image_ids.get(clean_id(name).rpartition(".")[0], key)) != key:
+                raise UserError(
+                    f"{self.path} gives {name} the id {key}, but the dataset gives it {ours}. "
+                    "Save the results with the dataset's image ids."
+                )
+        stated = {as_id(name_key(theirs)) for theirs in self.class_map or {}}
+        for key, name in _named_ids(content, "categories", "name"):
+            if key not in stated and (index := class_index(name, labels)) is not None:
+                self._classes[key] = index
+            elif key not in stated and name in self._data.unscored_categories.values() and not self._agnostic:
+                self._classes[key] = None
 
     def _label(self, number: int, entry: dict[str, Any]) -> int | None:
         category = as_id(entry.get("category_id"))
@@ -122,7 +147,7 @@ class SavedResults(SavedPredictions):
             twice = [key for key, times in Counter(map(image_id_of, items)).items() if times > 1]
             raise UserError(f"Several images would have the image_id {some(twice)}. Rename them.")
         results, elsewhere, dropped = defaultdict(list), 0, 0
-        entries = self._entries()
+        entries = self._entries(items)
         for number, entry in enumerate(entries):
             if type(entry) is not dict:
                 raise self._refusal(number, "is not an object with keys. Write the file again.")

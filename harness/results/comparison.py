@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ..collector import collector_paused
 from ..errors import UserError, did_you_mean, some
 from ..files import plain
+from ..notices import warn
 from ..scores.differences import Difference, Samples, correct, differences, family_of, pair_statistics
 from ..scores.seeds import Spread, welch_interval
 from ..scores.slices import groups_of, slice_members
@@ -122,6 +124,12 @@ def _refuse_unless_paired(baseline: Run, run: Run) -> None:
             "same dataset.classes and dataset.ignore."
         )
     names = [protocol.get("labels", {}).get("names", []) for protocol in (theirs, ours)]
+    agnostic = {bool(protocol.get("metrics", {}).get("class_agnostic")) for protocol in (theirs, ours)}
+    if names[0] != names[1] and len(agnostic) > 1:
+        raise UserError(
+            f"Of {both}, only one ignores classes. Make the other do so: "
+            "segharness rescore RUN metrics.class_agnostic=true."
+        )
     if names[0] != names[1]:
         raise UserError(
             f"{both} have different classes in their ground truth: {some(names[0])} against {some(names[1])}. "
@@ -249,10 +257,27 @@ def _sweep_settings(path: Path) -> list[list[Setting]]:
     """A list for each set of samples that the sweep was scored on."""
     sets: dict[str, list[tuple[Mapping[str, str], Run]]] = {}
     for overrides, run in sweep_runs(path):
-        sets.setdefault(run.results["provenance"]["ground_truth_hash"], []).append((overrides, run))
+        runs = sets.setdefault(run.results["provenance"]["ground_truth_hash"], [])
+        # A job that names its own dataset in `eval_datasets` is still one seed.
+        if all(overrides != other for other, _ in runs):
+            runs.append((overrides, run))
     return [group_seeds(runs) for runs in sets.values()]
 
 
+def _settings_like(path: Path, model: Run | None) -> list[Setting]:
+    """A sweep's settings on the samples of `model`, or else on the first that it was scored on."""
+    sets = _sweep_settings(path)
+    chosen = next((own for own in sets if model and _truths(own[0].runs[0]) == _truths(model)), sets[0])
+    if len(sets) > 1:
+        protocol = chosen[0].runs[0].results["protocol"]
+        warn(
+            f"{path} was scored on {len(sets)} sets of samples. Only its runs on {protocol['dataset']}, "
+            f"{protocol['split']} split, are compared."
+        )
+    return chosen
+
+
+@collector_paused()
 def compare_all(given: Sequence[Path | Run], metric: str | None = None) -> list[Comparison]:
     """One comparison, except for a sweep that was scored on several sets of samples."""
     if len(given) == 1 and isinstance(given[0], Path) and is_sweep(given[0]):
@@ -268,6 +293,7 @@ def compare_all(given: Sequence[Path | Run], metric: str | None = None) -> list[
             run.name = one.name or f"run {number}"
             settings.append(Setting(name if run.name == str(run.path) else run.name, [run]))
         else:
-            own = [setting for found in _sweep_settings(one)[:1] for setting in found]
+            known = [*(run for run in loaded if isinstance(run, Run)), *(setting.runs[0] for setting in settings)]
+            own = _settings_like(one, next(iter(known), None))
             settings += [Setting(f"{name} {s.name}" if len(own) > 1 else name, s.runs) for s in own]
     return [compare_settings(settings, metric)]

@@ -20,6 +20,10 @@ from .wording import metric_name
 _MOST_POINTS = 1000
 _MOST_CONTRASTS = 12
 """That get a section of the page. All are in its first table."""
+_RUN_MARKS = ("results.json", "run.json", "study.json", "distribution.json")
+"""A folder with one of these has a report.html of its own."""
+_MARKS = (*_RUN_MARKS, "sweep.json", "audit.json")
+_OWNED = (*_MARKS, "sweep.csv", "records.jsonl", "config.yaml", "report.html", "audit.html")
 
 
 def _draw_pairs(scores: np.ndarray, names: Sequence[str], axes: Any) -> None:
@@ -118,10 +122,20 @@ WRITERS: dict[str, tuple[str, Callable[[Path, Sequence[Comparison]], None]]] = {
 """Each format's usual file name, and what writes it."""
 
 
+def refuse_run_file(path: Path) -> None:
+    """Also one that is yet to be written: a results.json would pass an unfinished run off as finished."""
+    if path.name in _OWNED and any((path.parent / name).exists() for name in _MARKS):
+        raise UserError(f"{path} is named like a file of a run, which is never overwritten. Choose another name.")
+
+
+def refuse_run_folder(folder: Path) -> None:
+    if any((folder / name).exists() for name in _RUN_MARKS):
+        raise UserError(f"{folder} holds a run, whose report would be replaced. Choose another folder.")
+
+
 def write_comparison(folder: Path, comparisons: Sequence[Comparison]) -> Path:
     """Write every format, and return the page's path."""
-    if (folder / "results.json").exists() or (folder / "run.json").exists():
-        raise UserError(f"{folder} holds a run, whose report would be replaced. Choose another folder.")
+    refuse_run_folder(folder)
     for name, write in WRITERS.values():
         write(folder / name, comparisons)
     return folder / "report.html"

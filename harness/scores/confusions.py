@@ -43,7 +43,7 @@ class Confusions:
         """(images, 3, classes): the scored pixels that are right, that are labelled, and that are predicted."""
         counts = np.zeros((self.images, 3, self.classes + 1))
         pixels = self.pixels * self.scored
-        np.add.at(counts, (self.image, 0, self.truth), pixels * (self.truth == self.predicted))
-        np.add.at(counts, (self.image, 1, self.truth), pixels)
-        np.add.at(counts, (self.image, 2, self.predicted), pixels)
+        np.add.at(counts[:, 0], (self.image, self.truth), pixels * (self.truth == self.predicted))
+        np.add.at(counts[:, 1], (self.image, self.truth), pixels)
+        np.add.at(counts[:, 2], (self.image, self.predicted), pixels)
         return counts[..., :-1].copy()

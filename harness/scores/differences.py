@@ -86,11 +86,12 @@ def draws_for(tests: int, least: int = _DRAWS) -> int:
 
 def _whole_split(paired: Paired, samples: Samples, headline: str) -> Iterator[Difference]:
     everything, groups = samples.everything, samples.groups
-    ends = {} if too_few(samples.size) else bounds(paired.leave_out(everything), lowest=-1)
+    replicates = None if too_few(samples.size) else paired.leave_out(everything)
+    ends = bounds(replicates, lowest=-1) if replicates else {}
     grouped = groups is not None and not too_few(samples.size, len(groups.names))
     group_ends = bounds(paired.leave_out(everything, groups.units), lowest=-1) if groups and grouped else {}
     p_values = paired.p_values(everything, draws_for(len(samples.classes)))
-    for key, rows in paired.difference(everything[None]).items():
+    for key, rows in (replicates.whole if replicates else paired.difference(everything[None])).items():
         metric = key.removeprefix(CLASS)
         none = (np.full_like(rows[0], nan),) * 2
         columns = np.stack([rows[0], *ends.get(key, none), p_values[key], none[0], *group_ends.get(key, none)])

@@ -94,6 +94,7 @@ def test_mistakes_on_the_command_line_are_named(tmp_path):
     run("compare", a, b, "--metric", "mIou").refused("Did you mean miou")
     run("compare", a, b, "--jason", "x").refused("--jason")
     run("compare", a, b, "--json", a / "results.json").refused("never overwritten")
+    run("compare", a, b, "--json", ".").refused("is a folder")
     run("compare", a, b, "--output-dir", a).refused("holds a run")
     assert "--latex" in run("compare", "--help").ok().out
 
@@ -173,3 +174,36 @@ assert not {{"torch", "scipy.stats", "hydra"}} & sys.modules.keys()
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+
+
+def test_no_other_commands_results_are_replaced(tmp_path):
+    a, b = simulated(tmp_path, (0, 0), images=6)
+    for mark, target in [("study.json",) * 2, ("distribution.json",) * 2, ("run.json", "results.json")]:
+        (folder := tmp_path / f"with-{mark}").mkdir()
+        (folder / mark).write_text("{}")
+        run("compare", a, b, "--json", folder / target).refused("never overwritten")
+        run("compare", a, b, "--output-dir", folder).refused("holds a run")
+        assert [(file.name, file.read_text()) for file in folder.iterdir()] == [(mark, "{}")]
+
+
+def test_a_run_meets_a_sweep_on_its_own_samples_and_each_job_counts_once(tmp_path):
+    root, outcomes = tmp_path / "sweep", []
+    rules, (*seeds, own) = protocol("semantic", 4), semantic_records(0, 12, 4, (0, 0.5, 1))
+    for seed, records in enumerate(seeds):
+        job = save_run(root / str(seed), records, rules)
+        save_run(job / "again", records, rules)
+        save_run(job / "other", records[:8], rules, dataset="other")
+        outcomes.append({"overrides": {"seed": str(seed)}, "folder": job, "error": ""})
+    conclude_sweep(root, outcomes)
+    assert [len(setting["runs"]) for setting in compared(tmp_path, root)[0]["settings"]] == [2, 2]
+    lone = save_run(tmp_path / "lone", own[:8], rules, dataset="other")
+    found, _ = compared(tmp_path, root, lone)
+    assert found["settings"][0]["runs"] == [str(root / seed / "other") for seed in "01"]
+    assert "Only its runs on other" in run("compare", lone, root, "--json", tmp_path / "c.json").ok().err
+
+
+def test_a_run_that_ignores_classes_is_told_how_to_meet_one_that_does_not(tmp_path):
+    (a,) = simulated(tmp_path, (0,), "instance", images=6)
+    rules = protocol("instance", 1)
+    b = save_run(tmp_path / "b", records_of(a), rules, metrics={**rules["metrics"], "class_agnostic": True})
+    run("compare", a, b).refused("only one ignores classes", "segharness rescore")
