@@ -69,7 +69,13 @@ class IdMasks:
             if palette is not None:
                 return pixels, self._palette_background(pixels, palette, self.background, source)
             if pixels.ndim == 2 or is_grey(pixels):
-                return pixels if pixels.ndim == 2 else pixels[..., 0], self.background
+                grey = pixels if pixels.ndim == 2 else pixels[..., 0]
+                if self.background == 0 and grey.min() > 0 and (white := int(grey.max())) in (255, 65535):
+                    raise UserError(
+                        f"{source} has white pixels, and none of the background's value, 0. If white is the "
+                        f"background, add dataset.background={white}; if there is none, dataset.background=-1."
+                    )
+                return grey, self.background
         colours = palette[pixels] if palette is not None else np.atleast_3d(pixels)
         ids = pack_colours(np.broadcast_to(colours, (*pixels.shape[:2], 3)))
         background = int(pack_colours(np.broadcast_to(np.array(self.background), 3)))

@@ -97,7 +97,7 @@ def _curves(results: Results) -> Section:
     caption = "F1 against the score threshold. The line marks the one used."
     if best := f1["best"]:
         caption += (
-            f" The dot marks the best, {percent(best['f1'])} at {best['threshold']:.3g}, which is tuned on the scored "
+            f" The dot marks the best, {percent(best['f1'])} at {best['threshold']}, which is tuned on the scored "
             "split and so is optimistic."
         )
     figures = [

@@ -65,7 +65,7 @@ def findings(results: Results) -> Iterator[str]:
         )
     if best := results["f1_curve"]["best"]:
         yield (
-            f"The best F1 is {percent(best['f1'])}, at a score threshold of {best['threshold']:.4g}. "
+            f"The best F1 is {percent(best['f1'])}, at a score threshold of {best['threshold']}. "
             f"That is tuned on the test set (the {results['protocol']['split']} split), so it is optimistic."
         )
 

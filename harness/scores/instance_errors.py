@@ -1,6 +1,7 @@
 """What went wrong in an instance run: kinds of false positive, sizes, densities, counts and thresholds."""
 
 from collections.abc import Sequence
+from decimal import ROUND_FLOOR, Context
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -30,6 +31,13 @@ def f1_scores(right: Any, detections: Any, objects: Any) -> dict[str, np.ndarray
 def _read_share(totals: np.ndarray) -> Scores:
     right, detections, found, objects = np.moveaxis(totals, -1, 0)
     return {"precision": ratio(right, detections), "recall": ratio(found, objects)}
+
+
+def _short_threshold(score: float, scores: np.ndarray) -> float:
+    """A number that is quick to type, and keeps the same scores as `score` does."""
+    below = scores[scores < score].max(initial=-np.inf)
+    floors = (float(Context(digits, ROUND_FLOOR).create_decimal(repr(score))) for digits in range(3, 18))
+    return next(floor for floor in floors if floor > below)
 
 
 class Verdicts:
@@ -160,7 +168,7 @@ class Verdicts:
             exact = at(right)
             peak = int(exact["f1"].argmax())
             peaks = {name: float(values[peak]) for name, values in exact.items()}
-            best = {"threshold": float(right[peak]), **peaks, "tuned_on": "the scored split"}
+            best = {"threshold": _short_threshold(float(right[peak]), counted), **peaks, "tuned_on": "the scored split"}
         return {"thresholds": grid, **{name: values.round(6) for name, values in at(grid).items()}, "best": best}
 
     def review(self, ids: Sequence[str], names: Sequence[str]) -> dict[str, Any]:

@@ -257,6 +257,14 @@ def test_id_masks_hold_a_value_or_a_colour_for_each_object(tmp_path):
     assert id_masks(tmp_path, on_white, background=[255, 255, 255]) == [4, 3, 1]
 
 
+def test_a_white_background_is_not_taken_for_an_object(tmp_path):
+    grey = Image.fromarray(np.array([[1, 1, 255, 255, 255, 2]], np.uint8))
+    with pytest.raises(UserError, match=r"dataset\.background=255"):
+        id_masks(tmp_path, grey)
+    assert id_masks(tmp_path, grey, background=255) == [2, 1]
+    assert id_masks(tmp_path, grey, background=-1) == [2, 1, 3]
+
+
 def test_a_mask_that_separates_no_instances_is_refused(tmp_path):
     binary = Image.fromarray(np.any(grid(3), axis=0))
     with pytest.raises(UserError, match=r"a\.png separates no instances"):

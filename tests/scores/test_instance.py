@@ -5,7 +5,9 @@ import pytest
 
 from segharness.data.coco import CocoData
 from segharness.data.runs import Runs
+from segharness.errors import UserError
 from segharness.metrics import matches
+from segharness.results.table_instance import findings
 from segharness.scores import instance
 from segharness.scores.summary import all_scores, summarise
 from tests.scenes import (
@@ -193,3 +195,23 @@ def test_scores_in_percent_and_labels_without_objects_draw_warnings(tmp_path):
     ours = score(tmp_path, coco([]), [entry(square(0, 0), score=40)])
     assert (ours["metrics"]["f1"], ours["metrics"]["ap"]) == (0, None)
     assert ["No image has" in ours["warnings"][0], "not from 0 to 1" in ours["warnings"][1]] == [True, True]
+
+
+def test_results_in_a_whole_coco_file_go_by_its_own_tables(tmp_path):
+    first, second = grid(2)
+    content = coco([entry(first), entry(second, image=2, category=2)], images=[1, 2], categories=["cap", "stem"])
+    found = [entry(first, category=2, score=0.9), entry(second, image=2, score=0.9)]
+    renumbered = coco(found, images=[1, 2], categories=["stem", "cap"])
+    assert score(tmp_path, content, renumbered)["metrics"]["f1"] == 1
+    renumbered["images"][0]["file_name"], renumbered["images"][1]["file_name"] = "bed2.png", "bed1.png"
+    with pytest.raises(UserError, match=r"bed2\.png the id 1, but the dataset gives it 2"):
+        score(tmp_path, content, renumbered)
+
+
+@pytest.mark.parametrize(("false", "shown"), [(0.2, "0.312"), (0.31249, "0.312491")])
+def test_the_printed_best_threshold_gives_the_best_f1(tmp_path, false, shown):
+    first, second = grid(2)
+    content, found = coco([entry(first)]), [entry(first, score=0.3124919), entry(second, score=false)]
+    results = score(tmp_path, content, found)
+    assert f"threshold of {shown}." in " ".join(findings({**results, "protocol": {"split": "test"}}))
+    assert score(tmp_path, content, found, score_threshold=float(shown))["metrics"]["f1"] == 1
