@@ -54,6 +54,12 @@ def simulate(
                     seen[name]["covered"].append(held[name])
                     seen[name]["paired interval holds 0"].append(low <= 0 <= high)
                     seen[name]["false alarms"].append(p_values[name] <= 0.05)
+                    # Intervals that are too wide, and a test that is too timid, would pass the above.
+                    start, end = ends[name]
+                    seen[name]["covered by the middle third"].append(
+                        abs(truth[name] - (start + end) / 2) <= (end - start) / 6
+                    )
+                    seen[name]["p under a half"].append(p_values[name] <= 0.5)
     return {name: {event: float(np.mean(at)) for event, at in own.items() if at} for name, own in seen.items()}
 
 

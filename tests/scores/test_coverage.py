@@ -1,5 +1,6 @@
 """A quick version of benchmarks/coverage.py."""
 
+import numpy as np
 import pytest
 from scipy import stats
 
@@ -15,3 +16,7 @@ def test_intervals_cover_and_the_paired_test_raises_few_false_alarms(task, keys,
     for key in keys:
         assert found[key]["covered"] >= least_covered
         assert found[key]["false alarms"] <= most_alarms
+        # Each happens half the time. Intervals of twice the width would give 81%, and a test without power 0%.
+        low, high = np.array(stats.binom.interval(0.99, trials, 0.5)) / trials
+        assert low <= found[key]["covered by the middle third"] <= high
+        assert low <= found[key]["p under a half"] <= high
