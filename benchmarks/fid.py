@@ -1,15 +1,12 @@
-"""FID from the features of 195 real and 2,000 generated images, beside torch-fidelity: `python benchmarks/fid.py`."""
+"""FID beside torch-fidelity."""
 
-import time
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
-from torch_fidelity.metric_fid import fid_features_to_statistics, fid_statistics_to_metric
 
+from benchmarks.race import race
 from segharness.scores.distances import fid
-
-RUNS = 3
 
 
 def features(images: int, shift: float, seed: int) -> np.ndarray:
@@ -19,6 +16,8 @@ def features(images: int, shift: float, seed: int) -> np.ndarray:
 
 
 def peer(generated: np.ndarray, real: np.ndarray) -> float:
+    from torch_fidelity.metric_fid import fid_features_to_statistics, fid_statistics_to_metric
+
     statistics = [fid_features_to_statistics(torch.from_numpy(side)) for side in (generated, real)]
     return fid_statistics_to_metric(*statistics, verbose=False)["frechet_inception_distance"]
 
@@ -27,23 +26,9 @@ def ours(generated: np.ndarray, real: np.ndarray) -> float:
     return fid(generated.astype(np.float64), real.astype(np.float64))
 
 
-def timed(work: Callable[..., float], *sets: np.ndarray) -> tuple[float, float]:
-    start = time.process_time()
-    return work(*sets), time.process_time() - start
+def from_features(rounds: int) -> None:
+    sets = features(2000, 0.1, 1), features(195, 0, 2)
+    import torch_fidelity  # noqa: F401  Neither side pays for an import.
 
-
-def main() -> None:
-    sets, ratios = (features(2000, 0.1, 1), features(195, 0, 2)), []
-    for _ in range(RUNS):
-        (expected, theirs), (found, own) = timed(peer, *sets), timed(ours, *sets)
-        if abs(found - expected) > 1e-4 * expected:
-            raise SystemExit(f"The scores differ: {found} against torch-fidelity's {expected}.")
-        ratios.append(theirs / own)
-    print(
-        f"FID {found:.4f} against {expected:.4f}, in {own:.2f} s against {theirs:.2f} s of processor time: "
-        f"{np.median(ratios):.0f} times as fast as torch-fidelity ({min(ratios):.0f} to {max(ratios):.0f})"
-    )
-
-
-if __name__ == "__main__":
-    main()
+    runners = {"segharness": partial(ours, *sets), "torch-fidelity": partial(peer, *sets)}
+    race("FID from the features of 195 real and 2,000 generated images", runners, rounds, 1e-4 * ours(*sets))

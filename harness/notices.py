@@ -16,9 +16,9 @@ def note(message: str) -> None:
 
 
 class _Collector(logging.Handler):
-    def __init__(self) -> None:
+    def __init__(self, messages: list[str]) -> None:
         super().__init__(logging.WARNING)
-        self.messages: list[str] = []
+        self.messages = messages
 
     def emit(self, record: logging.LogRecord) -> None:
         if (message := record.getMessage()) not in self.messages:
@@ -26,11 +26,19 @@ class _Collector(logging.Handler):
 
 
 @contextmanager
-def collect_warnings() -> Iterator[list[str]]:
-    """Yield a list that gains each distinct warning, the models' included."""
-    collector = _Collector()
+def collect_warnings(apart: list[str] | None = None) -> Iterator[list[str]]:
+    """Yield a list that gains each distinct warning, the models' included.
+
+    Given a list as `apart`, the warnings go into that one alone, and not to the collectors further out.
+    """
+    collector = _Collector([] if apart is None else apart)
+    paused = [] if apart is None else [handler for handler in log.handlers if isinstance(handler, _Collector)]
+    for handler in paused:
+        log.removeHandler(handler)
     log.addHandler(collector)
     try:
         yield collector.messages
     finally:
         log.removeHandler(collector)
+        for handler in paused:
+            log.addHandler(handler)

@@ -92,6 +92,7 @@ def run_hydra(command: str, arguments: Sequence[str], job: Callable[[DictConfig]
             job(config)
         except Exception as error:
             if HydraConfig.get().mode == RunMode.MULTIRUN:
+                # The job may be in another process, where this list is only a copy.
                 raise
             # Raised through Hydra, it would gain a line that repeats the command.
             failures.append(error)

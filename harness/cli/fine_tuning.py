@@ -3,7 +3,7 @@
 import copy
 import re
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..data.base import SegmentationData
@@ -48,13 +48,30 @@ def _further_configs(config: Config) -> dict[str, Config]:
     return configs
 
 
-def _further_data(name: str, config: Config) -> SegmentationData:
-    try:
-        data = build_data(config["dataset"], f"eval.{name}")
-        data.split()
-    except UserError as error:
-        raise UserError(re.sub(r"\bdataset\.(?=[a-z])", f"eval.{name}.", f"For eval_datasets: {error}")) from error
-    return data
+@dataclass
+class _Further:
+    """One of `eval_datasets`, which keeps its warnings to itself."""
+
+    name: str
+    config: Config
+    warnings: list[str] = field(default_factory=list)
+
+    def check(self, model: LoadedModel, runtime: Runtime) -> Evaluation:
+        try:
+            with collect_warnings(self.warnings):
+                data = build_data(self.config["dataset"], f"eval.{self.name}")
+                evaluation = build_evaluation({**self.config, "batch_size": "auto"}, data, model)
+                make_plan(evaluation, runtime)
+        except UserError as error:
+            message = re.sub(r"\bdataset\.(?=[a-z])", f"eval.{self.name}.", str(error))
+            raise UserError(f"For {self.name} of eval_datasets: {message}") from error
+        return evaluation
+
+    def score(self, job: Job, evaluation: Evaluation, runtime: Runtime) -> None:
+        folder = RunFolder(job.folder.path / self.name)
+        with collect_warnings(self.warnings), ExitStack() as claims:
+            runtime.on_first(lambda: claims.enter_context(folder.claim(self.config["resume"])))
+            present(job, folder, evaluate(evaluation, folder, runtime, origin_of(job, self.warnings, self.config)))
 
 
 def _final_split(config: Config, data: SegmentationData) -> str:
@@ -72,22 +89,15 @@ def _best_model(config: Config, started: LoadedModel, dataset: str, best: Path) 
     return build_model({**own, "weights": str(best)}, started.name, dataset)
 
 
-def _score_further(job: Job, name: str, config: Config, evaluation: Evaluation, runtime: Runtime) -> None:
-    folder = RunFolder(job.folder.path / name)
-    with collect_warnings() as warnings, ExitStack() as claims:
-        runtime.on_first(lambda: claims.enter_context(folder.claim(config["resume"])))
-        present(job, folder, evaluate(evaluation, folder, runtime, origin_of(job, warnings, config)))
-
-
 def train_and_evaluate(job: Job) -> None:
     config = job.config
     options = {key: value for key, value in config["trainer"].items() if key not in TRAINING_KEYS}
     with running(job, options) as (runtime, warnings):
-        data, further_configs = build_data(config["dataset"]), _further_configs(config)
+        data = build_data(config["dataset"])
+        further = [_Further(name, own) for name, own in _further_configs(config).items()]
         if not data.has_labels:
             raise UserError(f"dataset={job.choices.get('dataset')} has no labels to train on. Use evaluate.py.")
         config["eval_split"] = _final_split(config, data)
-        further = {name: _further_data(name, own) for name, own in further_configs.items()}
         model = build_model(config["model"], job.choices.get("model", "model"), data.name, training=True)
         if not model.is_live:
             raise UserError(f"model={model.name} has no weights to train. Choose a model such as unet or maskrcnn.")
@@ -98,17 +108,13 @@ def train_and_evaluate(job: Job) -> None:
         fit_head(model, task_of(data, final.metric_options))
         # The protocol that the checkpoint will carry is the default for the further datasets too.
         future = replace(model, card={"dataset": data.name, "inference": final.inference.describe()})
-        others = {
-            name: build_evaluation(own | {"batch_size": "auto"}, further[name], future)
-            for name, own in further_configs.items()
-        }
-        for evaluation in (final, *others.values()):
-            make_plan(evaluation, runtime)
+        make_plan(final, runtime)
+        others = [own.check(future, runtime) for own in further]
 
         training = build_training(config, final, runtime.world_size, str(job.folder.path / "logs"))
         best = _best_model(config, model, data.name, fit(training, job.folder, runtime, as_yaml(config)))
         model.module.cpu()
         # The run's own results.json comes last, since it marks the folder as finished.
-        for name, evaluation in others.items():
-            _score_further(job, name, further_configs[name], replace(evaluation, model=best), runtime)
+        for own, evaluation in zip(further, others, strict=True):
+            own.score(job, replace(evaluation, model=best), runtime)
         present(job, job.folder, evaluate(replace(final, model=best), job.folder, runtime, origin_of(job, warnings)))

@@ -5,14 +5,27 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-import yaml
-
 from ..errors import UserError, require_choice, require_whole, some
-from ..files import as_path, read_text
+from ..files import as_path, digest
 from ..results.folder import RunFolder
 from .compose import Config, shipped
 
 RUNS = Path("runs")
+_SWITCHES = (
+    *("resume", "save_predictions", "submission", "freeze_backbone", "augment.flip", "augment.vertical_flip"),
+    *("trainer.tf32", "trainer.find_unused_parameters", "metrics.box_ap", "metrics.class_agnostic"),
+    *("model.allow_untrained", "model.pretrained", "model.resize", "model.fold_head", "model.fast_encoder"),
+)
+# What may differ when a command is resumed.
+_PLACEMENT_KEYS = (
+    "resume=",
+    "num_workers=",
+    "trainer=",
+    "trainer.devices=",
+    "trainer.num_nodes=",
+    "trainer.accelerator=",
+    "hydra",
+)
 
 
 @dataclass
@@ -32,35 +45,35 @@ class Job:
             if group in self.config and "_target_" not in self.config[group]:
                 raise UserError(f"Choose a {group} with {group}=NAME. The names are: {some(shipped(group), 40)}.")
         require_whole("seed", self.config["seed"], least=0)
-        for key in ("resume", "save_predictions", "submission"):
-            require_choice(key, self.config.get(key, False), [True, False])
+        for key in _SWITCHES:
+            group, _, name = key.rpartition(".")
+            # Hydra reads `no` and `off` as text, which would count as true.
+            if (value := (self.config.get(group, {}) if group else self.config).get(name)) is not None:
+                require_choice(key, value, [True, False])
 
     @property
     def folder(self) -> RunFolder:
         return RunFolder(as_path(self.config["output_dir"]))
 
+    @property
+    def trains(self) -> bool:
+        return self.command == "train"
+
     def choose_folder(self) -> str:
-        """`output_dir`, or else a new folder, or on resuming the newest run of this dataset and model."""
         if self.config["output_dir"] is not None:
             return str(self.config["output_dir"])
         names = [self.command, self.choices.get("dataset", "dataset"), self.choices.get("model")]
-        stem = "-".join(slug(name) for name in names if name)
-        if not self.config["resume"]:
-            return str(RUNS / f"{stem}-{timestamp()}")
-        for path in sorted(RUNS.glob(f"{stem}-*"), reverse=True):
-            folder = RunFolder(path)
-            if folder.config_file.is_file() and self._began(yaml.safe_load(read_text(folder.config_file))):
-                return str(path)
-        raise UserError(f"No run in {RUNS}/ began with these settings. Name the one to resume with output_dir=DIR.")
+        return str(self.default_folder("-".join(slug(name) for name in names if name), self.config["resume"]))
 
-    def _began(self, saved: Config) -> bool:
-        """A saved config holds the defaults that were filled in, so only the values given are compared."""
-        return all(
-            saved.get(group, {}).get(key) == value
-            for group in ("dataset", "model", "inference", "optimizer")
-            for key, value in self.config.get(group, {}).items()
-            if value not in (None, "auto")
-        )
+    def default_folder(self, stem: str, resume: bool) -> Path:
+        """A new folder, or on resuming the newest one of the same command. Its name ends in the command's digest."""
+        free = _PLACEMENT_KEYS if self.trains else (*_PLACEMENT_KEYS, "batch_size=")
+        mark = digest(self.command, *sorted(word for word in self.arguments if not word.startswith(free)))[:6]
+        if not resume:
+            return RUNS / f"{stem}-{timestamp()}-{mark}"
+        if earlier := sorted(RUNS.glob(f"{stem}-*-{mark}")):
+            return earlier[-1]
+        raise UserError(f"No run in {RUNS}/ began with this command. Name the one to resume with output_dir=DIR.")
 
 
 def timestamp() -> str:

@@ -10,13 +10,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from ..engine.cluster import launched_as_rank
+from ..errors import UserError
 from ..files import as_path
 from ..limits import adjusted_limits
 from ..results.folder import RunFolder
 from .compose import code_folders, resolved, run_hydra, shipped
-from .console import console_messages
+from .console import console_messages, say
 from .job import RUNS, Job, timestamp
-from .overrides import given_value, quote, split_arguments, swept_keys, typed_values
+from .overrides import first_choices, given_value, quote, split_arguments, swept_keys, typed_values
 from .processes import local_processes, supervise
 from .sweep import Sweep
 
@@ -43,7 +44,7 @@ def _run(job: Job) -> None:
     if launched_as_rank():
         return run_here(job)
     job.config["output_dir"] = job.choose_folder()
-    job.folder.refuse_if_taken(job.config["resume"])
+    job.folder.refuse_if_taken(job.config["resume"], job.trains)
     processes = local_processes(job)
     if processes == 1 and job.config["trainer"]["num_nodes"] == 1:
         return run_here(job)
@@ -65,6 +66,12 @@ class _Entry:
         job.check()
         if hydra.mode != RunMode.MULTIRUN:
             return _run(job)
+        if launched_as_rank() and not choices["hydra/launcher"].startswith("submitit"):
+            raise UserError(
+                "A sweep starts its own processes. Run it without torchrun or srun, with trainer.devices=N."
+            )
+        if job.config["resume"] and job.config["output_dir"] is None and self.sweep.is_first_launch:
+            raise UserError(f"No sweep in {RUNS}/ began with this command. Name the one to resume with output_dir=DIR.")
         typed = typed_values(list(hydra.overrides.task))
         in_config = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
         job.swept = {key: typed[key] for key in [*swept_keys(in_config), *self.swept] if key in typed}
@@ -78,11 +85,28 @@ def launch(command: str, arguments: Sequence[str], examples: str) -> int:
         print(_help(command, examples))
         return 0
     flags, overrides = split_arguments(arguments)
-    given = given_value(overrides, "output_dir")
-    began = timestamp()
-    sweep = Sweep(RUNS / f"sweep-{began}" if given is None else as_path(str(given)), began)
-    if {"-m", "--multirun"} & set(flags) and RunFolder(sweep.root).has_work:
-        RunFolder(sweep.root).refuse_if_taken(resume=False)
-    entry = _Entry(Job(command, {}, {}, list(arguments), code_folders(flags)), sweep, swept_keys(overrides))
-    run_hydra(command, [*flags, *overrides, f"hydra.sweep.dir={quote(str(sweep.workspace))}"], entry)
+    template, given = Job(command, {}, {}, list(arguments), code_folders(flags)), given_value(overrides, "output_dir")
+    if given is not None:
+        root = as_path(str(given))
+    else:
+        try:
+            root = template.default_folder("sweep", resume=given_value(overrides, "resume") is True)
+        except UserError:
+            # It may be a single run. If not, its jobs find no earlier launch, and say so.
+            root = template.default_folder("sweep", resume=False)
+    if {"-m", "--multirun"} & set(flags) and RunFolder(root).has_work:
+        raise UserError(
+            f"{root} holds a {'finished ' * RunFolder(root).finished}run, not a sweep. Choose another output_dir."
+        )
+    sweep = Sweep(root, timestamp())
+    entry = _Entry(template, sweep, swept_keys(overrides))
+    try:
+        workspace = f"hydra.sweep.dir={quote(str(sweep.workspace))}"
+        run_hydra(command, [*flags, *first_choices(overrides), *overrides, workspace], entry)
+    except Exception as error:
+        if not sweep.outcomes():
+            raise
+        # A scheduler has killed a job, and the launcher gives up. The others' results are still worth a table.
+        say(f"The launcher stopped early, so jobs may be missing or still running: {error}")
+        return sweep.conclude() or 1
     return sweep.conclude()

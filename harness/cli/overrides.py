@@ -108,6 +108,16 @@ def swept_keys(overrides: Sequence[str]) -> list[str]:
     return [override.key_or_group for override in parsed if override.is_sweep_override()]
 
 
+def first_choices(overrides: Sequence[str]) -> list[str]:
+    """The first option of a swept `dataset` or `model`, to put in front of the overrides.
+
+    Hydra composes a sweep once without its swept groups, and would there refuse any key of theirs.
+    """
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    swept = [own for own in parsed if own.key_or_group in ("dataset", "model") and own.is_choice_sweep()]
+    return [f"{own.key_or_group}={next(own.sweep_string_iterator())}" for own in swept]
+
+
 def typed_values(overrides: Sequence[str]) -> dict[str, str]:
     """Each key of a single job, with its value as text."""
     parsed = OverridesParser.create().parse_overrides(list(overrides))

@@ -27,7 +27,7 @@ def running(job: Job, trainer: Mapping[str, Any]) -> Iterator[tuple[Runtime, lis
             mute()
         # Under torchrun or srun, each rank has read the clock for itself.
         job.config["output_dir"] = runtime.on_first(job.choose_folder)
-        runtime.on_first(lambda: claims.enter_context(job.folder.claim(job.config["resume"])))
+        runtime.on_first(lambda: claims.enter_context(job.folder.claim(job.config["resume"], job.trains)))
         torch.manual_seed(job.config["seed"])
         yield runtime, warnings
 

@@ -150,9 +150,13 @@ def hub_table(name: str, split: str, config: str | None = None, revision: str | 
     except Exception as error:  # the HTTP client's errors share no base class with the Hub's
         if isinstance(error, errors.RevisionNotFoundError):
             raise UserError(f"{name} has no revision {revision}. Check dataset.revision.") from error
+        if isinstance(error, errors.HFValidationError):
+            raise UserError(
+                f"{name} is not a Hub id like OWNER/NAME. Give a local copy as dataset.root=DIR."
+            ) from error
         if table := _cached_table(name, split, config, revision):
             return table
-        unknown = isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError)
+        unknown = isinstance(error, errors.RepositoryNotFoundError)
         cause = "it does not exist, or needs `hf auth login`" if unknown else str(error).partition("\n")[0]
         raise UserError(
             f"Could not fetch the dataset {name} from the Hugging Face Hub: {cause.rstrip('.')}.\n"

@@ -35,6 +35,9 @@ def launcher_layout() -> dict[str, int]:
 def cluster_environment() -> Any:
     from lightning.fabric.plugins import environments
 
+    if _by_srun() and not _by_torchrun():
+        # Lightning refuses `srun -n 4` without this.
+        os.environ.setdefault("SLURM_NTASKS_PER_NODE", str(launcher_layout()["devices"]))
     if _by_torchrun():
         return environments.TorchElasticEnvironment()
     return environments.SLURMEnvironment(auto_requeue=False) if _by_srun() else environments.LightningEnvironment()

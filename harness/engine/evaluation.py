@@ -70,6 +70,12 @@ def evaluate(job: Evaluation, folder: RunFolder, runtime: Runtime, origin: Origi
 def _warn_before(job: Evaluation, runtime: Runtime) -> None:
     split = job.chosen_split
     job.data.warn_of_departures(split)
+    if job.data.holds_out and split.name != "test":
+        options = job.data.options
+        warn(
+            f"The data has no validation split, so its {split.name} split is {split.full_size:,} of its images, cut by "
+            f"dataset.val_fraction={options.val_fraction} and dataset.split_seed={options.split_seed}."
+        )
     if split.partial:
         warn(f"This is a partial result: dataset.limit keeps {len(split.items):,} of {split.full_size:,} images.")
     if job.model.is_live:

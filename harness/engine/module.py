@@ -48,6 +48,21 @@ def predict_batch(predictor: Predictor, batch: Sequence[Sample]) -> list[Scored]
     ]
 
 
+def predict_within_memory(predictor: Predictor, batch: Sequence[Sample], shrink: bool) -> list[Scored]:
+    """With `shrink`, halve the predictor's batch for as long as the device runs out of memory."""
+    while True:
+        try:
+            return predict_batch(predictor, batch)
+        except torch.OutOfMemoryError:
+            size = predictor.batch_size
+        if size == 1 or not shrink:
+            advice = "inference=tiled with a smaller window" if size == 1 else "batch_size=auto"
+            raise UserError(f"The device ran out of memory at batch size {size}. Try {advice}.")
+        predictor.batch_size = size // 2
+        torch.cuda.empty_cache()
+        note(f"The device ran out of memory, so the batch size is now {size // 2}.")
+
+
 def to_device(batch: list[Any], device: torch.device) -> list[Sample]:
     return [sample.to(device, non_blocking=device.type == "cuda") for sample in checked(batch)]
 
@@ -64,7 +79,7 @@ def starvation(seconds: Mapping[str, float], workers: int) -> str | None:
 
 
 class EvaluationModule(LightningModule):
-    """Predicts. The metric callbacks then fill in the records. With `shrink`, a batch too large is halved."""
+    """Predicts. The metric callbacks then fill in the records."""
 
     def __init__(self, predictor: Predictor, shrink: bool = False) -> None:
         super().__init__()
@@ -85,22 +100,9 @@ class EvaluationModule(LightningModule):
 
     def test_step(self, batch: list[Sample], batch_idx: int) -> Any:
         self._lap("data")
-        scored = self._predict_within_memory(batch)
+        scored = predict_within_memory(self.predictor, batch, self.shrink)
         self._lap("model")
         return scored
 
     def on_test_batch_end(self, *_: Any, **__: Any) -> None:
         self._lap("scoring")
-
-    def _predict_within_memory(self, batch: list[Sample]) -> list[Scored]:
-        while True:
-            try:
-                return predict_batch(self.predictor, batch)
-            except torch.OutOfMemoryError:
-                size = self.predictor.batch_size
-            if size == 1 or not self.shrink:
-                advice = "inference=tiled with a smaller window" if size == 1 else "batch_size=auto"
-                raise UserError(f"The device ran out of memory at batch size {size}. Try {advice}.")
-            self.predictor.batch_size = size // 2
-            torch.cuda.empty_cache()
-            note(f"The device ran out of memory, so the batch size is now {size // 2}.")

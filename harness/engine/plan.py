@@ -125,6 +125,7 @@ def make_plan(job: Evaluation, runtime: Runtime) -> Plan:
         "split": split.name,
         "benchmark": data.is_benchmark(split),
         "group": data.group,
+        "reading": {"white_level": data.options.white_level, "palette": data.options.palette},
         **data.scoring(split),
         **task.describe(model),
         **predictor.describe(),

@@ -24,6 +24,11 @@ T = TypeVar("T")
 
 # A rank with no images waits for the slowest one, however large its share.
 _PATIENCE = timedelta(days=2)
+# Each of these would skip samples or steps without a trace in the result, or replace what the harness sets.
+_OUR_ARGUMENTS = (
+    *("fast_dev_run", "overfit_batches", "max_time", "min_steps", "min_epochs", "num_sanity_val_steps"),
+    *("strategy", "plugins", "callbacks", "logger", "enable_checkpointing", "use_distributed_sampler"),
+)
 _CHATTER = (
     "does not have many workers",
     "GPU available but not used",
@@ -57,6 +62,11 @@ class Runtime:
 
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
         self._options = {"devices": 1, "precision": "32-true", **(options or {})}
+        if taken := [key for key in self._options if key in _OUR_ARGUMENTS or key.startswith("limit_")]:
+            raise UserError(
+                f"trainer.{taken[0]} cannot be set, as the harness decides it. For a short run, use dataset.limit "
+                "or trainer.max_steps."
+            )
         self.tf32 = bool(self._options.pop("tf32", False))
         self._find_unused = bool(self._options.pop("find_unused_parameters", False))
         layout = launcher_layout()

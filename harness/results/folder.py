@@ -84,12 +84,17 @@ class RunFolder:
         journalled = any(file.stat().st_size for file in self.journal.glob("*.jsonl"))
         return self.finished or journalled or any(self.checkpoints.glob("*.ckpt"))
 
-    def refuse_if_taken(self, resume: bool) -> None:
+    def refuse_if_taken(self, resume: bool, training: bool = False) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"output_dir={self.path} is a file. Choose a folder.")
         ours = self._identity_file.is_file()
         if self.finished and not (resume and ours):
             raise UserError(f"{self.path} holds a finished run, which is never overwritten. Choose another output_dir.")
+        if self.has_work and ours and ("training" in self._read(self._identity_file)) != training:
+            kind = "an evaluation" if training else "a training run"
+            raise UserError(
+                f"{self.path} holds {kind}, which this command cannot go on with. Choose another output_dir."
+            )
         if self.has_work and ours and not resume:
             raise UserError(
                 f"{self.path} holds an unfinished run. Add resume=true to go on, or choose another output_dir."
@@ -100,13 +105,13 @@ class RunFolder:
             )
 
     @contextmanager
-    def claim(self, resume: bool) -> Iterator[None]:
+    def claim(self, resume: bool, training: bool = False) -> Iterator[None]:
         """Hold the folder for one run."""
-        self.refuse_if_taken(resume)
+        self.refuse_if_taken(resume, training)
         with try_lock(self.path / ".lock") as held:
             if not held:
                 raise UserError(f"Another run is writing to {self.path}. Wait for it, or choose another output_dir.")
-            self.refuse_if_taken(resume)
+            self.refuse_if_taken(resume, training)
             yield
 
     def bind(self, stage: str, identity: Mapping[str, Any]) -> None:
@@ -114,8 +119,6 @@ class RunFolder:
         stored: dict[str, Any] = {"format_version": FORMAT_VERSION}
         if self.has_work:
             stored = self._read(self._identity_file)
-            if stage == "training" and stage not in stored:
-                raise UserError(f"{self.path} holds an evaluation, not a training run. Choose another output_dir.")
         if stage not in stored:
             write_json(self._identity_file, {**stored, stage: identity})
         elif changed := differences(stored[stage], plain(identity)):

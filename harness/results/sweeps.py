@@ -25,22 +25,25 @@ def _rows(root: Path, outcome: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         "error": outcome["error"] or None,
     }
     if outcome["error"]:
-        yield {**row, "dataset": None, "split": None, "metrics": {}}
+        yield {**row, "dataset": None, "split": None, "metrics": {}, "warnings": []}
         return
     for folder in [path, *sorted(file.parent for file in path.glob("*/results.json"))]:
         results = RunFolder(folder).results()
         scored = {key: results["protocol"][key] for key in ("dataset", "split")}
+        scored |= {key: results[key] for key in ("num_samples", "partial", "warnings")}
         yield {**row, "run": os.path.relpath(folder, root), **scored, "metrics": results["metrics"]}
 
 
 def _csv(rows: Sequence[Mapping[str, Any]], keys: Sequence[str], metrics: Sequence[str]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    facts = ["dataset", "split", "run", "error"]
+    facts = ["dataset", "split", "num_samples", "partial", "run", "error", "warnings"]
     writer.writerow(map(csv_text, [*keys, *metrics, *(f"scored_{f}" if f in keys else f for f in facts)]))
     for row in rows:
         overrides = [csv_text(row["overrides"].get(key, "")) for key in keys]
-        writer.writerow([*overrides, *map(row["metrics"].get, metrics), *(csv_text(row[f] or "") for f in facts)])
+        shown = {**row, "warnings": " ".join(row["warnings"])}
+        about = (csv_text("" if shown.get(fact) is None else shown[fact]) for fact in facts)
+        writer.writerow([*overrides, *map(row["metrics"].get, metrics), *about])
     return text.getvalue()
 
 
@@ -55,10 +58,11 @@ def conclude_sweep(root: Path, outcomes: Sequence[Mapping[str, Any]]) -> None:
     cells = [
         [
             *(row["overrides"].get(key, "") for key in keys),
-            "FAILED" if row["error"] else f"{row['dataset']} {row['split']}",
+            "FAILED" if row["error"] else f"{row['dataset']} {row['split']}{' (partial)' * row['partial']}",
+            len(row["warnings"]) or "",
             *(percent(row["metrics"].get(name), 2) for name in shown),
         ]
         for row in rows
     ]
-    header = [*keys, "scored on", *map(metric_name, shown)]
-    show([make_table(header, cells, left=len(keys) + 1), f"Table: {root / 'sweep.csv'}"])
+    header = [*keys, "scored on", "warnings", *map(metric_name, shown)]
+    show([make_table(header, cells, left=len(keys) + 1), f"Table, with the warnings: {root / 'sweep.csv'}"])

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from ..data.base import SegmentationData, Split
@@ -15,6 +16,7 @@ from ..data.synthetic import synthetic_items
 from ..engine.callbacks import progress_bar
 from ..engine.exposure import describe_seen, history_of
 from ..engine.model import weights_digest
+from ..engine.module import predict_batch
 from ..engine.plan import Evaluation, Plan, check_labels, check_pairs, make_plan
 from ..engine.runtime import Runtime, plain_failures
 from ..errors import UserError, count, require_between, require_choice, require_whole, some
@@ -23,7 +25,7 @@ from ..notices import note, warn
 from ..results.folder import RunFolder
 from .adapt import adapt, synchronise_batch_norm
 from .budget import Budget
-from .callbacks import Checkpoints, Progress
+from .callbacks import Checkpoints, Progress, validation_scores
 from .checkpoint import load_checkpoint, read_card
 from .module import TrainingModule
 from .objectives import Examples, InstanceObjective, SemanticObjective, class_amounts
@@ -55,6 +57,18 @@ def _survey(data: SegmentationData, items: Sequence[Item], val: Split) -> np.nda
     if not amounts.any():
         raise UserError(f"The labels of {some(item.id for item in items)} hold no class. Check the dataset's keys.")
     return amounts
+
+
+def _check_selection(validation: Plan, select_by: str | None) -> None:
+    """Score one image with the starting weights, since only records tell which scores there are."""
+    predictor = validation.predictor.eval()
+    items = validation.split.items
+    amounts = class_amounts(validation.job.data, items).sum(axis=1)
+    with torch.no_grad():
+        batch = predict_batch(predictor, [validation.load(items[int(amounts.argmax())])])
+    for metric in validation.metrics:
+        metric.add_to(batch)
+    validation_scores([batch[0].record], validation.protocol, select_by)
 
 
 def _card(job: Training, train: Split, extra: list[Item], val: Split, amounts: np.ndarray) -> dict[str, Any]:
@@ -146,6 +160,8 @@ def fit(job: Training, folder: RunFolder, runtime: Runtime, config: str) -> Path
     extra = synthetic_items(data, train)
     items = [*train.items, *extra]
     amounts = runtime.on_first(lambda: _survey(data, items, val))
+    if recipe.select_by is not None:
+        runtime.on_first(lambda: _check_selection(validation, recipe.select_by))
     objective = _objective(job, amounts[: len(train.items)])
     card = runtime.on_first(lambda: _card(job, train, extra, val, amounts))
     done = runtime.on_first(lambda: _begin(job, folder, validation, items, card, config))
@@ -175,5 +191,11 @@ def fit(job: Training, folder: RunFolder, runtime: Runtime, config: str) -> Path
             log_every_n_steps=1,
             logger=list(job.loggers) or False,
         )
-        trainer.fit(module, val_dataloaders=validation.loader(runtime))
+        try:
+            trainer.fit(module, val_dataloaders=validation.loader(runtime))
+        except torch.OutOfMemoryError as error:
+            raise UserError(
+                f"The device ran out of memory at a batch of {budget.batching.size}. Lower max_batch_size, which "
+                "keeps the global batch, or try trainer.precision=bf16-mixed."
+            ) from error
     return checkpoints.best

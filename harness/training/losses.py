@@ -46,7 +46,8 @@ class SemanticLoss(nn.Module):
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
         """A batch of only ignored pixels has a loss of 0, and still gives every parameter a gradient."""
         logits, weights, scored = logits.float(), self.weights.float(), target != IGNORED
-        total = functional.cross_entropy(logits, target, weights, ignore_index=IGNORED, reduction="sum")
+        # CUDA's own reduction is refused in deterministic mode.
+        total = functional.cross_entropy(logits, target, weights, ignore_index=IGNORED, reduction="none").sum()
         mass = (weights[target.clamp_min(0)] * scored).sum()
         loss = self.options.cross_entropy * total / mass.clamp_min(1e-12)
         if self.others and scored.any():

@@ -14,7 +14,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from ..data.loading import checked
-from ..engine.module import predict_batch, to_device
+from ..engine.module import predict_within_memory, to_device
 from ..engine.plan import Plan
 from ..errors import UserError
 from .adapt import merged
@@ -91,11 +91,6 @@ class TrainingModule(LightningModule):
         torch.manual_seed(int(np.random.default_rng(where).integers(2**62)))
         try:
             return self.objective(self.model, batch)
-        except torch.OutOfMemoryError as error:
-            raise UserError(
-                f"The device ran out of memory at a batch of {len(batch)}. Lower max_batch_size, which keeps the "
-                "global batch, or try trainer.precision=bf16-mixed."
-            ) from error
         except ValueError as error:
             if "more than 1 value per channel" not in str(error):
                 raise
@@ -111,9 +106,10 @@ class TrainingModule(LightningModule):
             predictor.batch_size = plan.predictor.batch_size
             self._predictor = [predictor]
         try:
-            return predict_batch(self._predictor[0], batch)
+            return predict_within_memory(self._predictor[0], batch, shrink=True)
         except UserError as error:
-            raise UserError(f"Validation failed at step {self.step}. {error} Diverged? Lower optimizer.lr.") from error
+            advice = " Lower optimizer.lr if training has diverged." * ("NaN" in str(error))
+            raise UserError(f"Validation failed at step {self.step}. {error}{advice}") from error
 
     def on_validation_end(self) -> None:
-        self._predictor = []
+        self.validation.predictor.batch_size = self._predictor.pop().batch_size

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from segharness.cli import gpus
-from segharness.cli.sweep import job_name
+from segharness.cli.sweep import Sweep, job_name
 from segharness.errors import UserError
 from tests.helpers import CHECKOUT, finish, results_of, run, spawn
 from tests.stubs import oracle_data, own_model
@@ -88,3 +88,27 @@ def test_parallel_jobs_never_share_a_gpu(four_gpus, tmp_path, monkeypatch):
         monkeypatch.setattr(gpus, "note", lambda _: other.communicate("\n"))
         with gpus.own_gpus(tmp_path, 2) as environment:
             assert environment == {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-c"}
+
+
+def test_the_same_command_finds_its_sweep_and_the_table_keeps_the_warnings(
+    job, tmp_path, monkeypatch, jobs_in_this_process
+):
+    monkeypatch.chdir(tmp_path)
+    job += ["dataset.limit=1"]
+    run(*job, "seed=1,2", "inference.flip=true,false", "resume=true").refused("No sweep in runs/")
+    assert run(*job, "seed=1,2", "inference.flip=true,false").ok().out.count("(partial)") == 4
+    assert run(*job, "inference.flip=true,false", "seed=1,2", "resume=true").ok().err.count("already finished") == 4
+    (table,) = tmp_path.glob("runs/*/sweep.csv")
+    assert all(row["partial"] == "True" and "partial result" in row["warnings"] for row in csv.DictReader(table.open()))
+
+
+def test_a_launcher_that_gives_up_still_leaves_the_table(job, tmp_path, monkeypatch, jobs_in_this_process):
+    def give_up(self, job, number, run_here, real=Sweep.run):
+        if number:
+            raise RuntimeError("the job was cancelled")
+        real(self, job, number, run_here)
+
+    monkeypatch.setattr(Sweep, "run", give_up)
+    outcome = run(*job, "seed=1,2", f"output_dir={tmp_path / 'sweep'}")
+    assert (outcome.status, outcome.out.count("58.3")) == (1, 1)
+    assert "the job was cancelled" in outcome.err

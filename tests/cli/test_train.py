@@ -135,6 +135,7 @@ def test_a_killed_run_resumes_to_the_weights_of_an_uninterrupted_one(small, tmp_
     assert stopped.status == {"SIGKILL": -9, "SIGTERM": 143}[signal]
     (tmp_path / "armed").unlink()
     run(*command).refused("resume=true")
+    run("evaluate", *small, command[-1], "resume=true").refused("holds a training run")
     run(*command, "resume=true", "optimizer.lr=1").refused("Cannot resume", "optimizer.lr")
     assert "Resuming after step 5 of 8" in run(*command, "resume=true").ok().err
     assert results_of(tmp_path / "run")["metrics"] == train(tmp_path / "whole", *job)["metrics"]
@@ -177,6 +178,8 @@ def test_one_set_is_split_by_group_and_the_held_out_ids_are_recorded(tmp_path):
     weights = f"model.weights={tmp_path / 'run/checkpoints/best.ckpt'}"
     run("evaluate", *data, "model=checkpoint", weights, f"output_dir={tmp_path / 'a'}").refused("model=YOURS")
     everything = evaluate(tmp_path / "a", *data, *own_model("Small"), weights)
+    part = evaluate(tmp_path / "b", *data, *own_model("Small"), weights, "dataset.split=val")
+    assert any("its val split is 2 of its images" in warning for warning in part["warnings"])
     assert everything["exposure"]["seen_images"] == {"training": 8, "selection": 2}
     assert any("was trained on 8 of the 10" in warning for warning in everything["warnings"])
 
@@ -200,7 +203,7 @@ def test_seen_sites_are_warned_of_and_zero_shot_needs_a_known_history(reef, tmp_
 
 
 def test_further_datasets_are_checked_first_and_scored_last(small, tmp_path):
-    oracle_data(tmp_path / "other", [np.eye(8)], [np.eye(8)])
+    oracle_data(tmp_path / "other", [np.eye(8)] * 2, [np.eye(8)] * 2)
     further = [
         "eval_datasets=[other]",
         "eval.other.dataset=folder",
@@ -222,7 +225,11 @@ def test_further_datasets_are_checked_first_and_scored_last(small, tmp_path):
     run(*job, "eval.other.mask=x").refused("Did you mean masks?")
     run(*job, "dataset.test.masks=null").refused("has no labels")
     assert stubs.CALLS == []
-    run(*job).ok()
+    run(*job, "select_by=mIoU").refused("select_by=mIoU")
+    assert not any(with_gradients for with_gradients, *_ in stubs.CALLS)
+    run(*job, "eval.other.limit=1", "select_by=pixel_accuracy").ok()
+    assert any("partial" in warning for warning in results_of(tmp_path / "run/other")["warnings"])
+    assert not any("partial" in warning for warning in results_of(tmp_path / "run")["warnings"])
     assert results_of(tmp_path / "run/other")["num_samples"] == 1
     assert results_of(tmp_path / "run")["num_samples"] == 3
 
@@ -236,12 +243,28 @@ def test_further_datasets_are_checked_first_and_scored_last(small, tmp_path):
         (["select_by=mio"], "select_by=mio"),
         (["loss.class_weights=[1]"], "1 entries for 2 classes"),
         (["augment.scale=2"], "augment.scale=[0.5,2]"),
+        (["freeze_backbone=no"], "freeze_backbone=no"),
+        (["+trainer.limit_val_batches=1"], "dataset.limit"),
         (["trainer.max_steps=0"], "trainer.max_steps=0"),
     ],
 )
 def test_what_cannot_be_trained_is_explained(small, tmp_path, overrides, words):
     run("train", *QUICK, *small, "trainer.max_steps=2", *overrides, f"output_dir={tmp_path / 'run'}").refused(words)
     assert not (tmp_path / "run/results.json").exists()
+
+
+def test_validation_halves_its_batch_when_memory_runs_out(small, tmp_path, monkeypatch):
+    def forward(self, images, real=stubs.Small.forward):
+        if len(images) > 2:
+            raise torch.OutOfMemoryError
+        return real(self, images)
+
+    monkeypatch.setattr(stubs.Small, "forward", forward)
+    monkeypatch.setattr("segharness.engine.plan._AUTO_BATCH", {"cpu": 4})
+    job = ["train", *QUICK, *small, "trainer.max_steps=4", "trainer.accelerator=cpu", f"output_dir={tmp_path / 'run'}"]
+    run(*job, "batch_size=4").refused("Lower max_batch_size")
+    # Once for both validations, and once for the final split.
+    assert run(*job).ok().err.count("the batch size is now 2") == 2
 
 
 def test_mixed_precision_trains_and_warns_on_a_cpu_without_bf16(small, tmp_path, monkeypatch):

@@ -52,6 +52,8 @@ def test_a_pinned_revision_is_asked_for_and_an_unknown_dataset_is_named(ask_hub)
         Coralscapes(revision="v9").split()
     with pytest.raises(UserError, match=r"someone/else.*does not exist"):
         HubData("someone/else", ["a"]).split()
+    with pytest.raises(UserError, match=r"dataset\.root=DIR"):
+        HubData("/data/my/set", ["a"]).split()
 
 
 def test_a_snapshot_with_a_missing_or_damaged_shard_is_refused(reef, tmp_path):

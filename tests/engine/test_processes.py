@@ -58,7 +58,7 @@ def test_torchrun_ranks_count_each_image_once_in_one_folder(tmp_path):
 
 def test_slurm_ranks_score_fewer_images_than_ranks(tmp_path):
     job = [*oracle_data(tmp_path, [[0, 0, 1, 1]], [[0, 1, 1, 1]]), *own_model("Oracle"), "trainer.accelerator=cpu"]
-    slurm = {"JOB_ID": 1, "STEP_ID": 0, "NTASKS": 2, "NTASKS_PER_NODE": 1, "NNODES": 2, "LOCALID": 0, "JOB_NAME": "job"}
+    slurm = {"JOB_ID": 1, "STEP_ID": 0, "NTASKS": 2, "NNODES": 2, "LOCALID": 0, "JOB_NAME": "job"}
     ranks = [
         spawn(
             "evaluate",
@@ -133,8 +133,9 @@ def test_the_same_command_finds_its_run_without_an_output_dir(data, tmp_path, mo
     run("evaluate", *job, "resume=true").refused("output_dir=DIR")
     assert run("evaluate", *job).status == 130
     (tmp_path / "armed").unlink()
-    assert "3 of 5 images are already scored" in run("evaluate", *job, "resume=true").ok().err
-    assert len(list((tmp_path / "runs").iterdir())) == 1
+    run("evaluate", *job, "seed=2").ok()
+    assert "3 of 5 images are already scored" in run("evaluate", *job, "resume=true", "batch_size=2").ok().err
+    assert len(list((tmp_path / "runs").iterdir())) == 2
 
 
 @pytest.mark.parametrize(
@@ -143,6 +144,7 @@ def test_the_same_command_finds_its_run_without_an_output_dir(data, tmp_path, mo
         (lambda root: [f"model.weights={root / 'other.pt'}"], "weights"),
         (lambda root: ["inference.flip=true"], "protocol.inference.flip (false against true)"),
         (lambda root: ["dataset.ignore=0"], "protocol.labels"),
+        (lambda root: ["dataset.white_level=4095"], "white_level"),
         (lambda root: ["dataset.limit=4"], "samples"),
         (lambda root: ["save_predictions=true"], "save_predictions"),
         (lambda root: save(root / "masks/0.png", [1, 1, 1, 1]) and [], "truth file of 0 changed"),
