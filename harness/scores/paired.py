@@ -69,12 +69,18 @@ class Paired:
         sides = [
             (a.read, a.counts[members], b.counts[members]) for a, b in cast(list[tuple[Pooled, Pooled]], self.pairs)
         ]
-        sums = [(read, a.sum(axis=0), b.sum(axis=0), np.subtract(b, a, dtype=np.float64)) for read, a, b in sides]
+        sums = []
+        for read, a, b in sides:
+            # Many counts, such as those of the truth, are the same in both runs.
+            differ = (a != b).any(axis=0)
+            gains = np.subtract(b[:, differ], a[:, differ], dtype=np.float64)
+            sums.append((read, a.sum(axis=0), b.sum(axis=0), differ, gains))
 
         def after_swaps(swaps: np.ndarray) -> Scores:
             both = []
-            for read, before, after, gains in sums:
-                moved = np.tensordot(swaps, gains, axes=1)
+            for read, before, after, differ, gains in sums:
+                moved = np.zeros((len(swaps), *before.shape))
+                moved[:, differ] = swaps @ gains
                 both.append((read(before + moved), read(after - moved)))
             return _mean_difference(both)
 
