@@ -66,10 +66,15 @@ class LabelSpace:
         names = [str(name) for name in names]
         values = list(range(len(names)) if values is None else values)
         shown = [_colour(i) for i in range(len(names))] if colours is None else list(map(tuple, colours))
-        for what, column in {"names": names, "values": values, "colours": colours and shown}.items():
-            if column is not None and len(column) != len(names):
+        columns: dict[str, Sequence[Any]] = {
+            "names": names,
+            "values": values,
+            **({"colours": shown} if colours is not None else {}),
+        }
+        for what, column in columns.items():
+            if len(column) != len(names):
                 raise UserError(f"There are {len(names)} classes but {len(column)} {what}. Give one each.")
-            if twice := [entry for entry, n in Counter(column or []).items() if n > 1]:
+            if twice := [entry for entry, n in Counter(column).items() if n > 1]:
                 raise UserError(f"The class {what} must differ, but these repeat: {some(twice)}.")
         scored = [i for i, value in enumerate(values) if value not in ignore]
         if not scored:

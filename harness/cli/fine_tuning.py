@@ -83,7 +83,7 @@ def _final_split(config: Config, data: SegmentationData) -> str:
 def _best_model(config: Config, started: LoadedModel, dataset: str, best: Path) -> LoadedModel:
     """Built as `evaluate.py model=checkpoint` builds it. A user's own class is built from their config."""
     own = {**config["model"], "classes": None, "trained_on": None}
-    if own["_target_"].startswith("segharness.models."):
+    if config["model"]["_target_"].startswith("segharness.models."):
         own = {**dict.fromkeys(("classes", "trained_on", "allow_untrained")), "class_map": own["class_map"]}
         own |= shipped_config("model", "checkpoint")
     return build_model({**own, "weights": str(best)}, started.name, dataset)

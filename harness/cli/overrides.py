@@ -121,4 +121,7 @@ def first_choices(overrides: Sequence[str]) -> list[str]:
 def typed_values(overrides: Sequence[str]) -> dict[str, str]:
     """Each key of a single job, with its value as text."""
     parsed = OverridesParser.create().parse_overrides(list(overrides))
-    return {o.key_or_group: o.value() if isinstance(o.value(), str) else o.get_value_element_as_str() for o in parsed}
+    return {
+        own.key_or_group: value if isinstance(value := own.value(), str) else own.get_value_element_as_str()
+        for own in parsed
+    }

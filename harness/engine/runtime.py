@@ -48,7 +48,8 @@ class _KeepSigterm(Callback):
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, self._handler)
 
-    on_test_start = on_fit_start
+    def on_test_start(self, *_: Any) -> None:
+        self.on_fit_start()
 
 
 def has_native_bf16() -> bool:
