@@ -73,8 +73,8 @@ def many(scratch: Path) -> None:
 
 def large(scratch: Path) -> None:
     data = repeated(scratch, (500, 500), 1, tiles=20)
-    cost = cost_of(scratch, *data, *MODEL, "inference=tiled", "inference.window=512", "examples=0")
-    print(f"One image of 10,000 x 10,000, 40 classes, tiles of 512: {cost.megabytes:.0f} MB, {cost.seconds:.0f} s")
+    cost = cost_of(scratch, *data, *MODEL, "inference=tiled", "inference.window=1024", "examples=0")
+    print(f"One image of 10,000 x 10,000, 40 classes, tiles of 1024: {cost.megabytes:.0f} MB, {cost.seconds:.0f} s")
 
 
 def processes(scratch: Path) -> None:

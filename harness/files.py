@@ -29,14 +29,16 @@ def natural_key(text: str) -> tuple[list[tuple[str, int]], str]:
 
 def cannot_write(path: Path, error: OSError) -> UserError:
     return UserError(
-        f"Cannot write {path}: {error.strerror or error}. Free some space or choose another output_dir. "
-        "What was finished is kept, and resume=true goes on from there."
+        f"Cannot write {path}: {error.strerror or error}. Free some space, or write elsewhere. "
+        "A run keeps what it has finished, and goes on with resume=true."
     )
 
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[IO[bytes]]:
     """Yield a file that takes the place of `path` only once it is whole and on disk."""
+    if path.is_dir():
+        raise UserError(f"Cannot write {path}: it is a folder. Give a file name.")
     draft = path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,7 @@ from ..labels import LabelSpace
 from .channels import match_channels
 from .predictor import Predictor, equal_size_batches, normalise
 from .protocol import Inference
-from .tiles import Grid, blended_bands
+from .tiles import Grid, blended
 from .upsampling import argmax, index_type, resize, upsampled_argmax
 
 
@@ -127,22 +127,19 @@ class SemanticPredictor(Predictor):
         if view.size != size:
             winners = upsampled_argmax(self._view_logits(view, tiles, view.size), size)
         elif view.grid.overlaps:
-            winners = torch.cat([argmax(band) for _, band in self._bands(view, tiles)])
+            winners = blended(view.grid, tiles, self.inference.blend, argmax)
         else:
             grid = view.grid
             rows = [[upsampled_argmax(next(tiles), grid.window) for _ in grid.columns] for _ in grid.rows]
             winners = torch.cat([torch.cat(row, dim=1) for row in rows])[: size[0], : size[1]]
         return SemanticPrediction(self._classes_of(winners))
 
-    def _bands(self, view: _View, tiles: Iterator[Tensor]) -> Iterator[tuple[int, Tensor]]:
-        return blended_bands(view.grid, tiles, self.inference.blend)
-
     def _view_logits(self, view: _View, tiles: Iterator[Tensor], size: Size) -> Tensor:
         """A view's logits, brought to its own size and then to `size`."""
         if view.grid.window == view.size:
             logits = resize(next(tiles), view.size)
         else:
-            logits = torch.cat([band.clone() for _, band in self._bands(view, tiles)], dim=1)
+            logits = blended(view.grid, tiles, self.inference.blend, torch.clone)
         return resize(logits.flip(-1) if view.flipped else logits, size)
 
     def _from_probabilities(self, probabilities: Tensor) -> SemanticPrediction:

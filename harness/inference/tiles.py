@@ -1,7 +1,8 @@
 """Cutting an image into tiles, and putting their logits together again. Knows no model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
 import torch
 from torch import Tensor
@@ -49,36 +50,40 @@ class Grid:
         return functional.pad(tile, (0, right, 0, below)) if below or right else tile
 
 
-def _tile_weights(window: Size, blend: str, like: Tensor) -> Tensor:
-    if blend == "uniform":
-        return like.new_ones(window)
-    # A bell with a deviation of an eighth of the side, as in nnU-Net and MONAI.
-    offsets = (torch.linspace(-4, 4, side, dtype=like.dtype, device=like.device) for side in window)
-    down, across = (offset.square().div(-2).exp() for offset in offsets)
-    return torch.outer(down, across)
+def _shares(starts: list[int], window: int, length: int, blend: str, like: Tensor) -> list[Tensor]:
+    """Along one axis, each tile's share of each of its pixels. The shares of a pixel add up to 1."""
+    # The bell has a deviation of an eighth of the side, as in nnU-Net and MONAI.
+    bell = torch.linspace(-4, 4, window, dtype=like.dtype, device=like.device).square().div(-2).exp()
+    weights = (bell if blend == "gaussian" else torch.ones_like(bell))[:length]
+    totals = like.new_zeros(length)
+    for start in starts:
+        totals[start : start + window] += weights
+    return [weights / totals[start : start + window] for start in starts]
 
 
-def blended_bands(grid: Grid, tiles: Iterator[Tensor], blend: str) -> Iterator[tuple[int, Tensor]]:
-    """Average the tiles' logits, given in the order of `grid.corners`, and yield each finished band.
+def blended(grid: Grid, tiles: Iterator[Tensor], blend: str, read: Callable[[Tensor], Tensor]) -> Tensor:
+    """Average the tiles' logits, given in the order of `grid.corners`, and join what `read` makes of them.
 
-    Yields the band's top row and its logits, which are valid until the next band is asked for. Memory is
-    that of one row of tiles, however tall the image is.
+    `read` gets each block as soon as no later tile touches it, so only the overlaps are held.
     """
-    height, width = min(grid.window[0], grid.size[0]), min(grid.window[1], grid.size[1])
-    sums = totals = weights = None
-    for top, next_top in zip(grid.rows, [*grid.rows[1:], grid.size[0]], strict=True):
-        for left in grid.columns:
-            logits = resize(next(tiles), grid.window)[:, :height, :width]
-            if sums is None or totals is None or weights is None:
-                weights = _tile_weights(grid.window, blend, logits)[:height, :width]
-                sums = logits.new_zeros(len(logits), height, grid.size[1])
-                totals = logits.new_zeros(1, height, grid.size[1])
-            sums[:, :, left : left + width].addcmul_(logits, weights)
-            totals[:, :, left : left + width] += weights
-        assert sums is not None
-        assert totals is not None
-        done = next_top - top
-        yield top, sums[:, :done].div_(totals[:, :done])
-        for channel in (*sums, *totals):
-            channel[: height - done] = channel[done:].clone()
-            channel[height - done :] = 0
+    first = next(tiles)
+    tiles = chain([first], tiles)
+    axes = list(zip((grid.rows, grid.columns), grid.window, grid.size, strict=True))
+    down, across = (_shares(*axis, blend, first) for axis in axes)
+    heights, widths = ([end - start for start, end in pairwise([*starts, length])] for starts, _, length in axes)
+    from_above: dict[int, Tensor] = {}
+    rows = []
+    for row_share, height in zip(down, heights, strict=True):
+        blocks, from_left = [], None
+        for column, (column_share, width) in enumerate(zip(across, widths, strict=True)):
+            shares = torch.outer(row_share, column_share)
+            sums = resize(next(tiles), grid.window)[:, : len(row_share), : len(column_share)] * shares
+            if from_left is not None:
+                sums[:, :, : from_left.shape[2]] += from_left
+            sums, from_left = sums[:, :, :width], sums[:, :, width:]
+            if column in from_above:
+                sums[:, : from_above[column].shape[1]] += from_above[column]
+            from_above[column] = sums[:, height:].clone()
+            blocks.append(read(sums[:, :height]))
+        rows.append(torch.cat(blocks, dim=-1))
+    return torch.cat(rows, dim=-2)

@@ -32,8 +32,13 @@ def index_type(classes: int) -> torch.dtype:
 
 
 def argmax(maps: Tensor) -> Tensor:
-    """The first highest channel of (C, ...). On the CPU `max` is many times faster than `argmax`."""
-    return maps.max(dim=0).indices.to(index_type(len(maps)))
+    """The first highest channel of (C, ...)."""
+    if maps.device.type != "cpu" or len(maps) > 255 or maps.stride(0) == 1:
+        return maps.max(dim=0).indices.to(index_type(len(maps)))
+    # A CPU finds the highest value with vector instructions, but not its index. So mark it, and rank the marks.
+    ranks = torch.arange(len(maps) - 1, -1, -1, dtype=torch.uint8, device=maps.device)
+    marks = (maps == maps.amax(dim=0)).view(torch.uint8)
+    return len(maps) - 1 - marks.mul_(ranks.view(-1, *[1] * (maps.ndim - 1))).amax(dim=0)
 
 
 def upsampled_argmax(logits: Tensor, size: Size) -> Tensor:
@@ -66,8 +71,8 @@ def _argmax_by_cells(logits: Tensor, factor: int) -> Tensor:
     device = logits.device
     rows = torch.arange(-1, height + 1, device=device).clamp_(0, height - 1)
     columns = torch.arange(-1, width + 1, device=device).clamp_(0, width - 1)
-    pixels = logits.permute(1, 2, 0).reshape(height * width, -1)
-    coarse = argmax(pixels.T).view(height, width)[rows][:, columns]
+    pixels = logits.flatten(1)
+    coarse = argmax(logits)[rows][:, columns]
     corner = coarse[:-1, :-1]
     mixed = (corner != coarse[:-1, 1:]) | (corner != coarse[1:, :-1]) | (corner != coarse[1:, 1:])
     cells = corner.repeat_interleave(factor, 1).repeat_interleave(factor, 0)
@@ -78,8 +83,8 @@ def _argmax_by_cells(logits: Tensor, factor: int) -> Tensor:
     weights = torch.kron(weights, weights)
     for part in mixed.nonzero().split(max(_CACHED_PIXELS * 4 // factor**2, 1)):
         y, x = part.T
-        around = torch.stack([rows[y + i] * width + columns[x + j] for i in (0, 1) for j in (0, 1)])
-        mixes = (weights @ pixels[around].flatten(1)).view(factor**2, len(part), len(logits))
-        blocks[y, :, x, :] = mixes.max(dim=2).indices.T.reshape(-1, factor, factor).to(cells.dtype)
+        around = torch.cat([rows[y + i] * width + columns[x + j] for i in (0, 1) for j in (0, 1)])
+        corners = pixels.gather(1, around.expand(len(pixels), -1)).view(len(pixels), 4, len(part))
+        blocks[y, :, x, :] = argmax(weights @ corners).T.reshape(-1, factor, factor)
     half = factor // 2
     return cells[half:-half, half:-half]
