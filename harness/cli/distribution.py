@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..errors import UserError
+from ..notices import note
 from .job import Job
 from .launch import launch
 
@@ -48,6 +49,9 @@ def work(job: Job) -> None:
     with running(job, config["trainer"]) as (runtime, warnings):
         if job.folder.has_work or ((job.folder.path / FILE).exists() and not config["resume"]):
             raise UserError(f"{job.folder.path} holds a run, which is never overwritten. Choose another output_dir.")
+        if (job.folder.path / FILE).exists():
+            note(f"{job.folder.path} is already finished, and stays as it is. Other settings need another output_dir.")
+            return
         data = build_data(config["dataset"])
         if runtime.world_size > 1:
             # The first rank fetches the data; the others then find it in the cache.

@@ -1,7 +1,7 @@
 """The DataModule that every dataset extends."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from ..errors import UserError, did_you_mean, require_between, require_choice, r
 from ..files import as_path, digest, natural_key
 from ..labels import LabelSpace
 from ..notices import warn
+from .faults import NoSuchSplit, fault
 from .images import read_image
 from .loading import evaluation_loader
 from .masks import read_class_mask
@@ -93,6 +94,10 @@ class SegmentationData(LightningDataModule):
         mask = read_class_mask(source, self.labels, self.options.palette)
         return torch.from_numpy(mask), (mask.shape[0], mask.shape[1]), digest(str(mask.shape), mask.data)
 
+    def prediction_labels(self, files: Sequence[Source]) -> LabelSpace:
+        """The values in which these saved masks are read."""
+        return self.labels
+
     def scoring(self, split: Split) -> dict[str, Any]:
         """Plain facts that the dataset's own scores need. They join the protocol."""
         return {}
@@ -150,15 +155,21 @@ class SegmentationData(LightningDataModule):
         items = sorted(self.list_items(split), key=lambda item: natural_key(item.id))
         if not items:
             where = f" in {self.root}" if self.root else ""
-            raise UserError(f"The {split} split of {self.name}{where} is empty. Check the dataset's paths.")
+            # A benchmark's splits are assumed, while a user's are named one by one.
+            kind = NoSuchSplit if self.own_splits is SegmentationData.own_splits else UserError
+            raise kind(f"The {split} split of {self.name}{where} is empty. Check the dataset's paths.")
         if twice := [key for key, n in Counter(item.id for item in items).items() if n > 1]:
-            raise UserError(f"The {split} split of {self.name} repeats the ids {some(twice)}. Rename them.")
+            fault(f"The {split} split of {self.name} repeats the ids {some(twice)}. Rename them.", "repeated_id")
         if self.options.metadata is not None:
-            items = add_metadata(items, as_path(self.options.metadata))
+            try:
+                items = add_metadata(items, as_path(self.options.metadata))
+            except UserError as error:
+                fault(str(error), "bad_metadata")
         if self.group and (loose := [i.id for i in items if i.tags.get(self.group, MISSING) == MISSING]):
-            raise UserError(
+            fault(
                 f"dataset.group={self.group} has no value for {some(loose)}. Give each sample one in that "
-                f"column of dataset.metadata.{did_you_mean(self.group, set(items[0].tags) - {self.group})}"
+                f"column of dataset.metadata.{did_you_mean(self.group, set(items[0].tags) - {self.group})}",
+                "bad_metadata",
             )
         return items
 

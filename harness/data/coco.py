@@ -13,6 +13,7 @@ from ..labels import LabelSpace
 from ..notices import warn
 from .base import Split
 from .coco_file import CocoFile, CocoImage, read_coco
+from .faults import DamagedSplit
 from .images import IMAGE_EXTENSIONS, open_picture
 from .instances import CocoItem, Id, InstanceData, Instances
 from .listing import clean_id, existing_folder, find_root, subfolder, walk
@@ -111,7 +112,12 @@ class CocoData(InstanceData):
         if "annotations" not in paths:
             raise UserError(f"Give the COCO file of the {split} split as {key}.annotations=FILE.")
         if (path := as_path(paths["annotations"])) not in self._files:
-            self._files[path] = read_coco(path, *self._reading)
+            try:
+                self._files[path] = read_coco(path, *self._reading)
+            except UserError as error:
+                if os.path.isfile(path):  # noqa: PTH113 (never raises)
+                    raise DamagedSplit(str(error)) from error
+                raise
         return self._files[path]
 
     def categories(self) -> dict[Id, str]:

@@ -13,6 +13,10 @@ class NoSuchSplit(UserError):
     """This copy of the dataset lacks the split altogether, which is no fault unless it is asked for."""
 
 
+class DamagedSplit(UserError):
+    """The split's file is there but cannot be read: a fault of the data, and not of the command."""
+
+
 def fault(message: str, kind: str = "bad_annotation") -> None:
     """Raise `UserError`, unless faults are being collected. The caller then skips the faulty entry."""
     if (collected := _collected.get()) is None:

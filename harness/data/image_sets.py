@@ -1,13 +1,15 @@
 """A real and a generated set of images, for FID and KID."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 
-from ..errors import UserError, count
+from ..errors import UserError, count, some
+from ..notices import warn
 from .base import SegmentationData, Split
 from .images import IMAGE_EXTENSIONS, read_image
-from .listing import clean_id, existing_folder, walk
+from .listing import IMAGE_FOLDERS, MASK_FOLDERS, clean_id, existing_folder, subfolder, walk
 from .sample import File, Item, Sample
 from .splits import split_name
 
@@ -26,6 +28,16 @@ def _splits_of(source: SegmentationData, name: str | None, side: str) -> list[Sp
     chosen = source.split(name and split_name(name, f"dataset.{side}_split"))
     whole = name is None and source.holds_out and chosen.name != "test"
     return [source.split("train"), source.split("val")] if whole else [chosen]
+
+
+def _images_in(folder: Path, key: str) -> list[Path]:
+    """Without the masks of a folder of pairs, which are image files too."""
+    paths, names = list(walk(folder, IMAGE_EXTENSIONS)), (*MASK_FOLDERS, "masks_png_convert", "gtfine")
+    below = {parent for own in {path.parent for path in paths} for parent in (own, *own.parents)} - {folder}
+    named = [own for own in below - set(folder.parents) if own.name.casefold() in names]
+    if masks := {own for own in named if subfolder(own.parent, *IMAGE_FOLDERS, "leftImg8bit")}:
+        warn(f"{key} leaves out {some(sorted(masks), 3)}, since masks are not images to compare.")
+    return [path for path in paths if masks.isdisjoint(path.parents)]
 
 
 class ImageSets(SegmentationData):
@@ -55,7 +67,7 @@ class ImageSets(SegmentationData):
             where = f"dataset.{side} ({self.sources()[side]})"
         else:
             folder = existing_folder(str(source), f"dataset.{side}")
-            paths = walk(folder, IMAGE_EXTENSIONS)
+            paths = _images_in(folder, f"dataset.{side}")
             items = [Item(clean_id(path.relative_to(folder).as_posix()), File(path), None) for path in paths]
             where = f"dataset.{side}={folder}"
         if len(items) < 2:

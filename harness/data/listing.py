@@ -11,6 +11,9 @@ from ..notices import warn
 from .faults import fault
 from .sample import File, Item
 
+IMAGE_FOLDERS = ("images", "images_png", "image", "img_dir")
+MASK_FOLDERS = ("masks", "masks_png", "mask", "labels", "ann_dir")
+
 
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "@eaDir")

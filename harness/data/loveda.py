@@ -1,6 +1,7 @@
 """The LoveDA benchmark."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -50,12 +51,13 @@ _CLASSES = {
 _NAMES, _COLOURS, _SHARES = zip(*_CLASSES.values(), strict=True)
 LABELS = LabelSpace.of(_NAMES, list(_CLASSES), _COLOURS, ignore=[0], predict_ignored=False)
 _GEOSEG_LABELS = LabelSpace.of(_NAMES, [7, *range(7)], _COLOURS, ignore=[7])
+_ENCODINGS = {"official": LABELS, "geoseg": _GEOSEG_LABELS}
 _GEOSEG_MASKS = "masks_png_convert"
 
 
 @dataclass(frozen=True)
 class _GeoSegMask(File):
-    """Holds 0 to 6, with 7 ignored. Predictions and synthetic masks keep the official values."""
+    """Holds 0 to 6, with 7 ignored. Synthetic masks keep the official values."""
 
 
 class LoveDA(SegmentationData):
@@ -77,12 +79,15 @@ class LoveDA(SegmentationData):
         train_domain: str = "all",
         encoding: str = "official",
         mirror: str | None = None,
+        prediction_encoding: str | None = None,
     ) -> None:
         super().__init__()
         self.train_domain, self.encoding = str(train_domain).lower(), str(encoding).lower()
         require_choice("dataset.domain", str(domain).lower(), ["all", *DOMAINS])
         require_choice("dataset.train_domain", self.train_domain, ["all", *DOMAINS])
-        require_choice("dataset.encoding", self.encoding, ["official", "geoseg"])
+        require_choice("dataset.encoding", self.encoding, _ENCODINGS)
+        self.prediction_encoding = None if prediction_encoding is None else str(prediction_encoding).lower()
+        require_choice("dataset.prediction_encoding", self.prediction_encoding or "official", _ENCODINGS)
         self._choose_domain(str(domain).lower(), "dataset.domain")
         self._address = str(mirror or ZENODO).rstrip("/")
         self._source: LoveDA | None = None
@@ -145,9 +150,31 @@ class LoveDA(SegmentationData):
         mask = read_class_mask(source, _GEOSEG_LABELS, self.options.palette)
         return torch.from_numpy(mask), (mask.shape[0], mask.shape[1]), digest(str(mask.shape), mask.data)
 
+    def prediction_labels(self, files: Sequence[Source]) -> LabelSpace:
+        """Beside GeoSeg's masks either encoding is likely, so the official one must be stated, or shown by a 7."""
+        if self.prediction_encoding or self.encoding == "official":
+            return _ENCODINGS[self.prediction_encoding or "official"]
+        doubt = "No saved prediction holds the value 7"
+        for file in files:
+            indices = read_class_mask(file, LABELS, self.options.palette)
+            if (indices == LABELS.void).any():
+                doubt = f"{file} holds the value 0"
+                break
+            if (indices == len(LABELS) - 1).any():
+                return LABELS
+        raise UserError(
+            f"{doubt}, so the predictions may be GeoSeg's, and dataset.encoding describes only the ground truth. "
+            "Add dataset.prediction_encoding=geoseg if their classes are 0 to 6, or =official if they are 1 to 7."
+        )
+
     def scoring(self, split: Split) -> dict[str, Any]:
         pixels = self._train_pixels if split.labelled else None
-        return {"domain": self.domain, **({"train_pixels": pixels} if pixels else {})}
+        encodings = {"encoding": self.encoding, "prediction_encoding": self.prediction_encoding}
+        return {
+            "domain": self.domain,
+            **{key: value for key, value in encodings.items() if value == "geoseg"},
+            **({"train_pixels": pixels} if pixels else {}),
+        }
 
     @cached_property
     def _train_pixels(self) -> list[float] | None:

@@ -53,7 +53,7 @@ def hold_out(items: Sequence[Item], fraction: float, seed: int, group: str | Non
     """Split into `train` and `val`, keeping groups whole. The choice rests on the seed and the names alone."""
     members = defaultdict(list)
     for item in items:
-        members[item.tags[group] if group else item.id].append(item.id)
+        members[item.tags.get(group, item.id) if group else item.id].append(item.id)
     if len(members) < 2:
         raise UserError(
             f"Cannot hold out validation data from {count(len(members), group or 'image')}. "

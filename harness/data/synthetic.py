@@ -7,20 +7,18 @@ from pathlib import Path, PurePosixPath
 from ..errors import UserError, count, did_you_mean, require_between, require_choice, require_whole, some
 from ..files import as_path, digest, natural_key
 from ..labels import name_key
-from ..notices import note
+from ..notices import note, warn
 from .base import SegmentationData, Split
 from .hub import table_items
 from .images import IMAGE_EXTENSIONS
-from .listing import existing_folder, files_by_id, pair_files, subfolder, subfolders
+from .listing import IMAGE_FOLDERS, MASK_FOLDERS, existing_folder, files_by_id, pair_files, subfolder, subfolders
 from .masks import MASK_EXTENSIONS
 from .metadata import read_table
-from .sample import Item
+from .sample import File, Item
 from .splits import split_name
 from .tables import Table, has_parquet, hub_table, local_table
 
 ID_PREFIX = "synthetic:"
-_IMAGE_FOLDERS = ("images", "images_png", "image", "img_dir")
-_MASK_FOLDERS = ("masks", "masks_png", "mask", "labels", "ann_dir")
 _ID_COLUMNS = ("id", "image file name", "file name", "filename", "image", "image path", "name")
 _DEEPEST = 3
 
@@ -84,6 +82,11 @@ def synthetic_items(data: SegmentationData, real: Split) -> list[Item]:
         raise UserError(f"The real samples {some(clashing, 3)} are named like synthetic ones. Rename them.")
     real_domains = {name_key(domain): domain for domain in domains_of(real.items)}
     listed = [_adopted(item, real_domains) for item in _list_pairs(options, set(real_domains))]
+    if shared := sorted(_image_files(listed) & _image_files(real.items)):
+        warn(
+            f"dataset.synthetic.root={options.root} holds real training images ({some(shared, 2)}), and so perhaps "
+            "validation images too. Point it at a folder of synthetic pairs only."
+        )
     pairs = _of_domain(listed, options, sorted(real_domains.values()))
     wanted = options.count if options.ratio is None else max(round(options.ratio * len(real.items)), 1)
     if wanted is not None and wanted > len(pairs):
@@ -96,6 +99,10 @@ def synthetic_items(data: SegmentationData, real: Split) -> list[Item]:
     # In this order a smaller count is a subset of a larger one.
     chosen = sorted(pairs, key=lambda item: digest(str(options.seed), item.id))[:wanted]
     return sorted(chosen, key=lambda item: natural_key(item.id))
+
+
+def _image_files(items: Sequence[Item]) -> set[Path]:
+    return {item.image.path.resolve() for item in items if isinstance(item.image, File)}
 
 
 def domains_of(items: Sequence[Item]) -> list[str]:
@@ -173,7 +180,7 @@ def _column(names: Sequence[str], wanted: str) -> str | None:
 
 
 def _pair_folders(folder: Path, depth: int = 0) -> Iterator[tuple[Path, Path]]:
-    images, masks = subfolder(folder, *_IMAGE_FOLDERS), subfolder(folder, *_MASK_FOLDERS)
+    images, masks = subfolder(folder, *IMAGE_FOLDERS), subfolder(folder, *MASK_FOLDERS)
     if images and masks:
         yield images, masks
     elif images or masks:

@@ -11,7 +11,7 @@ from typing import Any
 from ..errors import UserError, some
 from ..files import read_bytes
 from ..notices import warn
-from .faults import NoSuchSplit
+from .faults import DamagedSplit, NoSuchSplit
 from .listing import clean_id, walk
 from .splits import SPLIT_NAMES
 
@@ -68,14 +68,14 @@ class Cell:
 
 
 @contextmanager
-def _reading(origin: object) -> Iterator[None]:
+def _reading(origin: object, kind: type[UserError] = UserError) -> Iterator[None]:
     try:
         yield
     except UserError:
         raise
     except Exception as error:  # datasets lets through whatever Arrow, fsspec and the HTTP client raise
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise UserError(
+        raise kind(
             f"Could not read {origin}: {cause}\nFetch it again, or point dataset.root at a good local copy."
         ) from error
 
@@ -94,7 +94,7 @@ def _check_whole(shards: Sequence[Path]) -> None:
         raise UserError(f"Several folders hold this split: {some(folders)}. Point dataset.root at one.")
     totals = {int(found[1]) for path in shards if (found := re.search(r"-\d+-of-(\d+)", path.name))}
     if totals - {len(shards)}:
-        raise UserError(
+        raise DamagedSplit(
             f"{folders[0]} has {len(shards)} of the split's {some(sorted(totals))} Parquet files: "
             f"{some(path.name for path in shards)}. Finish the download."
         )
@@ -105,7 +105,7 @@ def _from_parquet(paths: Sequence[Path | str], split: str, origin: str, revision
     from datasets import Dataset
 
     for path in paths:
-        with _reading(path):
+        with _reading(path, DamagedSplit):
             pyarrow.parquet.read_metadata(path)
     with _reading(origin):
         if not any(pyarrow.parquet.read_metadata(path).num_rows for path in paths):

@@ -1,18 +1,15 @@
 """An audit: list each split, read each sample once, and gather all that is wrong."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..data.base import SegmentationData, Split
-from ..data.faults import NoSuchSplit, collect_faults
-from ..data.metadata import MISSING, add_metadata
+from ..data.faults import DamagedSplit, NoSuchSplit, collect_faults
 from ..data.sample import Item
 from ..data.splits import SPLIT_NAMES, split_name
-from ..errors import UserError, did_you_mean, require_between, require_whole, some
-from ..files import as_path, natural_key
+from ..errors import UserError, require_between, require_whole
 from ..labels import LabelSpace
 from ..notices import collect_warnings
 from ..results.findings import ERRORS, TITLES, Finding
@@ -90,56 +87,29 @@ def _list_splits(audit: Audit) -> None:
             items = [item for item in whole.items if item.id.startswith(f"{side}/")]
             audit.listed[side] = Split(side, items, whole.full_size if whole.partial else len(items))
         return
-    if asked is not None and (split_name(asked) not in data.own_splits or data.holds_out):
-        # A held-out part, or all of one set: what `evaluate` would score.
-        audit.listed[split_name(asked)] = data.split()
-        data.warn_of_departures(data.split())
-        return
     names = [split_name(asked)] if asked else [name for name in SPLIT_NAMES if name in data.own_splits]
+    damaged = False
     for name in names or [data.default_split]:
         try:
-            split = _list_split(audit, name)
+            # A split that was asked for is what `evaluate` would score. Otherwise no part is held out.
+            split = data.split(name) if asked else _whole_split(data, name)
             data.warn_of_departures(split)
         except NoSuchSplit as error:
             audit.absent[name] = str(error)
         except UserError as error:
+            damaged |= isinstance(error, DamagedSplit)
             audit.findings.append(Finding("unreadable_split", str(error), name))
         else:
-            audit.listed[_shown_name(data, name)] = split
-    if not audit.listed:
+            # One set serves for training and for scoring alike.
+            audit.listed["all" if data.own_splits == {"train"} and not asked else name] = split
+    if not (audit.listed or damaged):
         reasons = [finding.message for finding in audit.findings] or list(audit.absent.values())
         raise UserError("\n".join(dict.fromkeys(reasons)))
 
 
-def _shown_name(data: SegmentationData, split: str) -> str:
-    """One set serves for training and for scoring alike."""
-    return "all" if data.own_splits == {"train"} else split
-
-
-def _list_split(audit: Audit, name: str) -> Split:
-    """As `SegmentationData.split` does, but going on past a fault, and with no part held out."""
-    data, options, shown = audit.data, audit.data.options, _shown_name(audit.data, name)
-    items = sorted(data.list_items(name), key=lambda item: natural_key(item.id))
-    if not items:
-        # A benchmark's splits are assumed, while a user's are named one by one.
-        kind = NoSuchSplit if data.own_splits is SegmentationData.own_splits else UserError
-        raise kind(f"The {name} split of {data.name} is empty. Check the dataset's paths.")
-    if options.metadata is not None:
-        try:
-            items = add_metadata(items, as_path(options.metadata))
-        except UserError as error:
-            audit.findings.append(Finding("bad_metadata", str(error)))
-    audit.findings += _check_names(shown, items, data.group)
-    return Split(name, items[: options.limit], len(items))
-
-
-def _check_names(split: str, items: Sequence[Item], group: str | None) -> Iterator[Finding]:
-    for key, times in Counter(item.id for item in items).items():
-        if times > 1:
-            yield Finding("repeated_id", f"{times} samples have the id {key}. Rename them.", split, key)
-    if group and (loose := [item.id for item in items if item.tags.get(group, MISSING) == MISSING]):
-        hint = did_you_mean(group, set(items[0].tags) - {group})
-        yield Finding("bad_metadata", f"dataset.group={group} has no value for {some(loose)}.{hint}", split)
+def _whole_split(data: SegmentationData, name: str) -> Split:
+    items = data._listed(name)
+    return Split(name, items[: data.options.limit], len(items))
 
 
 def _read_labels(audit: Audit) -> None:
@@ -149,7 +119,8 @@ def _read_labels(audit: Audit) -> None:
     except UserError as error:
         if all(finding.message != str(error) for finding in audit.findings):
             audit.findings.append(Finding("unreadable_labels", str(error)))
-        audit.findings.append(Finding("notice", "The classes cannot be read, so only the images were checked."))
+        if audit.listed:
+            audit.findings.append(Finding("notice", "The classes cannot be read, so only the images were checked."))
 
 
 def _inspect(audit: Audit, workers: int) -> None:

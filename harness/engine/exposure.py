@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..data.base import SegmentationData, Split
+from ..data.metadata import MISSING
 from ..data.synthetic import ID_PREFIX, synthetic_name
 from ..errors import count, some
 from ..files import digest, natural_key
@@ -43,7 +44,7 @@ def history_of(model: LoadedModel) -> dict[str, Any]:
     seen = list(stored["seen"]) if stored else []
     for declared in model.trained_on or []:
         name, _, domain = str(declared).partition(":")
-        tags = {"domain": [domain.casefold()]} if domain else {}
+        tags = {"domain": [domain.casefold()]} if domain.casefold() not in ("", "all") else {}
         seen.append({"dataset": name, "split": None, "role": "declared", "ids": [], "images": [], "tags": tags})
     complete = model.trained_on is not None or (stored["complete"] if stored else generic)
     return {"complete": complete, "seen": seen}
@@ -56,12 +57,14 @@ def assess_exposure(
     same = [entry for entry in history["seen"] if _dataset_key(entry["dataset"]) == _dataset_key(data.name)]
     shared_images: dict[str, int] = {}
     shared_groups: dict[str, list[str]] = {}
+    met_ids: set[str] = set()
     for role, verb in _VERBS.items():
         images = {image for entry in history["seen"] if entry["role"] == role for image in entry["images"]}
         own = [entry for entry in same if entry["role"] == role]
         # A benchmark's ids name the same image however it was saved; a user's may restart in each folder.
         ids = {key for entry in own for key in entry["ids"]} if data.published_sizes else set()
         met = [r["id"] for r in records if r["digests"].get("image") in images or r["id"] in ids]
+        met_ids.update(met)
         groups = {value for entry in own for value in entry["tags"].get(data.group, [])}
         met_groups = sorted(groups & {r["tags"].get(data.group) for r in records}, key=natural_key)
         shared_images[role], shared_groups[role] = len(met), met_groups
@@ -75,7 +78,9 @@ def assess_exposure(
                 f"The model {verb} other images of the same {data.group}: {some(met_groups)}. The score is optimistic."
             )
     if history["complete"]:
-        _label_domains(slices.get("domain", {}), same, [entry for entry in history["seen"] if entry.get("synthetic")])
+        met_domains = {r["tags"].get("domain") for r in records if r["id"] in met_ids}
+        others = [entry for entry in history["seen"] if not any(entry is own for own in same)]
+        _label_domains(slices.get("domain", {}), same, others, met_domains)
     names = sorted({entry["dataset"] for entry in history["seen"]})
     identifiable = history["complete"] and not (names and _UNNAMED & {data.name, *names})
     return {
@@ -92,21 +97,29 @@ def _domains(entries: Sequence[Mapping[str, Any]]) -> set[str]:
 
 
 def _label_domains(
-    slices: dict[str, Any], real: Sequence[Mapping[str, Any]], synthetic: Sequence[Mapping[str, Any]]
+    slices: dict[str, Any], real: Sequence[Mapping[str, Any]], others: Sequence[Mapping[str, Any]], met: set[str]
 ) -> None:
-    """Say of each domain's slice whether the model had seen that domain."""
+    """Say of each domain's slice whether the model had seen that domain. In `met`, it saw scored images."""
     if not real or not all(entry["tags"].get("domain") for entry in real):
         return
-    trained = sorted(_domains([entry for entry in real if entry["role"] != "selection"]))
+    synthetic = [entry for entry in others if entry.get("synthetic")]
+    unknown = MISSING in _domains(real) or any(e["dataset"] in _UNNAMED and not _domains([e]) for e in others)
+    trained = sorted(_domains([entry for entry in real if entry["role"] != "selection"]) - {MISSING})
     source = " and ".join(domain.title() for domain in trained)
     for name, own in slices.items():
         domain, target = name.casefold(), name.title()
+        if name == MISSING or not trained:
+            continue
         if domain in trained:
             relation, remark = "in_domain", "in-domain"
         elif domain in _domains(real):
             relation, remark = "partly_seen", f"chosen on {target}"
         elif domain in _domains(synthetic):
             relation, remark = "partly_seen", f"saw synthetic {target} pairs"
+        elif name in met or domain in _domains(others):
+            relation, remark = "partly_seen", f"saw {target} images in other data"
+        elif unknown:
+            relation, remark = "partly_seen", "saw images of unknown domain"
         elif not all(entry["tags"].get("domain") for entry in synthetic):
             relation, remark = "partly_seen", "saw synthetic pairs of unknown domain"
         else:

@@ -22,7 +22,7 @@ class SavedMasks(SavedPredictions):
     def __init__(self, path: str, data: SegmentationData, resize: bool = False) -> None:
         self.folder = existing_folder(path, "model.path")
         self.resize = resize
-        self._labels, self._palette = data.labels, data.options.palette
+        self._data, self._labels = data, data.labels
         self._by_id = files_by_id(self.folder, MASK_EXTENSIONS)
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         for key, file in self._by_id.items():
@@ -48,13 +48,14 @@ class SavedMasks(SavedPredictions):
                 raise UserError(f"Several files could be the prediction for {key}: {some(files)}. Keep one.")
             if (other := owners.setdefault(files[0], key)) != key:
                 raise UserError(f"{files[0]} could belong to {other} or {key}. Use the dataset's subfolders.")
+        self._labels = self._data.prediction_labels([File(file) for file in owners])
 
     def content(self, item: Item) -> bytes:
         return File(self._candidates(item)[0]).read()
 
     def read(self, item: Item, sample: Sample) -> torch.Tensor:
         file = File(self._candidates(item)[0])
-        mask = torch.from_numpy(read_class_mask(file, self._labels, self._palette))
+        mask = torch.from_numpy(read_class_mask(file, self._labels, self._data.options.palette))
         size = (mask.shape[0], mask.shape[1])
         if sample.size in (None, size):
             return mask

@@ -116,6 +116,10 @@ class RunFolder:
 
     def bind(self, stage: str, identity: Mapping[str, Any]) -> None:
         """Note what decides the outcome of a stage, or refuse if the work in the folder had other settings."""
+        if (self.path / "distribution.json").is_file():
+            raise UserError(
+                f"{self.path} holds a finished check, which is never overwritten. Choose another output_dir."
+            )
         stored: dict[str, Any] = {"format_version": FORMAT_VERSION}
         if self.has_work:
             stored = self._read(self._identity_file)

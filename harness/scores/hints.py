@@ -12,7 +12,18 @@ _GAIN, _FACTOR = 0.15, 1.5
 
 def suspicions(matrix: np.ndarray, labels: LabelSpace) -> list[str]:
     """`matrix` is the pooled one, with the row and column of the ignored value."""
-    return [hint for hint in (_ignored_foreground(matrix, labels), _relabelling(matrix[:-1], labels)) if hint]
+    numbering = _relabelling(matrix[:-1], labels) or _counted_from_zero(matrix, labels)
+    return [hint for hint in (_ignored_foreground(matrix, labels), numbering) if hint]
+
+
+def _counted_from_zero(matrix: np.ndarray, labels: LabelSpace) -> str | None:
+    """This shows even where the model is too weak for a shift to raise its score."""
+    if labels.predict_ignored or labels.ignored != (0,) or not matrix[:-1, -1].any() or matrix[:, -2].any():
+        return None
+    return (
+        f"The predictions hold 0, which is no class, and never {labels.values[-1]}, so they may count the classes "
+        "from 0. Nothing was changed; check how they were written."
+    )
 
 
 def _ignored_foreground(matrix: np.ndarray, labels: LabelSpace) -> str | None:

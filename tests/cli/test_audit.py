@@ -257,3 +257,26 @@ def test_the_search_of_a_large_set_finds_what_the_plain_search_finds():
     assert 60 < len(rows) < 100
     assert [match[:2] for match in matches] == list(zip(rows, found[rows], strict=True))
     assert [match[2] for match in matches] == pytest.approx(similarity[rows], abs=1e-5)
+
+
+@pytest.mark.parametrize("split", ["null", "test"])
+def test_a_damaged_only_file_is_an_error_of_the_data_and_a_missing_one_of_the_command(tmp_path, split):
+    data = ["dataset=coco", f"dataset.annotations={tmp_path / 'coco.json'}", f"dataset.split={split}"]
+    run("audit", *data, f"output_dir={tmp_path / 'none'}").refused("coco.json")
+    (tmp_path / "coco.json").write_text('{"images": [{"id": 1')
+    found, outcome = audit(tmp_path / "audit", *data)
+    assert (outcome.status, list(kinds(found))) == (1, ["unreadable_split"])
+    assert "coco.json" in (tmp_path / "audit/audit.html").read_text()
+
+
+def test_a_damaged_only_shard_is_an_error_of_the_data(tmp_path):
+    (tmp_path / "test-00000-of-00001.parquet").write_bytes(b"PAR1 cut short")
+    found, _ = audit(tmp_path / "audit", "dataset=coralscapes", f"dataset.root={tmp_path}")
+    assert list(kinds(found)) == ["unreadable_split"]
+
+
+def test_a_held_out_split_without_its_groups_is_still_audited(tmp_path):
+    for name in "abc":
+        save(tmp_path / f"masks/{name}.png", [0, 1])
+    data = ["dataset=folder", "dataset.classes=[a,b]", f"dataset.masks={tmp_path / 'masks'}", "dataset.group=farm"]
+    assert list(kinds(audit(tmp_path / "audit", *data, "dataset.split=val")[0])) == ["bad_metadata"]

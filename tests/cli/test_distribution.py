@@ -13,7 +13,7 @@ from segharness.demo.landcover import draw_landcover
 from segharness.scores.copies import nearest
 from segharness.scores.distribution import jensen_shannon
 from segharness.scores.shift_tests import gap_beyond_labels, kernel_distance, largest_gap, shift_test
-from tests.data.test_loveda import ReadsRed
+from tests.data.test_loveda import ReadsRed, stub
 from tests.helpers import run, save
 
 
@@ -165,3 +165,15 @@ def test_blank_images_are_not_copies_and_disjoint_classes_are_at_distance_one():
     blank = np.full((2, 32, 32), 0.01, np.float32)
     assert nearest(blank, blank.copy())[1].tolist() == [0, 0]
     assert jensen_shannon(np.array([3, 0, 0]), np.array([0, 5, 0])) == 1
+
+
+def test_a_finished_check_stays_whatever_is_run_in_its_folder(halves, held, tmp_path):
+    def contents():
+        return {path.name: path.read_bytes() for path in (tmp_path / "run").glob("[!.]*")}
+
+    check(halves / "real", held, tmp_path / "run")
+    before = contents()
+    check(halves / "real", held, tmp_path / "run", "resume=true", "dataset.synthetic.count=4")
+    data = ["dataset=loveda", f"dataset.root={halves / 'real'}", *stub()]
+    run("evaluate", *data, f"output_dir={tmp_path / 'run'}").refused("never overwritten")
+    assert contents() == before

@@ -195,3 +195,14 @@ def test_dinov2_puts_loveda_nearer_to_itself_than_to_blurred_loveda_than_to_reef
         scores.append(results_of(tmp_path / f"run{name}")["metrics"])
     for key in ("fid", "kid"):
         assert scores[0][key] < scores[1][key] < scores[2][key], scores
+
+
+def test_the_masks_in_a_folder_of_pairs_are_not_taken_for_images(tmp_path):
+    data = sets(tmp_path, noise(3), [])
+    save(tmp_path / "real/mask/of_a_dancer.png", noise(1, seed=1)[0])
+    for number, pixels in enumerate(noise(3, seed=2)):
+        save(tmp_path / f"generated/Urban/images/{number}.png", pixels)
+        save(tmp_path / f"generated/Urban/masks/{number}.png", pixels[..., 0] % 7)
+    results = evaluate(tmp_path / "run", *data, *STUB)
+    assert [own["images"] for own in results["sets"].values()] == [4, 3]
+    assert any("masks are not images" in warning for warning in results["warnings"])

@@ -177,3 +177,31 @@ def test_predictions_of_no_data_never_reach_a_submission(tmp_path):
     model = ["model=predictions", f"model.path={tmp_path / 'saved'}", "num_workers=0"]
     run("evaluate", *data, *model, f"output_dir={tmp_path / 'run'}").refused("4191.png", "1 to 7")
     assert not (tmp_path / "run/submission.zip").exists()
+
+
+def test_geoseg_predictions_are_never_scored_shifted(tmp_path):
+    tile(tmp_path / "data/Val/Rural", 2522, range(7), masks="masks_png_convert")
+    data = ["dataset=loveda", f"dataset.root={tmp_path / 'data'}", "dataset.encoding=geoseg", "examples=0"]
+    data += ["model=predictions", f"model.path={tmp_path / 'saved'}", "num_workers=0"]
+    for doubtful in ([1] * 7, range(7)):
+        save(tmp_path / "saved/2522.png", doubtful)
+        run("evaluate", *data, f"output_dir={tmp_path / 'no'}").refused("dataset.prediction_encoding=geoseg")
+    told = evaluate(tmp_path / "told", *data, "dataset.prediction_encoding=geoseg")
+    assert (told["metrics"]["miou"], told["protocol"]["prediction_encoding"]) == (1, "geoseg")
+    save(tmp_path / "saved/2522.png", range(1, 8))
+    assert evaluate(tmp_path / "official", *data)["metrics"]["miou"] == 1
+
+
+def test_weak_predictions_that_count_from_0_draw_a_warning(tmp_path):
+    tile(tmp_path / "data/Val/Rural", 2522, list(range(1, 8)) * 7)
+    save(tmp_path / "saved/2522.png", np.repeat(range(7), 7))
+    data = ["dataset=loveda", f"dataset.root={tmp_path / 'data'}", "examples=0", "num_workers=0"]
+    results = evaluate(tmp_path / "run", *data, "model=predictions", f"model.path={tmp_path / 'saved'}")
+    assert any("count the classes from 0" in warning for warning in results["warnings"])
+
+
+def test_a_run_is_not_resumed_in_another_encoding(tmp_path):
+    data = ["dataset=loveda", f"dataset.root={official(tmp_path / 'data')}", *stub()]
+    evaluate(tmp_path / "run", *data)
+    again = ["dataset.encoding=geoseg", "resume=true", f"output_dir={tmp_path / 'run'}"]
+    run("evaluate", *data, *again).refused("protocol.encoding")

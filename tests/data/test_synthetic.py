@@ -7,6 +7,7 @@ from segharness.data.loveda import LoveDA
 from segharness.data.synthetic import synthetic_items
 from segharness.data.tables import local_table
 from segharness.errors import UserError
+from segharness.notices import collect_warnings
 from tests.data.test_loveda import official, tile
 
 
@@ -106,3 +107,11 @@ def test_an_image_without_its_mask_is_refused(root):
     (root / "made/masks/4.png").unlink()
     with pytest.raises(UserError, match=r"no partner: .*4\.png"):
         mixed(root)
+
+
+def test_a_root_that_holds_the_real_data_draws_a_warning(root):
+    with collect_warnings() as warnings:
+        mixed(root)
+        assert not warnings
+        mixed(root, root=str(root / "real/Train"))
+    assert "holds real training images" in warnings[0]

@@ -54,3 +54,29 @@ def test_labels_follow_the_weights_and_not_the_override(tmp_path):
     assert "label" not in evaluate(tmp_path / "a", *data)["slices"]["domain"]["rural"]
     slices = evaluate(tmp_path / "b", *data, "model.trained_on=[loveda:rural]")["slices"]["domain"]
     assert slices["urban"]["label"] == "Rural to Urban (cross-domain)"
+
+
+def test_weights_declared_for_all_domains_are_not_cross_domain(tmp_path):
+    data = ["dataset=loveda", f"dataset.root={official(tmp_path / 'data')}", *stub()]
+    slices = evaluate(tmp_path / "run", *data, "model.trained_on=[loveda:all]")["slices"]["domain"]
+    assert not any("relation" in own for own in slices.values())
+
+
+@pytest.mark.parametrize(
+    ("dataset", "domains", "images", "relation"),
+    [
+        ("ade20k", [], [], "cross_domain"),
+        ("tiles", [], ["scored"], "partly_seen"),
+        ("tiles", ["Rural"], [], "partly_seen"),
+        ("folder", [], [], "partly_seen"),
+        ("loveda", ["(missing)"], [], "partly_seen"),
+    ],
+)
+def test_an_earlier_training_can_have_seen_the_target_domain(tmp_path, dataset, domains, images, relation):
+    data = LoveDA(str(official(tmp_path)), train_domain="urban")
+    earlier = {"dataset": dataset, "role": "training", "ids": [], "images": images, "tags": {"domain": domains}}
+    history = {"complete": True, "seen": [earlier, describe_seen(data, data.fitting_split("train"), "training")]}
+    records = [{"id": "2522", "tags": {"domain": "rural"}, "digests": {"image": "scored"}}]
+    slices = {"domain": {"rural": {}}}
+    assess_exposure(history, data, data.split(), records, slices)
+    assert (slices["domain"]["rural"]["relation"], slices["domain"]["rural"]["trained_on"]) == (relation, ["urban"])
