@@ -103,7 +103,7 @@ def _scenario(run: Run, train_domain: str) -> str:
     return "Both domains" if len(scored) == 2 else "All training data"
 
 
-def _unfair(arms: Mapping[str, Setting]) -> Iterator[str]:
+def _unfair(arms: Mapping[str, Setting], train_domain: str) -> Iterator[str]:
     """What an override, or a failed job, has done to the design."""
     training = {name: [run.results["training"] for run in arm.runs] for name, arm in arms.items()}
     if absent := [name for name in ARMS if name not in arms]:
@@ -117,8 +117,12 @@ def _unfair(arms: Mapping[str, Setting]) -> Iterator[str]:
             yield f"the {name} arm was trained with{'out' * (name == 'synthetic')} synthetic pairs."
         if any(one["settings"]["sampling"]["rare_classes"] != (name == "oversampled") for one in own):
             yield f"the {name} arm was trained with{'out' * (name == 'oversampled')} rare-class sampling."
-    for own in (one for arm in arms.values() for one in arm.runs[0].slices.get("domain", {}).values()):
-        if own.get("relation") == "partly_seen":
+    for name, own in (one for arm in arms.values() for one in arm.runs[0].slices.get("domain", {}).items()):
+        if train_domain in ("all", name):
+            continue
+        if "relation" not in own:
+            yield "the starting weights may have seen the target domain. Declare their data with model.trained_on."
+        elif own["relation"] != "cross_domain":
             yield f"the target domain is not wholly unseen: {own['label']}."
 
 
@@ -128,7 +132,9 @@ def _case(members: Sequence[ArmRun]) -> Case:
     arms = {arm: Setting(arm, own) for arm, own in runs.items() if own}
     scenario = _scenario(next(iter(arms.values())).runs[0], first.train_domain)
     case = Case(scenario, first.variant, arms, next((m.distribution for m in members if m.distribution), None))
-    case.warnings = [f"{scenario}, {first.variant}: {problem}" for problem in _unfair(arms)]
+    case.warnings = [
+        f"{scenario}, {first.variant}: {problem}" for problem in dict.fromkeys(_unfair(arms, first.train_domain))
+    ]
     said = [warning for own in runs.values() for run in own for warning in run.results["warnings"]]
     case.warnings += [f"{scenario}: {warning}" if _SELECTION in warning else warning for warning in said]
     for baseline, others in _PAIRS.items():

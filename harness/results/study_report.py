@@ -118,10 +118,10 @@ def _distance_sheet(cases: Sequence[Case]) -> Iterator[Sheet]:
 
 def _shifts(cases: Sequence[Case]) -> list[str]:
     sentences = []
-    for found in (case.distribution for case in cases if case.distribution):
+    for scenario, found in ((case.scenario, case.distribution) for case in cases if case.distribution):
         sentences += [f"Intended. {text}" for text in found["intended"]]
         sentences += [f"Unintended. {finding['text']}" for finding in found["findings"]]
-        sentences += ["No unintended shift was found."] * bool(found["passed"])
+        sentences += [f"{scenario}: no unintended shift was found."] * bool(found["passed"])
     return list(dict.fromkeys(sentences))
 
 

@@ -8,6 +8,9 @@ import yaml
 from segharness.cli import launch, study
 from segharness.cli.sweep import Sweep
 from segharness.demo.landcover import draw_landcover, draw_synthetic_pairs
+from segharness.results.runs import Run
+from segharness.results.study import ArmRun, Case, study_cases
+from segharness.results.study_report import _shifts
 from tests.helpers import records_of, results_of, run
 
 ARMS = ("real", "oversampled", "synthetic")
@@ -37,7 +40,7 @@ def root(tmp_path_factory):
 
 
 def job(root, arm, domain="urban"):
-    return root / f"sweep/dataset.train_domain-{domain}_seed-0_arm-{arm}"
+    return root / f"sweep/arm-{arm}_dataset.train_domain-{domain}_seed-0"
 
 
 def cases(folder):
@@ -110,3 +113,24 @@ def test_a_study_without_its_pairs_trains_nothing(root, tmp_path):
 def test_in_the_full_study_only_one_arm_gets_the_pairs_whatever_is_asked_of_them(arm):
     outcome = run("train", "experiment=loveda_synthetic", f"arm={arm}", "dataset.synthetic.ratio=2", "--cfg", "job")
     assert yaml.safe_load(outcome.ok().out)["dataset"]["synthetic"]["use"] == (arm == "synthetic")
+
+
+@pytest.mark.parametrize(
+    ("rural", "words"),
+    [
+        ({"relation": "cross_domain"}, None),
+        ({"relation": "in_domain", "label": "Rural (in-domain)"}, "not wholly unseen"),
+        ({}, "may have seen the target domain"),
+    ],
+)
+def test_starting_weights_that_saw_the_target_domain_are_said(root, rural, words):
+    runs = [ArmRun(arm, "urban", "unet", Run.load(job(root, arm))) for arm in ARMS]
+    for one in runs:
+        one.run.slices["domain"]["rural"] = rural
+    said = [warning for warning in study_cases(runs)[0].warnings if "target domain" in warning]
+    assert [words in warning for warning in said] == [True] * bool(words)
+
+
+def test_a_check_that_passed_names_its_scenario():
+    passed = Case("Urban to Rural", "unet", {}, {"intended": [], "findings": [], "passed": True})
+    assert _shifts([passed]) == ["Urban to Rural: no unintended shift was found."]
