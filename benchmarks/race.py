@@ -72,13 +72,13 @@ def race(
             scores[name], took = timed(runner, device)
             peaks.setdefault(name, _peak_megabytes(device))
             seconds[name].append(took)
-        ours, *others = (score for score in scores.values() if score is not None)
-        if not all(abs(ours - other) <= tolerance for other in others):
+        found = [score for score in scores.values() if score is not None]
+        if not all(abs(found[0] - score) <= tolerance for score in found):
             raise SystemExit(f"{title}: the scores differ: {scores}")
     print(f"\n{title}")
     for name, own in seconds.items():
         ratios = [theirs / first for theirs, first in zip(own, next(iter(seconds.values())), strict=True)]
         ratio = f"{statistics.median(ratios):7.2f} x ({min(ratios):.2f} to {max(ratios):.2f})"
         peak = f"{peaks[name]:7.0f} MB" if memory else ""
-        score = "" if scores[name] is None else f"  score {scores[name]:.6f}"
+        score = "" if scores[name] is None else f"  score {scores[name]:.6g}"
         print(f"  {name:<26}{statistics.median(own):9.3f} s {ratio:<30}{peak}{score}", flush=True)

@@ -15,7 +15,7 @@ from torch.nn import functional
 from torchmetrics import MetricCollection
 from torchmetrics.classification import MulticlassAccuracy, MulticlassJaccardIndex
 
-from benchmarks.race import race
+from benchmarks.race import race, timed
 from segharness.cli.main import main
 from segharness.data.coralscapes import LABELS
 from segharness.demo.reef import draw_reef
@@ -91,9 +91,12 @@ def _stock_segformer(frames: Frames, weights: Path, limit: int) -> float:
 def segformer_b2(frames: Frames, rounds: int) -> None:
     from transformers import SegformerImageProcessor  # noqa: F401  Neither side pays for an import.
 
+    # Nor does segharness pay for those that it makes on its first run.
+    timed(partial(frames.command, *_saved_masks(frames, 2, side=64)[1]))
+
     weights, limit = (
         _random_b2(frames.scratch / "b2"),
-        min(len(frames.files("gtFine")), 2 if frames.device == "cpu" else 32),
+        min(len(frames.files("gtFine")), 4 if frames.device == "cpu" else 32),
     )
     job = ["dataset=coralscapes", f"dataset.root={frames.root}", f"dataset.limit={limit}", "model=segformer"]
     ours, peer = (
@@ -101,7 +104,8 @@ def segformer_b2(frames: Frames, rounds: int) -> None:
         partial(_stock_segformer, frames, weights, limit),
     )
     title = f"{limit} frames through a SegFormer-B2 with random weights, from files to mIoU"
-    race(f"{title}, float32", {"segharness": ours, "transformers": peer}, rounds, 1e-4, frames.device)
+    # Random weights score about 1e-4, so the tolerance is far below that.
+    race(f"{title}, float32", {"segharness": ours, "transformers": peer}, rounds, 1e-6, frames.device)
     if frames.device == "cuda" or has_native_bf16():
         runners = {"segharness, bf16": partial(ours, "trainer.precision=bf16-mixed"), "transformers, float32": peer}
         race(f"{title}, bf16", runners, rounds, 0.01, frames.device)

@@ -1,7 +1,7 @@
 """One evaluation, from a dataset and a model to a finished run folder."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -25,7 +25,7 @@ from .model import weights_digest
 from .module import EvaluationModule, predict_batch, starvation
 from .plan import Evaluation, Plan, make_plan
 from .provenance import environment, joint_digest
-from .runtime import Runtime, plain_failures
+from .runtime import Runtime, one_thread, plain_failures
 from .tasks.base import task_of
 
 
@@ -134,6 +134,7 @@ def _score(plan: Plan, folder: RunFolder, runtime: Runtime, done: set[str], orig
         open_journal(folder.journal, runtime.rank) as journal,
         progress_bar(len(items), len(done), "Scoring", "image", runtime.is_first) as bar,
         plain_failures(),
+        nullcontext() if job.model.is_live else one_thread(),
     ):
         trainer = runtime.trainer([*plan.metrics, Keep(journal, plan.task, predictions, bar)])
         trainer.test(module, loader, verbose=False)

@@ -19,6 +19,8 @@ from .tasks.base import Task, task_of
 
 # On a CPU, a larger batch only leaves the cache.
 _AUTO_BATCH = {"cpu": 1, "cuda": 8}
+# Saved predictions take so little time each that the cost of a batch shows.
+_SAVED_BATCH = 4
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ def make_plan(job: Evaluation, runtime: Runtime) -> Plan:
         )
     predictor = task.predictor(model, job.inference, frozenset().union(*(metric.needs for metric in metrics)))
     if job.batch_size == "auto":
-        predictor.batch_size = _AUTO_BATCH.get(runtime.device.type, 1)
+        predictor.batch_size = _AUTO_BATCH.get(runtime.device.type, 1) if model.is_live else _SAVED_BATCH
     else:
         require_whole("batch_size", job.batch_size)
         predictor.batch_size = int(job.batch_size)

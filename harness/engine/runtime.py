@@ -170,7 +170,7 @@ class Runtime:
             return int(asked)
         share = usable_cores() // self.local_processes
         if not with_model:
-            return min(share, 8)
+            return min(share, 4)
         return min(share // 2, 4) if self.device.type == "cpu" else min(max(share - 1, 1), 8)
 
     def warn_of_slow_precision(self) -> None:
@@ -203,6 +203,17 @@ def quiet_lightning() -> Iterator[None]:
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Between small operations torch's idle threads spin, on the cores that the loader's workers need."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextmanager
