@@ -1,6 +1,10 @@
 """What `segharness evaluate` does with users' files and mistakes."""
 
+import gc
 import json
+import multiprocessing
+import os
+import signal
 import subprocess
 import sys
 
@@ -10,6 +14,7 @@ import torch
 from PIL import Image
 from sklearn.metrics import matthews_corrcoef
 
+from segharness.engine.module import SampleLoader
 from tests.helpers import CHECKOUT, evaluate, records_of, run, save, saved_masks
 from tests.models.tiny import save_segformer
 from tests.stubs import Oracle, oracle_data, own_model
@@ -252,6 +257,20 @@ def test_a_dead_loader_worker_is_explained(live, tmp_path, monkeypatch):
 
     monkeypatch.setattr("segharness.engine.module.SampleLoader.__call__", die)
     refusal(tmp_path, *live).refused("num_workers=0", "shared memory")
+
+
+def test_a_loader_worker_that_is_killed_ends_the_run_and_the_others(live, tmp_path, monkeypatch):
+    def load(self, item, real=SampleLoader.__call__):
+        if item.id == "2":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return real(self, item)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SampleLoader, "__call__", load)
+        refusal(tmp_path, *live, "num_workers=2").refused("A loader worker died", "resume=true")
+    gc.collect()
+    assert not multiprocessing.active_children()
+    assert evaluate(tmp_path / "run", *live, "resume=true")["metrics"]["miou"] == 0.5
 
 
 def test_torchmetrics_run_beside_the_records_without_slices_or_resume(live, tmp_path):
