@@ -24,7 +24,7 @@ CLASSES = "dataset.classes=[" + ",".join(f"c{value}" for value in range(40)) + "
 @dataclass(frozen=True)
 class Cost:
     seconds: float
-    megabytes: float
+    mebibytes: float
     folder: Path
 
 
@@ -57,8 +57,8 @@ def repeated(scratch: Path, size: tuple[int, int], copies: int, tiles: int = 1) 
 
 def memory(scratch: Path) -> None:
     few, many = (cost_of(scratch, *repeated(scratch, (512, 1024), n), *MODEL) for n in (15, 150))
-    print(f"Peak memory, 15 and 150 frames of 512 x 1024: {few.megabytes:.0f} and {many.megabytes:.0f} MB")
-    print(f"  ratio {many.megabytes / few.megabytes:.2f}")
+    print(f"Peak memory, 15 and 150 frames of 512 x 1024: {few.mebibytes:.0f} and {many.mebibytes:.0f} MiB")
+    print(f"  ratio {many.mebibytes / few.mebibytes:.2f}")
 
 
 def many(scratch: Path) -> None:
@@ -67,14 +67,14 @@ def many(scratch: Path) -> None:
         data = repeated(scratch, (32, 64), copies)
         costs.append(cost_of(scratch, *data, "model=predictions", data[2].replace("dataset.masks", "model.path")))
     print(f"2,000 and 20,000 saved masks of 32 x 64: {costs[0].seconds:.1f} and {costs[1].seconds:.1f} s")
-    in_time, in_memory = costs[1].seconds / costs[0].seconds, costs[1].megabytes / costs[0].megabytes
+    in_time, in_memory = costs[1].seconds / costs[0].seconds, costs[1].mebibytes / costs[0].mebibytes
     print(f"  ratio {in_time:.1f} in time, {in_memory:.2f} in memory")
 
 
 def large(scratch: Path) -> None:
     data = repeated(scratch, (500, 500), 1, tiles=20)
     cost = cost_of(scratch, *data, *MODEL, "inference=tiled", "inference.window=1024", "examples=0")
-    print(f"One image of 10,000 x 10,000, 40 classes, tiles of 1024: {cost.megabytes:.0f} MB, {cost.seconds:.0f} s")
+    print(f"One image of 10,000 x 10,000, 40 classes, tiles of 1024: {cost.mebibytes:.0f} MiB, {cost.seconds:.0f} s")
 
 
 def processes(scratch: Path) -> None:
@@ -95,7 +95,7 @@ def instances(scratch: Path) -> None:
         draw = "import sys, pathlib, benchmarks.instances as i; i.draw_scenes(pathlib.Path(sys.argv[1]))"
         subprocess.run([sys.executable, "-c", draw, scratch], check=True)
     files = [f"dataset.annotations={folder / 'annotations.json'}", f"model.path={folder / 'results.json'}"]
-    print(f"A saved COCO file: {cost_of(scratch, 'dataset=coco', 'model=predictions', *files).megabytes:.0f} MB")
+    print(f"A saved COCO file: {cost_of(scratch, 'dataset=coco', 'model=predictions', *files).mebibytes:.0f} MiB")
 
 
 if __name__ == "__main__":
