@@ -31,13 +31,11 @@ from .evaluation import Origin
 from .exposure import history_of
 from .model import LoadedModel, weights_digest
 from .module import SampleLoader, to_device
-from .plan import check_labels, check_pairs
+from .plan import check_labels, check_pairs, scoring_batch_size
 from .provenance import environment
 from .runtime import Runtime, plain_failures
 from .tasks.base import task_of
 from .tasks.image_sets import feature_predictor
-
-_GPU_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -132,8 +130,7 @@ def _surveyor(job: DistributionCheck, runtime: Runtime) -> _Surveyor:
             warn("The judge was trained on synthetic pairs, so its agreement with them says little.")
         judge = task_of(job.data, {}).predictor(job.judge, job.inference, frozenset())
     surveyor = _Surveyor(job.data, feature_predictor(job.extractor, job.data, job.feature_cache), judge)
-    size: Any = (1 if runtime.device.type == "cpu" else _GPU_BATCH) if job.batch_size == "auto" else job.batch_size
-    require_whole("batch_size", size)
+    size = scoring_batch_size(job.batch_size, runtime)
     for predictor in filter(None, (surveyor.features, judge)):
         predictor.to(runtime.device).eval().batch_size = size
     return surveyor

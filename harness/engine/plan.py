@@ -96,6 +96,13 @@ def check_pairs(data: SegmentationData, split: Split, needs_images: bool) -> Non
         )
 
 
+def scoring_batch_size(asked: int | str, runtime: Runtime, with_model: bool = True) -> int:
+    if asked == "auto":
+        return _AUTO_BATCH.get(runtime.device.type, 1) if with_model else _SAVED_BATCH
+    require_whole("batch_size", asked)
+    return int(asked)
+
+
 def make_plan(job: Evaluation, runtime: Runtime) -> Plan:
     data, model = job.data, job.model
     require_whole("examples", job.examples, least=0)
@@ -114,11 +121,7 @@ def make_plan(job: Evaluation, runtime: Runtime) -> Plan:
             "records to resume from. Leave one of the two out."
         )
     predictor = task.predictor(model, job.inference, frozenset().union(*(metric.needs for metric in metrics)))
-    if job.batch_size == "auto":
-        predictor.batch_size = _AUTO_BATCH.get(runtime.device.type, 1) if model.is_live else _SAVED_BATCH
-    else:
-        require_whole("batch_size", job.batch_size)
-        predictor.batch_size = int(job.batch_size)
+    predictor.batch_size = scoring_batch_size(job.batch_size, runtime, model.is_live)
     if saved := predictor.saved_predictions():
         saved.check(split.items)
     protocol = {
