@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..data.base import SegmentationData, Split
+from ..data.base import Split
 from ..data.loading import list_loader
 from ..data.sample import Item
 from ..data.synthetic import synthetic_items
@@ -51,21 +51,21 @@ class Training:
         require_between("checkpoint_minutes", self.checkpoint_minutes, 0, 1e9)
 
 
-def _survey(data: SegmentationData, items: Sequence[Item], val: Split) -> np.ndarray:
-    """Read every label once, so that a bad file stops the run now. Returns the amounts of `items`."""
-    amounts = class_amounts(data, [*items, *val.items])[: len(items)]
+def _survey(items: Sequence[Item], validation: Plan, select_by: str | None) -> np.ndarray:
+    """Read every label once, so that a bad file or score name stops the run now. Returns the amounts of `items`."""
+    held = validation.split.items
+    amounts, held_amounts = np.split(class_amounts(validation.job.data, [*items, *held]), [len(items)])
     if not amounts.any():
         raise UserError(f"The labels of {some(item.id for item in items)} hold no class. Check the dataset's keys.")
+    if select_by is not None:
+        _check_selection(validation, held[int(held_amounts.sum(axis=1).argmax())], select_by)
     return amounts
 
 
-def _check_selection(validation: Plan, select_by: str | None) -> None:
+def _check_selection(validation: Plan, item: Item, select_by: str) -> None:
     """Score one image with the starting weights, since only records tell which scores there are."""
-    predictor = validation.predictor.eval()
-    items = validation.split.items
-    amounts = class_amounts(validation.job.data, items).sum(axis=1)
     with torch.no_grad():
-        batch = predict_batch(predictor, [validation.load(items[int(amounts.argmax())])])
+        batch = predict_batch(validation.predictor.eval(), [validation.load(item)])
     for metric in validation.metrics:
         metric.add_to(batch)
     validation_scores([batch[0].record], validation.protocol, select_by)
@@ -159,9 +159,7 @@ def fit(job: Training, folder: RunFolder, runtime: Runtime, config: str) -> Path
     workers = runtime.workers(job.evaluation.num_workers)
     extra = synthetic_items(data, train)
     items = [*train.items, *extra]
-    amounts = runtime.on_first(lambda: _survey(data, items, val))
-    if recipe.select_by is not None:
-        runtime.on_first(lambda: _check_selection(validation, recipe.select_by))
+    amounts = runtime.on_first(lambda: _survey(items, validation, recipe.select_by))
     objective = _objective(job, amounts[: len(train.items)])
     card = runtime.on_first(lambda: _card(job, train, extra, val, amounts))
     done = runtime.on_first(lambda: _begin(job, folder, validation, items, card, config))
