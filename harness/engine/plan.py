@@ -6,7 +6,8 @@ from typing import Any
 
 from ..data.base import SegmentationData, Split
 from ..data.loading import evaluation_loader
-from ..errors import UserError, count, require_whole, some
+from ..data.pairing import check_labels, check_pairs
+from ..errors import UserError, require_whole, some
 from ..inference.predictor import Predictor
 from ..inference.protocol import Inference
 from ..metrics.adapter import TorchMetric
@@ -66,34 +67,6 @@ class Plan:
         sizes = (self.predictor.batch_size, runtime.workers(self.job.num_workers, self.job.model.is_live))
         loader = evaluation_loader(items, self.load, *sizes, runtime.rank, runtime.world_size, runtime.pins_memory)
         return Prefetched(loader, runtime.device) if runtime.pins_memory else loader
-
-
-def check_labels(data: SegmentationData, split: Split, saving: bool = False) -> None:
-    """Refuse a split without labels, unless its predictions are what is wanted."""
-    if data.has_labels and not split.labelled and not saving:
-        raise UserError(data.no_labels(split.name))
-
-
-def check_pairs(data: SegmentationData, split: Split, needs_images: bool) -> None:
-    """Refuse a split of which only a part could be used."""
-    unlabelled = [item for item in split.items if item.truth is None] if split.labelled else []
-    imageless = [item for item in split.items if item.image is None] if needs_images else []
-    if len(imageless) == len(split.items):
-        raise UserError(
-            f"The {split.name} split of {data.name} has labels but no images, which a model needs. "
-            "Give the images' folder, or score saved predictions with model=predictions."
-        )
-    problems = [
-        f"{count(len(items), kind)} without {partner}: {some((i.image or i.truth or i.id for i in items), 3)}"
-        for items, kind, partner in [(unlabelled, "image", "labels"), (imageless, "label file", "an image")]
-        if items
-    ]
-    if problems:
-        advice = "If masks' names end in something like _mask, set dataset.mask_suffix=_mask."
-        raise UserError(
-            f"The {split.name} split of {data.name} has {'; and '.join(problems)}. "
-            + (advice if len(problems) == 2 else "Add the missing files, or remove their partners.")
-        )
 
 
 def scoring_batch_size(asked: int | str, runtime: Runtime, with_model: bool = True) -> int:
