@@ -171,9 +171,11 @@ def evaluate(
 
     from .data.base import SegmentationData
     from .engine import evaluation
+    from .engine.borrowing import borrowed, global_state_kept
     from .engine.model import LoadedModel
     from .engine.plan import Evaluation
     from .engine.runtime import Runtime
+    from .engine.tasks.base import task_of
     from .inference.protocol import Inference
 
     if not isinstance(model, nn.Module):
@@ -183,29 +185,36 @@ def evaluate(
     for key, given, known in [("inference", inference, vars(Inference())), ("matching", matching, vars(Rules()))]:
         if unknown := set(given or ()) - set(known):
             raise UserError(f"{key} has no key {some(sorted(unknown))}. Its keys are {some(known, 10)}.")
-    job = Evaluation(
-        data,
-        LoadedModel(model, name or type(model).__name__),
-        split,
-        Inference(**(inference or {})),
-        {**vars(Rules()), **(matching or {})},
-        metrics,
-        batch_size,
-        num_workers,
-        examples=0 if output_dir is None else Evaluation.examples,
-    )
-    runtime = Runtime(trainer)
-    if runtime.world_size > 1:
-        raise UserError("segharness.evaluate runs in one process. For several devices, use the command line.")
+    groups = {"inference": (inference, vars(Inference())), "metrics": (matching, vars(Rules()))}
+    groups["trainer"] = (trainer, {"tf32": False})
+    changed = [
+        f"{group}.{key}"
+        for group, (given, defaults) in groups.items()
+        for key, value in (given or {}).items()
+        if value != defaults.get(key)
+    ]
     with ExitStack() as stack:
+        stack.enter_context(global_state_kept())
+        runtime = Runtime(trainer)
+        if runtime.world_size > 1:
+            raise UserError("segharness.evaluate runs in one process. For several devices, use the command line.")
+        options = {**vars(Rules()), **(matching or {})}
+        module = stack.enter_context(borrowed(model, task_of(data, options), runtime.precision))
+        job = Evaluation(
+            data,
+            LoadedModel(module, name or type(model).__name__),
+            split,
+            Inference(**(inference or {})),
+            options,
+            metrics,
+            batch_size,
+            num_workers,
+            examples=0 if output_dir is None else Evaluation.examples,
+        )
         path = stack.enter_context(tempfile.TemporaryDirectory()) if output_dir is None else output_dir
         folder = RunFolder(as_path(path))
-        for module in model.modules():
-            stack.callback(setattr, module, "training", module.training)
-        if (parameter := next(model.parameters(), None)) is not None:
-            stack.callback(model.to, parameter.device)
         with collect_warnings() as warnings, runtime.started(), folder.claim(resume=False):
-            evaluation.evaluate(job, folder, runtime, evaluation.Origin(warnings=warnings))
+            evaluation.evaluate(job, folder, runtime, evaluation.Origin(warnings=warnings, changed_settings=changed))
         if output_dir is not None:
             write_report(folder)
         return Run(folder.results(), None if output_dir is None else folder.path, folder.records(), name)

@@ -59,3 +59,8 @@ class Extras(Protocol):
 
     def loss(self, images: list[Tensor], targets: list[dict[str, Tensor]]) -> Tensor:
         """An instance model's training loss. Targets hold `boxes`, `labels` and `masks`, as outputs do."""
+
+
+def output_names(model: Any) -> list[str | None]:
+    """The class of each output. A model whose `classes` is their number names none."""
+    return [None] * model.classes if isinstance(model.classes, int) else list(model.classes)

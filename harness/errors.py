@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
 
 class UserError(Exception):
     """A fault in the user's files or settings. The message names the cause and the remedy."""
@@ -21,10 +23,28 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
+def plural(noun: str) -> str:
+    """The noun may be a user's column name, such as `species` or `colony`."""
+    if noun.endswith(("ss", "us", "x", "ch", "sh")):
+        return f"{noun}es"
+    if noun.endswith("s"):
+        return noun
+    if noun.endswith("y") and not noun.endswith(("ay", "ey", "oy", "uy")):
+        return f"{noun[:-1]}ies"
+    return f"{noun}s"
+
+
 def count(number: int, noun: str) -> str:
     """`1 image`, `2 images`, `3 classes`."""
-    ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
-    return f"{number:,} {noun}{ending}"
+    return f"{number:,} {noun if number == 1 else plural(noun)}"
+
+
+def as_switch(key: str, value: object) -> bool:
+    """Hydra hands `no` and `off` over as text, which Python would count as true."""
+    if isinstance(value, str) and value.lower() in SWITCH_WORDS:
+        return SWITCH_WORDS[value.lower()]
+    require_choice(key, value, [True, False])
+    return bool(value)
 
 
 def require_whole(key: str, value: object, least: int = 1) -> None:

@@ -1,7 +1,7 @@
 """Warnings and progress notes. Whatever is warned of during a run is also kept in its result."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 log = logging.getLogger("segharness")
@@ -11,8 +11,26 @@ def warn(message: str) -> None:
     log.warning("%s", message)
 
 
+def warn_of_unused(changed: Iterable[str], unused: Mapping[str, str]) -> None:
+    """`unused` has the reason why a dotted key, or a whole group such as `inference`, does nothing in this run."""
+    for key in changed:
+        reasons = (reason for name, reason in unused.items() if key == name or key.startswith(f"{name}."))
+        if (reason := next(reasons, None)) is not None:
+            warn(f"{key} has no effect: {reason}" + ("" if reason.endswith((".", "?")) else "."))
+
+
 def note(message: str) -> None:
     log.info("%s", message)
+
+
+@contextmanager
+def silenced(name: str) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before
 
 
 class _Collector(logging.Handler):

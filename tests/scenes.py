@@ -84,7 +84,8 @@ def records_for(data, results, **rules):
     predictor.saved_predictions().check(items)
     batch = predict_batch(predictor, list(map(SampleLoader(data, predictor.saved_predictions(), False), items)))
     metric.add_to(batch)
-    return [scored.record for scored in batch], {**task.describe(model), "metrics": metric.settings()}
+    protocol = {"task": data.task, **task.describe(model), "metrics": metric.settings()}
+    return [scored.record for scored in batch], protocol
 
 
 def summary_of(annotations, results, **rules):

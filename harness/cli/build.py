@@ -9,16 +9,21 @@ import yaml
 from hydra.errors import InstantiationException
 from hydra.utils import get_object, instantiate
 
+from ..contract import output_names
 from ..data.base import DataOptions, SegmentationData
+from ..data.splits import split_name
 from ..engine.model import LoadedModel
 from ..engine.plan import Evaluation
+from ..engine.tasks.base import task_of
 from ..errors import UserError, count, did_you_mean
 from ..inference.protocol import Inference
 from ..metrics.adapter import TorchMetric
 from ..metrics.base import MetricCallback
+from ..notices import warn
 from ..training.checkpoint import read_card
 from .compose import Config
 from .defaults import resolve_inference, resolve_weights
+from .typed_arguments import as_number, as_parameter_takes
 
 _MODEL_KEYS = ("family", "weights", "classes", "class_map", "trained_on", "allow_untrained")
 
@@ -33,6 +38,10 @@ def _target(config: Mapping[str, Any], key: str) -> Any:
             f"Cannot import {key}._target_={config['_target_']}: {error.__cause__ or error}. "
             "Put its module in the --config-dir folder, or install it."
         ) from error
+
+
+def is_built_in(config: Mapping[str, Any]) -> bool:
+    return str(config["_target_"]).startswith("segharness.")
 
 
 def _takes(target: Any, name: str) -> bool:
@@ -54,22 +63,59 @@ def build(config: Mapping[str, Any], key: str, **offered: Any) -> Any:
         for name, value in arguments.items():
             if isinstance(value, Mapping) and "_target_" in value:
                 arguments[name] = instantiate(value, _convert_="all")
+            elif name in signature.parameters:
+                parameter = signature.parameters[name]
+                arguments[name] = as_parameter_takes(f"{key}.{name}", value, parameter, strict=is_built_in(config))
         return target(**arguments)
     except (ValueError, OSError, InstantiationException) as error:
         raise UserError(str(error.__cause__ if isinstance(error.__cause__, UserError) else error)) from error
 
 
+def _split_common_keys(config: Config, key: str) -> tuple[Config, Config]:
+    """The constructor's keys, and those of `DataOptions`. A class gets one of those too, if it can only be its own."""
+    parameters = inspect.signature(_target(config, key)).parameters
+    common = {field.name: config[field.name] for field in fields(DataOptions) if field.name in config}
+    arguments = {name: value for name, value in config.items() if name not in common}
+    for name in [name for name in common if name in parameters]:
+        required = parameters[name].default is inspect.Parameter.empty
+        if required or not _is_valid_option(name, common[name]):
+            arguments[name] = common.pop(name)
+        elif common[name] not in (None, getattr(DataOptions, name)) and name != "synthetic":
+            warn(
+                f"{key}.{name} is a setting of every dataset, which segharness applies itself. It does not reach the "
+                f"argument `{name}` of {config['_target_']}: rename that argument to set it."
+            )
+    if "split" in arguments and _is_valid_option("split", arguments["split"]):
+        common["split"] = arguments["split"]
+    return arguments, common
+
+
+def _is_valid_option(name: str, value: Any) -> bool:
+    try:
+        DataOptions(**{name: value})
+        if name == "split" and value is not None:
+            split_name(value)
+    except UserError:
+        return False
+    return True
+
+
 def build_data(config: Config, key: str = "dataset") -> SegmentationData:
-    common = [field.name for field in fields(DataOptions)]
-    data = build({name: value for name, value in config.items() if name not in common}, key)
+    arguments, common = _split_common_keys(config, key)
+    data = build(arguments, key)
     if not isinstance(data, SegmentationData):
         raise UserError(f"{key}._target_ must be a subclass of segharness.SegmentationData.")
-    data.options = DataOptions(**{name: config[name] for name in common if name in config})
+    data.options = DataOptions(**common)
     return data
 
 
 def _name_outputs(module: Any, names: Any) -> None:
-    outputs = len(getattr(module, "classes", None) or names)
+    if getattr(module, "classes", None):
+        outputs = len(output_names(module))
+    elif isinstance(names, list):
+        outputs = len(names)
+    else:
+        raise UserError(f"{type(module).__name__} has no `classes`. Name its outputs with model.classes=[...].")
     if names == "ordered":
         names = [None] * outputs
     if not isinstance(names, list) or len(names) != outputs:
@@ -96,18 +142,24 @@ def build_model(config: Config, name: str, dataset: str, training: bool = False)
     weights = config["weights"]
     card = read_card(weights)
     target = _target(config, "model")
+    settings = {key: config[key] for key in _MODEL_KEYS} | {"classes": as_number(config["classes"])}
     arguments = {key: value for key, value in config.items() if key not in _MODEL_KEYS}
-    passed = {key: config[key] for key in ("weights", "classes") if config[key] not in (None, "ordered")}
-    module = build(arguments, "model", **passed)
-    trained_on = config["trained_on"]
+    for key in _MODEL_KEYS:
+        if _takes(target, key) and settings[key] not in (None, False, "ordered"):
+            arguments[key] = settings[key]
+    # A class that takes one of these names says what it means.
+    settings |= {key: None for key in ("family", "class_map", "trained_on") if key in arguments}
+    module = build(arguments, "model")
+    trained_on = settings["trained_on"]
     model = LoadedModel(
         module,
         name,
-        card.get("family") or config["family"],
+        card.get("family") or settings["family"],
         weights,
         card,
         [trained_on] if isinstance(trained_on, str) else trained_on,
-        _class_map(config["class_map"]),
+        _class_map(settings["class_map"]),
+        {key: value for key, value in arguments.items() if key != "_target_"},
     )
     if not model.is_live:
         if weights is not None:
@@ -117,9 +169,21 @@ def build_model(config: Config, name: str, dataset: str, training: bool = False)
         if card and hasattr(module, "new_head"):
             module.new_head(card["classes"])
         _load_own_weights(module, weights)
-    if names := config["classes"] or card.get("classes"):
+    names = settings["classes"]
+    if "classes" in arguments and isinstance(names, int):
+        # The class was told how many outputs to have, which names none of them.
+        names = None
+        if not hasattr(module, "classes"):
+            module.classes = [None] * settings["classes"]
+    if names := names or card.get("classes"):
         _name_outputs(module, names)
     return model
+
+
+def give_random_head(model: LoadedModel, data: SegmentationData, metric_options: Mapping[str, Any]) -> None:
+    """To score an untrained model, its head must fit the dataset."""
+    if model.untrained and hasattr(model.module, "new_head"):
+        model.module.new_head(task_of(data, metric_options).head_classes())
 
 
 def _load_own_weights(module: Any, weights: str | None) -> None:
@@ -159,6 +223,9 @@ def build_metrics(configs: Mapping[str, Any], data: SegmentationData) -> list[Me
 
 def build_evaluation(config: Config, data: SegmentationData, model: LoadedModel) -> Evaluation:
     """Fills the default protocol into `config`."""
+    known = [field.name for field in fields(Inference)]
+    if unknown := [key for key in config["inference"] if key not in known]:
+        raise UserError(f"There is no setting inference.{unknown[0]}.{did_you_mean(unknown[0], known)}")
     resolve_inference(config["inference"], data.name, model.family, model.card)
     return Evaluation(
         data,

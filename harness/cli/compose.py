@@ -38,6 +38,13 @@ def resolved(config: Any) -> Config:
     return plain
 
 
+def interpolated_keys(config: Any) -> list[str]:
+    """What follows each `${`, without a resolver's name. A relative key keeps one leading dot."""
+    text = str(OmegaConf.to_container(config, resolve=False))
+    references = re.findall(r"\$\{\s*(?:[\w.]+:\s*)?(\.*)([\w.-]+)", text)
+    return sorted({dots[:1] + key for dots, key in references})
+
+
 def as_yaml(config: Config) -> str:
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 

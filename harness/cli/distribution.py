@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..errors import UserError
-from ..notices import note
+from ..notices import note, warn_of_unused
+from .changed_settings import changed_settings, unknown_settings
 from .job import Job
 from .launch import launch
 
@@ -34,6 +35,16 @@ def _judge(job: Job, dataset: str) -> "LoadedModel | None":
         raise UserError("For the judge: " + str(error).replace(" model.", " judge.")) from error
 
 
+def _unused_settings(job: Job, has_judge: bool) -> dict[str, str]:
+    scoring = [f"metrics.{key}" for key in job.config["metrics"] if key != "feature_cache"]
+    scoring += ["save_predictions", "submission", "compile", "dataset.split"]
+    unused = dict.fromkeys(scoring, "a distribution check scores no split")
+    unused |= dict.fromkeys(["model.classes", "model.class_map", "model.trained_on"], "features have no classes")
+    if not has_judge:
+        unused |= dict.fromkeys(["inference", "judge"], "without judge.weights, no model segments the images")
+    return unknown_settings(job) | unused
+
+
 def work(job: Job) -> None:
     # Imported here, so that --help, a mistyped key and a supervising process need no torch.
     from ..engine.distribution import DistributionCheck, list_sets, run_check
@@ -43,7 +54,7 @@ def work(job: Job) -> None:
     from .defaults import resolve_inference
     from .session import origin_of, running
 
-    config = job.config
+    config, changed = job.config, changed_settings(job)
     if config["model"]["family"] != "features":
         raise UserError("Here `model` is inception or dinov2_features. Give a trained model as judge.weights=FILE.")
     with running(job, config["trainer"]) as (runtime, warnings):
@@ -57,6 +68,7 @@ def work(job: Job) -> None:
             # The first rank fetches the data; the others then find it in the cache.
             runtime.on_first(lambda: len(list_sets(data, config["copies"]["splits"])))
         extractor, judge = build_model(config["model"], job.choices["model"], "image_sets"), _judge(job, data.name)
+        warn_of_unused(changed, _unused_settings(job, judge is not None))
         resolve_inference(config["inference"], data.name, judge.family if judge else None, judge.card if judge else {})
         check = DistributionCheck(
             data,

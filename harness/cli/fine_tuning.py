@@ -14,14 +14,15 @@ from ..engine.plan import Evaluation, make_plan
 from ..engine.runtime import Runtime
 from ..engine.tasks.base import task_of
 from ..errors import UserError, did_you_mean, require_choice
-from ..notices import collect_warnings, warn
+from ..notices import collect_warnings, silenced, warn, warn_of_unused
 from ..results.folder import RunFolder
 from ..training.adapt import fit_head
 from ..training.fit import fit
 from .build import build_data, build_evaluation, build_model
+from .changed_settings import changed_settings, unknown_settings
 from .compose import Config, as_yaml, shipped, shipped_config
 from .job import Job
-from .recipes import TRAINING_KEYS, build_training
+from .recipes import TRAINING_KEYS, build_training, unused_in_training
 from .session import origin_of, present, running
 
 _OWN_FOLDERS = ("checkpoints", "examples", "journal", "logs", "predictions")
@@ -81,22 +82,26 @@ def _final_split(config: Config, data: SegmentationData) -> str:
 
 
 def _best_model(config: Config, started: LoadedModel, dataset: str, best: Path) -> LoadedModel:
-    """Built as `evaluate.py model=checkpoint` builds it. A user's own class is built from their config."""
-    own = {**config["model"], "classes": None, "trained_on": None}
-    if config["model"]["_target_"].startswith("segharness.models."):
-        own = {**dict.fromkeys(("classes", "trained_on", "allow_untrained")), "class_map": own["class_map"]}
-        own |= shipped_config("model", "checkpoint")
-    return build_model({**own, "weights": str(best)}, started.name, dataset)
+    """Built from the job's own model config, as `evaluate.py` builds it from the same overrides."""
+    model_config = {**config["model"], "weights": str(best), "trained_on": None}
+    if not isinstance(started.arguments.get("classes"), int | list):
+        model_config["classes"] = None
+    # The options were warned of for the starting weights. Now the checkpoint rightly overrules them.
+    with silenced("segharness.models"):
+        return build_model(model_config, started.name, dataset)
 
 
 def train_and_evaluate(job: Job) -> None:
-    config = job.config
+    config, changed = job.config, changed_settings(job)
     options = {key: value for key, value in config["trainer"].items() if key not in TRAINING_KEYS}
     with running(job, options) as (runtime, warnings):
+        warn_of_unused(changed, unknown_settings(job))
         data = build_data(config["dataset"])
         further = [_Further(name, own) for name, own in _further_configs(config).items()]
         if not data.has_labels:
             raise UserError(f"dataset={job.choices.get('dataset')} has no labels to train on. Use evaluate.py.")
+        if config["eval_split"]:
+            warn_of_unused(changed, {"dataset.split": "eval_split chooses the split that is scored"})
         config["eval_split"] = _final_split(config, data)
         model = build_model(config["model"], job.choices.get("model", "model"), data.name, training=True)
         if not model.is_live:
@@ -108,8 +113,9 @@ def train_and_evaluate(job: Job) -> None:
         fit_head(model, task_of(data, final.metric_options))
         # The protocol that the checkpoint will carry is the default for the further datasets too.
         future = replace(model, card={"dataset": data.name, "inference": final.inference.describe()})
-        make_plan(final, runtime)
+        unused = make_plan(final, runtime).unused_settings(runtime)
         others = [own.check(future, runtime) for own in further]
+        warn_of_unused(changed, unused | unused_in_training(config, data, model, runtime.world_size))
 
         training = build_training(config, final, runtime.world_size, str(job.folder.path / "logs"))
         best = _best_model(config, model, data.name, fit(training, job.folder, runtime, as_yaml(config)))

@@ -14,7 +14,7 @@ RUNS = Path("runs")
 _SWITCHES = (
     *("resume", "save_predictions", "submission", "freeze_backbone", "augment.flip", "augment.vertical_flip"),
     *("trainer.tf32", "trainer.find_unused_parameters", "metrics.box_ap", "metrics.class_agnostic"),
-    *("model.allow_untrained", "model.pretrained", "model.resize", "model.fold_head", "model.fast_encoder"),
+    "model.allow_untrained",
 )
 # What may differ when a command is resumed.
 _PLACEMENT_KEYS = (
@@ -39,6 +39,8 @@ class Job:
     code_folders: list[str] = field(default_factory=list)
     swept: dict[str, str] = field(default_factory=dict)
     """The overrides that set this job apart within its sweep."""
+    interpolated: list[str] = field(default_factory=list)
+    """The keys that another key's `${...}` refers to."""
 
     def check(self) -> None:
         for group in ("dataset", "model"):

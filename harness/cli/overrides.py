@@ -64,6 +64,12 @@ def _parses(override: str) -> bool:
     return True
 
 
+def _is_table_for_a_class(key: str, value: str) -> bool:
+    """A class map is read from its text, because Hydra's grammar takes no spaces or accents in a table's keys."""
+    is_argument = "." in key and not key.endswith("class_map")
+    return is_argument and re.fullmatch(r"\{.*:.*\}", value) is not None
+
+
 def _quoted(argument: str, sweep: bool) -> str:
     found = _OVERRIDE.fullmatch(argument)
     if found is None:
@@ -77,7 +83,8 @@ def _quoted(argument: str, sweep: bool) -> str:
     if sweep and _SWEEP_FUNCTION.fullmatch(value):
         return argument
     names = _NAMES_KEY.fullmatch(key)
-    if not (names or _TEXT_KEY.fullmatch(key)) and _parses(argument):
+    is_text = (names or _TEXT_KEY.fullmatch(key)) and not _is_table_for_a_class(key, value)
+    if not is_text and _parses(argument):
         return argument
     values = _split(value) if sweep else [value]
     return f"{prefix}{key}={','.join(map(_as_names if names else _as_text, values))}"

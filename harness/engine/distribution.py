@@ -29,7 +29,7 @@ from ..scores.statistic import Record
 from .callbacks import progress_bar
 from .evaluation import Origin
 from .exposure import history_of
-from .model import LoadedModel, weights_digest
+from .model import LoadedModel
 from .module import SampleLoader, to_device
 from .plan import check_labels, check_pairs, scoring_batch_size
 from .provenance import environment
@@ -178,6 +178,11 @@ def _examples(
             yield Example("agreement", caption, thumbnail(colours[small]), False)
 
 
+def _describe_weights(model: LoadedModel) -> dict[str, Any]:
+    fingerprint = model.fingerprint()
+    return {"weights": model.weights, "hash": fingerprint.weights, "fingerprint": fingerprint.digest}
+
+
 def run_check(job: DistributionCheck, folder: RunFolder, runtime: Runtime, origin: Origin) -> dict[str, Any] | None:
     """Every rank calls this, with the folder claimed. Rank 0 gets the content of distribution.json."""
     data = job.data
@@ -199,7 +204,7 @@ def run_check(job: DistributionCheck, folder: RunFolder, runtime: Runtime, origi
         warn(f"There are too few images to test for a shift ({some(found['too_few_to_test'])}). Give more of both.")
     protocol = {"dataset": data.name, "labels": data.labels.describe(), **surveyor.features.describe()}
     models = {"extractor": job.extractor, "judge": job.judge}
-    weights = {key: m and {"weights": m.weights, "hash": weights_digest(m.module)} for key, m in models.items()}
+    weights = {key: model and _describe_weights(model) for key, model in models.items()}
     content = {
         **found,
         "score_names": score_names(protocol["extractor"]["name"]),

@@ -12,7 +12,7 @@ from ..errors import UserError, count, require_choice
 from ..files import digest, write_text
 from ..metrics.adapter import TorchMetric
 from ..metrics.base import MetricCallback, Scored
-from ..notices import note, warn
+from ..notices import note, warn, warn_of_unused
 from ..results.examples import write_examples
 from ..results.folder import RunFolder
 from ..results.journal import open_journal
@@ -21,12 +21,12 @@ from ..scores.statistic import Record
 from ..scores.summary import Summary, summarise
 from .callbacks import Keep, progress_bar
 from .exposure import assess_exposure, history_of
-from .model import weights_digest
+from .fingerprint import Fingerprint
 from .module import EvaluationModule, predict_batch, starvation
 from .plan import Evaluation, Plan, make_plan
 from .provenance import environment, joint_digest
+from .resuming import bind_to_model
 from .runtime import Runtime, one_thread, plain_failures
-from .tasks.base import task_of
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class Origin:
     provenance: Mapping[str, Any] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     """The list that `collect_warnings` fills while the run lasts."""
+    changed_settings: Sequence[str] = ()
+    """The dotted keys that the user gave another value than the default."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,10 @@ def evaluate(job: Evaluation, folder: RunFolder, runtime: Runtime, origin: Origi
     """Every rank calls this, with the folder claimed. Rank 0 gets the results."""
     _warn_before(job, runtime)
     plan = make_plan(job, runtime)
-    weights = weights_digest(job.model.module) if job.model.is_live and runtime.is_first else None
+    warn_of_unused(origin.changed_settings, plan.unused_settings(runtime))
+    fingerprint = job.model.fingerprint() if job.model.is_live and runtime.is_first else None
     stored: dict[str, Record] = {}
-    done, finished = runtime.on_first(lambda: _begin(plan, folder, weights, origin, stored))
+    done, finished = runtime.on_first(lambda: _begin(plan, folder, fingerprint, origin, stored))
     if finished:
         return folder.results() if runtime.is_first else None
     shares = runtime.gather(_score(plan, folder, runtime, done, origin))
@@ -63,7 +66,7 @@ def evaluate(job: Evaluation, folder: RunFolder, runtime: Runtime, origin: Origi
         return None
     stored |= {record["id"]: record for share in shares for record in share.records}
     records = [stored[item.id] for item in plan.split.items]
-    _finish(plan, folder, runtime, records, shares, weights, origin)
+    _finish(plan, folder, runtime, records, shares, fingerprint, origin)
     return folder.results()
 
 
@@ -81,25 +84,23 @@ def _warn_before(job: Evaluation, runtime: Runtime) -> None:
     if job.model.is_live:
         runtime.warn_of_slow_precision()
     if job.model.untrained:
-        if hasattr(job.model.module, "new_head"):
-            job.model.module.new_head(task_of(job.data, job.metric_options).head_classes())
         warn("The model's head is untrained: its weights are random, so these scores measure chance.")
 
 
 def _begin(
-    plan: Plan, folder: RunFolder, weights: str | None, origin: Origin, stored: dict[str, Record]
+    plan: Plan, folder: RunFolder, fingerprint: Fingerprint | None, origin: Origin, stored: dict[str, Record]
 ) -> tuple[set[str], bool]:
     """Fill `stored` with the earlier records that still hold. Returns their ids, and whether the run is over."""
     items = plan.split.items
     identity = {
-        "weights": weights,
+        "weights": fingerprint and fingerprint.weights,
         "samples": digest(*(f"{item.id}{sorted(item.tags.items())}" for item in items)),
         "protocol": plan.protocol,
         "records": [metric.name for metric in plan.metrics],
         "save_predictions": plan.job.save_predictions,
         "submission": plan.job.submission,
     }
-    folder.bind("evaluation", identity)
+    bind_to_model(folder, "evaluation", identity, fingerprint)
     stored |= folder.stored_records()
     for item in (item for item in items if item.id in stored):
         before = stored[item.id]["digests"]
@@ -186,7 +187,7 @@ def _finish(
     runtime: Runtime,
     records: list[Record],
     shares: Sequence[_Share],
-    weights: str | None,
+    fingerprint: Fingerprint | None,
     origin: Origin,
 ) -> None:
     job, model = plan.job, plan.job.model
@@ -206,11 +207,15 @@ def _finish(
         **environment(),
         "devices": runtime.describe(),
         "batch_size": plan.predictor.batch_size,
+        "num_workers": runtime.workers(job.num_workers, model.is_live),
+        "compile": job.compile if model.is_live else False,
         "seconds": shares[0].seconds,
         "model": model.name,
         "weights": model.weights if model.is_live else model.module.path,
         "weights_revision": getattr(model.module, "revision", None),
-        "weights_hash": weights or joint_digest(records, "prediction"),
+        "weights_hash": fingerprint.weights if fingerprint else joint_digest(records, "prediction"),
+        "model_fingerprint": fingerprint and fingerprint.digest,
+        "model_arguments": model.arguments,
         "dataset_root": job.data.root,
         "dataset_revision": job.data.revision,
         "ground_truth_hash": joint_digest(records, "truth"),

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..errors import UserError
-from ..files import digest
+from .fingerprint import Fingerprint, fingerprint
 
 
 @dataclass
@@ -23,6 +23,11 @@ class LoadedModel:
     """The datasets that the user says the weights saw."""
     class_map: dict[str, str | None] | None = None
     """The dataset's class for each class of an instance model."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """What the constructor was given."""
+
+    def fingerprint(self) -> Fingerprint:
+        return fingerprint(self.module, self.arguments)
 
     @property
     def is_live(self) -> bool:
@@ -40,13 +45,3 @@ class LoadedModel:
                 f"{type(self.module).__name__} has no {' and no '.join(f'`{member}`' for member in missing)}. "
                 "docs/extending.md lists what a model needs."
             )
-
-
-def weights_digest(module: torch.nn.Module) -> str:
-    """The same for the same tensors, whatever file they came from."""
-    parts = []
-    for name, tensor in sorted(module.state_dict().items()):
-        if isinstance(tensor, torch.Tensor):
-            content = tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
-            parts.append(digest(name, str(tuple(tensor.shape)), content.data))
-    return digest(*parts)

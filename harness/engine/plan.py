@@ -22,6 +22,10 @@ from .tasks.base import Task, task_of
 _AUTO_BATCH = {"cpu": 1, "cuda": 8}
 # Saved predictions take so little time each that the cost of a batch shows.
 _SAVED_BATCH = 4
+_MODEL_SETTINGS = (
+    *("inference", "compile", "seed", "model.classes", "model.allow_untrained"),
+    *("trainer.precision", "trainer.tf32", "trainer.deterministic"),
+)
 
 
 @dataclass(frozen=True)
@@ -68,12 +72,35 @@ class Plan:
         loader = evaluation_loader(items, self.load, *sizes, runtime.rank, runtime.world_size, runtime.pins_memory)
         return Prefetched(loader, runtime.device) if runtime.pins_memory else loader
 
+    def unused_settings(self, runtime: Runtime) -> dict[str, str]:
+        """The keys that do nothing in this evaluation, each with the reason."""
+        unused = {**self.job.inference.unused_settings(), **self.task.unused_settings()}
+        if runtime.device.type != "cuda":
+            unused["trainer.tf32"] = "only NVIDIA GPUs have TF32"
+        if not self.job.data.holds_out:
+            reason = "no validation split is held out of this data"
+            unused |= dict.fromkeys(["dataset.val_fraction", "dataset.split_seed"], reason)
+        if not self.metrics:
+            unused |= dict.fromkeys(["metrics", "examples"], "the split has no labels, so nothing is scored")
+        if not self.job.model.is_live:
+            unused |= dict.fromkeys(_MODEL_SETTINGS, "saved predictions are scored as they are, without a model")
+        return unused
+
 
 def scoring_batch_size(asked: int | str, runtime: Runtime, with_model: bool = True) -> int:
     if asked == "auto":
         return _AUTO_BATCH.get(runtime.device.type, 1) if with_model else _SAVED_BATCH
     require_whole("batch_size", asked)
     return int(asked)
+
+
+def _metric_settings(metrics: Sequence[MetricCallback]) -> dict[str, Any]:
+    """A key that an earlier metric has taken gets the later one's name in front."""
+    settings: dict[str, Any] = {}
+    for metric in metrics:
+        for key, value in metric.settings().items():
+            settings[f"{metric.name}.{key}" if key in settings else key] = value
+    return settings
 
 
 def make_plan(job: Evaluation, runtime: Runtime) -> Plan:
@@ -108,6 +135,6 @@ def make_plan(job: Evaluation, runtime: Runtime) -> Plan:
         **task.describe(model),
         **predictor.describe(),
         **({"precision": runtime.precision, "tf32": runtime.tf32} if model.is_live else {}),
-        "metrics": {key: value for metric in metrics for key, value in metric.settings().items()},
+        "metrics": _metric_settings(metrics),
     }
     return Plan(job, task, split, metrics, predictor, SampleLoader(data, saved, model.is_live), protocol)

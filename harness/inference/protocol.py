@@ -54,6 +54,9 @@ class Inference:
         """The scale and the flip of each pass over an image."""
         return [(scale, flipped) for scale in self.scales for flipped in [False, True][: 1 + self.flip]]
 
+    def unused_settings(self) -> dict[str, str]:
+        return {} if self.mode == "tiled" else {"inference.blend": "only overlapping tiles are blended"}
+
     def describe(self) -> dict[str, Any]:
         """The settings that have an effect, which also rebuild this protocol."""
         own: dict[str, dict[str, Any]] = {

@@ -7,15 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..contract import SemanticModel
+from ..contract import SemanticModel, output_names
 from ..data.sample import Sample, Size
 from ..errors import UserError
 from ..labels import LabelSpace
+from ..notices import warn
 from .channels import match_channels
 from .predictor import Predictor, equal_size_batches, normalise
 from .protocol import Inference
 from .tiles import Grid, blended
 from .upsampling import argmax, index_type, resize, upsampled_argmax
+
+_LOWEST_LOGIT = -1e30
+_LARGE_INPUT = 4096 * 4096
+"""Pixels in one forward pass, past which few models fit into memory."""
 
 
 @dataclass
@@ -50,7 +55,8 @@ class SemanticPredictor(Predictor):
     ) -> None:
         super().__init__()
         self.model, self.labels, self.inference, self.needs = model, labels, inference, needs
-        self.channels = match_channels(model.classes, labels)
+        self.channels = match_channels(output_names(model), labels)
+        self._advised_tiles = False
 
     def describe(self) -> dict[str, Any]:
         names = [*self.labels.names, None]
@@ -82,6 +88,12 @@ class SemanticPredictor(Predictor):
         height, width = inference.size or sample.image.shape[1:]
         size = (max(int(height * scale + 0.5), 1), max(int(width * scale + 0.5), 1))
         grid = Grid.tiled(size, inference.window, inference.step) if inference.window else Grid.whole(size)
+        if not inference.window and size[0] * size[1] > _LARGE_INPUT and not self._advised_tiles:
+            self._advised_tiles = True
+            warn(
+                f"{sample.id} goes through the model whole, at {size[0]:,} x {size[1]:,} pixels, and memory may run "
+                "out. For sliding-window inference, add inference=tiled inference.window=1024."
+            )
         return _View(sample, size, flipped, grid)
 
     def _inputs(self, views: Sequence[_View]) -> Iterator[tuple[str, Tensor]]:
@@ -95,14 +107,16 @@ class SemanticPredictor(Predictor):
                 yield view.sample.id, view.grid.pad(tile)
 
     def _logits(self, views: Sequence[_View], peaks: list[tuple[str, Tensor]]) -> Iterator[Tensor]:
-        """Each tile's logits. `peaks` gains each one's highest value, with its sample's id."""
+        """Each tile's logits. `peaks` gains its sample's id, and the most extreme of its pixels' best logits."""
         kept = list(self.channels.kept)
         for ids, batch in equal_size_batches(self._inputs(views), self.batch_size):
             # Lightning's `bf16-true` and the like change the default type.
             logits = self.model(batch.to(torch.get_default_dtype()))
             self._check_shape(logits, len(ids))
-            peaks += zip(ids, logits.amax(dim=(1, 2, 3)), strict=True)
-            yield from (logits if len(kept) == self.channels.total else logits[:, kept]).float()
+            logits = (logits if len(kept) == self.channels.total else logits[:, kept]).float()
+            peaks += zip(ids, logits.amax(dim=1).abs_().amax(dim=(1, 2)), strict=True)
+            # A model may rule a class out with -inf, which interpolation would turn into NaN.
+            yield from logits.clamp_min(_LOWEST_LOGIT)
 
     def _check_shape(self, logits: Any, inputs: int) -> None:
         expected = (inputs, self.channels.total)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torchmetrics import Metric
 
 from ..data.sample import Sample
 from ..errors import UserError, require_choice
@@ -12,6 +13,7 @@ from ..labels import LabelSpace
 from .base import MetricCallback, Scored
 
 INPUTS = ("labels", "probabilities", "maps")
+State = dict[str, Any]
 
 
 class TorchMetric(MetricCallback):
@@ -29,8 +31,14 @@ class TorchMetric(MetricCallback):
         require_choice(f"metrics.extra.{name}.inputs", inputs, INPUTS)
         self.name, self.metric, self.labels, self.inputs = name, metric, labels, inputs
         self.needs = frozenset({"probabilities"} & {inputs})
+        self._updated = False
         # Ranks see different numbers of images, even none, so states are merged once, by `result`.
-        metric.sync_on_compute = metric._to_sync = False
+        for part in self._parts().values():
+            part.sync_on_compute = part._to_sync = False
+
+    def _parts(self) -> dict[str, Metric]:
+        """The metric, and those that it wraps."""
+        return {name: part for name, part in self.metric.named_modules() if isinstance(part, Metric)}
 
     @staticmethod
     def class_arguments(labels: LabelSpace, inputs: str) -> dict[str, int]:
@@ -57,28 +65,42 @@ class TorchMetric(MetricCallback):
             try:
                 if truth.numel():
                     self.metric.to(truth.device).update(predicted, truth)
+                    self._updated = True
             except (RuntimeError, ValueError, TypeError) as error:
                 raise UserError(
                     f"metrics.extra.{self.name} refused {scored.sample.id}: {error}\n"
                     f"Check its arguments, and its `inputs` ({', '.join(INPUTS)})."
                 ) from error
 
-    def state(self) -> dict[str, Any] | None:
+    def state(self) -> dict[str, State] | None:
         """This rank's share, or None if it saw no image."""
-        return self.metric.cpu().metric_state if self.metric.update_called else None
+        self.metric.cpu()
+        return {name: part.metric_state for name, part in self._parts().items()} if self._updated else None
 
-    def result(self, states: Sequence[dict[str, Any] | None]) -> dict[str, Any]:
-        """Merge the ranks' states by the metric's own reductions, and compute it."""
+    def result(self, states: Sequence[dict[str, State] | None]) -> dict[str, Any]:
+        """Merge the ranks' states, and compute the metric."""
         shares = [state for state in states if state is not None]
-        for key, reduce in self.metric._reductions.items() if len(shares) > 1 else ():
-            values = [share[key] for share in shares]
-            merged = [v for own in values for v in own] if isinstance(values[0], list) else torch.stack(values)
-            setattr(self.metric, key, merged if reduce is None else reduce(merged))
-        if len(shares) == 1:
-            for key, value in shares[0].items():
-                setattr(self.metric, key, value)
-        self.metric._update_count, self.metric._computed = 1, None
-        return _named(self.name, self.metric.compute() if shares else None)
+        if not shares:
+            return {self.name: None}
+        for name, part in self._parts().items():
+            _set_merged_state(part, [share[name] for share in shares])
+        return _named(self.name, self.metric.compute())
+
+
+def _set_merged_state(metric: Metric, shares: Sequence[State]) -> None:
+    """By the metric's own reductions, as DDP would.
+
+    `Metric.merge_state` refuses a metric that leaves `full_state_update` unset, as most users' own do, and merges
+    only pairs, which goes wrong for a mean and for a stacked state.
+    """
+    for key, reduce in metric._reductions.items():
+        values = [share[key] for share in shares]
+        if len(values) == 1:
+            setattr(metric, key, values[0])
+            continue
+        merged = [part for parts in values for part in parts] if isinstance(values[0], list) else torch.stack(values)
+        setattr(metric, key, reduce(merged) if callable(reduce) else merged)
+    metric._update_count, metric._computed = 1, None
 
 
 def _named(name: str, value: Any) -> dict[str, Any]:

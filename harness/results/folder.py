@@ -114,8 +114,12 @@ class RunFolder:
             self.refuse_if_taken(resume, training)
             yield
 
-    def bind(self, stage: str, identity: Mapping[str, Any]) -> None:
-        """Note what decides the outcome of a stage, or refuse if the work in the folder had other settings."""
+    def bind(self, stage: str, identity: Mapping[str, Any], watched: Mapping[str, Any] | None = None) -> list[str]:
+        """Note what decides the outcome of a stage, or refuse if the work in the folder had other settings.
+
+        A change in `watched` is allowed, and its keys are returned. Work that an earlier release began is judged by
+        the entries that it stored.
+        """
         if (self.path / "distribution.json").is_file():
             raise UserError(
                 f"{self.path} holds a finished check, which is never overwritten. Choose another output_dir."
@@ -123,13 +127,18 @@ class RunFolder:
         stored: dict[str, Any] = {"format_version": FORMAT_VERSION}
         if self.has_work:
             stored = self._read(self._identity_file)
+        now = plain({**identity, **(watched or {})})
         if stage not in stored:
-            write_json(self._identity_file, {**stored, stage: identity})
-        elif changed := differences(stored[stage], plain(identity)):
+            write_json(self._identity_file, {**stored, stage: now})
+            return []
+        before = stored[stage]
+        changes = [text for key in identity if key in before for text in differences(before[key], now[key], key)]
+        if changes:
             raise UserError(
-                f"Cannot resume {self.path}, because this changed since it began: {some(changed)}. "
+                f"Cannot resume {self.path}, because this changed since it began: {some(changes)}. "
                 "Restore it, or start anew in another output_dir."
             )
+        return [key for key in watched or {} if key in before and before[key] != now[key]]
 
     def stored_records(self) -> dict[str, Record]:
         """What earlier attempts finished."""

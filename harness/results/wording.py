@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import count
+from ..errors import plural as plural
 from ..scores.statistic import UNBOUNDED
 
 _NAMES = {
@@ -70,10 +71,6 @@ def slice_name(value: str, entry: Mapping[str, Any]) -> str:
     return label if value.casefold() in label.casefold() else f"{value} ({label})"
 
 
-def plural(noun: str) -> str:
-    return count(2, noun).partition(" ")[2]
-
-
 def printable(text: object) -> str:
     """Spell out control characters, so that a name cannot drive the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
@@ -102,9 +99,13 @@ def _inference(inference: Mapping[str, Any]) -> str:
     return words + (", with flip" if inference["flip"] else "")
 
 
-def _matching(settings: Mapping[str, Any]) -> str:
-    most = settings["max_detections"]
-    cap = "no cap on detections" if most is None else f"at most {count(most, 'detection')} an image and class"
+def _matching(settings: Mapping[str, Any], model_cap: int | None) -> str:
+    caps = []
+    if settings["max_detections"] is not None:
+        caps.append(f"at most {count(settings['max_detections'], 'detection')} an image and class")
+    if model_cap is not None:
+        caps.append(f"at most {count(model_cap, 'detection')} an image from the model")
+    cap = ", ".join(caps) or "no cap on detections"
     words = f"score at least {settings['score_threshold']:g}, mask IoU at least {settings['iou_threshold']:g}, {cap}"
     return words + (", classes ignored" if settings.get("class_agnostic") else "")
 
@@ -117,8 +118,8 @@ def protocol_sentence(results: Mapping[str, Any]) -> str:
     parts = [f"{protocol['dataset']}{split}, {size}"]
     if "inference" in protocol:
         parts.append(_inference(protocol["inference"]))
-    if "score_threshold" in protocol.get("metrics", {}):
-        parts.append(_matching(protocol["metrics"]))
+    if protocol["task"] == "instance" and "score_threshold" in protocol["metrics"]:
+        parts.append(_matching(protocol["metrics"], protocol.get("model_settings", {}).get("max_detections")))
     if "precision" in protocol:
         parts.append(f"precision {protocol['precision']}")
     return "; ".join(parts) + "."

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from ..errors import UserError, some
+from . import boundary, calibration, cover, image_sets, instance, semantic
 from .intervals import intervals, rests_on_few
 from .jackknife import FEWER_BLOCKS, LEVEL, MINOR
 from .slices import MOST_VALUES, groups_of, slice_members
@@ -15,15 +15,23 @@ from .statistic import CLASS, Record, Scores, Scoring, Statistic
 
 Scorer = Callable[[Sequence[Record], Mapping[str, Any]], Scoring]
 
-# Each module of this package that has a `score`, and the key of a record or of the protocol that calls for it.
-_SCORERS = {
-    "semantic": "confusion",
-    "instance": "matches",
-    "image_sets": "features",
-    "cover": "cover",
-    "calibration": "calibration",
-    "boundary": "boundary",
+_TASK_SCORERS: dict[str, Scorer] = {
+    "semantic": semantic.score,
+    "instance": instance.score,
+    "image_sets": image_sets.score,
 }
+
+
+def _built_in_scorers(protocol: Mapping[str, Any]) -> list[Scorer]:
+    """The protocol decides, since a user's metric may give its part of a record any name."""
+    scorers = [_TASK_SCORERS[protocol["task"]]]
+    if "cover" in protocol:
+        scorers.append(cover.score)
+    if "calibration_bins" in protocol.get("metrics", {}):
+        scorers.append(calibration.score)
+    if "boundary_ratio" in protocol.get("metrics", {}):
+        scorers.append(boundary.score)
+    return scorers
 
 
 @dataclass(frozen=True)
@@ -36,8 +44,7 @@ class Summary:
 
 def read_records(records: Sequence[Record], protocol: Mapping[str, Any], extra: Sequence[Scorer] = ()) -> Scoring:
     """Join the readings of every metric in the records. The task's own comes first."""
-    called_for = [name for name, key in _SCORERS.items() if key in records[0] or key in protocol]
-    scorers = [*(import_module(f".{name}", __package__).score for name in called_for), *extra]
+    scorers = [*_built_in_scorers(protocol), *extra]
     whole = Scoring([])
     for part in (scorer(records, protocol) for scorer in scorers):
         whole.statistics += part.statistics

@@ -15,9 +15,9 @@ from ..data.sample import Item
 from ..data.synthetic import synthetic_items
 from ..engine.callbacks import progress_bar
 from ..engine.exposure import describe_seen, history_of
-from ..engine.model import weights_digest
 from ..engine.module import predict_batch
 from ..engine.plan import Evaluation, Plan, check_labels, check_pairs, make_plan
+from ..engine.resuming import bind_to_model
 from ..engine.runtime import Runtime, plain_failures
 from ..errors import UserError, count, require_between, require_choice, require_whole, some
 from ..files import digest, write_text
@@ -107,14 +107,15 @@ def _begin(
 ) -> int:
     """Bind the folder to this training. Returns the steps already taken."""
     labels = [digest(item.truth.read()) for item in [*items, *validation.split.items] if item.truth is not None]
+    fingerprint = job.evaluation.model.fingerprint()
     identity = {
-        "initial_weights": weights_digest(job.evaluation.model.module),
+        "initial_weights": fingerprint.weights,
         "samples": digest(repr(card["history"]["seen"]), *labels),
         "protocol": validation.protocol,
         "validate_every": job.budget.validate_every,
         **{key: card["training"][key] for key in ("steps", "global_batch_size", "settings")},
     }
-    folder.bind("training", identity)
+    bind_to_model(folder, "training", identity, fingerprint)
     if not folder.finished:
         write_text(folder.config_file, config)
     last = folder.checkpoints / "last.ckpt"

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..contract import output_names
 from ..data.base import SegmentationData
 from ..data.class_pixels import class_pixels
 from ..data.sample import Item, Sample
 from ..inference.channels import match_channels
 from ..inference.predictor import normalise
 from ..labels import LabelSpace
+from ..notices import warn
 from .augment import augment
 from .losses import IGNORED, SemanticLoss, class_weights
 from .sampling import Draw
@@ -80,7 +82,12 @@ class SemanticObjective(nn.Module):
 
     def __init__(self, model: Any, labels: LabelSpace, options: Loss, pixels: np.ndarray) -> None:
         super().__init__()
-        self.channels = match_channels(model.classes, labels)
+        if callable(getattr(model, "loss", None)):
+            warn(
+                f"{type(model).__name__}.loss has no effect: a semantic model is trained with the loss that the keys "
+                "loss.cross_entropy, loss.dice and loss.focal describe."
+            )
+        self.channels = match_channels(output_names(model), labels)
         table = [*map(self.channels.classes.index, range(len(labels))), IGNORED]
         self.register_buffer("channel_of_class", torch.tensor(table), persistent=False)
         weights = [*class_weights(options.class_weights, pixels).tolist(), 0.0]

@@ -21,15 +21,20 @@ def rate_factor(schedule: Schedule, steps: int, step: int) -> float:
     return (1 - progress) ** {"constant": 0, "linear": 1, "poly": schedule.power}[schedule.name]
 
 
-def build_optimizer(model: Any, options: Optimizer) -> torch.optim.Optimizer:
-    """The first group is the head. The second, if there is one, is the backbone."""
+def optimizer_class(wanted: str) -> type[Any]:
     known = {
         name.lower(): kind
         for name, kind in vars(torch.optim).items()
         if inspect.isclass(kind) and issubclass(kind, torch.optim.Optimizer) and name != "Optimizer"
     }
-    if (kind := known.get(options.name.lower())) is None:
-        raise UserError(f"optimizer.name={options.name} is not in torch.optim.{did_you_mean(options.name, known)}")
+    if wanted.lower() not in known:
+        raise UserError(f"optimizer.name={wanted} is not in torch.optim.{did_you_mean(wanted, known)}")
+    return known[wanted.lower()]
+
+
+def build_optimizer(model: Any, options: Optimizer) -> torch.optim.Optimizer:
+    """The first group is the head. The second, if there is one, is the backbone."""
+    kind = optimizer_class(options.name)
     backbone = getattr(model, "backbone", None)
     shared = {id(parameter) for parameter in backbone.parameters()} if backbone is not None else set()
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]

@@ -1,14 +1,15 @@
 """The questions that the engine asks of a task."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from ...data.base import SegmentationData
-from ...errors import UserError
+from ...errors import UserError, did_you_mean
 from ...inference.predictor import Predictor
 from ...inference.protocol import Inference
+from ...labels import name_key
 from ...metrics.base import MetricCallback, Scored
 from ...scores.statistic import Record
 from ...scores.summary import Summary
@@ -21,6 +22,9 @@ PredictAgain = Callable[[str], Scored]
 class Task:
     """`options` are the `metrics.*` keys."""
 
+    option_keys: Collection[str] = ()
+    """Those of them that this task reads."""
+
     def __init__(self, data: SegmentationData, options: Mapping[str, Any]) -> None:
         self.data, self.options = data, options
 
@@ -32,6 +36,15 @@ class Task:
         """Raises `LabelMismatch` if the model predicts other classes than the dataset has."""
         raise NotImplementedError
 
+    def unused_settings(self) -> dict[str, str]:
+        """The keys that do nothing in this task, each with the reason."""
+        unused = {}
+        for key in self.options:
+            if key not in self.option_keys:
+                hint = did_you_mean(f"metrics.{key}", [f"metrics.{name}" for name in (*self.option_keys, "extra")])
+                unused[f"metrics.{key}"] = f"no score of {self.data.name} reads it.{hint}"
+        return unused
+
     def describe(self, model: LoadedModel) -> dict[str, Any]:
         """The task's part of the protocol."""
         return {"labels": self.data.labels.describe()}
@@ -39,6 +52,12 @@ class Task:
     def head_classes(self) -> list[str]:
         """The outputs of a new head."""
         return self.data.labels.outputs
+
+    def head_fits(self, outputs: Sequence[str | None]) -> bool:
+        names = self.head_classes()
+        return len(outputs) == len(names) and all(
+            output is None or name_key(output) == name_key(name) for output, name in zip(outputs, names, strict=True)
+        )
 
     def save_prediction(self, folder: Path, scored: Scored) -> None:
         """Write one sample's prediction into `predictions/`, on the rank that made it."""

@@ -5,29 +5,39 @@ from typing import Any
 from ...data.base import SegmentationData
 from ...data.downloads import cache_folder
 from ...data.image_sets import ImageSets
-from ...errors import UserError, require_between, require_whole
+from ...errors import UserError, as_switch, require_between, require_whole
 from ...inference.features import FeatureCache, FeaturePredictor
 from ...inference.predictor import Predictor
 from ...inference.protocol import Inference
 from ...metrics.base import MetricCallback
 from ...metrics.features import Features
 from ...scores.distances import SEED, SUBSET_SIZE, SUBSETS
-from ..model import LoadedModel, weights_digest
+from ..model import LoadedModel
 from .base import Task
 
 
-def feature_predictor(model: LoadedModel, data: SegmentationData, cached: bool) -> FeaturePredictor:
-    """Only an extractor with `settings` is cached: nothing else would show that its code has changed."""
+def feature_predictor(model: LoadedModel, data: SegmentationData, cached: object) -> FeaturePredictor:
+    """Only an extractor with `settings` is cached: one typed in a notebook has no file that would show a change."""
     if model.family != "features" or not model.is_live:
         raise UserError(f"model={model.name} is not a feature extractor. Use model=inception or model=dinov2_features.")
     module = model.module
-    if not cached or not hasattr(module, "settings"):
+    if not as_switch("metrics.feature_cache", cached) or not hasattr(module, "settings"):
         return FeaturePredictor(module)
-    identity = [type(module).__qualname__, module.settings, weights_digest(module), data.options.white_level]
+    identity = [type(module).__qualname__, module.settings, model.fingerprint().digest, data.options.white_level]
     return FeaturePredictor(module, FeatureCache(cache_folder(), identity))
 
 
 class ImageSetsTask(Task):
+    option_keys = ("kid_subsets", "kid_subset_size", "kid_seed", "feature_cache")
+
+    def unused_settings(self) -> dict[str, str]:
+        about_classes = ("model.classes", "model.class_map", "model.trained_on", "dataset.palette")
+        return {
+            **super().unused_settings(),
+            **dict.fromkeys(about_classes, "FID and KID know no classes"),
+            "examples": "a report on FID and KID shows no examples",
+        }
+
     def metrics(self) -> list[MetricCallback]:
         defaults = {"kid_subsets": SUBSETS, "kid_subset_size": SUBSET_SIZE, "kid_seed": SEED}
         settings = {key: self.options.get(key, default) for key, default in defaults.items()}

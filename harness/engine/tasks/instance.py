@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from ...contract import output_names
 from ...data.instances import InstanceData, image_id_of
 from ...errors import UserError, some
 from ...files import atomic_file, digest, read_bytes, write_text
@@ -34,6 +36,7 @@ _CROPS_AN_EXAMPLE = 4
 
 class InstanceTask(Task):
     data: InstanceData
+    option_keys = tuple(field.name for field in fields(Rules))
 
     def __init__(self, data: InstanceData, options: Mapping[str, Any]) -> None:
         super().__init__(data, options)
@@ -59,7 +62,7 @@ class InstanceTask(Task):
         agnostic = self.rules.class_agnostic
         if model.is_live:
             model.check_contract()
-            classes = match_classes(model.module.classes, self.data.labels, model.class_map, agnostic)
+            classes = match_classes(output_names(model.module), self.data.labels, model.class_map, agnostic)
             return InstancePredictor(model.module, self.data.labels, classes)
         if model.module.resize:
             raise UserError("model.resize applies to semantic masks only. Save the results at the images' size.")

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...data.masks import write_class_mask
 from ...errors import UserError, some
+from ...inference.channels import LabelMismatch, match_channels
 from ...inference.predictor import Predictor
 from ...inference.protocol import Inference
 from ...inference.saved_masks import SavedMaskPredictor, SavedMasks
@@ -31,10 +32,20 @@ class SemanticTask(Task):
             raise UserError(f"A metric needs the model's {some(needs)}, which saved masks do not hold. Leave it out.")
         return SavedMaskPredictor(SavedMasks(model.module.path, self.data, model.module.resize))
 
+    def unused_settings(self) -> dict[str, str]:
+        return {**super().unused_settings(), "model.class_map": "only instance models take a class map"}
+
     def describe(self, model: LoadedModel) -> dict[str, Any]:
         names, pixels = self.data.labels.names, model.card.get("train_pixels") or {}
         known = {"train_pixels": [pixels[name] for name in names]} if set(pixels) == set(names) else {}
         return {**super().describe(model), **known}
+
+    def head_fits(self, outputs: Sequence[str | None]) -> bool:
+        try:
+            match_channels(outputs, self.data.labels)
+        except LabelMismatch:
+            return False
+        return True
 
     def save_prediction(self, folder: Path, scored: Scored) -> None:
         path = prediction_path(folder, scored.sample.id, ".png")
