@@ -153,3 +153,21 @@ class LabelSpace:
         """Turn class indices into the dataset's own values."""
         values = [*self.values, *self.ignored[:1]]
         return np.array(values, np.result_type(*map(np.min_scalar_type, values)))[indices]
+
+
+def single_class_warning(labels: LabelSpace, index: int) -> str:
+    """What to say of masks in which this is the only class that is scored."""
+    name, value = labels.names[index], labels.values[index]
+    problem = f"One class cannot lose: predicting {name} everywhere gives an mIoU of 100"
+    if len(labels) > 1:
+        return (
+            f"{problem}, since the masks hold no other scored class than this one (value {value}). "
+            "Check the masks, dataset.values and dataset.ignore."
+        )
+    foreground = value or 255
+    scored = " dataset.ignore=null" if {0, foreground} & set(labels.ignored) else ""
+    return (
+        f"{problem}, since only it (mask value {value}) is scored, and ignored pixels never count. Make the "
+        f"background a class too. For masks of 0 and {foreground}, that is dataset.classes=[background,{name}] "
+        f"dataset.values=[0,{foreground}]{scored}."
+    )

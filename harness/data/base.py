@@ -1,7 +1,8 @@
 """The DataModule that every dataset extends."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,12 +79,15 @@ class SegmentationData(LightningDataModule):
     """The splits that have files of their own. Without `val`, it is held out of `train`."""
     published_sizes: dict[str, int] | None = None
     """A benchmark's number of images in each split."""
+    lists_locally = False
+    """Whether every split can be listed at little cost, with no download."""
     root: Path | None = None
     revision: str | None = None
 
     def __init__(self) -> None:
         super().__init__()
         self._splits: dict[str, Split] = {}
+        self._listings: dict[str, list[Item]] = {}
 
     def list_items(self, split: str) -> list[Item]:
         """List `train`, `val` or `test`, without reading the files."""
@@ -97,6 +101,27 @@ class SegmentationData(LightningDataModule):
     def prediction_labels(self, files: Sequence[Source]) -> LabelSpace:
         """The values in which these saved masks are read."""
         return self.labels
+
+    def sample_aliases(self, item: Item) -> list[str]:
+        """Further names by which predictions and metadata may refer to a sample, such as that of its absent image."""
+        return []
+
+    def known_samples(self) -> list[Item]:
+        """The samples that are at hand, scored or not: past the limit, held out, or in another split."""
+        items = [item for listing in self._listings.values() for item in listing]
+        if self.lists_locally:
+            for split in sorted(self.own_splits - self._listings.keys()):
+                with suppress(UserError):  # A split that is not asked for may be absent or damaged.
+                    items += self.list_items(split)
+        return items
+
+    def names_of_other_splits(self, names: Sequence[str]) -> set[str]:
+        """Those file names that a benchmark's naming places outside the samples that have been listed."""
+        return set()
+
+    def unused_settings(self) -> Iterable[str]:
+        """A warning for each of the dataset's own keys that was given, and that does nothing for this copy."""
+        return ()
 
     def scoring(self, split: Split) -> dict[str, Any]:
         """Plain facts that the dataset's own scores need. They join the protocol."""
@@ -152,6 +177,8 @@ class SegmentationData(LightningDataModule):
         return self.split(name)
 
     def _listed(self, split: str) -> list[Item]:
+        for message in self.unused_settings():
+            warn(message)
         items = sorted(self.list_items(split), key=lambda item: natural_key(item.id))
         if not items:
             where = f" in {self.root}" if self.root else ""
@@ -162,7 +189,7 @@ class SegmentationData(LightningDataModule):
             fault(f"The {split} split of {self.name} repeats the ids {some(twice)}. Rename them.", "repeated_id")
         if self.options.metadata is not None:
             try:
-                items = add_metadata(items, as_path(self.options.metadata))
+                items = add_metadata(items, as_path(self.options.metadata), self.sample_aliases)
             except UserError as error:
                 fault(str(error), "bad_metadata")
         if self.group and (loose := [i.id for i in items if i.tags.get(self.group, MISSING) == MISSING]):
@@ -171,6 +198,7 @@ class SegmentationData(LightningDataModule):
                 f"column of dataset.metadata.{did_you_mean(self.group, set(items[0].tags) - {self.group})}",
                 "bad_metadata",
             )
+        self._listings[split] = items
         return items
 
     def warn_of_departures(self, split: Split) -> None:

@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -16,7 +17,7 @@ from .coco_file import CocoFile, CocoImage, read_coco
 from .faults import DamagedSplit
 from .images import IMAGE_EXTENSIONS, open_picture
 from .instances import CocoItem, Id, InstanceData, Instances
-from .listing import clean_id, existing_folder, find_root, subfolder, walk
+from .listing import clean_id, existing_folder, files_in, find_root, subfolder, walk
 from .rle import read_segmentations
 from .sample import File, Item, Size, Source
 from .splits import SPLIT_NAMES, OwnSplits, Paths, split_name
@@ -101,7 +102,9 @@ class CocoData(InstanceData):
         self.name, self._reading = name, (crowds, boxes)
         self.root = None if root is None else existing_folder(root, "dataset.root")
         splits: dict[str, Any] = {"train": train, "val": val, "test": test}
-        if self.root and annotations is None and not any(any((own or {}).values()) for own in splits.values()):
+        named_splits = any(any((paths or {}).values()) for paths in splits.values())
+        self._is_export = self.root is not None and annotations is None and not named_splits
+        if self.root and self._is_export:
             splits = roboflow_splits(self.root)
         self._where = OwnSplits({"annotations": annotations}, **splits)
         self.own_splits = frozenset(self._where.own)
@@ -144,6 +147,8 @@ class CocoData(InstanceData):
         root = existing_folder(paths["root"], f"{key}.root") if "root" in paths else self.root
         images = list(file.images.values())
         found = _find_images([image.name for image in images], root or file.path.parent, search=root is not None)
+        if root is not None:
+            self._account_for_images(file, root, [path for path in found if path is not None])
         self.known_images.update(file.images)
         items: list[Item] = []
         for sample_id, image, path in zip(_sample_ids(images), images, found, strict=True):
@@ -152,6 +157,29 @@ class CocoData(InstanceData):
                 image.size = open_picture(picture.read(), picture).size[::-1]
             items.append(CocoItem(sample_id, picture, image if file.labelled else None, {}, image.image_id))
         return items
+
+    def _account_for_images(self, file: CocoFile, root: Path, paths: Sequence[Path]) -> None:
+        """Some exports leave out the images without objects, on which every detection would be false."""
+        if file.images and not paths and not self._is_export:
+            names = some((image.name for image in file.images.values()), 3)
+            warn(f"None of the images of {file.path.name} ({names}) is in {root}. Check dataset.root.")
+        beside = [path for folder in sorted({p.parent for p in paths}) for path in files_in(folder, IMAGE_EXTENSIONS)]
+        listed = {clean_id(path.name) for path in paths}
+        if any(clean_id(path.name) not in listed for path in beside):
+            for split in self.own_splits:
+                with suppress(UserError):  # Reading the classes reports a damaged file.
+                    listed |= {image.name.rpartition("/")[2] for image in self.file(split).images.values()}
+        if unlisted := [path for path in beside if clean_id(path.name) not in listed]:
+            warn(
+                f"{root} has {count(len(unlisted), 'image')} that {file.path.name} does not list: "
+                f"{some(unlisted, 3)}. Such images are not scored. If they belong to this split, add them to the file."
+            )
+
+    def unused_settings(self) -> Iterator[str]:
+        yield from self._where.unused_settings(further_keys=["root"])
+        roots = ["root" in self._where.paths(split)[0] for split in self._where.own]
+        if self.root is not None and not self._is_export and all(roots):
+            yield "dataset.root has no effect, since each split has a root of its own. Leave it out."
 
     def read_truth(self, source: Source, image_size: Size | None) -> tuple[Instances, Size, str]:
         assert isinstance(source, CocoImage)

@@ -1,6 +1,7 @@
 """The Coralscapes benchmark."""
 
 import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ from .masks import MASK_EXTENSIONS
 from .own_labels import read_class_file
 from .sample import Item
 from .splits import SPLIT_NAMES
-from .tables import has_parquet, hub_table, local_table
+from .tables import has_parquet, hub_table, local_table, unused_revision
 
 HUB_ID = "EPFL-ECEO/coralscapes"
 _IMAGES, _MASKS = "leftImg8bit", "gtFine"
+_SITE = re.compile(r"site\d+(?=_)")
 
 _CLASSES = {
     0: (UNLABELLED, (0, 0, 0)),
@@ -113,6 +115,17 @@ class Coralscapes(SegmentationData):
         self.revision = table.revision
         return [_with_site(item) for item in table_items(table, "image", "label")]
 
+    def sample_aliases(self, item: Item) -> list[str]:
+        return [f"{item.id}_{kind}" for kind in (_IMAGES, _MASKS)]
+
+    def names_of_other_splits(self, names: Sequence[str]) -> set[str]:
+        """No site is in two splits."""
+        listed = {item.id.partition("_")[0] for item in self.known_samples()}
+        return {name for name in names if (site := _SITE.match(name)) and site[0] not in listed}
+
+    def unused_settings(self) -> Iterator[str]:
+        return unused_revision(self.root, self._asked_revision)
+
     def scoring(self, split: Split) -> dict[str, Any]:
         return {"cover": _COVER}
 
@@ -132,7 +145,7 @@ def _list_folders(root: Path, split: str) -> list[Item]:
 
 def _with_site(item: Item) -> Item:
     frame = item.id.rpartition("/")[2].removesuffix(f"_{_IMAGES}")
-    if (site := re.match(r"site\d+(?=_)", frame)) is None:
+    if (site := _SITE.match(frame)) is None:
         raise UserError(
             f"{item.image or item.truth} is not named like a Coralscapes frame (siteN_SSSSSS_FFFFFF), so its "
             "site is unknown. Restore the name, or read the files with dataset=folder or dataset=hub."

@@ -1,13 +1,14 @@
 """A user's semantic data, in a folder of images and a folder of masks."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ..errors import UserError, some
+from ..errors import UserError, count, some
 from ..notices import warn
 from .base import SegmentationData
 from .images import IMAGE_EXTENSIONS
-from .listing import existing_folder, files_by_id, pair_files
+from .listing import clean_id, existing_folder, files_by_id, pair_files, walk
 from .masks import MASK_EXTENSIONS
 from .own_labels import own_labels
 from .sample import Item
@@ -25,6 +26,11 @@ def list_pairs(paths: Paths, key: str, image_suffix: str = "", mask_suffix: str 
         )
     rules = {"images": (IMAGE_EXTENSIONS, image_suffix), "masks": (MASK_EXTENSIONS, mask_suffix)}
     images, masks = (files_by_id(folders[kind], *rule) if kind in folders else {} for kind, rule in rules.items())
+    if image_suffix or mask_suffix:
+        _warn_of_skipped(folders, rules, {**images, **masks}.keys())
+    if "images" in folders and masks and not images:
+        named = f" whose name ends in {image_suffix}" if image_suffix else ""
+        warn(f"{key}.images={folders['images']} holds no image{named}, so no mask has one. Check the path.")
     if shared:
         # In one folder, the shorter suffix also matches the other kind of file.
         loose, exact = (images, masks) if len(mask_suffix) > len(image_suffix) else (masks, images)
@@ -37,6 +43,29 @@ def list_pairs(paths: Paths, key: str, image_suffix: str = "", mask_suffix: str 
         images = _one_level_down(images, masks, f"{key}.images", folders["images"])
         masks = _one_level_down(masks, images, f"{key}.masks", folders["masks"])
     return pair_files(images, masks)
+
+
+def _warn_of_skipped(
+    folders: Mapping[str, Path], rules: Mapping[str, tuple[Sequence[str], str]], ids: Collection[str]
+) -> None:
+    """A suffix selects files. One that it passes over may be a further file of a sample, as a_colour.png is of a."""
+    for kind, folder in folders.items():
+        extensions, suffix = rules[kind]
+        if not suffix:
+            continue
+        inner = [other for other in folders.values() if other != folder and other.is_relative_to(folder)]
+        paths = [path for path in walk(folder, extensions) if not any(map(path.is_relative_to, inner))]
+        stems = {path: clean_id(path.relative_to(folder).with_suffix("").as_posix()) for path in paths}
+        skipped = [path for path, stem in stems.items() if not stem.endswith(suffix) and not _has_sample(stem, ids)]
+        if skipped:
+            warn(
+                f"dataset.{kind.removesuffix('s')}_suffix={suffix} leaves out {count(len(skipped), 'file')} without "
+                f"a sample: {some(skipped, 3)}. To score them, rename them."
+            )
+
+
+def _has_sample(stem: str, ids: Collection[str]) -> bool:
+    return stem in ids or any(stem[: gap.start()] in ids for gap in re.finditer(r"[\W_]", stem))
 
 
 def _outside(files: dict[str, Path], folder: Path, other: Path) -> dict[str, Path]:
@@ -64,8 +93,15 @@ def _one_level_down(files: dict[str, Path], partners: dict[str, Path], key: str,
     return children[fitting[0]]
 
 
+def unused_suffix(where: OwnSplits, kind: str, suffix: str) -> Iterator[str]:
+    if suffix and not where.gives(f"{kind}s"):
+        yield f"dataset.{kind}_suffix={suffix} has no effect, since no folder of {kind}s is given."
+
+
 class FolderData(SegmentationData):
     """An image and its mask have the same path within their folders, apart from suffix and extension."""
+
+    lists_locally = True
 
     def __init__(
         self,
@@ -91,3 +127,11 @@ class FolderData(SegmentationData):
 
     def list_items(self, split: str) -> list[Item]:
         return list_pairs(*self._where.paths(split), *self._suffixes)
+
+    def sample_aliases(self, item: Item) -> list[str]:
+        return [item.id + suffix for suffix in self._suffixes if suffix]
+
+    def unused_settings(self) -> Iterator[str]:
+        yield from self._where.unused_settings()
+        # Without images, their suffix still names the predictions.
+        yield from unused_suffix(self._where, "mask", self._suffixes[1])

@@ -1,6 +1,6 @@
 """Any Hub dataset with an image column and a mask column."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from ..errors import UserError
@@ -9,7 +9,7 @@ from .listing import existing_folder
 from .own_labels import own_labels
 from .sample import Item
 from .splits import split_name
-from .tables import Table, hub_table, local_table
+from .tables import Table, hub_table, local_table, unused_revision
 
 _MASK_COLUMNS = ("label", "mask", "annotation", "segmentation", "labels")
 
@@ -69,3 +69,6 @@ class HubData(SegmentationData):
             table = hub_table(self.name, split, self._config, self.revision or self._asked_revision)
         self.revision = table.revision
         return table_items(table, *self._columns)
+
+    def unused_settings(self) -> Iterator[str]:
+        return unused_revision(self.root, self._asked_revision)

@@ -1,6 +1,6 @@
 """Instance data as maps in which each object has a value, or a colour, of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import UserError, require_choice
 from ..labels import LabelSpace
 from ..limits import check_limit
-from .folder import list_pairs
+from .folder import list_pairs, unused_suffix
 from .instances import InstanceData, Instances
 from .masks import is_grey, pack_colours, read_mask_pixels
 from .runs import Runs
@@ -127,6 +127,11 @@ class InstanceMasks(InstanceData):
 
     def list_items(self, split: str) -> list[Item]:
         return list_pairs(*self._where.paths(split), *self._suffixes)
+
+    def unused_settings(self) -> Iterator[str]:
+        yield from self._where.unused_settings()
+        for kind, suffix in zip(("image", "mask"), self._suffixes, strict=True):
+            yield from unused_suffix(self._where, kind, suffix)
 
     def read_truth(self, source: Source, image_size: Size | None) -> tuple[Instances, Size, str]:
         return self._masks.read(source)

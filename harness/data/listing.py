@@ -50,6 +50,11 @@ def subfolders(folder: Path) -> list[Path]:
     return [Path(entry.path) for entry in _children(folder) if os.path.isdir(entry)]  # noqa: PTH112 (never raises)
 
 
+def files_in(folder: Path, extensions: Sequence[str]) -> list[Path]:
+    """Without those of its subfolders."""
+    return [Path(entry.path) for entry in _children(folder) if entry.name.lower().endswith(tuple(extensions))]
+
+
 def subfolder(folder: Path, *names: str) -> Path | None:
     """The child that has one of these names, in any letter case."""
     children = {child.name.casefold(): child for child in subfolders(folder)}

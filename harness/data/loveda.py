@@ -1,7 +1,7 @@
 """The LoveDA benchmark."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -97,7 +97,7 @@ class LoveDA(SegmentationData):
             raise UserError("dataset.encoding=geoseg describes a local copy. Give dataset.root=DIR, or leave it out.")
 
     def _choose_domain(self, domain: str, key: str) -> None:
-        self.domain, self._domain_key, self._splits = domain, key, {}
+        self.domain, self._domain_key, self._splits, self._listings = domain, key, {}, {}
         self.published_sizes = {
             split: sum(len(ids) for name, ids in by_domain.items() if domain in ("all", name))
             for split, by_domain in IDS.items()
@@ -167,6 +167,19 @@ class LoveDA(SegmentationData):
             "Add dataset.prediction_encoding=geoseg if their classes are 0 to 6, or =official if they are 1 to 7."
         )
 
+    def names_of_other_splits(self, names: Sequence[str]) -> set[str]:
+        others = [
+            ids
+            for split, by_domain in IDS.items()
+            for domain, ids in by_domain.items()
+            if split not in self._listings or self.domain not in ("all", domain)
+        ]
+        return {name for name in names if name.isdecimal() and any(int(name) in ids for ids in others)}
+
+    def unused_settings(self) -> Iterator[str]:
+        if self.root is not None and self._address != ZENODO:
+            yield f"dataset.mirror has no effect, since dataset.root={self.root} needs no download. Leave one out."
+
     def scoring(self, split: Split) -> dict[str, Any]:
         pixels = self._train_pixels if split.labelled else None
         encodings = {"encoding": self.encoding, "prediction_encoding": self.prediction_encoding}
@@ -182,6 +195,11 @@ class LoveDA(SegmentationData):
         if self.train_domain == "all" and not self.generated:
             return list(_SHARES[1:])
         if not self._folder("train").is_dir() or not self._tiles("train"):
+            if self.train_domain != "all":
+                warn(
+                    f"dataset.train_domain={self.train_domain} has no effect: an evaluation uses it only to rank the "
+                    f"classes by that domain's training masks, and {self._folder('train')} has none."
+                )
             return None
         source = self._source_domain()
         masks = [item for item in source.list_items("train") if item.truth is not None]

@@ -4,7 +4,7 @@ import csv
 import io
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -96,13 +96,13 @@ def _warn_of_spellings(table: dict[str, dict[str, str]], columns: Sequence[str],
             warn(f"{path}, column {column}: {some(alike, 3)} count as different values. If they are one, spell it so.")
 
 
-def add_metadata(items: Sequence[Item], path: Path) -> list[Item]:
+def add_metadata(items: Sequence[Item], path: Path, aliases: Callable[[Item], list[str]] = lambda _: []) -> list[Item]:
     if not (table := read_table(path)):
         raise UserError(f"{path} has a header but no rows. Add one for each sample.")
     rows = {_without_extension(key): facts for key, facts in table.items()}
     columns = list(next(iter(table.values())))
     _warn_of_spellings(table, columns, path)
-    found = [next((rows[name] for name in file_stems(item) if name in rows), None) for item in items]
+    found = [next((rows[name] for name in [*file_stems(i), *aliases(i)] if name in rows), None) for i in items]
     if absent := [item.id for item, facts in zip(items, found, strict=True) if facts is None]:
         if len(absent) == len(items):
             raise UserError(

@@ -4,7 +4,7 @@ A model is trained on the synthetic SynWBM, and scored with no fine-tuning on M1
 images. All three call the white button mushroom `WB`, as M18K does, so the weights need no class table.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +21,7 @@ from .instance_masks import IdMasks, one_class
 from .instances import Id, InstanceData, Instances
 from .listing import existing_folder, find_root, subfolder, walk
 from .sample import Item, Size, Source
-from .tables import has_parquet, hub_table, local_table
+from .tables import has_parquet, hub_table, local_table, unused_revision
 
 WHITE_BUTTON = "WB"
 SYNWBM = "ABC-iRobotics/SynWBM"
@@ -83,6 +83,15 @@ class M18K(CocoData):
 class _FieldCoco(CocoData):
     """Whatever the file calls its one class, it is the white button mushroom."""
 
+    def __init__(self, root: Path, annotations: Path | str, crowds: str, **mask_settings: object) -> None:
+        super().__init__(root=root, crowds=crowds, test={"annotations": annotations})
+        self._mask_settings = mask_settings
+
+    def unused_settings(self) -> Iterator[str]:
+        for key, value in self._mask_settings.items():
+            if value != getattr(IdMasks, key):
+                yield f"dataset.{key} has no effect: it applies to masks, and this copy is read from a COCO file."
+
     def categories(self) -> dict[Id, str]:
         categories, file = super().categories(), self.file("test")
         used = {entry.category for image in file.images.values() for entry in image.annotations}
@@ -101,9 +110,13 @@ class _FieldCoco(CocoData):
 
 
 class _FieldMasks(InstanceData):
-    def __init__(self, root: Path, masks: IdMasks) -> None:
+    def __init__(self, root: Path, crowds: str, masks: IdMasks) -> None:
         super().__init__()
-        self.labels, self._folder, self._masks = one_class(WHITE_BUTTON), root, masks
+        self.labels, self._folder, self._crowds, self._masks = one_class(WHITE_BUTTON), root, crowds, masks
+
+    def unused_settings(self) -> Iterator[str]:
+        if self._crowds != "regions":
+            yield "dataset.crowds has no effect: it applies to a COCO file, and this copy is read from masks."
 
     def list_items(self, split: str) -> list[Item]:
         folders = {kind: subfolder(self._folder, kind, kind[:-1]) for kind in ("images", "masks")}
@@ -131,7 +144,7 @@ def mushroom_field(
     masked = None if annotations else find_root(folder, lambda own: subfolder(own, "masks", "mask"))
     data: InstanceData
     if masked:
-        data = _FieldMasks(masked, IdMasks(background, binary))
+        data = _FieldMasks(masked, crowds, IdMasks(background, binary))
     else:
         files: list[Any] = [annotations] if annotations else list(walk(folder, [".json"]))
         if len(files) > 1:
@@ -139,7 +152,7 @@ def mushroom_field(
         if len(files) != 1:
             several = f" It has {some(files)}: choose with dataset.annotations=FILE." if files else ""
             raise UserError(f"dataset.root={root} must hold {layouts}.{several}")
-        data = _FieldCoco(root=folder, crowds=crowds, test={"annotations": files[0]})
+        data = _FieldCoco(folder, files[0], crowds, background=background, binary=binary)
     data.name, data.root = "mushroom_field", folder
     data.own_splits, data.published_sizes = frozenset({"test"}), {"test": 195}
     data.only_split = "test"
@@ -189,6 +202,9 @@ class SynWBM(InstanceData):
 
     def read_truth(self, source: Source, image_size: Size | None) -> tuple[Instances, Size, str]:
         return self._masks.read(source)
+
+    def unused_settings(self) -> Iterator[str]:
+        return unused_revision(self.root, self._asked_revision)
 
     def scoring(self, split: Split) -> dict[str, Any]:
         return {**super().scoring(split), "config": self._config}

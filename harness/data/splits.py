@@ -1,21 +1,21 @@
 """Split names, the splits of a user's own data, and the validation hold-out."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..errors import UserError, count, require_choice
+from ..errors import UserError, count, did_you_mean, require_choice
 from ..files import digest
 from .sample import Item
 
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "validation", "valid"), "test": ("test",)}
+SPLIT_SPELLINGS = {spelling: split for split, spellings in SPLIT_NAMES.items() for spelling in spellings}
 Paths = Mapping[str, Any]
 
 
 def split_name(name: str, key: str = "dataset.split") -> str:
-    spelt = {spelling: split for split, spellings in SPLIT_NAMES.items() for spelling in spellings}
-    require_choice(key, str(name).lower(), spelt)
-    return spelt[str(name).lower()]
+    require_choice(key, str(name).lower(), SPLIT_SPELLINGS)
+    return SPLIT_SPELLINGS[str(name).lower()]
 
 
 class OwnSplits:
@@ -35,6 +35,26 @@ class OwnSplits:
     def own(self) -> set[str]:
         """The splits that have files of their own. One set counts as the training split."""
         return set(self._named) | ({"train"} if self._one_set else set())
+
+    def gives(self, key: str) -> bool:
+        """Whether any split has this kind of path."""
+        return any(key in self.paths(split)[0] for split in self.own)
+
+    def unused_settings(self, further_keys: Sequence[str] = ()) -> Iterator[str]:
+        """`further_keys` are those that a named split takes beyond the keys of one set."""
+        known = [*self._keys, *further_keys]
+        named = {split: paths for split, paths in self._named.items() if paths is not self._one_set}
+        for split, paths in named.items():
+            for key in (key for key in paths if key not in known):
+                hint = did_you_mean(key, known)
+                yield f"dataset.{split}.{key} has no effect, since a split takes only {' and '.join(known)}.{hint}"
+        for key in self._one_set:
+            if {"train", "test"} <= named.keys():
+                yield f"dataset.{key} has no effect, since dataset.train and dataset.test give their own files."
+            elif len(self._one_set) < len(self._keys):
+                # Half a set was probably meant to complete a named split.
+                for split in (split for split, paths in named.items() if key not in paths):
+                    yield f"dataset.{key} has no effect on the {split} split. Set dataset.{split}.{key}."
 
     def paths(self, split: str) -> tuple[Paths, str]:
         """A split's paths, and the config key that they stand under."""

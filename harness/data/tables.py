@@ -1,10 +1,12 @@
 """One split of a Hub dataset, or of a local snapshot of one, as rows whose images stay undecoded."""
 
+import fnmatch
 import glob
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -37,7 +39,7 @@ class Table:
         import pyarrow
 
         column = self.column(name, key)
-        if pyarrow.types.is_struct(column.type) and {"bytes", "path"} <= set(column.type.names):
+        if pyarrow.types.is_struct(column.type) and {"bytes", "path"} <= {part.name for part in column.type}:
             paths = [path for chunk in column.chunks for path in chunk.field("path").to_pylist()]
         elif pyarrow.types.is_binary(column.type) or pyarrow.types.is_large_binary(column.type):
             paths = [None] * len(column)
@@ -129,6 +131,14 @@ def local_table(root: Path, split: str, config: str | None = None) -> Table:
     return _from_parquet(shards, split, f"the {split} split in {root}", revision)
 
 
+def unused_revision(root: Path | None, revision: str | None, key: str = "dataset") -> Iterator[str]:
+    """A local copy is read as it is, unless it is the Hub cache's snapshot of that very commit."""
+    if root is None or revision is None:
+        return
+    if not (root.parent.name == "snapshots" and root.name.startswith(str(revision))):
+        yield f"{key}.revision={revision} has no effect, since {key}.root={root} is read as it is. Leave one out."
+
+
 def _cached_table(name: str, split: str, config: str | None, revision: str | None) -> Table | None:
     from huggingface_hub import try_to_load_from_cache
 
@@ -136,34 +146,82 @@ def _cached_table(name: str, split: str, config: str | None, revision: str | Non
     if not isinstance(card, str) or not _shards(Path(card).parent, split, config):
         return None
     table = local_table(Path(card).parent, split, config)
-    warn(f"The Hub cannot be reached, so {name} comes from the cache, at revision {table.revision}.")
+    _warn_of_cache(name, table.revision)
     return table
 
 
-def hub_table(name: str, split: str, config: str | None = None, revision: str | None = None) -> Table:
-    """Fetch one split, and no other, from the Hub."""
-    from huggingface_hub import HfApi, errors
+def _warn_of_cache(name: str, revision: str | None) -> None:
+    warn(f"The Hub cannot be reached, so {name} comes from the cache, at revision {revision}.")
 
-    try:
-        # Asked once and briefly: the download calls would retry for minutes.
-        commit = HfApi().dataset_info(name, revision=revision, timeout=_SECONDS_TO_ANSWER).sha
-    except Exception as error:  # the HTTP client's errors share no base class with the Hub's
-        if isinstance(error, errors.RevisionNotFoundError):
+
+class HubRepository:
+    """A dataset on the Hub, or what the cache holds of it where the Hub cannot be reached."""
+
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        from huggingface_hub import HfApi, errors
+
+        self.name, self.revision = name, revision
+        self._commit: str | None = None
+        self._failure: Exception | None = None
+        try:
+            # Asked once and briefly: the download calls would retry for minutes.
+            self._commit = str(HfApi().dataset_info(name, revision=revision, timeout=_SECONDS_TO_ANSWER).sha)
+        except errors.RevisionNotFoundError as error:
             raise UserError(f"{name} has no revision {revision}. Check dataset.revision.") from error
-        if isinstance(error, errors.HFValidationError):
+        except errors.HFValidationError as error:
             raise UserError(
                 f"{name} is not a Hub id like OWNER/NAME. Give a local copy as dataset.root=DIR."
             ) from error
-        if table := _cached_table(name, split, config, revision):
+        except Exception as error:  # the HTTP client's errors share no base class with the Hub's
+            self._failure = error
+
+    def table(self, split: str, config: str | None = None) -> Table:
+        """Fetch one split, and no other."""
+        from huggingface_hub import errors
+
+        if self._commit is not None:
+            with _reading(f"the {split} split of {self.name}"):
+                return _download(self.name, split, config, self.revision, self._commit)
+        if table := _cached_table(self.name, split, config, self.revision):
             return table
-        unknown = isinstance(error, errors.RepositoryNotFoundError)
-        cause = "it does not exist, or needs `hf auth login`" if unknown else str(error).partition("\n")[0]
+        unknown = isinstance(self._failure, errors.RepositoryNotFoundError)
+        cause = "it does not exist, or needs `hf auth login`" if unknown else str(self._failure).partition("\n")[0]
         raise UserError(
-            f"Could not fetch the dataset {name} from the Hugging Face Hub: {cause.rstrip('.')}.\n"
+            f"Could not fetch the dataset {self.name} from the Hugging Face Hub: {cause.rstrip('.')}.\n"
             "To use a local copy, add dataset.root=DIR."
-        ) from error
-    with _reading(f"the {split} split of {name}"):
-        return _download(name, split, config, revision, str(commit))
+        ) from self._failure
+
+    def snapshot(self, patterns: list[str]) -> Path | None:
+        """The folder of one commit, with the files that match. None if there is none, or the dataset is Parquet."""
+        from huggingface_hub import HfApi, errors, snapshot_download
+
+        # Fetching by branch name leaves the note by which a later offline run finds this commit.
+        fetch = partial(
+            snapshot_download, self.name, repo_type="dataset", revision=self.revision, allow_patterns=patterns
+        )
+        with _reading(self.name):
+            if self._commit is not None:
+                files = HfApi().list_repo_files(self.name, repo_type="dataset", revision=self._commit)
+                if any(file.endswith(".parquet") for file in files):
+                    return None
+                return Path(str(fetch())) if any(fnmatch.filter(files, pattern) for pattern in patterns) else None
+            try:
+                folder = Path(str(fetch(local_files_only=True)))
+            except errors.IncompleteSnapshotError as error:
+                raise UserError(
+                    f"The Hub cannot be reached, and the cache holds only a part of {self.name}, in "
+                    f"{error.snapshot_path}. Run this once with a connection, or add dataset.root=DIR."
+                ) from error
+            except errors.LocalEntryNotFoundError:
+                return None
+        if has_parquet(folder):
+            return None
+        _warn_of_cache(self.name, folder.name)
+        return folder
+
+
+def hub_table(name: str, split: str, config: str | None = None, revision: str | None = None) -> Table:
+    return HubRepository(name, revision).table(split, config)
 
 
 def _download(name: str, split: str, config: str | None, revision: str | None, commit: str) -> Table:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from ..errors import UserError, require_choice, some
+from ..errors import UserError, count, require_choice, some
 from ..files import read_bytes, read_text
 from ..labels import LabelSpace
 from ..limits import check_limit
@@ -163,9 +163,11 @@ class YoloData(InstanceData):
         pictures = files_by_id(images, IMAGE_EXTENSIONS)
         texts = files_by_id(folder, [".txt"]) if folder.is_dir() else {}
         if strays := [path for key, path in texts.items() if key not in pictures and key != "classes"]:
+            bare = [path for key, path in pictures.items() if key not in texts]
+            other_side = f", and no label file for {count(len(bare), 'image')}: {some(bare, 3)}" if bare else ""
             fault(
-                f"These label files have no image in {images}: {some(strays, 3)}. YOLO's coordinates need "
-                "the images' sizes. Add the images, or remove the files.",
+                f"There is no image in {images} for {count(len(strays), 'label file')}: {some(strays, 3)}{other_side}. "
+                "YOLO's coordinates need the images' sizes. Add the images, or remove the files.",
                 "unpaired",
             )
         return [
@@ -202,7 +204,10 @@ class YoloData(InstanceData):
     def warn_of_departures(self, split: Split) -> None:
         super().warn_of_departures(split)
         if bare := _without_file(split.items):
-            warn(f"These images have no label file, so they count as having no objects: {some(bare, 3)}.")
+            warn(
+                f"There is no label file for {len(bare):,} of {count(len(split.items), 'image')}: {some(bare, 3)}. "
+                "Such an image counts as having no objects."
+            )
 
 
 def _without_file(items: Sequence[Item]) -> list[str]:

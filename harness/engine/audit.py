@@ -14,7 +14,15 @@ from ..labels import LabelSpace
 from ..notices import collect_warnings
 from ..results.findings import ERRORS, TITLES, Finding
 from .audit_sample import Inspected, inspect_sample
-from .audit_splits import check_classes, check_copies, check_groups, check_partners, class_shares, slice_shares
+from .audit_splits import (
+    check_classes,
+    check_copies,
+    check_groups,
+    check_partners,
+    check_single_class,
+    class_shares,
+    slice_shares,
+)
 from .callbacks import progress_bar
 from .cluster import usable_cores
 
@@ -75,6 +83,8 @@ def run_audit(data: SegmentationData, least_similarity: float = 0.8, workers: in
         audit.findings += check_groups(items, data.group)
     if audit.labels is not None:
         audit.findings += check_classes(audit.samples, audit.labels, audit.partial)
+        if data.task == "semantic":
+            audit.findings += check_single_class(audit.samples, audit.labels, audit.partial)
     audit.findings += check_copies(audit.samples, least_similarity)
     return audit
 

@@ -11,7 +11,7 @@ from ..data.metadata import MISSING
 from ..data.sample import Item
 from ..errors import count, some
 from ..files import natural_key
-from ..labels import LabelSpace
+from ..labels import LabelSpace, single_class_warning
 from ..results.findings import Finding
 from ..scores.near_duplicates import best_matches, is_same_picture
 from .audit_sample import Inspected
@@ -78,13 +78,22 @@ def check_classes(splits: Splits, labels: LabelSpace, partial: bool) -> Iterator
         if missing := [label for index, label in enumerate(labels.names) if not own[index]]:
             where = f"{_part(name)}{', as far as it was read,' * partial} lacks"
             yield Finding("missing_class", f"{where} {count(len(missing), 'class')}: {some(missing, 12)}.", name)
-    present = {index for own in totals.values() for index in own}
+
+
+def check_single_class(splits: Splits, labels: LabelSpace, partial: bool) -> Iterator[Finding]:
+    """Class masks that hold one scored class, so that no prediction of it is ever false."""
+    present = {index for samples in splits.values() for index in _totals(samples)}
+    scored = present - {labels.void}
     if present == {0, labels.void} and len(labels) > 1 and 255 in labels.ignored and not partial:
         yield Finding(
             "foreground_ignored",
             f"The masks hold only {labels.names[0]} and the ignored value 255. If 255 is the foreground, add "
             "dataset.values=[0,255].",
         )
+    elif len(labels) == 1 and present:
+        yield Finding("single_class", single_class_warning(labels, 0))
+    elif len(scored) == 1 and not partial:
+        yield Finding("single_class", single_class_warning(labels, *scored))
 
 
 def check_groups(listed: Mapping[str, Sequence[Item]], group: str | None) -> Iterator[Finding]:

@@ -1,6 +1,5 @@
 """Semantic predictions that another tool wrote: one mask a sample, in the dataset's own values."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,11 @@ import torch
 from torch.nn import functional
 
 from ..data.base import SegmentationData, size_text
-from ..data.listing import existing_folder, files_by_id
-from ..data.masks import MASK_EXTENSIONS, read_class_mask
-from ..data.metadata import file_stems
+from ..data.listing import existing_folder
+from ..data.masks import read_class_mask
 from ..data.sample import File, Item, Sample
-from ..errors import UserError, count, some
+from ..errors import UserError
+from .mask_pairing import MaskPairing
 from .predictor import Predictor, SavedPredictions
 from .semantic import SemanticPrediction
 
@@ -23,38 +22,17 @@ class SavedMasks(SavedPredictions):
         self.folder = existing_folder(path, "model.path")
         self.resize = resize
         self._data, self._labels = data, data.labels
-        self._by_id = files_by_id(self.folder, MASK_EXTENSIONS)
-        self._by_stem: dict[str, list[Path]] = defaultdict(list)
-        for key, file in self._by_id.items():
-            self._by_stem[key.rpartition("/")[2]].append(file)
-
-    def _candidates(self, item: Item) -> list[Path]:
-        """Files at the sample's own path if there are any, else files of its name in any subfolder."""
-        folder = item.id[: item.id.rfind("/") + 1]
-        stems = list(dict.fromkeys(name.rpartition("/")[2] for name in file_stems(item)))
-        exact = [self._by_id[folder + stem] for stem in stems if folder + stem in self._by_id]
-        return exact or [file for stem in stems for file in self._by_stem.get(stem, [])]
+        self._paths: dict[str, Path] = {}
 
     def check(self, items: Sequence[Item]) -> None:
-        found = {item.id: self._candidates(item) for item in items}
-        if missing := [key for key, files in found.items() if not files]:
-            raise UserError(
-                f"{self.folder} has no prediction for {len(missing):,} of {count(len(items), 'sample')}: "
-                f"{some(missing)}. Name each mask like its image, as in {missing[0]}.png."
-            )
-        owners: dict[Path, str] = {}
-        for key, files in found.items():
-            if len(files) > 1:
-                raise UserError(f"Several files could be the prediction for {key}: {some(files)}. Keep one.")
-            if (other := owners.setdefault(files[0], key)) != key:
-                raise UserError(f"{files[0]} could belong to {other} or {key}. Use the dataset's subfolders.")
-        self._labels = self._data.prediction_labels([File(file) for file in owners])
+        self._paths = MaskPairing(self.folder, self._data).pair(items)
+        self._labels = self._data.prediction_labels([File(path) for path in self._paths.values()])
 
     def content(self, item: Item) -> bytes:
-        return File(self._candidates(item)[0]).read()
+        return File(self._paths[item.id]).read()
 
     def read(self, item: Item, sample: Sample) -> torch.Tensor:
-        file = File(self._candidates(item)[0])
+        file = File(self._paths[item.id])
         mask = torch.from_numpy(read_class_mask(file, self._labels, self._data.options.palette))
         size = (mask.shape[0], mask.shape[1])
         if sample.size in (None, size):

@@ -146,13 +146,14 @@ class SavedResults(SavedPredictions):
         if len(wanted) < len(items):
             twice = [key for key, times in Counter(map(image_id_of, items)).items() if times > 1]
             raise UserError(f"Several images would have the image_id {some(twice)}. Rename them.")
-        results, elsewhere, dropped = defaultdict(list), 0, 0
+        results, answered, elsewhere, dropped = defaultdict(list), set(), 0, 0
         entries = self._entries(items)
         for number, entry in enumerate(entries):
             if type(entry) is not dict:
                 raise self._refusal(number, "is not an object with keys. Write the file again.")
             image_id = as_id(entry.get("image_id"))
             if image_id in wanted:
+                answered.add(image_id)
                 if (label := self._label(number, entry)) is None:
                     dropped += 1
                 else:
@@ -173,7 +174,19 @@ class SavedResults(SavedPredictions):
             warn(f"Some results in {self.path.name} have no mask. Their boxes stand in, so read only the box scores.")
         if dropped:
             warn(f"Dropped {count(dropped, 'result')} of categories that are not scored here.")
+        self._warn_of_left_out([item for item in items if image_id_of(item) not in answered], len(items))
         self._results = dict(results)
+
+    def _warn_of_left_out(self, unanswered: Sequence[Item], total: int) -> None:
+        """The format cannot tell an image in which nothing was found from one that the model never saw."""
+        truths = ((item.id, self._data.load(item, with_image=False).truth) for item in unanswered)
+        objects = {sample: int((~truth.crowd).sum()) for sample, truth in truths if truth is not None}
+        if left_out := [sample for sample, number in objects.items() if number]:
+            warn(
+                f"{self.path.name} has no result for {count(len(left_out), 'image')} with objects, of the {total:,} "
+                f"being scored: {some(left_out, 3)}. That makes {count(sum(objects.values()), 'missed object')}. "
+                "If the model was not run on them, the scores are too low: run it on the whole split."
+            )
 
     def content(self, item: Item) -> bytes:
         return plain_bytes([result[1:] for result in self._results.get(image_id_of(item), [])])

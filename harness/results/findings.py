@@ -25,6 +25,7 @@ WARNINGS = {
     "similar_images": "Similar images across splits",
     "repeated_image": "Identical images within a split",
     "shared_site": "Sites shared between splits",
+    "single_class": "Only one class is scored",
     "missing_class": "Classes missing from a split",
     "empty_mask": "Empty labels",
     "blank_image": "Blank images",

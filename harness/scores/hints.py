@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..errors import some
-from ..labels import LabelSpace
+from ..labels import LabelSpace, single_class_warning
 from .statistic import defined_mean, ratio
 
 # A relabelling is worth a hint when it adds this much mIoU and multiplies it by this much.
@@ -13,7 +13,7 @@ _GAIN, _FACTOR = 0.15, 1.5
 def suspicions(matrix: np.ndarray, labels: LabelSpace) -> list[str]:
     """`matrix` is the pooled one, with the row and column of the ignored value."""
     numbering = _relabelling(matrix[:-1], labels) or _counted_from_zero(matrix, labels)
-    return [hint for hint in (_ignored_foreground(matrix, labels), numbering) if hint]
+    return [hint for hint in (_single_class(matrix, labels), numbering) if hint]
 
 
 def _counted_from_zero(matrix: np.ndarray, labels: LabelSpace) -> str | None:
@@ -26,10 +26,12 @@ def _counted_from_zero(matrix: np.ndarray, labels: LabelSpace) -> str | None:
     )
 
 
-def _ignored_foreground(matrix: np.ndarray, labels: LabelSpace) -> str | None:
+def _single_class(matrix: np.ndarray, labels: LabelSpace) -> str | None:
     labelled = np.flatnonzero(matrix[:-1].sum(axis=1))
-    if len(labels) < 2 or len(labelled) != 1 or not matrix[-1].any() or 255 not in labels.ignored:
+    if len(labelled) != 1:
         return None
+    if len(labels) == 1 or not matrix[-1].any() or 255 not in labels.ignored:
+        return single_class_warning(labels, int(labelled[0]))
     return (
         f"The masks hold only {labels.values[labelled[0]]} and the ignored value 255, so just one class is "
         "scored. If 255 marks the object, add dataset.values=[0,255]."

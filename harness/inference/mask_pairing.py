@@ -1,0 +1,159 @@
+"""Which saved mask belongs to which sample, with every file on both sides accounted for."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from ..data.base import SegmentationData
+from ..data.listing import files_by_id
+from ..data.masks import MASK_EXTENSIONS
+from ..data.metadata import file_stems
+from ..data.sample import File, Item
+from ..data.splits import SPLIT_SPELLINGS
+from ..errors import UserError, count, some
+from ..notices import warn
+
+
+def _stem(key: str) -> str:
+    return key.rpartition("/")[2]
+
+
+def _folders(key: str) -> list[str]:
+    return key.split("/")[:-1]
+
+
+def _paths(item: Item) -> list[Path]:
+    return [source.path for source in (item.truth, item.image) if isinstance(source, File)]
+
+
+def _folders_on_disk(item: Item) -> set[str]:
+    return {name for path in _paths(item) for name in path.parent.parts}
+
+
+def _is_subsequence(short: Sequence[str], long: Sequence[str]) -> bool:
+    rest = iter(long)
+    return all(name in rest for name in short)
+
+
+class MaskPairing:
+    """A file's key is its path within the folder, without the extension."""
+
+    def __init__(self, folder: Path, data: SegmentationData) -> None:
+        self._folder, self._data = folder, data
+        self._files = files_by_id(folder, MASK_EXTENSIONS)
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        for key in self._files:
+            self._by_stem[_stem(key)].append(key)
+
+    def pair(self, items: Sequence[Item]) -> dict[str, Path]:
+        """The file of each sample's id. Refuses a missing or ambiguous one, and warns of what is doubtful."""
+        candidates = {item.id: self._candidates(item) for item in items}
+        strays = self._strays({key for keys in candidates.values() for key in keys})
+        if missing := [sample for sample, keys in candidates.items() if not keys]:
+            other_side = f" It also has {strays}." if strays else ""
+            raise UserError(
+                f"{self._folder} has no prediction for {len(missing):,} of {count(len(items), 'sample')}: "
+                f"{some(missing)}.{other_side} Name each mask like its image, as in {missing[0]}.png."
+            )
+        owners: dict[str, Item] = {}
+        for item in items:
+            key, *others = candidates[item.id]
+            if others:
+                files = some(self._files[key] for key in candidates[item.id])
+                raise UserError(f"Several files could be the prediction for {item.id}: {files}. Keep one.")
+            if (other := owners.setdefault(key, item)) is not item:
+                raise UserError(
+                    f"{self._files[key]} could belong to {other.id} or {item.id}. Use the dataset's subfolders."
+                )
+        self._check_folders(owners)
+        self._warn_of_labels(owners)
+        if strays:
+            warn(f"{self._folder} has {strays}. Such files are not scored: check that no labels are missing.")
+        return {item.id: self._files[key] for key, item in owners.items()}
+
+    def _candidates(self, item: Item) -> list[str]:
+        folder = item.id.removesuffix(_stem(item.id))
+        return self._named(folder, file_stems(item)) or self._named(folder, self._data.sample_aliases(item))
+
+    def _named(self, folder: str, names: Sequence[str]) -> list[str]:
+        """Files at the sample's own path if there are any, else files of its name in any subfolder."""
+        stems = list(dict.fromkeys(map(_stem, names)))
+        exact = [folder + stem for stem in stems if folder + stem in self._files]
+        return exact or [key for stem in stems for key in self._by_stem.get(stem, [])]
+
+    @cached_property
+    def _known(self) -> list[Item]:
+        """Asked for only when a file is in doubt, since it lists further splits."""
+        return self._data.known_samples()
+
+    def _strays(self, used: set[str]) -> str:
+        """The files that belong to no sample, be it of another split or past `dataset.limit`, in words."""
+        scored_folders = {name.lower() for key in used for name in _folders(key)}
+        other_splits = SPLIT_SPELLINGS.keys() - scored_folders
+        keys = [key for key in self._files if key not in used and other_splits.isdisjoint(_folders(key.lower()))]
+        if not keys:
+            return ""
+        claimed = {key for item in self._known for key in self._candidates(item)}
+        elsewhere = self._data.names_of_other_splits([_stem(key) for key in keys])
+        paths = [self._files[key] for key in keys if key not in claimed and _stem(key) not in elsewhere]
+        if not paths:
+            return ""
+        names = some((path.relative_to(self._folder) for path in paths), 3)
+        return f"{count(len(paths), 'file')} without a sample: {names}"
+
+    def _check_folders(self, owners: dict[str, Item]) -> None:
+        """A file that was paired by its name alone may be the prediction for a namesake in another folder."""
+        moved = {key: item for key, item in owners.items() if _folders(key) not in ([], _folders(item.id))}
+        if not moved:
+            return
+        dataset_folders = {name for item in self._known for name in _folders(item.id)}
+        namesakes: dict[str, list[Item]] = defaultdict(list)
+        for item in self._known:
+            namesakes[_stem(item.id)].append(item)
+        doubtful: dict[tuple[Path, str], int] = defaultdict(int)
+        for key, item in moved.items():
+            rivals = {name for other in namesakes[_stem(item.id)] for name in _folders_on_disk(other)}
+            taken = (dataset_folders | (rivals - _folders_on_disk(item))) - set(_folders(item.id))
+            if clashing := [name for name in _folders(key) if name in taken]:
+                raise UserError(
+                    f"{self._files[key]} is the only prediction named like the sample {item.id}, but {clashing[0]} is "
+                    f"another of the dataset's folders. Put this sample's own at {self._folder / item.id}.png."
+                )
+            if place := self._other_place(key, item):
+                doubtful[self._files[key].parent, place] += 1
+        if doubtful:
+            pairs = (f"{n:,} in {folder} with samples in {place}" for (folder, place), n in doubtful.items())
+            warn(
+                f"Predictions were paired by file name alone, across folders: {some(pairs, 3)}. "
+                "Check that they are of the same images."
+            )
+
+    def _other_place(self, key: str, item: Item) -> str | None:
+        """The sample's folder, if the prediction's seems to name another."""
+        theirs, ours = _folders(key), _folders(item.id)
+        if ours:
+            return None if _is_subsequence(theirs, ours) or _is_subsequence(ours, theirs) else "/".join(ours)
+        # The id names no folder, but the labels may lie in siteA/ or siteA/masks/, with a siteB/ beside it.
+        foreign = set(theirs) - _folders_on_disk(item)
+        for path in _paths(item)[:1]:
+            twins = [site.parent / name / path.relative_to(site) for site in path.parents[:2] for name in foreign]
+            if any(os.path.isfile(twin) and not _same_file(twin, self._files[key]) for twin in twins):  # noqa: PTH113
+                return str(path.parent)
+        return None
+
+    def _warn_of_labels(self, owners: dict[str, Item]) -> None:
+        labels = {key: item.truth.path for key, item in owners.items() if isinstance(item.truth, File)}
+        if same := [self._files[key] for key, path in labels.items() if _same_file(self._files[key], path)]:
+            warn(
+                f"For {len(same):,} of {count(len(owners), 'sample')} the prediction is the label file itself, so "
+                f"it cannot be wrong: {some(same, 3)}. Point model.path at the model's masks."
+            )
+
+
+def _same_file(first: Path, second: Path) -> bool:
+    try:
+        return first.samefile(second)
+    except OSError:  # Reading the file will name the fault.
+        return False
