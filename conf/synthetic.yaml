@@ -5,7 +5,7 @@ dataset:
     root: null # a folder with images/ and masks/, or a Parquet snapshot
     name: null # a Hub dataset
     count: null # how many pairs; with neither count nor ratio, all of them
-    ratio: null # pairs for each real training image
+    ratio: null # pairs for each real training image, or for each domain, as in {rural:0.5,urban:1}
     domain: auto # those of the real training images; or all, or a name
     seed: 0 # decides which pairs a count or a ratio takes
     config: null
@@ -14,3 +14,4 @@ dataset:
     image_column: image
     mask_column: null
     domain_column: domain
+    layout: auto # `table` reads a Hub dataset through its columns, even if its folders pair by name

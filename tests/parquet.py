@@ -85,6 +85,8 @@ class _Hub(BaseHTTPRequestHandler):
         if action in ("tree", "paths-info"):
             deep = action == "paths-info" or "recursive=true" in url.query.lower()
             return self._send([self._entry(path) for path in sorted(target.rglob("*") if deep else target.iterdir())])
+        if "/".join(rest) in self.server.withheld:
+            return self._send({}, 403)
         if self.command == "GET":
             self.server.downloads.append("/".join(rest))
         return self._send(target.read_bytes(), ETag=f'"{hashlib.sha256(target.read_bytes()).hexdigest()}"')
@@ -94,12 +96,34 @@ class _Hub(BaseHTTPRequestHandler):
 
 @contextmanager
 def local_hub(name, root):
-    """Yield a server, whose `url` is for HF_ENDPOINT and whose `downloads` are the files that it sent."""
+    """Yield a server, whose `url` is for HF_ENDPOINT and whose `downloads` are the files that it sent.
+
+    It lists the files in `withheld`, but refuses to send them.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Hub) as server:
         server.name, server.root, server.downloads = name, root, []
+        server.withheld = set()
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield server
         finally:
             server.shutdown()
+
+
+@contextmanager
+def hub_in_this_process(name, root, cache, monkeypatch):
+    """`local_hub`, with this process's clients pointed at it. They read HF_ENDPOINT only when they are imported."""
+    with local_hub(name, root) as hub:
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.url)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
+        files = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", files)
+        monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", hub.url)
+        monkeypatch.setattr("datasets.config.HF_ENDPOINT", hub.url)
+        yield hub
+
+
+def disconnect(hub):
+    hub.shutdown()
+    hub.server_close()

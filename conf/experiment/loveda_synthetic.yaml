@@ -9,7 +9,8 @@ defaults:
 dataset:
   synthetic:
     name: buddhi19/SyntheticGenV5 # unless root is given
-    ratio: 0.793 # 2,000 pairs for the 2,522 tiles of Train, as in the paper
+    # The paper's 894 rural and 1,106 urban pairs, for the 1,366 and 1,156 tiles of Train.
+    ratio: {rural: 0.6545, urban: 0.9567}
 
 study:
   # The extractor of the distribution check; null leaves the check out.

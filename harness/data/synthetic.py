@@ -1,67 +1,21 @@
 """Synthetic pairs that join the training split of any semantic dataset."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
-from pathlib import Path, PurePosixPath
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
-from ..errors import UserError, count, did_you_mean, require_between, require_choice, require_whole, some
+from ..errors import UserError, count, did_you_mean, some
 from ..files import as_path, digest, natural_key
 from ..labels import name_key
 from ..notices import note, warn
 from .base import SegmentationData, Split
-from .hub import table_items
-from .images import IMAGE_EXTENSIONS
-from .listing import IMAGE_FOLDERS, MASK_FOLDERS, existing_folder, files_by_id, pair_files, subfolder, subfolders
-from .masks import MASK_EXTENSIONS
-from .metadata import read_table
 from .sample import File, Item
-from .splits import split_name
-from .tables import Table, has_parquet, hub_table, local_table
+from .synthetic_options import SyntheticOptions
+from .synthetic_pairs import list_synthetic_pairs
 
 ID_PREFIX = "synthetic:"
-_ID_COLUMNS = ("id", "image file name", "file name", "filename", "image", "image path", "name")
-_DEEPEST = 3
-
-
-@dataclass(frozen=True)
-class SyntheticOptions:
-    """The `dataset.synthetic.*` keys."""
-
-    use: bool = True
-    root: str | None = None
-    name: str | None = None
-    count: int | None = None
-    ratio: float | None = None
-    domain: str = "auto"
-    seed: int = 0
-    config: str | None = None
-    revision: str | None = None
-    split: str = "train"
-    image_column: str = "image"
-    mask_column: str | None = None
-    domain_column: str = "domain"
-
-    def __post_init__(self) -> None:
-        require_choice("dataset.synthetic.use", self.use, [True, False])
-        if self.count is not None and self.ratio is not None:
-            raise UserError("Give dataset.synthetic.count or dataset.synthetic.ratio, not both. Set the other to null.")
-        if self.count is not None:
-            require_whole("dataset.synthetic.count", self.count, least=0)
-        if self.ratio is not None:
-            require_between("dataset.synthetic.ratio", self.ratio, 0, 1000)
-        if (self.count or self.ratio) and not self.has_source:
-            raise UserError("Say where the synthetic pairs are: dataset.synthetic.root=DIR or .name=HUB_ID.")
-
-    @classmethod
-    def of(cls, data: SegmentationData) -> "SyntheticOptions":
-        given, known = data.options.synthetic or {}, [field.name for field in fields(cls)]
-        if unknown := [key for key in given if key not in known]:
-            raise UserError(f"There is no setting dataset.synthetic.{unknown[0]}.{did_you_mean(unknown[0], known)}")
-        return cls(**given)
-
-    @property
-    def has_source(self) -> bool:
-        return self.root is not None or self.name is not None
+_USUAL_DOMAINS = {"urban", "rural"}
 
 
 def synthetic_name(data: SegmentationData) -> str:
@@ -74,6 +28,8 @@ def synthetic_name(data: SegmentationData) -> str:
 def synthetic_items(data: SegmentationData, real: Split) -> list[Item]:
     """The pairs to mix into `real`, the training split. They load through `data.load`."""
     options = SyntheticOptions.of(data)
+    if options.use and not options.has_source:
+        options.warn_if_changed(*vars(options), reason="neither dataset.synthetic.root nor .name gives any pairs")
     if not (options.use and options.has_source) or 0 in (options.count, options.ratio):
         return []
     if data.task != "semantic":
@@ -81,24 +37,74 @@ def synthetic_items(data: SegmentationData, real: Split) -> list[Item]:
     if clashing := [item.id for item in real.items if item.id.startswith(ID_PREFIX)]:
         raise UserError(f"The real samples {some(clashing, 3)} are named like synthetic ones. Rename them.")
     real_domains = {name_key(domain): domain for domain in domains_of(real.items)}
-    listed = [_adopted(item, real_domains) for item in _list_pairs(options, set(real_domains))]
+    listed = [_adopted(item, real_domains) for item in list_synthetic_pairs(options, {*real_domains, *_USUAL_DOMAINS})]
     if shared := sorted(_image_files(listed) & _image_files(real.items)):
         warn(
             f"dataset.synthetic.root={options.root} holds real training images ({some(shared, 2)}), and so perhaps "
             "validation images too. Point it at a folder of synthetic pairs only."
         )
     pairs = _of_domain(listed, options, sorted(real_domains.values()))
-    wanted = options.count if options.ratio is None else max(round(options.ratio * len(real.items)), 1)
-    if wanted is not None and wanted > len(pairs):
-        key = f"count={options.count}" if options.ratio is None else f"ratio={options.ratio}"
+    # In this order a smaller count is a subset of a larger one.
+    pairs = sorted(pairs, key=lambda item: digest(str(options.seed), item.id))
+    if isinstance(options.ratio, Mapping) and options.count is None:
+        quotas = _quotas(options.ratio, real.items, domains_of(listed))
+        wanted = sum(quotas.values())
+        # With pairs of other domains, or of none, only the total holds.
+        if (domains := domains_of(pairs)) and set(domains) <= quotas.keys():
+            pairs = _quotas_first(pairs, quotas)
+    else:
+        wanted = _number_wanted(options, len(real.items), len(pairs))
+    if wanted > len(pairs):
+        key = f"ratio={options.ratio}" if options.count is None else f"count={options.count}"
         within = "" if len(pairs) == len(listed) else f" of the domain {some(domains_of(pairs))}"
         raise UserError(
             f"dataset.synthetic.{key} asks for {count(wanted, 'pair')}, but {options.root or options.name} has "
             f"{len(pairs):,}{within}. Ask for fewer."
         )
-    # In this order a smaller count is a subset of a larger one.
-    chosen = sorted(pairs, key=lambda item: digest(str(options.seed), item.id))[:wanted]
-    return sorted(chosen, key=lambda item: natural_key(item.id))
+    if wanted == len(pairs):
+        options.warn_if_changed("seed", reason="every pair is taken")
+    return sorted(pairs[:wanted], key=lambda item: natural_key(item.id))
+
+
+def _at_ratio(ratio: float, real_images: int) -> int:
+    return max(round(ratio * real_images), 1) if ratio else 0
+
+
+def _number_wanted(options: SyntheticOptions, real_images: int, available: int) -> int:
+    if options.count is not None:
+        options.warn_if_changed("ratio", reason="dataset.synthetic.count is given. Set the ratio to null")
+        return options.count
+    return _at_ratio(options.ratio, real_images) if isinstance(options.ratio, int | float) else available
+
+
+def _quotas(ratios: Mapping[str, float], real: Sequence[Item], pair_domains: Sequence[str]) -> dict[str, int]:
+    """How many pairs the real images of each domain ask for."""
+    by_key = {name_key(str(domain)): ratio for domain, ratio in ratios.items()}
+    sizes = Counter(item.tags.get("domain", "") for item in real)
+    if lacking := [domain or "(none)" for domain in sizes if name_key(domain) not in by_key]:
+        raise UserError(
+            f"dataset.synthetic.ratio has no value for the real training images of the domain {some(lacking)}. "
+            "Give one for each domain, as in {rural:0.5,urban:1}, or one number for all."
+        )
+    known = _USUAL_DOMAINS | set(map(name_key, [*sizes, *pair_domains]))
+    for domain in sorted(by_key.keys() - known):
+        warn(f"dataset.synthetic.ratio.{domain} has no effect, since no image is of it.{did_you_mean(domain, known)}")
+    return {domain: _at_ratio(by_key[name_key(domain)], size) for domain, size in sizes.items()}
+
+
+def _quotas_first(pairs: Sequence[Item], quotas: Mapping[str, int]) -> list[Item]:
+    """Each domain's first pairs, up to its quota, and then the rest, which make up for a domain with too few."""
+    left, within, rest = dict(quotas), [], []
+    for item in pairs:
+        if left.get(domain := item.tags.get("domain", "")):
+            left[domain] -= 1
+            within.append(item)
+        else:
+            rest.append(item)
+    short = [f"{quotas[domain] - n:,} of {quotas[domain]:,} for {domain}" for domain, n in left.items() if n]
+    if short and len(rest) >= sum(left.values()):
+        warn(f"There are too few synthetic pairs for dataset.synthetic.ratio ({some(short)}), so others fill in.")
+    return within + rest
 
 
 def _image_files(items: Sequence[Item]) -> set[Path]:
@@ -134,85 +140,3 @@ def _of_domain(pairs: list[Item], options: SyntheticOptions, real_domains: list[
     if len(kept) < len(pairs):
         note(f"{len(kept):,} of the {count(len(pairs), 'synthetic pair')} are of the domain {some(wanted)}.")
     return kept
-
-
-def _list_pairs(options: SyntheticOptions, known_domains: set[str]) -> list[Item]:
-    split = split_name(options.split, "dataset.synthetic.split")
-    root = None if options.root is None else existing_folder(options.root, "dataset.synthetic.root")
-    if root is not None and (folders := list(_pair_folders(root))):
-        pairs = _from_folders(root, folders, options.domain_column, known_domains | {"urban", "rural"})
-    elif root is not None and not has_parquet(root):
-        raise UserError(f"{root} holds no synthetic pairs. Put them in images/ and masks/ there, under equal names.")
-    else:
-        try:
-            if root is None:
-                table = hub_table(str(options.name), split, options.config, options.revision)
-            else:
-                table = local_table(root, split, options.config)
-            pairs = _from_table(table, options)
-        except UserError as error:
-            # The readers name the keys of the main dataset.
-            raise UserError(str(error).replace(" dataset.", " dataset.synthetic.")) from error
-    if not pairs:
-        raise UserError(f"{root or options.name} holds no synthetic pairs: its folders are empty.")
-    if single := [item.image or item.truth or item.id for item in pairs if None in (item.image, item.truth)]:
-        raise UserError(
-            f"These synthetic files have no partner: {some(single, 3)}. Give each image a mask of the same name."
-        )
-    return pairs
-
-
-def _from_table(table: Table, options: SyntheticOptions) -> list[Item]:
-    pairs = table_items(table, options.image_column, options.mask_column)
-    if (column := _column(table.rows.column_names, options.domain_column)) is None:
-        return pairs
-    domains = table.column(column, "dataset.domain_column").to_pylist()
-    if names := getattr(table.rows.features[column], "names", None):
-        domains = [names[number] if number in range(len(names)) else None for number in domains]
-    return [
-        item if domain is None else replace(item, tags={"domain": str(domain)})
-        for item, domain in zip(pairs, domains, strict=True)
-    ]
-
-
-def _column(names: Sequence[str], wanted: str) -> str | None:
-    return next((name for name in names if name_key(name) == name_key(wanted)), None)
-
-
-def _pair_folders(folder: Path, depth: int = 0) -> Iterator[tuple[Path, Path]]:
-    images, masks = subfolder(folder, *IMAGE_FOLDERS), subfolder(folder, *MASK_FOLDERS)
-    if images and masks:
-        yield images, masks
-    elif images or masks:
-        raise UserError(f"{images or masks} has no {'masks' if images else 'images'} folder beside it. Add one.")
-    elif depth < _DEEPEST:
-        for child in subfolders(folder):
-            yield from _pair_folders(child, depth + 1)
-
-
-def _from_folders(root: Path, folders: list[tuple[Path, Path]], column: str, known_domains: set[str]) -> list[Item]:
-    """A pair's domain is that of its row in metadata.csv, or else the name of a folder above it."""
-    tables: dict[Path, dict[str, str]] = {}
-    pairs = []
-    for images, masks in folders:
-        above = images.parent.relative_to(root)
-        home = next((p for p in (above, *above.parents) if (root / p / "metadata.csv").is_file()), None)
-        if home is not None and home not in tables:
-            tables[home] = _read_domains(root / home / "metadata.csv", column)
-        listed = {} if home is None else tables[home]
-        for item in pair_files(files_by_id(images, IMAGE_EXTENSIONS), files_by_id(masks, MASK_EXTENSIONS)):
-            path = PurePosixPath(above.as_posix(), item.id)
-            names = [f"{images.relative_to(root / (home or '')).as_posix()}/{item.id}", str(path), item.id, path.name]
-            by_folder = next((part for part in path.parent.parts if name_key(part) in known_domains), None)
-            domain = next((listed[name] for name in names if listed.get(name)), by_folder)
-            pairs.append(replace(item, id=str(path), tags={"domain": domain} if domain else {}))
-    return pairs
-
-
-def _read_domains(path: Path, column: str) -> dict[str, str]:
-    domains = {}
-    for key, facts in read_table(path, _ID_COLUMNS).items():
-        if name := _column(list(facts), column):
-            stem, _, extension = key.removeprefix("./").rpartition(".")
-            domains[stem if f".{extension.lower()}" in IMAGE_EXTENSIONS else key] = facts[name]
-    return domains

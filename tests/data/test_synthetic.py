@@ -1,14 +1,13 @@
 import pytest
 
-from segharness.data import synthetic
 from segharness.data.base import DataOptions
 from segharness.data.folder import FolderData
 from segharness.data.loveda import LoveDA
 from segharness.data.synthetic import synthetic_items
-from segharness.data.tables import local_table
 from segharness.errors import UserError
 from segharness.notices import collect_warnings
 from tests.data.test_loveda import official, tile
+from tests.parquet import disconnect, hub_in_this_process, write_parquet
 
 
 @pytest.fixture
@@ -62,20 +61,20 @@ def test_folders_named_for_a_domain_give_it(root):
     ]
 
 
-def test_a_hub_dataset_gives_the_same_pairs_as_its_folder(root, monkeypatch):
-    import pyarrow.parquet
+def as_parquet(root):
+    images, masks = ([root / "made" / kind / f"{number}.png" for number in range(6)] for kind in ("images", "masks"))
+    shard = root / "hub/data/train-00000-of-00001.parquet"
+    write_parquet(shard, image=images, mask=masks, domain=["Urban"] * 2 + ["Rural"] * 4)
+    (root / "hub/README.md").write_text("Pairs.")
+    return root / "hub"
 
-    def cell(kind, number):
-        return {"bytes": (root / "made" / kind / f"{number}.png").read_bytes(), "path": f"{number}.png"}
 
-    rows = [
-        {"image": cell("images", n), "mask": cell("masks", n), "domain": "Urban" if n < 2 else "Rural"}
-        for n in range(6)
-    ]
-    (root / "hub").mkdir()
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), root / "hub/train-00000-of-00001.parquet")
-    monkeypatch.setattr(synthetic, "hub_table", lambda name, split, *_: local_table(root / "hub", split))
-    data, items = mixed(root, "rural", root=None, name="owner/pairs", count=3)
+def test_a_parquet_dataset_gives_the_same_pairs_as_its_folder(root, monkeypatch):
+    with hub_in_this_process("owner/parquet", as_parquet(root), root / "cache", monkeypatch) as hub:
+        data, items = mixed(root, "rural", root=None, name="owner/parquet", count=3)
+        disconnect(hub)
+        offline = mixed(root, "rural", root=None, name="owner/parquet", count=3)[1]
+    assert numbers(items) == numbers(offline) == [3, 4, 5]  # as version 0.1 draws them
     assert [(i.id, i.tags) for i in items] == [(i.id, i.tags) for i in mixed(root, "rural", count=3)[1]]
     assert data.load(items[0]).truth.tolist() == [[2, 4]]
     with pytest.raises(UserError, match=r"dataset\.synthetic\.mask_column"):
