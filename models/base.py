@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .pooling import replace_adaptive_pools
+
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 QUERY_AND_VALUE_LAYERS = ("q_proj", "v_proj", "query", "value", "qkv", "q", "kv")
@@ -24,10 +26,12 @@ class Model(nn.Module):
     """A library's network, `net`, behind the harness's model contract. It starts out as random weights."""
 
     family: ClassVar[str]
+    task: ClassVar[str]
     net: Any
 
     def __init__(self, net: nn.Module, outputs: int) -> None:
         super().__init__()
+        replace_adaptive_pools(net)
         self.net = net
         self.classes: list[str | None] = [None] * outputs
         self.mean: Sequence[float] = IMAGENET_MEAN
@@ -69,6 +73,11 @@ class Model(nn.Module):
     def mark_loaded(self, revision: str | None) -> None:
         """Note that all weights, the head's too, now come from a file."""
         self.untrained, self.history, self.revision = False, "unknown", revision
+
+
+def warn_unused(key: str, value: Any, reason: str) -> None:
+    text = str(value).lower() if isinstance(value, bool) else value
+    logger.warning(f"model.{key}={text} has no effect: {reason}.")
 
 
 def resized_layer(layer: Any, outputs: int) -> nn.Module:

@@ -1,4 +1,4 @@
-"""What instance models share: boolean masks at the image's size, made without a float copy of them all."""
+"""What instance models share: a check of their raw outputs, and boolean masks made without a float copy of all."""
 
 from __future__ import annotations
 
@@ -8,6 +8,17 @@ import torch
 from torch import Tensor
 
 from .base import resize
+
+
+def all_finite(*outputs: Tensor) -> Tensor:
+    """A boolean that stays on the device, for `require_finite`."""
+    return torch.stack([output.isfinite().all() for output in outputs]).all()
+
+
+def require_finite(checks: Sequence[Tensor]) -> None:
+    """NaN fails every threshold, so a broken network would otherwise just seem to find nothing."""
+    if not torch.stack(list(checks)).all():
+        raise FloatingPointError("The network's outputs are NaN or infinite.")
 
 
 def paste_masks(probabilities: Tensor, boxes: Tensor, size: Sequence[int]) -> Tensor:

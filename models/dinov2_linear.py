@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .base import resize, resized_layer
 from .pretrained import TransformersModel
-from .weights import State, count_outputs, read_weights
+from .weights import State, count_outputs, read_weights_if_given
 
 MODEL_TYPES = ("dinov2", "dinov2_with_registers")
 BASE = {"model_type": "dinov2", "image_size": 518}
@@ -36,6 +36,7 @@ def _net_class(model_type: str) -> Any:
 
 class Dinov2Linear(TransformersModel):
     family = "dinov2_linear"
+    task = "semantic"
     model_types = MODEL_TYPES
 
     def __init__(self, net: Any) -> None:
@@ -65,8 +66,8 @@ class Dinov2Linear(TransformersModel):
 
 def load_dinov2_linear(weights: str | None = None, revision: str | None = None) -> Dinov2Linear:
     """Random weights, and a state dict that has no config.json, are taken to be DINOv2-B."""
-    if weights is None:
+    saved = read_weights_if_given(weights, revision)
+    if saved is None:
         return Dinov2Linear.from_arguments(config=BASE).eval()
-    saved = read_weights(weights, revision)
     outputs = count_outputs(saved.state, f"{AUTHORS_HEAD}bias")
     return Dinov2Linear.from_weights(saved, {**BASE, "num_labels": outputs} if outputs else BASE)

@@ -19,6 +19,7 @@ DINOV2_SIDE = 224
 
 
 class InceptionFeatures(nn.Module):
+    task = "image_sets"
     extractor = "Inception"
 
     def __init__(self) -> None:
@@ -69,6 +70,7 @@ def _published_inception() -> Path:
 
 
 class Dinov2Features(nn.Module):
+    task = "image_sets"
     extractor = "DINOv2"
     shift: Tensor
     scale: Tensor

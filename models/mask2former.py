@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .base import freeze_unused, logger, pad, resize
-from .detections import tight_boxes
+from .detections import all_finite, require_finite, tight_boxes
 from .pretrained import TransformersModel
 from .queries import MIN_SIDE, query_backbone, resize_query_head
 from .weights import read_weights
@@ -22,6 +22,7 @@ CHUNK_PIXELS = 2**24
 
 class Mask2Former(TransformersModel):
     family = "mask2former"
+    task = "instance"
     model_types = ("mask2former",)
 
     def __init__(self, net: Any, score_floor: float = 0.05) -> None:
@@ -49,6 +50,7 @@ class Mask2Former(TransformersModel):
     def forward(self, images: Tensor) -> list[dict[str, Tensor]]:
         padded = pad(images, STRIDE, MIN_SIDE)
         output = self.net(padded)
+        require_finite([all_finite(output.class_queries_logits, output.masks_queries_logits)])
         detections = [
             instances(classes, masks, padded.shape[-2:], images.shape[-2:], self.settings["score_floor"])
             for classes, masks in zip(output.class_queries_logits, output.masks_queries_logits, strict=True)

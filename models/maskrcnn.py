@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .base import PLACEHOLDER_OUTPUTS, Model, full_precision, logger, resized_layer
+from .base import PLACEHOLDER_OUTPUTS, Model, full_precision, logger, resized_layer, warn_unused
 from .checkpoint import restore
-from .detections import paste_masks
+from .detections import all_finite, paste_masks, require_finite
 from .imagenet import fetch_encoder, timm_config, timm_repo
 from .maskrcnn_nets import build_net
-from .weights import count_outputs, load_state, read_weights
+from .weights import Weights, count_outputs, load_state, read_weights, read_weights_if_given
 
 _FULL_SIZE = {"min_size": 800, "max_size": 1333, "anchor_sizes": [32, 64, 128, 256, 512], "proposals": 2000}
 _SMALL = {"min_size": 320, "max_size": 533, "anchor_sizes": [16, 32, 64, 128, 256], "proposals": 1000}
@@ -35,6 +36,7 @@ MASKS_PER_CHUNK = 128
 
 class MaskRcnn(Model):
     family = "maskrcnn"
+    task = "instance"
 
     def __init__(self, variant: str, outputs: int, frozen_norm: bool, encoder: str, **settings: Any) -> None:
         check_settings(settings)
@@ -71,12 +73,12 @@ class MaskRcnn(Model):
         batch, _ = self.net.transform(list(images))
         features = self._features(batch.tensors)
         detections = []
-        with full_precision(images):
+        with full_precision(images), self._requiring_finite_outputs():
             proposals, _ = self.net.rpn(batch, features)
             for index, shape in enumerate(batch.image_sizes):
-                own = {level: maps[index, None] for level, maps in features.items()}
-                boxes, scores, labels = self._detect(own, proposals[index], shape)
-                probabilities = self._segment(own, boxes, labels, shape)
+                pyramid = {level: maps[index, None] for level, maps in features.items()}
+                boxes, scores, labels = self._detect(pyramid, proposals[index], shape)
+                probabilities = self._segment(pyramid, boxes, labels, shape)
                 boxes = resize_boxes(boxes, shape, size)
                 masks = paste_masks(probabilities, boxes, size)
                 detections.append({"boxes": boxes, "labels": labels - 1, "scores": scores, "masks": masks})
@@ -91,6 +93,17 @@ class MaskRcnn(Model):
             proposals, rpn_losses = self.net.rpn(batch, features, resized)
             _, head_losses = self.net.roi_heads(features, proposals, batch.image_sizes, resized)
         return torch.stack([*rpn_losses.values(), *head_losses.values()]).sum()
+
+    @contextmanager
+    def _requiring_finite_outputs(self) -> Iterator[None]:
+        """Check what the three heads give before torchvision filters it, with one wait for the device at the end."""
+        rpn, heads, checks = self.net.rpn.head, self.net.roi_heads, []
+        boxes = heads.box_predictor
+        with ExitStack() as hooks:
+            for layer in (rpn.cls_logits, rpn.bbox_pred, boxes.cls_score, boxes.bbox_pred, heads.mask_predictor):
+                hooks.enter_context(layer.register_forward_hook(lambda _, __, out: checks.append(all_finite(out))))
+            yield
+        require_finite(checks)
 
     def _features(self, images: Tensor) -> dict[str, Tensor]:
         """torchvision computes boxes in the heads' type, and bfloat16 is 4 pixels coarse at 800."""
@@ -135,23 +148,47 @@ def load_maskrcnn(
     given = {key: value for key, value in options.items() if value is not None}
     options = {**DEFAULTS[variant], **given}
     check_settings(options)
-    if weights is None:
+    saved = read_weights_if_given(weights, revision, pretrained)
+    if saved is None:
         model = MaskRcnn(variant, PLACEHOLDER_OUTPUTS, pretrained and variant != "v2", **options)
         if pretrained:
             load_imagenet(model.backbone, model.encoder)
-        return model.eval()
-    saved = read_weights(weights, revision)
-    if saved.header is not None:
-        model = restore(saved, MaskRcnn, **given)
+    elif saved.header is not None:
+        model = restore(saved, MaskRcnn, **{key: value for key, value in given.items() if key != "encoder"})
         if model.variant != variant:
             raise ValueError(f"{weights} holds the {model.variant} Mask R-CNN, not {variant}. Use model=checkpoint.")
-        return model
+    else:
+        model = _from_state(saved, variant, options)
+    encoder = given.get("encoder", model.encoder)
+    if encoder != model.encoder:
+        warn_unused("encoder", encoder, f"model.weights brings its own, {model.encoder}")
+    elif "encoder" in given and variant != "small" and not _chose_weights(encoder, saved, pretrained):
+        warn_unused("encoder", encoder, "this Mask R-CNN is always a ResNet-50, and no ImageNet weights are loaded")
+    _warn_of_overruled(model.settings, given)
+    return model.eval()
+
+
+def _chose_weights(encoder: str, saved: Weights | None, pretrained: bool) -> bool:
+    """Whether the encoder's name is the default, or chooses ImageNet weights, or did so for this checkpoint."""
+    return encoder == DEFAULTS["v1"]["encoder"] or (pretrained if saved is None else saved.header is not None)
+
+
+def _warn_of_overruled(settings: dict[str, Any], given: dict[str, Any]) -> None:
+    if "proposals" in given and settings["proposals"] < settings["max_detections"]:
+        reason = f"there are never fewer than model.max_detections={settings['max_detections']}. Lower that too"
+        warn_unused("proposals", settings["proposals"], reason)
+    if "min_size" in given and settings["min_size"] > settings["max_size"]:
+        reason = f"model.max_size={settings['max_size']} limits the long side to less. Raise that too"
+        warn_unused("min_size", settings["min_size"], reason)
+
+
+def _from_state(saved: Weights, variant: str, options: dict[str, Any]) -> MaskRcnn:
     rows = count_outputs(saved.state, "box_predictor.cls_score.bias") or PLACEHOLDER_OUTPUTS + 1
     model = MaskRcnn(variant, rows - 1, variant != "v2", **options)
     remedy = "Choose the one of model=maskrcnn, maskrcnn_v2 and maskrcnn_small that the weights were trained as."
-    load_state(model.net, {current_name(key): value for key, value in saved.state.items()}, str(weights), remedy)
+    load_state(model.net, {current_name(key): value for key, value in saved.state.items()}, saved.source.name, remedy)
     model.mark_loaded(saved.source.revision)
-    return model.eval()
+    return model
 
 
 def load_imagenet(body: nn.Module, encoder: str) -> None:

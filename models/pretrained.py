@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import nn
 
-from .base import IMAGENET_MEAN, IMAGENET_STD, PLACEHOLDER_OUTPUTS, Model, logger
+from .base import PLACEHOLDER_OUTPUTS, Model, logger
 from .checkpoint import UNSAFE_KEY, UNSAFE_TEXT, restore
+from .processor import read_processor
 from .sources import Source
 from .weights import State, Weights, describe_shapes, require_fit, without_prefixes
 
@@ -83,7 +84,10 @@ class TransformersModel(Model):
         net, report = cls._load_net({**config, "num_labels": len(classes)}, weights)
         model = cls(net, **options)
         headless = model._check_report(report, source.name)
-        model.mean, model.std = normalisation(source)
+        processor = read_processor(source)
+        model.mean, model.std = processor.mean, processor.std
+        if processor.bgr:
+            accept_rgb(model.backbone)
         model.mark_loaded(source.revision)
         model.classes = classes
         if headless:
@@ -107,6 +111,8 @@ class TransformersModel(Model):
                     config=cls.build_config(config),
                     state_dict=cls.prepare_state(list(without_prefixes(weights.state))[-1]),
                     dtype=torch.float32,
+                    # Otherwise each switch between train() and eval() on a GPU fetches native code from the Hub.
+                    use_kernels=False,
                     ignore_mismatched_sizes=True,  # They are refused below, by name.
                     output_loading_info=True,
                 )
@@ -158,19 +164,10 @@ def class_names(config: dict[str, Any], source: Source) -> list[str | None]:
     return [None if UNNAMED.fullmatch(name) else name for name in ordered]
 
 
-def normalisation(source: Source) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The mean and std of the saved image processor, which is otherwise never applied."""
-    saved = source.description("preprocessor_config.json")
-    saved = saved or source.description("processor_config.json").get("image_processor", {})
-    if saved.get("do_normalize") is False:
-        return (0.0,) * 3, (1.0,) * 3
-    mean, std = (
-        tuple(value) if isinstance(value, list | tuple) else (value,) * 3
-        for value in (saved.get("image_mean", IMAGENET_MEAN), saved.get("image_std", IMAGENET_STD))
-    )
-    if len(mean) != 3 or len(std) != 3 or not all(isinstance(v, int | float) for v in mean + std) or 0 in std:
-        raise ValueError(f"The image processor of {source.name} needs three means and three non-zero stds.")
-    return mean, std
+def accept_rgb(backbone: nn.Module) -> None:
+    """Make a network that was trained on BGR take RGB, by reversing the inputs of its first convolution."""
+    first = next(layer for layer in backbone.modules() if isinstance(layer, nn.Conv2d) and layer.in_channels == 3)
+    first.weight.data = first.weight.data.flip(1)
 
 
 @contextmanager

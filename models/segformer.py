@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from . import segformer_fast
-from .base import PLACEHOLDER_OUTPUTS, resized_layer, run_padded
+from .base import PLACEHOLDER_OUTPUTS, resized_layer, run_padded, warn_unused
 from .pretrained import TransformersModel
-from .weights import State, count_outputs, read_weights
+from .weights import State, count_outputs, read_weights_if_given
 
 _WIDE = [64, 128, 320, 512]
 SIZES: dict[str, dict[str, Any]] = {
@@ -21,17 +21,21 @@ SIZES: dict[str, dict[str, Any]] = {
     "b4": {"hidden_sizes": _WIDE, "depths": [3, 8, 27, 3], "decoder_hidden_size": 768},
     "b5": {"hidden_sizes": _WIDE, "depths": [3, 6, 40, 3], "decoder_hidden_size": 768},
 }
+DEFAULT_SIZE = "b2"
 # Attention pools its keys over 32 pixels, so it needs that many.
 MIN_SIDE = 32
 
 
 class Segformer(TransformersModel):
     family = "segformer"
+    task = "semantic"
     model_types = ("segformer",)
 
     def __init__(self, net: Any, fold_head: bool = True, fast_encoder: bool = True) -> None:
         super().__init__(net)
         self.fold_head, self.fast_encoder = fold_head, fast_encoder
+        # Only a departure is listed, so that the protocol of a run with the defaults has no key for them.
+        self.settings = {key: False for key in ("fold_head", "fast_encoder") if not getattr(self, key)}
 
     @classmethod
     def net_class(cls, model_type: str) -> Any:
@@ -63,7 +67,7 @@ class Segformer(TransformersModel):
 def load_segformer(
     weights: str | None = None,
     revision: str | None = None,
-    size: str = "b2",
+    size: str = DEFAULT_SIZE,
     fold_head: bool = True,
     fast_encoder: bool = True,
 ) -> Segformer:
@@ -71,10 +75,20 @@ def load_segformer(
     if size not in SIZES:
         raise ValueError(f"model.size={size} is unknown. Choose from {', '.join(SIZES)}.")
     options = {"fold_head": fold_head, "fast_encoder": fast_encoder}
-    if weights is None:
+    saved = read_weights_if_given(weights, revision)
+    if saved is None:
         return Segformer.from_arguments(config={"model_type": "segformer", **SIZES[size]}, **options).eval()
-    saved = read_weights(weights, revision)
-    return Segformer.from_weights(saved, infer_config(saved.state), **options)
+    model = Segformer.from_weights(saved, infer_config(saved.state), **options)
+    saved_size = size_of(model.net.config)
+    if size not in (DEFAULT_SIZE, saved_size):
+        warn_unused("size", size, f"model.weights holds a SegFormer of {saved_size or 'another size'}")
+    return model
+
+
+def size_of(config: Any) -> str | None:
+    """The standard size of a config's encoder, if it has one."""
+    encoder = (list(config.hidden_sizes), list(config.depths))
+    return next((name for name, size in SIZES.items() if (size["hidden_sizes"], size["depths"]) == encoder), None)
 
 
 def infer_config(state: State) -> dict[str, Any] | None:

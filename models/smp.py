@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -19,15 +20,24 @@ from .base import (
     resize,
     resized_layer,
     run_padded,
+    warn_unused,
 )
 from .checkpoint import find_unsafe, restore
 from .imagenet import fetch_encoder, timm_config, timm_overlay
-from .weights import Weights, count_outputs, fits, load_state, read_weights
+from .weights import Weights, count_outputs, fits, load_state, read_weights, read_weights_if_given
 
-# smp keeps its own encoders' normalisation on the Hub. These are the ones that differ from the usual.
+DEFAULT_ENCODER = "tu-resnet18"
+# The encoder in each architecture's own config. Weights with another replace it without a warning.
+PRESET_ENCODERS = {
+    "unet": "tu-resnet18",
+    **dict.fromkeys(("unetplusplus", "deeplabv3plus", "pspnet", "fpn"), "tu-resnet50"),
+}
+# From 0.6, smp keeps its own encoders' normalisation only on the Hub. By the table that 0.5.0 shipped, these are the
+# starts of all the names whose values are not ImageNet's.
 NORMALISATIONS = {
     "inception": ((0.5,) * 3, (0.5,) * 3),
     "xception": ((0.5,) * 3, (0.5,) * 3),
+    "timm-tf_efficientnet_lite": ((0.5,) * 3, (0.5,) * 3),
     "dpn": ((124 / 255, 117 / 255, 104 / 255), (1 / (0.0167 * 255),) * 3),
 }
 RESNETS = [f"{library}resnet{depth}" for depth in (18, 34, 50, 101, 152) for library in ("", "tu-")]
@@ -38,6 +48,7 @@ HEAD_KEY = re.compile(r"(^|\.)segmentation_head\..*bias$")
 
 class Smp(Model):
     family = "smp"
+    task = "semantic"
 
     def __init__(
         self, architecture: str, encoder: str, outputs: int, options: dict[str, Any], pretrained: bool = False
@@ -78,30 +89,45 @@ class Smp(Model):
 
 def load_smp(
     architecture: str | None = None,
-    encoder: str = "tu-resnet18",
+    encoder: str | None = None,
     weights: str | None = None,
     revision: str | None = None,
     pretrained: bool = True,
     options: dict[str, Any] | None = None,
 ) -> Smp:
-    """Weights that describe their model decide its encoder and options. `architecture` defaults to unet."""
+    """Weights that describe their model decide its encoder and options. The default is a unet on tu-resnet18."""
     options = dict(options or {})
     architecture = architecture and str(architecture).lower()
     if refused := find_unsafe(options, "model.options") or next(iter(NOT_OPTIONS & options.keys()), None):
         raise ValueError(f"{refused} cannot be set through model.options. Remove it.")
-    if weights is None:
-        return Smp(architecture or "unet", encoder, PLACEHOLDER_OUTPUTS, options, pretrained).eval()
-    saved = read_weights(weights, revision)
+    saved = read_weights_if_given(weights, revision, pretrained)
+    if saved is None:
+        return Smp(architecture or "unet", encoder or DEFAULT_ENCODER, PLACEHOLDER_OUTPUTS, options, pretrained).eval()
     if saved.header is not None:
         model = restore(saved, Smp)
+        _compare_with_weights(model, saved, architecture, encoder, options)
     elif "_model_class" in (config := saved.source.description("config.json")):
         model = _from_config(saved, config)
+        _compare_with_weights(model, saved, architecture, encoder, options)
     else:
-        model = _from_state(saved, architecture or "unet", encoder, options)
-    if architecture not in (None, model.architecture):
-        raise ValueError(f"{weights} holds a {model.architecture}, not a {architecture}. Use model=smp.")
+        model = _from_state(saved, architecture or "unet", encoder or DEFAULT_ENCODER, options)
     model.mark_loaded(saved.source.revision)
     return model.eval()
+
+
+def _compare_with_weights(
+    model: Smp, saved: Weights, architecture: str | None, encoder: str | None, options: dict[str, Any]
+) -> None:
+    """Refuse another architecture than the weights describe, and warn of the other keys that they overrule."""
+    if architecture not in (None, model.architecture):
+        raise ValueError(f"{saved.source.name} holds a {model.architecture}, not a {architecture}. Use model=smp.")
+    if encoder not in (None, model.encoder, PRESET_ENCODERS.get(architecture or "")):
+        warn_unused("encoder", encoder, f"model.weights brings its own, {model.encoder}")
+    # smp's record of its arguments includes their defaults. JSON makes its tuples comparable with a config's lists.
+    built = json.loads(json.dumps({**model.net.config, **model.options}, default=str))
+    for key, value in json.loads(json.dumps(options)).items():
+        if built.get(key) != value:
+            warn_unused(f"options.{key}", value, "model.weights brings its own options")
 
 
 def _from_config(saved: Weights, config: dict[str, Any]) -> Smp:

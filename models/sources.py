@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .base import logger
+
 # In order of preference. An index lists the shards of a large model.
 WEIGHT_FILES = (
     "model.safetensors",
@@ -69,8 +71,6 @@ def locate(weights: str | Path, revision: str | None = None) -> Source:
     name = str(weights)
     path = Path(name).expanduser()
     if name and path.exists():
-        if revision is not None:
-            raise ValueError(f"model.revision applies to Hub ids, but {name} is a local path. Remove it.")
         return Source(name, path)
     is_path = isinstance(weights, Path) or path.suffix in WEIGHT_SUFFIXES or path.parent.is_dir()
     if is_path or not HUB_ID.fullmatch(name):
@@ -90,10 +90,15 @@ def fetch(repo: str, revision: str | None = None, remedy: str = LOCAL_COPY) -> S
         # This one request is never retried, unlike a download, so a dead connection shows at once.
         info = hub.model_info(repo, revision=revision, timeout=HUB_TIMEOUT_S)
         names = [sibling.rfilename for sibling in info.siblings or []]
-        chosen = _candidates(names)[:1]
-        if not chosen:
+        candidates = _candidates(names)
+        if not candidates:
             raise FileNotFoundError("it holds no weights file")
-        for name in [name for name in DESCRIPTIONS if name in names] + chosen:
+        if len(candidates) > 1:
+            logger.warning(
+                f"{repo} holds several weights files ({', '.join(candidates)}), and {candidates[0]} was taken. "
+                "For another, download it and give its path as model.weights."
+            )
+        for name in [name for name in DESCRIPTIONS if name in names] + candidates[:1]:
             file = Path(hub.hf_hub_download(repo, name, revision=revision))
         for shard in shard_names(file):
             hub.hf_hub_download(repo, shard, revision=revision)

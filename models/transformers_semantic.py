@@ -22,6 +22,7 @@ ANY_SIZE = ("segformer", "upernet", "mobilenet_v2", "mobilevit")
 
 class TransformersSemantic(TransformersModel):
     family = "transformers"
+    task = "semantic"
     model_types = tuple(NETS)
 
     def __init__(self, net: Any) -> None:

@@ -12,12 +12,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .base import logger, warn_unused
 from .sources import Source, locate, shard_names
 
 CONTAINERS = ("state_dict", "model_state_dict", "model")
 # Left by DistributedDataParallel, a LightningModule and torch.compile.
 PREFIXES = ("module.", "model.", "_orig_mod.")
+ANY_PREFIXES = re.compile(f"^({'|'.join(map(re.escape, PREFIXES))})+")
 KEYS_SHOWN = 4
+# Averaged weights are also saved as bare lists, which only their entry's name gives away.
+AVERAGED_ENTRY = re.compile(r"(^|_)(ema|swa)($|_)", re.IGNORECASE)
 
 State = dict[str, Tensor]
 
@@ -29,6 +33,12 @@ class Weights:
     header: dict[str, Any] | None = None
     """What a checkpoint of train.py says of itself."""
 
+    @property
+    def training(self) -> dict[str, Any]:
+        """How train.py made these weights. Empty for any others."""
+        training = (self.header or {}).get("training")
+        return training if isinstance(training, dict) else {}
+
 
 def load_weights(module: nn.Module, weights: str | Path) -> None:
     """Load a weights file, folder or Hub id into `module`. Every key and shape must fit."""
@@ -36,7 +46,27 @@ def load_weights(module: nn.Module, weights: str | Path) -> None:
 
 
 def read_weights(weights: str | Path | Source, revision: str | None = None) -> Weights:
-    source = weights if isinstance(weights, Source) else locate(weights, revision)
+    saved = _read_source(weights if isinstance(weights, Source) else locate(weights, revision))
+    # In the config that trained a checkpoint, the revision is that of the weights it started from.
+    if revision is not None and saved.source.revision is None and not saved.training.get("started_from"):
+        warn_unused("revision", revision, "it applies to a Hub id, and model.weights is a local path")
+    return saved
+
+
+def read_weights_if_given(weights: str | Path | None, revision: str | None, pretrained: bool = True) -> Weights | None:
+    """For a model that can start without weights. Warns of the keys that belong to the other kind of start."""
+    if weights is None:
+        if revision is not None:
+            warn_unused("revision", revision, "it applies to a Hub id, and model.weights is not set")
+        return None
+    saved = read_weights(weights, revision)
+    trained_without_weights = saved.training and not saved.training.get("started_from")
+    if not pretrained and not trained_without_weights:
+        warn_unused("pretrained", pretrained, "the encoder's weights come from model.weights")
+    return saved
+
+
+def _read_source(source: Source) -> Weights:
     file = source.weights_file()
     if shards := shard_names(file):
         parts = [_find_state(_read_file(file.parent / name), file.parent / name) for name in shards]
@@ -144,8 +174,36 @@ def _find_state(content: Any, file: Path) -> State:
             return dict(content)
         for container in CONTAINERS:
             if isinstance(content.get(container), dict):
-                return _find_state(content[container], file)
+                state = _find_state(content[container], file)
+                _warn_of_other_entries(content, container, state, file)
+                return state
     raise ValueError(
         f"{file} holds no state dict, either alone or under one of {', '.join(CONTAINERS)}. "
         "Save it with torch.save(model.state_dict(), FILE)."
     )
+
+
+def _warn_of_other_entries(content: dict[Any, Any], taken: str, state: State, file: Path) -> None:
+    """Say which entry was taken, if another holds weights for the same network, such as their moving average."""
+    if "segharness" in content:  # Its other weights are the same ones, before LoRA was merged.
+        return
+    names = {ANY_PREFIXES.sub("", name) for name in state}
+    others = []
+    for key, entry in content.items():
+        tensors = {ANY_PREFIXES.sub("", name) for name in _tensor_names(entry) if name}
+        if key != taken and (tensors & names or (tensors and AVERAGED_ENTRY.search(str(key)))):
+            others.append(str(key))
+    if others:
+        logger.warning(
+            f"{file} holds weights under {', '.join([taken, *others])}, and those under {taken} were taken. "
+            "To use another entry, save its state dict as a file of its own."
+        )
+
+
+def _tensor_names(entry: Any, name: str = "") -> Iterator[str]:
+    """The key of each tensor within nested dicts and lists."""
+    if isinstance(entry, Tensor):
+        yield name
+    elif isinstance(entry, dict | list):
+        for key, value in entry.items() if isinstance(entry, dict) else enumerate(entry):
+            yield from _tensor_names(value, str(key))

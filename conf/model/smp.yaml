@@ -1,9 +1,9 @@
-# Any architecture of segmentation-models-pytorch. A null architecture is that of the weights, or unet.
+# Any architecture of segmentation-models-pytorch.
 _target_: segharness.models.smp.load_smp
 family: smp
 weights: null
 revision: null
-architecture: null
-encoder: tu-resnet18
+architecture: null # that of the weights, or else unet
+encoder: null # that of the weights, or else tu-resnet18
 pretrained: true # without weights, start from the encoder's ImageNet weights
 options: {} # further arguments of the smp class

@@ -11,7 +11,7 @@ from ..contract import InstanceModel
 from ..data.instances import Objects
 from ..data.runs import Runs
 from ..data.sample import Sample
-from ..errors import UserError
+from ..errors import UserError, some
 from ..labels import LabelSpace
 from ..limits import check_limit
 from .predictor import Predictor, equal_size_batches, normalise
@@ -70,8 +70,14 @@ class InstancePredictor(Predictor):
         return [found for group in equal_size_batches(images, self.batch_size) for found in self._forward(*group)]
 
     def _forward(self, samples: Sequence[Sample], images: Tensor) -> list[Detections]:
-        # Lightning's `bf16-true` and the like change the default type.
-        outputs = self.model(normalise(images, self.model.mean, self.model.std).to(torch.get_default_dtype()))
+        try:
+            # Lightning's `bf16-true` and the like change the default type.
+            outputs = self.model(normalise(images, self.model.mean, self.model.std).to(torch.get_default_dtype()))
+        except FloatingPointError as error:
+            raise UserError(
+                f"The model's outputs for {some(sample.id for sample in samples)} are NaN or infinite. "
+                "Check the weights, or try trainer.precision=32-true."
+            ) from error
         if not isinstance(outputs, list | tuple) or len(outputs) != len(samples):
             raise UserError(
                 f"The model returned a {type(outputs).__name__}, not a list with each image's detections. "

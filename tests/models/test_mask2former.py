@@ -37,8 +37,7 @@ def test_padding_is_cut_off_and_empty_masks_are_dropped():
     classes = torch.tensor([[0.0, 20, 0], [20, 0, 0]])
     masks = torch.full((2, 8, 8), -20.0)
     masks[0, 1:3, 2:] = masks[1, 7, 7] = 20
-    with torch.device("meta"):
-        found = instances(classes, masks, (8, 8), (5, 6), 0.05)
+    found = instances(classes, masks, (8, 8), (5, 6), 0.05)
     assert (found["boxes"].tolist(), found["labels"].tolist()) == ([[2, 1, 6, 3]], [1])
     assert found["masks"].shape == (1, 5, 6)
 

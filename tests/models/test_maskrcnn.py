@@ -36,16 +36,14 @@ def test_pasted_masks_equal_torchvisions(seed):
     corners = (torch.rand(30, 2, 2) * 1.2 - 0.1).clamp(0, 1).sort(dim=1).values * torch.tensor([83, 57])
     boxes, probabilities = corners.flatten(1), torch.rand(30, 1, 28, 28)
     expected = paste_masks_in_image(probabilities, boxes, (57, 83))[:, 0] > 0.5
-    with torch.device("meta"):
-        masks = paste_masks(probabilities, boxes, (57, 83))
+    masks = paste_masks(probabilities, boxes, (57, 83))
     assert expected.any()
     assert torch.equal(masks, expected)
 
 
 def test_tight_boxes_end_after_the_last_pixel():
     masks = torch.rand(20, 9, 13, generator=torch.Generator().manual_seed(0)) > 0.93
-    with torch.device("meta"):
-        boxes = tight_boxes(masks)
+    boxes = tight_boxes(masks)
     assert torch.equal(boxes, masks_to_boxes(masks) + torch.tensor([0, 0, 1, 1]))
 
 

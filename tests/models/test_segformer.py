@@ -35,8 +35,7 @@ def assert_equals_stock(model, size=(64, 96)):
     images = torch.randn(2, 3, *size)
     with torch.inference_mode():
         expected = model.net(images).logits
-        with torch.device("meta"):
-            logits = model(images)
+        logits = model(images)
     torch.testing.assert_close(logits, expected, atol=1e-4, rtol=1e-4)
 
 

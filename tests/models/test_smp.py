@@ -31,8 +31,7 @@ def test_padding_is_cut_off_the_logits():
     model, images = load_smp("fpn", "tu-test_resnet", pretrained=False), torch.randn(1, 3, 40, 70)
     with torch.inference_mode():
         expected = model.net(torch.nn.functional.pad(images, (0, 26, 0, 24)))[..., :40, :70]
-        with torch.device("meta"):
-            assert torch.equal(model(images), expected)
+        assert torch.equal(model(images), expected)
 
 
 @pytest.fixture(scope="module")

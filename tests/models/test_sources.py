@@ -85,3 +85,11 @@ def test_a_folder_must_hold_exactly_one_choice(tmp_path):
     shutil.copy(tmp_path / "best.ckpt", tmp_path / "last.ckpt")
     with pytest.raises(ValueError, match=r"several weights files \(best.ckpt, last.ckpt\)"):
         locate(tmp_path).weights_file()
+
+
+def test_a_repository_with_several_weights_files_says_which_it_took(tmp_path, monkeypatch, caplog):
+    info = SimpleNamespace(siblings=[SimpleNamespace(rfilename=name) for name in ("last.pth", "best.pth")])
+    monkeypatch.setattr(huggingface_hub, "model_info", lambda *args, **kwargs: info)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda repo, name, revision: str(tmp_path / name))
+    locate("owner/model")
+    assert "(best.pth, last.pth), and best.pth was taken" in caplog.text

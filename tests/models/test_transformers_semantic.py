@@ -36,7 +36,16 @@ CONFIGS = {
 def save(name, folder):
     config = CONFIGS[name]()
     config.num_labels = 16
-    return save_pretrained(folder, getattr(T, f"{name}ForSemanticSegmentation"), config)
+
+    def build(config):
+        net = getattr(T, f"{name}ForSemanticSegmentation")(config)
+        for layer in net.modules():
+            # With the default initialisation, these deep networks give logits of exactly 0.
+            if name.startswith("Mobile") and isinstance(layer, torch.nn.Conv2d):
+                torch.nn.init.kaiming_normal_(layer.weight)
+        return net
+
+    return save_pretrained(folder, build, config)
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -46,7 +55,9 @@ def test_each_architecture_equals_stock_and_meets_the_contract(name, tmp_path):
     images = torch.randn(1, 3, 64, 64)
     assert (model.classes, model.untrained) == ([None] * 16, False)
     with torch.inference_mode():
-        torch.testing.assert_close(model(images), stock(images).logits, atol=1e-30, rtol=1e-3)
+        expected = stock(images).logits
+        assert expected.any()
+        torch.testing.assert_close(model(images), expected, atol=1e-30, rtol=1e-3)
     check_semantic(model, tmp_path)
 
 

@@ -100,3 +100,30 @@ def test_pickled_code_does_not_run(tmp_path):
     with pytest.raises(ValueError, match="pickled Python object"):
         loaded(tmp_path / "w.pt")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "entry"),
+    [
+        ("ema", lambda state: state),
+        ("teacher", lambda state: {"updates": 3, "net": {f"module.{key}": value for key, value in state.items()}}),
+        ("model_ema", lambda state: {"decay": 0.99, "shadow_params": list(state.values())}),
+    ],
+)
+def test_a_file_with_a_second_set_of_weights_says_which_it_took(state, name, entry, tmp_path, caplog):
+    torch.save({name: entry(nn.Linear(3, 2).state_dict()), "model": state}, tmp_path / "w.pt")
+    torch.testing.assert_close(loaded(tmp_path / "w.pt"), state)
+    assert f"under model, {name}, and those under model were taken" in caplog.text
+
+
+def test_an_optimiser_or_an_absent_average_is_no_second_set(state, tmp_path, caplog):
+    module = nn.Linear(3, 2)
+    optimizer = torch.optim.AdamW(module.parameters())
+    module(torch.ones(3)).sum().backward()
+    optimizer.step()
+    others = {"optimizer": optimizer.state_dict(), "ema": None, "ema_decay": torch.tensor(0.99)}
+    torch.save({"model": state, **others}, tmp_path / "w.pt")
+    loaded(tmp_path / "w.pt")
+    torch.save({"state_dict": state, "unmerged_state_dict": state, "segharness": {}}, tmp_path / "last.ckpt")
+    loaded(tmp_path / "last.ckpt")
+    assert caplog.messages == []
