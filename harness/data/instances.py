@@ -73,6 +73,10 @@ class CocoItem(Item):
 class InstanceSample(Sample):
     image_id: Id = field(default=0, kw_only=True)
 
+    def _moved(self, move: Callable[[Any], Any], method: str) -> Sample:
+        """Saved results are scored on the host: no model needs them, and MPS has no float64 for their scores."""
+        return self if self.saved is not None else super()._moved(move, method)
+
 
 def as_id(value: object) -> Id | None:
     """7, 7.0 and "7" are one id. None if the value cannot be an id."""

@@ -13,11 +13,16 @@ from .sample import Size
 _CHUNK_PIXELS = 2**27
 
 
+def take(values: Tensor, indices: Tensor) -> Tensor:
+    """`values[indices]` in one dimension, which is slower on a CPU. MPS has no `Tensor.take`."""
+    return values.index_select(0, indices)
+
+
 def spread(firsts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     """Write out the ranges `[first, first + length)`. Returns each number's range, and the numbers."""
     which = torch.repeat_interleave(lengths)
     shifts = firsts - lengths.cumsum(0) + lengths
-    return which, shifts.index_select(0, which).add_(torch.arange(len(which), device=which.device))
+    return which, take(shifts, which).add_(torch.arange(len(which), device=which.device))
 
 
 def ascending(values: Tensor) -> Tensor:
@@ -123,15 +128,15 @@ def _runs_of(masks: Tensor) -> Tensor:
     words = (functional.pad(words, (0, -width % 8)) if width % 8 else words).view(torch.int64)
     words, stride = words.view(-1), words.shape[1]
     cells = words.bool().nonzero()[:, 0]
-    own, row = words.take(cells), cells // stride
+    own, row = take(words, cells), cells // stride
     adjoins = functional.pad((used.diff() == 1) & (used[1:] % height != 0), (1, 1)).long()
-    corners = (used // height * width * height + used % height).take(row) + (cells - row * stride) * (8 * height)
+    corners = take(used // height * width * height + used % height, row) + (cells - row * stride) * (8 * height)
     edges = []
     # A run starts where the pixel above is clear, and ends where the one below is.
-    for beside, step in [(adjoins.take(row), -stride), (adjoins[1:].take(row), stride)]:
-        lone = words.take(cells.add(beside, alpha=step)).mul_(beside).bitwise_not_().bitwise_and_(own)
+    for beside, step in [(take(adjoins, row), -stride), (take(adjoins[1:], row), stride)]:
+        lone = take(words, cells.add(beside, alpha=step)).mul_(beside).bitwise_not_().bitwise_and_(own)
         some = lone.nonzero()[:, 0]
-        pixels = lone.take(some).view(torch.uint8).nonzero()[:, 0]
-        edges.append(ascending(corners.take(some).take(pixels >> 3) + (pixels & 7) * height))
+        pixels = take(lone, some).view(torch.uint8).nonzero()[:, 0]
+        edges.append(ascending(take(take(corners, some), pixels >> 3) + (pixels & 7) * height))
     lines = edges[0] // height
     return torch.stack([lines // width, lines % width, edges[0] - lines * height, edges[1] + 1 - lines * height])

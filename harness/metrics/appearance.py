@@ -42,7 +42,8 @@ def outline_contrast(image: Tensor, truth: Tensor, void: int) -> float:
 
 def signature(image: Tensor) -> np.ndarray:
     """Where a thumbnail is lighter or darker than its surroundings, which resaving, resizing and tinting keep."""
-    small = functional.adaptive_avg_pool2d(image.float().mean(dim=0, keepdim=True), SIGNATURE_SIDE)
+    # On the host, as MPS pools only between sizes that divide.
+    small = functional.adaptive_avg_pool2d(image.float().mean(dim=0, keepdim=True).cpu(), SIGNATURE_SIDE)
     detail = (small - functional.avg_pool2d(small, 3, stride=1, padding=1, count_include_pad=False))[0]
     # Nearly a sign, so that one strong edge, as of a no-data border, cannot outweigh the rest.
-    return (detail / (detail.abs() + 0.5)).cpu().numpy()
+    return (detail / (detail.abs() + 0.5)).numpy()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..data.instances import Instances, image_id_of
-from ..data.runs import Runs, ascending, spread
+from ..data.runs import Runs, ascending, spread, take
 from ..data.sample import Sample
 from ..inference.instance import Detections
 from ..scores.matching import Rules
@@ -28,14 +28,15 @@ def overlaps(found: Runs, truth: Runs) -> Tensor:
     bits = len(tops).bit_length()
     packed = ascending((columns * height + tops) << bits | torch.arange(len(tops), device=tops.device))
     starts, order = packed >> bits, packed & (2**bits - 1)
-    ends, objects = starts + (bottoms - tops).take(order), objects.take(order)
+    ends, objects = starts + take(bottoms - tops, order), take(objects, order)
     reach, parts = ends.cummax(0).values, []
     for owners, columns, tops, bottoms in found.table.split(_CHUNK_RUNS, dim=1):
         own_starts, own_ends = columns * height + tops, columns * height + bottoms
         firsts = torch.searchsorted(reach, own_starts, right=True)
         run, other = spread(firsts, torch.searchsorted(starts, own_ends) - firsts)
-        shared = own_ends.take(run).minimum(ends.take(other)) - own_starts.take(run).maximum(starts.take(other))
-        parts.append(_summed(owners.take(run) * slots + objects.take(other), shared.clamp_min_(0), found.count * slots))
+        shared = take(own_ends, run).minimum(take(ends, other)) - take(own_starts, run).maximum(take(starts, other))
+        keys = take(owners, run) * slots + take(objects, other)
+        parts.append(_summed(keys, shared.clamp_min_(0), found.count * slots))
     pairs, pixels = torch.cat(parts, dim=1)
     if len(parts) > 1:
         pairs, pixels = _summed(pairs, pixels, found.count * slots)
