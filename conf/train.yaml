@@ -66,6 +66,8 @@ freeze_backbone: false
 lora:
   rank: null
   alpha: null
+  dropout: null
+  bias: null
 
 select_by: null
 checkpoint_minutes: 10

@@ -11,7 +11,7 @@ from ..errors import UserError, count
 from ..inference.channels import LabelMismatch, match_channels
 from ..labels import name_key
 from ..notices import note, warn
-from .settings import Recipe
+from .settings import Lora, Recipe
 
 
 def _mismatch(model: Any, task: Task) -> str | None:
@@ -58,20 +58,40 @@ def _backbone(model: Any, wanted_by: str) -> nn.Module:
 def adapt(model: Any, recipe: Recipe) -> None:
     """Put the model in training mode, apart from what is frozen."""
     model.train()
-    if recipe.freeze_backbone and not recipe.lora.rank:
-        _backbone(model, "freeze_backbone").requires_grad_(False).eval()
     if recipe.lora.rank:
-        import peft
+        _add_lora(model, recipe.lora)
+        return
+    for key, value in vars(recipe.lora).items():
+        if value is not None:
+            warn(f"lora.{key}={value} has no effect without lora.rank.")
+    if recipe.freeze_backbone:
+        _backbone(model, "freeze_backbone").requires_grad_(False).eval()
 
-        backbone = _backbone(model, "lora.rank")
-        if not (targets := list(getattr(model, "lora_targets", ()))):
-            raise UserError(f"lora.rank needs the layers to adapt. Give {type(model).__name__} `lora_targets`.")
-        alpha = recipe.lora.rank if recipe.lora.alpha is None else recipe.lora.alpha
-        config = peft.LoraConfig(r=recipe.lora.rank, lora_alpha=alpha, target_modules=targets)
-        peft.inject_adapter_in_model(config, backbone)
-        for layer in backbone.modules():
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-                layer.eval()
+
+def _add_lora(model: Any, lora: Lora) -> None:
+    import peft
+
+    backbone = _backbone(model, "lora.rank")
+    if not (targets := list(getattr(model, "lora_targets", ()))):
+        raise UserError(f"lora.rank needs the layers to adapt. Give {type(model).__name__} `lora_targets`.")
+    config = peft.LoraConfig(
+        r=lora.rank,
+        lora_alpha=lora.rank if lora.alpha is None else lora.alpha,
+        lora_dropout=lora.dropout or 0.0,
+        bias=lora.bias or "none",
+        target_modules=targets,
+    )
+    frozen = [parameter for parameter in backbone.parameters() if not parameter.requires_grad]
+    peft.inject_adapter_in_model(config, backbone)
+    # peft thaws biases that the model froze because no output uses them, and DDP would wait for their gradients.
+    for parameter in frozen:
+        parameter.requires_grad_(False)
+    for layer in backbone.modules():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            layer.eval()
+    biases = (parameter for name, parameter in backbone.named_parameters() if name.rpartition(".")[2] == "bias")
+    if config.bias != "none" and not any(bias.requires_grad for bias in biases):
+        warn(f"lora.bias={lora.bias} has no effect, as those layers of the backbone have no bias to train.")
 
 
 def merged(model: Any) -> Any:

@@ -104,12 +104,20 @@ class Lora:
     rank: int | None = None
     alpha: float | None = None
     """None is the rank."""
+    dropout: float | None = None
+    """On the input of each adapter. None is 0."""
+    bias: str | None = None
+    """The backbone's biases that are trained, as peft names them. None is `none`."""
 
     def __post_init__(self) -> None:
         if self.rank is not None:
             require_whole("lora.rank", self.rank)
         if self.alpha is not None:
             require_between("lora.alpha", self.alpha, 0, 1e6)
+        if self.dropout is not None:
+            require_between("lora.dropout", self.dropout, 0, 0.99)
+        if self.bias is not None:
+            require_choice("lora.bias", self.bias, ["none", "lora_only", "all"])
 
 
 @dataclass(frozen=True)
