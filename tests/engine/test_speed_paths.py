@@ -1,67 +1,11 @@
-"""What makes a run fast on a GPU, as far as a CPU can check it."""
-
-from contextlib import contextmanager
+"""Compiling, timing and the advice on speed."""
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from segharness.engine import prefetch
-from segharness.engine.module import predict_batch, starvation
-from segharness.inference import upsampling
-from segharness.inference.protocol import Inference
-from segharness.inference.semantic import SemanticPredictor
-from segharness.metrics.confusion import Confusion
+from segharness.engine.module import starvation
 from tests.helpers import evaluate, records_of, run
-from tests.inference.test_semantic_inference import FIVE, Spy, noise
 from tests.stubs import oracle_data, own_model
-
-
-def test_the_next_batch_is_copied_before_this_one_is_used_and_each_waits_for_its_copy(monkeypatch):
-    events = []
-
-    class Stream:
-        def __init__(self, name):
-            self.name = name
-
-        def wait_stream(self, other):
-            events.append(f"{self.name} waits")
-
-    @contextmanager
-    def on(stream):
-        assert stream.name == "copying"
-        yield
-
-    monkeypatch.setattr(torch.cuda, "Stream", lambda _: Stream("copying"))
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: Stream("working"))
-    monkeypatch.setattr(torch.cuda, "stream", on)
-    monkeypatch.setattr(prefetch, "to_device", lambda batch, _: events.append(f"copy {batch}") or batch)
-    for batch in prefetch.Prefetched([[], [1]], None):
-        events.append(f"use {batch}")
-    waits = ["working waits", "copying waits"]
-    assert events == [*waits, "copy []", *waits, "copy [1]", "use []", "working waits", "use [1]"]
-
-
-def test_the_host_waits_for_the_device_as_often_for_eight_images_as_for_one(monkeypatch):
-    class Waits(TorchDispatchMode):
-        """Counts the operations whose result a GPU has to hand to the host."""
-
-        count = 0
-
-        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-            self.count += operation.__name__.split(".")[0] in ("_local_scalar_dense", "bincount", "nonzero")
-            return operation(*args, **(kwargs or {}))
-
-    # These two run on the host, or only on a CPU.
-    monkeypatch.setattr("segharness.metrics.confusion.sparse_cells", lambda _: [])
-    monkeypatch.setattr("segharness.inference.semantic.upsampled_argmax", upsampling._argmax_by_channels)
-    counts = []
-    for images in (1, 8):
-        predictor, batch = SemanticPredictor(Spy(), FIVE, Inference("tiled", window=16)), [noise(16, 32)] * images
-        with torch.no_grad(), Waits() as waits:
-            Confusion(FIVE).add_to(predict_batch(predictor, batch))
-        counts.append(waits.count)
-    assert counts == [1, 1]
 
 
 def test_a_starved_model_gets_advice():

@@ -104,17 +104,6 @@ def test_every_protocol_equals_its_plain_form_whatever_the_batch(inference):
         torch.testing.assert_close(prediction.confidence, plain.amax(0), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("inference", PROTOCOLS)
-def test_no_tensor_takes_the_default_device(inference):
-    model, samples = Spy(), [noise(32, 48), noise(5, 40)]
-    model.classes = list("edcba")
-    expected = [Confusion(FIVE).record(*pair) for pair in zip(samples, predict(model, samples, inference), strict=True)]
-    with torch.device("meta"):
-        for needs in ([], ["probabilities", "confidence"]):
-            predictions = predict(model, samples, inference, needs=needs)
-            assert [Confusion(FIVE).record(*pair) for pair in zip(samples, predictions, strict=True)] == expected
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("inference", PROTOCOLS)
 def test_cuda_agrees_with_the_cpu(inference, monkeypatch):

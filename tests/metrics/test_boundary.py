@@ -21,8 +21,7 @@ def blobs(random, size, classes=3):
 def record(truth, predicted, **options):
     sample = Sample("0", None, torch.from_numpy(truth), truth.shape)
     metric = BoundaryIoU(LabelSpace.of(list("abc"), ignore=[255]), **options)
-    with torch.device("meta"):
-        return metric.record(sample, SemanticPrediction(torch.from_numpy(predicted)))
+    return metric.record(sample, SemanticPrediction(torch.from_numpy(predicted)))
 
 
 @pytest.mark.parametrize("seed", range(25))

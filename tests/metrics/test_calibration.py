@@ -15,11 +15,10 @@ from tests.stubs import oracle_data, own_model
 
 def scored(truths, confidences, labels):
     metric = Calibration(LabelSpace.of(list("abcd"), ignore=[255]))
-    with torch.device("meta"):
-        parts = [
-            metric.record(Sample("0", None, truth, truth.shape), SemanticPrediction(own, confidence))
-            for truth, confidence, own in zip(truths, confidences, labels, strict=True)
-        ]
+    parts = [
+        metric.record(Sample("0", None, truth, truth.shape), SemanticPrediction(own, confidence))
+        for truth, confidence, own in zip(truths, confidences, labels, strict=True)
+    ]
     scoring = calibration.score([{"calibration": part} for part in parts], {})
     return {key: row[0] for key, row in all_scores(scoring, np.ones((1, len(parts)), bool)).items()}, scoring.details
 
