@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 DEMO ?= runs/demo
 NOW := $(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo demo-loveda demo-mushrooms bench gpu-check test lint
+.PHONY: install demo demo-loveda demo-mushrooms bench gpu-check test test-lowest test-newest lint
 
 install: $(INSTALLED)
 
@@ -54,3 +54,17 @@ lint: install
 # One thread a test process: the tests' tensors are too small to share out.
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
+
+# The tests on the lower bounds of pyproject.toml, or on the newest releases, each in an environment of several GB.
+# They need uv. Choose the interpreter as in `make test-lowest PYTHON=python3.12`.
+UV ?= uv
+TRIAL_VENV ?= build/$@
+test-lowest: RESOLUTION := lowest-direct
+test-newest: RESOLUTION := highest
+test-lowest test-newest:
+	test -x $(TRIAL_VENV)/bin/python || $(UV) venv --quiet --seed --python $(PYTHON) $(TRIAL_VENV)
+	$(UV) pip compile --quiet --python $(TRIAL_VENV) --resolution $(RESOLUTION) --upgrade pyproject.toml \
+		--output-file $(TRIAL_VENV)/versions.txt
+	$(UV) pip install --quiet --python $(TRIAL_VENV) --constraint $(TRIAL_VENV)/versions.txt \
+		--compile-bytecode --editable '.[dev]'
+	OMP_NUM_THREADS=1 $(TRIAL_VENV)/bin/pytest -q -n auto --maxprocesses 4 $(ARGS)
