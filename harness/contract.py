@@ -62,5 +62,15 @@ class Extras(Protocol):
 
 
 def output_names(model: Any) -> list[str | None]:
-    """The class of each output. A model whose `classes` is their number names none."""
-    return [None] * model.classes if isinstance(model.classes, int) else list(model.classes)
+    """The class of each output. A model whose `classes` is their number names none itself."""
+    if isinstance(model.classes, int):
+        return list(getattr(model, "_output_names", [None] * model.classes))
+    return list(model.classes)
+
+
+def name_outputs(model: Any, names: Sequence[str | None]) -> None:
+    """A `classes` that is a number stays one, since the model's own code may compute with it."""
+    if isinstance(getattr(model, "classes", None), int):
+        model._output_names = list(names)
+    else:
+        model.classes = list(names)

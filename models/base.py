@@ -19,6 +19,10 @@ QUERY_AND_VALUE_LAYERS = ("q_proj", "v_proj", "query", "value", "qkv", "q", "kv"
 PLACEHOLDER_OUTPUTS = 2
 """The size of a random head that waits for `new_head`."""
 
+_WATCHED_VALUES = 16
+
+History = Literal["generic", "unknown"]
+
 logger = logging.getLogger("segharness.models")
 
 
@@ -36,8 +40,9 @@ class Model(nn.Module):
         self.classes: list[str | None] = [None] * outputs
         self.mean: Sequence[float] = IMAGENET_MEAN
         self.std: Sequence[float] = IMAGENET_STD
+        self._random_head: dict[str, Tensor] = {}
+        self._history: History = "generic"
         self.untrained = True
-        self.history: Literal["generic", "unknown"] = "generic"
         self.revision: str | None = None
         self.settings: dict[str, Any] = {}
         self.lora_targets = lora_targets(self.backbone)
@@ -45,6 +50,42 @@ class Model(nn.Module):
     @property
     def backbone(self) -> nn.Module:
         raise NotImplementedError
+
+    @property
+    def untrained(self) -> bool:
+        """Whether the head still holds its random weights. A user may train it in a loop of their own."""
+        return bool(self._random_head) and not self._head_changed()
+
+    @untrained.setter
+    def untrained(self, untrained: bool) -> None:
+        self._random_head = self._head_samples() if untrained else {}
+
+    @property
+    def history(self) -> History:
+        return "unknown" if self._head_changed() else self._history
+
+    @history.setter
+    def history(self, history: History) -> None:
+        self._history = history
+
+    def _head_samples(self) -> dict[str, Tensor]:
+        """The first values of each parameter outside the backbone, which any step of training moves."""
+        in_backbone = {id(parameter) for parameter in self.backbone.parameters()}
+        return {
+            name: parameter.detach().flatten()[:_WATCHED_VALUES].to("cpu", copy=True)
+            for name, parameter in self.named_parameters()
+            if id(parameter) not in in_backbone and not parameter.is_meta
+        }
+
+    def _head_changed(self) -> bool:
+        if not self._random_head:
+            return False
+        now = self._head_samples()
+        # A cast to another precision is no change.
+        return any(
+            name not in now or not torch.equal(now[name], before.to(now[name].dtype))
+            for name, before in self._random_head.items()
+        )
 
     @classmethod
     def from_arguments(cls, **arguments: Any) -> Self:
@@ -58,6 +99,7 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def new_head(self, classes: Sequence[str]) -> None:
+        self._history = self.history
         self.resize_head(len(classes))
         self.classes = list(classes)
         self.untrained = True

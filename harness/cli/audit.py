@@ -7,7 +7,9 @@ from omegaconf import DictConfig
 
 from ..errors import UserError, require_whole
 from ..locks import try_lock
-from .compose import code_folders, resolved, run_hydra, shipped
+from ..notices import warn_of_unused
+from .changed_settings import changed_settings, unknown_settings
+from .compose import code_folders, interpolated_keys, resolved, run_hydra, shipped
 from .job import Job
 from .launch import run_here
 from .overrides import split_arguments
@@ -38,9 +40,10 @@ def run(arguments: Sequence[str]) -> int:
         raise UserError("An audit takes one dataset, with all its splits. Leave out --multirun.")
 
     def start(composed: DictConfig) -> None:
+        interpolated = interpolated_keys(composed)
         config = {key: value for key, value in resolved(composed).items() if key != "model"} | {"resume": False}
         chosen = {"dataset": str(HydraConfig.get().runtime.choices.get("dataset"))}
-        job = Job("audit", config, chosen, list(arguments), code_folders(flags))
+        job = Job("audit", config, chosen, list(arguments), code_folders(flags), interpolated=interpolated)
         job.check()
         job.config["output_dir"] = job.choose_folder()
         run_here(job)
@@ -62,6 +65,7 @@ def work(job: Job) -> None:
 
     config, folder = job.config, job.folder.path
     require_whole("examples", config["examples"], least=0)
+    warn_of_unused(changed_settings(job), unknown_settings(job))
     data = build_data(config["dataset"])
     with try_lock(folder / ".lock") as held:
         if not held:

@@ -9,7 +9,7 @@ import yaml
 from hydra.errors import InstantiationException
 from hydra.utils import get_object, instantiate
 
-from ..contract import output_names
+from ..contract import name_outputs, output_names
 from ..data.base import DataOptions, SegmentationData
 from ..data.splits import split_name
 from ..engine.model import LoadedModel
@@ -109,7 +109,7 @@ def build_data(config: Config, key: str = "dataset") -> SegmentationData:
     return data
 
 
-def _name_outputs(module: Any, names: Any) -> None:
+def _apply_class_names(module: Any, names: Any) -> None:
     if getattr(module, "classes", None):
         outputs = len(output_names(module))
     elif isinstance(names, list):
@@ -122,7 +122,7 @@ def _name_outputs(module: Any, names: Any) -> None:
         raise UserError(
             f"model.classes must be `ordered`, or a list that names the model's {count(outputs, 'output')}."
         )
-    module.classes = names
+    name_outputs(module, names)
 
 
 def _class_map(given: Any) -> dict[str, str | None] | None:
@@ -176,7 +176,7 @@ def build_model(config: Config, name: str, dataset: str, training: bool = False)
         if not hasattr(module, "classes"):
             module.classes = [None] * settings["classes"]
     if names := names or card.get("classes"):
-        _name_outputs(module, names)
+        _apply_class_names(module, names)
     return model
 
 

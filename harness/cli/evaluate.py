@@ -31,6 +31,9 @@ def work(job: Job) -> None:
         data = build_data(config["dataset"])
         # The first rank fetches the data; the others then find it in the cache.
         runtime.on_first(lambda: check_labels(data, data.split(), config["save_predictions"] or config["submission"]))
+        if data.holds_out and data.split().name == "test":
+            cuts = ["dataset.val_fraction", "dataset.split_seed"]
+            warn_of_unused(changed, dict.fromkeys(cuts, "it cuts the training split, and the test split is scored"))
         model = build_model(config["model"], job.choices.get("model", "model"), data.name)
         evaluation = build_evaluation(config, data, model)
         give_random_head(model, data, evaluation.metric_options)

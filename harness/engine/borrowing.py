@@ -54,4 +54,4 @@ def _lacks_a_head(model: Any, task: Task) -> bool:
     """A head that fits is kept, as the caller may have trained it."""
     if not (getattr(model, "untrained", False) and hasattr(model, "new_head")):
         return False
-    return not task.head_fits(output_names(model))
+    return task.head_mismatch(output_names(model)) is not None

@@ -58,7 +58,7 @@ def evaluate(job: Evaluation, folder: RunFolder, runtime: Runtime, origin: Origi
     warn_of_unused(origin.changed_settings, plan.unused_settings(runtime))
     fingerprint = job.model.fingerprint() if job.model.is_live and runtime.is_first else None
     stored: dict[str, Record] = {}
-    done, finished = runtime.on_first(lambda: _begin(plan, folder, fingerprint, origin, stored))
+    done, finished = runtime.on_first(lambda: _begin(plan, folder, runtime, fingerprint, origin, stored))
     if finished:
         return folder.results() if runtime.is_first else None
     shares = runtime.gather(_score(plan, folder, runtime, done, origin))
@@ -88,14 +88,19 @@ def _warn_before(job: Evaluation, runtime: Runtime) -> None:
 
 
 def _begin(
-    plan: Plan, folder: RunFolder, fingerprint: Fingerprint | None, origin: Origin, stored: dict[str, Record]
+    plan: Plan,
+    folder: RunFolder,
+    runtime: Runtime,
+    fingerprint: Fingerprint | None,
+    origin: Origin,
+    stored: dict[str, Record],
 ) -> tuple[set[str], bool]:
     """Fill `stored` with the earlier records that still hold. Returns their ids, and whether the run is over."""
     items = plan.split.items
     identity = {
         "weights": fingerprint and fingerprint.weights,
         "samples": digest(*(f"{item.id}{sorted(item.tags.items())}" for item in items)),
-        "protocol": plan.protocol,
+        "protocol": plan.protocol_to_resume(runtime),
         "records": [metric.name for metric in plan.metrics],
         "save_predictions": plan.job.save_predictions,
         "submission": plan.job.submission,

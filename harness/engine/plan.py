@@ -72,6 +72,10 @@ class Plan:
         loader = evaluation_loader(items, self.load, *sizes, runtime.rank, runtime.world_size, runtime.pins_memory)
         return Prefetched(loader, runtime.device) if runtime.pins_memory else loader
 
+    def protocol_to_resume(self, runtime: Runtime) -> dict[str, Any]:
+        """The protocol as it was asked for, since a run may go on on another kind of device."""
+        return {**self.protocol, "tf32": runtime.tf32} if "tf32" in self.protocol else self.protocol
+
     def unused_settings(self, runtime: Runtime) -> dict[str, str]:
         """The keys that do nothing in this evaluation, each with the reason."""
         unused = {**self.job.inference.unused_settings(), **self.task.unused_settings()}
@@ -134,7 +138,11 @@ def make_plan(job: Evaluation, runtime: Runtime) -> Plan:
         **data.scoring(split),
         **task.describe(model),
         **predictor.describe(),
-        **({"precision": runtime.precision, "tf32": runtime.tf32} if model.is_live else {}),
+        **(
+            {"precision": runtime.precision, "tf32": runtime.tf32 and runtime.device.type == "cuda"}
+            if model.is_live
+            else {}
+        ),
         "metrics": _metric_settings(metrics),
     }
     return Plan(job, task, split, metrics, predictor, SampleLoader(data, saved, model.is_live), protocol)

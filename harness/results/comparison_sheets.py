@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from math import isnan
 
-from ..errors import count, some
+from ..errors import count, plural, some
 from ..scores.differences import Difference
 from ..scores.intervals import too_few
 from .comparison import Comparison, Contrast
@@ -12,7 +12,7 @@ from .run_sheets import FEW_NOTE, class_name
 from .runs import Setting
 from .sheet import Cell, PValue, Score, Sheet
 from .verdict import delta_cell, is_significant
-from .wording import metric_name, plural, score_text, slice_name
+from .wording import metric_name, score_text, slice_name
 
 METHOD = (
     "Differences are in points, with paired 95% intervals over images. p is from a paired permutation test, with "

@@ -6,13 +6,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ..errors import plural
 from ..scores.statistic import UNBOUNDED
 from .folder import RunFolder
 from .page import Card, Facts, Page, Section, write_page
 from .published import published_sheet
 from .run_sheets import interval_notes, score_sheet, training_notes
 from .sheet import Score
-from .wording import plural, protocol_sentence, score_name
+from .wording import protocol_sentence, score_name
 
 Results = Mapping[str, Any]
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ..errors import count, some
+from ..errors import count, plural, some
 from ..scores.intervals import FEW_IMAGES
 from ..scores.statistic import UNBOUNDED
 from .sheet import Cell, Score, Sheet
-from .wording import metric_name, plural, slice_name
+from .wording import metric_name, slice_name
 
 Results = Mapping[str, Any]
 

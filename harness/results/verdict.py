@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from math import isnan
 
-from ..errors import count
+from ..errors import count, plural
 from ..scores.differences import Difference
 from ..scores.intervals import too_few
 from ..scores.jackknife import LEVEL
 from ..scores.seeds import Spread
 from .sheet import Score
-from .wording import metric_name, plural, score_text
+from .wording import metric_name, score_text
 
 _ALPHA = round(1 - LEVEL, 6)
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import count
-from ..errors import plural as plural
 from ..scores.statistic import UNBOUNDED
 
 _NAMES = {

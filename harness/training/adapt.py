@@ -5,48 +5,33 @@ from typing import Any
 
 from torch import nn
 
+from ..contract import name_outputs, output_names
 from ..engine.model import LoadedModel
 from ..engine.tasks.base import Task
 from ..errors import UserError, count
-from ..inference.channels import LabelMismatch, match_channels
-from ..labels import name_key
 from ..notices import note, warn
 from .settings import Lora, Recipe
-
-
-def _mismatch(model: Any, task: Task) -> str | None:
-    """Why the model's head does not fit the dataset, if it does not."""
-    names = task.head_classes()
-    if task.data.task == "semantic":
-        try:
-            match_channels(model.classes, task.data.labels)
-        except LabelMismatch as error:
-            return str(error)
-    elif len(model.classes) != len(names) or any(
-        own is not None and name_key(own) != name_key(name) for own, name in zip(model.classes, names, strict=True)
-    ):
-        return f"The model's classes {list(model.classes)} are not the dataset's, {names}."
-    return None
 
 
 def fit_head(model: LoadedModel, task: Task) -> None:
     """Give the model a new head unless its own fits, and name every output."""
     module, names = model.module, task.head_classes()
     model.check_contract()
-    mismatch = _mismatch(module, task)
+    outputs = output_names(module)
+    mismatch = task.head_mismatch(outputs)
     if hasattr(module, "new_head") and (model.untrained or mismatch):
         if model.untrained:
             note(f"The model gets a new head with {count(len(names), 'output')}.")
         else:
             warn(
-                f"The weights were made for other classes ({count(len(module.classes), 'output')}), so the model "
+                f"The weights were made for other classes ({count(len(outputs), 'output')}), so the model "
                 f"got a new head for those of {task.data.name}."
             )
         module.new_head(names)
     elif mismatch:
         raise UserError(f"{mismatch} Or give {type(module).__name__} a `new_head` method.")
-    elif len(module.classes) == len(names) and None in module.classes:
-        module.classes = names
+    elif len(outputs) == len(names) and None in outputs:
+        name_outputs(module, names)
 
 
 def _backbone(model: Any, wanted_by: str) -> nn.Module:
@@ -60,11 +45,7 @@ def adapt(model: Any, recipe: Recipe) -> None:
     model.train()
     if recipe.lora.rank:
         _add_lora(model, recipe.lora)
-        return
-    for key, value in vars(recipe.lora).items():
-        if value is not None:
-            warn(f"lora.{key}={value} has no effect without lora.rank.")
-    if recipe.freeze_backbone:
+    elif recipe.freeze_backbone:
         _backbone(model, "freeze_backbone").requires_grad_(False).eval()
 
 

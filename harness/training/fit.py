@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..contract import output_names
 from ..data.base import Split
 from ..data.loading import list_loader
 from ..data.sample import Item
@@ -31,6 +32,7 @@ from .module import TrainingModule
 from .objectives import Examples, InstanceObjective, SemanticObjective, class_amounts
 from .sampling import Steps
 from .settings import Loss, Recipe
+from .unused import as_applied
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ def _card(job: Training, train: Split, extra: list[Item], val: Split, amounts: n
     return {
         "model": model.module.spec() if hasattr(model.module, "spec") else None,
         "family": model.family,
-        "classes": list(model.module.classes),
+        "classes": output_names(model.module),
         "dataset": data.name,
         "inference": job.evaluation.inference.describe(),
         "history": {"complete": before["complete"], "seen": before["seen"] + seen},
@@ -97,13 +99,19 @@ def _card(job: Training, train: Split, extra: list[Item], val: Split, amounts: n
             "synthetic_images": len(extra),
             "validation_images": len(val.items),
             "held_out": [item.id for item in val.items] if data.holds_out else None,
-            "settings": asdict(job.recipe),
+            "settings": asdict(as_applied(job.recipe, model.module)),
         },
     }
 
 
 def _begin(
-    job: Training, folder: RunFolder, validation: Plan, items: list[Item], card: Mapping[str, Any], config: str
+    job: Training,
+    folder: RunFolder,
+    runtime: Runtime,
+    validation: Plan,
+    items: list[Item],
+    card: Mapping[str, Any],
+    config: str,
 ) -> int:
     """Bind the folder to this training. Returns the steps already taken."""
     labels = [digest(item.truth.read()) for item in [*items, *validation.split.items] if item.truth is not None]
@@ -111,9 +119,11 @@ def _begin(
     identity = {
         "initial_weights": fingerprint.weights,
         "samples": digest(repr(card["history"]["seen"]), *labels),
-        "protocol": validation.protocol,
+        "protocol": validation.protocol_to_resume(runtime),
         "validate_every": job.budget.validate_every,
-        **{key: card["training"][key] for key in ("steps", "global_batch_size", "settings")},
+        "steps": job.budget.steps,
+        "global_batch_size": job.budget.batching.global_size,
+        "settings": asdict(job.recipe),
     }
     bind_to_model(folder, "training", identity, fingerprint)
     if not folder.finished:
@@ -163,7 +173,7 @@ def fit(job: Training, folder: RunFolder, runtime: Runtime, config: str) -> Path
     amounts = runtime.on_first(lambda: _survey(items, validation, recipe.select_by))
     objective = _objective(job, amounts[: len(train.items)])
     card = runtime.on_first(lambda: _card(job, train, extra, val, amounts))
-    done = runtime.on_first(lambda: _begin(job, folder, validation, items, card, config))
+    done = runtime.on_first(lambda: _begin(job, folder, runtime, validation, items, card, config))
     checkpoints = Checkpoints(folder.checkpoints, card, runtime, job.checkpoint_minutes)
     if done >= budget.steps:
         return checkpoints.best

@@ -1,11 +1,19 @@
 """The settings of a recipe that its other settings, or the model, leave without effect."""
 
 import inspect
+from dataclasses import replace
 
 from torch import nn
 
 from .optimizers import optimizer_class
 from .settings import Recipe
+
+
+def as_applied(recipe: Recipe, model: nn.Module) -> Recipe:
+    """The recipe to record: a model without a backbone learns at one rate, whatever the factor."""
+    if isinstance(getattr(model, "backbone", None), nn.Module):
+        return recipe
+    return replace(recipe, optimizer=replace(recipe.optimizer, backbone_lr_factor=1.0))
 
 
 def unused_settings(recipe: Recipe, model: nn.Module) -> dict[str, str]:

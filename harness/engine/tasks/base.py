@@ -53,11 +53,13 @@ class Task:
         """The outputs of a new head."""
         return self.data.labels.outputs
 
-    def head_fits(self, outputs: Sequence[str | None]) -> bool:
+    def head_mismatch(self, outputs: Sequence[str | None]) -> str | None:
+        """Why a head with these outputs does not fit the dataset. None if it fits."""
         names = self.head_classes()
-        return len(outputs) == len(names) and all(
+        fits = len(outputs) == len(names) and all(
             output is None or name_key(output) == name_key(name) for output, name in zip(outputs, names, strict=True)
         )
+        return None if fits else f"The model's classes {list(outputs)} are not the dataset's, {names}."
 
     def save_prediction(self, folder: Path, scored: Scored) -> None:
         """Write one sample's prediction into `predictions/`, on the rank that made it."""

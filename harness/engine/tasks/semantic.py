@@ -40,12 +40,12 @@ class SemanticTask(Task):
         known = {"train_pixels": [pixels[name] for name in names]} if set(pixels) == set(names) else {}
         return {**super().describe(model), **known}
 
-    def head_fits(self, outputs: Sequence[str | None]) -> bool:
+    def head_mismatch(self, outputs: Sequence[str | None]) -> str | None:
         try:
             match_channels(outputs, self.data.labels)
-        except LabelMismatch:
-            return False
-        return True
+        except LabelMismatch as error:
+            return str(error)
+        return None
 
     def save_prediction(self, folder: Path, scored: Scored) -> None:
         path = prediction_path(folder, scored.sample.id, ".png")
