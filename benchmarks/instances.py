@@ -12,14 +12,14 @@ import torch
 
 from benchmarks.race import Runner, race
 from segharness.data.coco import CocoData
-from segharness.data.rle import read_segmentations, write_segmentations
-from segharness.engine.model import LoadedModel
+from segharness.data.formats.rle import read_segmentations, write_segmentations
 from segharness.engine.module import SampleLoader, predict_batch
-from segharness.engine.tasks.instance import InstanceTask
 from segharness.inference.instance import read_output
+from segharness.inference.model import LoadedModel
 from segharness.inference.predictor import PredictionFiles
 from segharness.inference.protocol import Inference
 from segharness.scores.summary import summarise
+from segharness.tasks.instance.task import InstanceTask
 
 SIZE = (1024, 1536)
 NO_CAP = 100_000

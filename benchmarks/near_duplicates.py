@@ -6,8 +6,8 @@ import tracemalloc
 
 import numpy as np
 
-from segharness.scores.copies import nearest
-from segharness.scores.near_duplicates import best_matches
+from segharness.scores.similarity import nearest
+from segharness.workflows.audit.near_duplicates import best_matches
 
 PLAIN_ROWS = 512
 PLANTED = 200

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .analysis.comparison import Comparison
     from .api import compare, evaluate, load, score
     from .data.base import SegmentationData
     from .data.folder import FolderData
@@ -11,8 +12,7 @@ if TYPE_CHECKING:
     from .errors import UserError
     from .labels import LabelSpace
     from .metrics.base import MetricCallback
-    from .results.comparison import Comparison
-    from .results.runs import Run
+    from .results.run import Run
 
 __all__ = [
     "Comparison",

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .analysis.comparison import Comparison, compare_all
+from .analysis.comparison_files import write_comparison
+from .analysis.report import write_report
 from .errors import UserError, count, some
 from .files import as_path, digest, plain
 from .labels import MAX_VALUE, LabelSpace
-from .notices import collect_warnings, warn
-from .results.comparison import Comparison, compare_all
-from .results.comparison_files import write_comparison
+from .log import collect_warnings, warn
 from .results.folder import FORMAT_VERSION, RunFolder
-from .results.report import write_report
-from .results.runs import Run
+from .results.run import Run
 from .scores.matching import Rules
 from .scores.statistic import Record
 from .scores.summary import summarise
@@ -172,11 +172,11 @@ def evaluate(
     from .data.base import SegmentationData
     from .engine import evaluation
     from .engine.borrowing import borrowed, global_state_kept
-    from .engine.model import LoadedModel
     from .engine.plan import Evaluation
     from .engine.runtime import Runtime
-    from .engine.tasks.base import task_of
+    from .inference.model import LoadedModel
     from .inference.protocol import Inference
+    from .tasks.task import task_of
 
     if not isinstance(model, nn.Module):
         raise UserError(f"The model is a {type(model).__name__}, not an nn.Module. Score masks with segharness.score.")

@@ -45,9 +45,9 @@ def reef(tmp_path_factory):
 @pytest.fixture
 def jobs_in_this_process(monkeypatch):
     """Spares a sweep's jobs the start of a process each."""
-    from segharness.cli.launch import run_here
+    from segharness.cli.launch.entry import run_here
 
-    monkeypatch.setattr("segharness.cli.sweep.supervise", lambda job, *_: run_here(job))
+    monkeypatch.setattr("segharness.cli.launch.sweep.supervise", lambda job, *_: run_here(job))
 
 
 def pytest_runtest_setup(item):

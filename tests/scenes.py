@@ -13,13 +13,13 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from segharness.data.coco import CocoData
-from segharness.engine.model import LoadedModel
 from segharness.engine.module import SampleLoader, predict_batch
-from segharness.engine.tasks.instance import InstanceTask
 from segharness.files import plain
+from segharness.inference.model import LoadedModel
 from segharness.inference.predictor import PredictionFiles
 from segharness.inference.protocol import Inference
 from segharness.scores.summary import summarise
+from segharness.tasks.instance.task import InstanceTask
 
 TWELVE = ["ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"]
 TWELVE += ["ar_1", "ar_10", "ar", "ar_small", "ar_medium", "ar_large"]

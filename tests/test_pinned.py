@@ -13,7 +13,7 @@ from hydra.utils import get_object
 
 import segharness
 from segharness.files import plain
-from segharness.results.table import print_results
+from segharness.render.terminal import print_results
 from segharness.scores.summary import summarise
 from tests.helpers import CHECKOUT, run
 

@@ -7,12 +7,12 @@ from omegaconf import DictConfig
 
 from ..errors import UserError, require_whole
 from ..locks import try_lock
-from ..notices import warn_of_unused
-from .changed_settings import changed_settings, unknown_settings
-from .compose import code_folders, interpolated_keys, resolved, run_hydra, shipped
-from .job import Job
-from .launch import run_here
-from .overrides import split_arguments
+from ..log import warn_of_unused
+from .config.changed_settings import changed_settings, unknown_settings
+from .config.compose import code_folders, interpolated_keys, resolved, run_hydra, shipped
+from .config.overrides import split_arguments
+from .launch.entry import run_here
+from .launch.job import Job
 
 _HELP = """\
 Usage: segharness audit KEY=VALUE ...
@@ -57,10 +57,10 @@ def run(arguments: Sequence[str]) -> int:
 
 def work(job: Job) -> None:
     # Imported here, so that --help and a mistyped key need no torch.
-    from ..engine.audit import run_audit
-    from ..engine.audit_pictures import draw_examples
-    from ..results.audit import FILE, PAGE, print_audit, write_audit
-    from .build import build_data
+    from ..workflows.audit.audit import run_audit
+    from ..workflows.audit.pictures import draw_examples
+    from ..workflows.audit.report import FILE, PAGE, print_audit, write_audit
+    from .config.build import build_data
     from .console import mute
 
     config, folder = job.config, job.folder.path

@@ -6,11 +6,8 @@ from pathlib import Path
 
 from rich.text import Text
 
-from ..errors import UserError
-from ..files import as_path
-from ..notices import warn
-from ..results.comparison import compare_all
-from ..results.comparison_files import (
+from ..analysis.comparison import compare_all
+from ..analysis.comparison_files import (
     WRITERS,
     refuse_run_file,
     refuse_run_folder,
@@ -18,10 +15,13 @@ from ..results.comparison_files import (
     warnings_of,
     write_comparison,
 )
-from ..results.comparison_sheets import document
-from ..results.runs import is_sweep
-from ..results.table import show
-from ..results.wording import printable
+from ..analysis.comparison_tables import document
+from ..errors import UserError
+from ..files import as_path
+from ..log import warn
+from ..render.formatting import printable
+from ..render.terminal import show
+from ..results.run import is_sweep
 from .arguments import Parser
 
 

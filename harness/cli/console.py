@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from ..notices import log
-from ..results.wording import printable
+from ..log import log
+from ..render.formatting import printable
 
 
 class Stopped(BaseException):

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..errors import UserError
-from ..notices import note, warn_of_unused
-from .changed_settings import changed_settings, unknown_settings
-from .job import Job
-from .launch import launch
+from ..log import note, warn_of_unused
+from .config.changed_settings import changed_settings, unknown_settings
+from .launch.entry import launch
+from .launch.job import Job
 
 if TYPE_CHECKING:
-    from ..engine.model import LoadedModel
+    from ..inference.model import LoadedModel
 
 _EXAMPLES = """\
   segharness distribution dataset=loveda dataset.root=DIR dataset.synthetic.root=DIR
@@ -24,7 +24,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _judge(job: Job, dataset: str) -> "LoadedModel | None":
-    from .build import build_model
+    from .config.build import build_model
 
     name = job.choices.get("model@judge", "checkpoint")
     if name == "checkpoint" and job.config["judge"]["weights"] is None:
@@ -47,11 +47,11 @@ def _unused_settings(job: Job, has_judge: bool) -> dict[str, str]:
 
 def work(job: Job) -> None:
     # Imported here, so that --help, a mistyped key and a supervising process need no torch.
-    from ..engine.distribution import DistributionCheck, list_sets, run_check
     from ..inference.protocol import Inference
-    from ..results.distribution import FILE, print_distribution
-    from .build import build_data, build_model
-    from .defaults import resolve_inference
+    from ..workflows.synthetic.distribution import DistributionCheck, list_sets, run_check
+    from ..workflows.synthetic.distribution_report import FILE, print_distribution
+    from .config.build import build_data, build_model
+    from .config.defaults import resolve_inference
     from .session import origin_of, running
 
     config, changed = job.config, changed_settings(job)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..notices import warn_of_unused
-from .changed_settings import NOT_IN_EVALUATION, changed_settings, unknown_settings
-from .job import Job
-from .launch import launch
+from ..log import warn_of_unused
+from .config.changed_settings import NOT_IN_EVALUATION, changed_settings, unknown_settings
+from .launch.entry import launch
+from .launch.job import Job
 
 _EXAMPLES = """\
   segharness evaluate dataset=coralscapes model=segformer
@@ -22,7 +22,7 @@ def work(job: Job) -> None:
     # Imported here, so that --help, a mistyped key and a supervising process need no torch.
     from ..engine.evaluation import evaluate
     from ..engine.plan import check_labels
-    from .build import build_data, build_evaluation, build_model, give_random_head
+    from .config.build import build_data, build_evaluation, build_model, give_random_head
     from .session import origin_of, present, running
 
     config, changed = job.config, changed_settings(job)

@@ -9,20 +9,20 @@ from pathlib import Path
 from ..data.base import SegmentationData
 from ..data.splits import split_name
 from ..engine.evaluation import evaluate
-from ..engine.model import LoadedModel
 from ..engine.plan import Evaluation, make_plan
 from ..engine.runtime import Runtime
-from ..engine.tasks.base import task_of
 from ..errors import UserError, did_you_mean, require_choice
-from ..notices import collect_warnings, silenced, warn, warn_of_unused
+from ..inference.model import LoadedModel
+from ..log import collect_warnings, silenced, warn, warn_of_unused
 from ..results.folder import RunFolder
+from ..tasks.task import task_of
 from ..training.adapt import fit_head
 from ..training.fit import fit
-from .build import build_data, build_evaluation, build_model
-from .changed_settings import changed_settings, unknown_settings
-from .compose import Config, as_yaml, shipped, shipped_config
-from .job import Job
-from .recipes import TRAINING_KEYS, build_training, unused_in_training
+from .config.build import build_data, build_evaluation, build_model
+from .config.changed_settings import changed_settings, unknown_settings
+from .config.compose import Config, as_yaml, shipped, shipped_config
+from .config.recipes import TRAINING_KEYS, build_training, unused_in_training
+from .launch.job import Job
 from .session import origin_of, present, running
 
 _OWN_FOLDERS = ("checkpoints", "examples", "journal", "logs", "predictions")

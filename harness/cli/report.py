@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from ..errors import UserError
 from ..files import as_path
+from ..render.formatting import printable
 from ..results.folder import RunFolder
-from ..results.runs import is_sweep
-from ..results.wording import printable
+from ..results.run import is_sweep
 from .arguments import Parser
 
 
@@ -17,7 +17,7 @@ def run(arguments: Sequence[str]) -> int:
         return 0
     if is_sweep(options.run):
         raise UserError(f"{options.run} is a sweep. Give one of its runs, or use: segharness compare {options.run}")
-    from ..results.report import write_report
+    from ..analysis.report import write_report
 
     print(printable(f"Report: {write_report(RunFolder(options.run))}"))
     return 0

@@ -7,11 +7,11 @@ from typing import Any
 
 import yaml
 
+from ..analysis.rescoring import changed_protocol, rescore
 from ..errors import UserError, did_you_mean, some
 from ..files import as_path, read_text, write_text
+from ..render.terminal import print_results, show
 from ..results.folder import RunFolder
-from ..results.rescoring import changed_protocol, rescore
-from ..results.table import print_results, show
 from ..scores.matching import Rules
 from .arguments import Parser
 
@@ -67,7 +67,7 @@ def run(arguments: Sequence[str]) -> int:
         rescore(source, target, protocol, shlex.join(["segharness", "rescore", *arguments]))
         _write_config(source, target, changes)
     print_results(target.results())
-    from ..results.report import write_report
+    from ..analysis.report import write_report
 
     show([f"Run folder: {target.path}\nReport: {write_report(target)}"])
     return 0

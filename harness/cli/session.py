@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
+from ..analysis.report import write_report
 from ..engine.evaluation import Origin
 from ..engine.runtime import Runtime
-from ..notices import collect_warnings
+from ..log import collect_warnings
+from ..render.terminal import print_results, show
 from ..results.folder import RunFolder
-from ..results.report import write_report
-from ..results.table import print_results, show
-from .compose import as_yaml
+from .config.compose import as_yaml
 from .console import mute
-from .job import Job
+from .launch.job import Job
 
 
 @contextmanager

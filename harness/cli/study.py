@@ -9,15 +9,15 @@ from typing import Any
 from ..engine.cluster import launched_as_rank
 from ..errors import UserError, require_choice
 from ..files import as_path, digest
-from ..notices import note
-from ..results.distribution import FILE, read_distribution
-from ..results.runs import Run
-from ..results.study import ARMS, ArmRun, study_cases
-from ..results.study_report import write_study
-from .compose import Config, shipped_config
+from ..log import note
+from ..results.run import Run
+from ..workflows.synthetic.distribution_report import FILE, read_distribution
+from ..workflows.synthetic.study import ARMS, ArmRun, study_cases
+from ..workflows.synthetic.study_report import write_study
+from .config.compose import Config, shipped_config
 from .console import Crashed
-from .job import Job, slug
-from .processes import local_processes, supervise
+from .launch.job import Job, slug
+from .launch.processes import local_processes, supervise
 
 _EXTRACTORS = ("inception", "dinov2_features")
 _DESIGN = ("arm", "seed", "dataset.train_domain")

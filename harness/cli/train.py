@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from .job import Job
-from .launch import launch
+from .launch.entry import launch
+from .launch.job import Job
 
 _EXAMPLES = """\
   segharness train dataset=coralscapes model=segformer trainer.devices=4

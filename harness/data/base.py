@@ -14,12 +14,12 @@ from torch.utils.data import DataLoader
 from ..errors import UserError, did_you_mean, require_between, require_choice, require_whole, some
 from ..files import as_path, digest, natural_key
 from ..labels import LabelSpace
-from ..notices import warn
+from ..log import warn
 from .faults import NoSuchSplit, fault
-from .images import read_image
+from .formats.images import read_image
+from .formats.masks import read_class_mask
+from .formats.metadata import MISSING, add_metadata
 from .loading import evaluation_loader
-from .masks import read_class_mask
-from .metadata import MISSING, add_metadata
 from .sample import Item, Sample, Size, Source
 from .splits import hold_out, split_name
 

@@ -11,14 +11,14 @@ from typing import Any
 from ..errors import UserError, count, require_choice, some
 from ..files import as_path, natural_key
 from ..labels import LabelSpace
-from ..notices import warn
+from ..log import warn
 from .base import Split
-from .coco_file import CocoFile, CocoImage, read_coco
 from .faults import DamagedSplit
-from .images import IMAGE_EXTENSIONS, open_picture
+from .formats.coco_file import CocoFile, CocoImage, read_coco
+from .formats.images import IMAGE_EXTENSIONS, open_picture
+from .formats.rle import read_segmentations
 from .instances import CocoItem, Id, InstanceData, Instances
 from .listing import clean_id, existing_folder, files_in, find_root, subfolder, walk
-from .rle import read_segmentations
 from .sample import File, Item, Size, Source
 from .splits import SPLIT_NAMES, OwnSplits, Paths, split_name
 

@@ -8,14 +8,14 @@ from typing import Any
 from ..errors import UserError, some
 from ..labels import UNLABELLED, LabelSpace, name_key
 from .base import SegmentationData, Split
+from .formats.images import IMAGE_EXTENSIONS
+from .formats.masks import MASK_EXTENSIONS
+from .formats.parquet import has_parquet, hub_table, local_table, unused_revision
 from .hub import table_items
-from .images import IMAGE_EXTENSIONS
 from .listing import existing_folder, files_by_id, find_root, pair_files, subfolder
-from .masks import MASK_EXTENSIONS
 from .own_labels import read_class_file
 from .sample import Item
 from .splits import SPLIT_NAMES
-from .tables import has_parquet, hub_table, local_table, unused_revision
 
 HUB_ID = "EPFL-ECEO/coralscapes"
 _IMAGES, _MASKS = "leftImg8bit", "gtFine"

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from ..errors import UserError
 from ..files import as_path
 from ..locks import try_lock
-from ..notices import note
+from ..log import note
 
 _SECONDS_TO_ANSWER = 30
 _CHUNK = 1 << 20

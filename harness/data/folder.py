@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..errors import UserError, count, some
-from ..notices import warn
+from ..log import warn
 from .base import SegmentationData
-from .images import IMAGE_EXTENSIONS
+from .formats.images import IMAGE_EXTENSIONS
+from .formats.masks import MASK_EXTENSIONS
 from .listing import clean_id, existing_folder, files_by_id, pair_files, walk
-from .masks import MASK_EXTENSIONS
 from .own_labels import own_labels
 from .sample import Item
 from .splits import OwnSplits, Paths

@@ -5,11 +5,11 @@ from pathlib import PurePosixPath
 
 from ..errors import UserError
 from .base import SegmentationData
+from .formats.parquet import Table, hub_table, local_table, unused_revision
 from .listing import existing_folder
 from .own_labels import own_labels
 from .sample import Item
 from .splits import split_name
-from .tables import Table, hub_table, local_table, unused_revision
 
 _MASK_COLUMNS = ("label", "mask", "annotation", "segmentation", "labels")
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 
 from ..errors import UserError, count, some
-from ..notices import warn
+from ..log import warn
 from .base import SegmentationData, Split
-from .images import IMAGE_EXTENSIONS, read_image
+from .formats.images import IMAGE_EXTENSIONS, read_image
 from .listing import IMAGE_FOLDERS, MASK_FOLDERS, clean_id, existing_folder, subfolder, walk
 from .sample import File, Item, Sample
 from .splits import split_name

@@ -9,9 +9,9 @@ from ..errors import UserError, require_choice
 from ..labels import LabelSpace
 from ..limits import check_limit
 from .folder import list_pairs, unused_suffix
+from .formats.masks import is_grey, pack_colours, read_mask_pixels
 from .instances import InstanceData, Instances
-from .masks import is_grey, pack_colours, read_mask_pixels
-from .runs import Runs
+from .rle_masks import Runs
 from .sample import Item, Size, Source
 from .splits import OwnSplits, Paths
 

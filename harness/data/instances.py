@@ -11,7 +11,7 @@ from ..errors import UserError
 from ..files import digest
 from .base import SegmentationData, Split
 from .listing import clean_id
-from .runs import Runs
+from .rle_masks import Runs
 from .sample import Item, Sample, Size
 
 Id = int | str

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import UserError, did_you_mean, some
 from ..files import as_path
-from ..notices import warn
+from ..log import warn
 from .faults import fault
 from .sample import File, Item
 

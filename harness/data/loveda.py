@@ -12,15 +12,15 @@ import torch
 from ..errors import UserError, require_choice, some
 from ..files import digest
 from ..labels import LabelSpace
-from ..notices import warn
+from ..log import warn
 from .base import SegmentationData, Split
 from .class_pixels import class_pixels
 from .downloads import cache_folder, fetch_archive
 from .faults import NoSuchSplit
-from .images import IMAGE_EXTENSIONS
+from .formats.images import IMAGE_EXTENSIONS
+from .formats.masks import MASK_EXTENSIONS, read_class_mask
 from .listing import existing_folder, files_by_id, find_root, pair_files, subfolder
 from .loveda_submission import warn_of_ids, write_submission
-from .masks import MASK_EXTENSIONS, read_class_mask
 from .sample import File, Item, Size, Source
 from .splits import SPLIT_NAMES
 

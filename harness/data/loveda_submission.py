@@ -11,8 +11,8 @@ from PIL import Image
 from ..errors import UserError, some
 from ..files import atomic_file, natural_key
 from ..labels import LabelSpace
-from ..notices import warn
-from .masks import read_class_mask
+from ..log import warn
+from .formats.masks import read_class_mask
 from .sample import File
 
 TEST_IDS = range(4191, 5987)

@@ -14,14 +14,14 @@ from ..errors import UserError, require_choice, some
 from ..labels import name_key
 from .base import Split
 from .coco import ROBOFLOW_FILE, CocoData, roboflow_splits
-from .coco_file import CocoImage
 from .folder import list_pairs
+from .formats.coco_file import CocoImage
+from .formats.parquet import has_parquet, hub_table, local_table, unused_revision
 from .hub import table_items
 from .instance_masks import IdMasks, one_class
 from .instances import Id, InstanceData, Instances
 from .listing import existing_folder, find_root, subfolder, walk
 from .sample import Item, Size, Source
-from .tables import has_parquet, hub_table, local_table, unused_revision
 
 WHITE_BUTTON = "WB"
 SYNWBM = "ABC-iRobotics/SynWBM"

@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import UserError
 from ..files import as_path, read_json, read_text
 from ..labels import MAX_VALUE, LabelSpace
-from .metadata import clean_name
+from .formats.metadata import clean_name
 
 
 def read_class_file(path: Path) -> tuple[list[str], list[int] | None]:

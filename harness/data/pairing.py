@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..errors import UserError, count, some
 from ..labels import single_class_warning
-from ..notices import warn
+from ..log import warn
 from .base import SegmentationData, Split
 from .sample import Item
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..errors import UserError, count, did_you_mean, some
 from ..files import as_path, digest, natural_key
 from ..labels import name_key
-from ..notices import note, warn
+from ..log import note, warn
 from .base import SegmentationData, Split
 from .sample import File, Item
 from .synthetic_options import SyntheticOptions

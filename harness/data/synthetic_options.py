@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
 from ..errors import UserError, did_you_mean, require_between, require_choice, require_whole
-from ..notices import warn
+from ..log import warn
 from .base import SegmentationData
 
 

@@ -7,17 +7,17 @@ from pathlib import Path, PurePosixPath
 
 from ..errors import UserError, count, some
 from ..labels import name_key
-from ..notices import warn
+from ..log import warn
+from .formats.images import IMAGE_EXTENSIONS
+from .formats.masks import MASK_EXTENSIONS
+from .formats.metadata import read_table
+from .formats.parquet import HubRepository, Table, has_parquet, local_table, unused_revision
 from .hub import table_items
-from .images import IMAGE_EXTENSIONS
 from .listing import IMAGE_FOLDERS, MASK_FOLDERS, existing_folder, files_by_id, pair_files, subfolder, subfolders
-from .masks import MASK_EXTENSIONS
-from .metadata import read_table
 from .pairing import describe_unpaired
 from .sample import Item
 from .splits import SPLIT_SPELLINGS, split_name
 from .synthetic_options import SyntheticOptions
-from .tables import HubRepository, Table, has_parquet, local_table, unused_revision
 
 _ID_COLUMNS = ("id", "image file name", "file name", "filename", "image", "image path", "name")
 _DEEPEST = 3

@@ -12,16 +12,16 @@ from ..errors import UserError, count, require_choice, some
 from ..files import read_bytes, read_text
 from ..labels import LabelSpace
 from ..limits import check_limit
-from ..notices import warn
+from ..log import warn
 from .base import Split
-from .coco_file import as_number
 from .faults import NoSuchSplit, fault
-from .images import IMAGE_EXTENSIONS, open_picture
+from .formats.coco_file import as_number
+from .formats.images import IMAGE_EXTENSIONS, open_picture
+from .formats.metadata import clean_text
+from .formats.rle import read_segmentations, rectangle
 from .instances import InstanceData, Instances
 from .listing import clean_id, existing_folder, files_by_id, find_root, subfolder
-from .metadata import clean_text
 from .own_labels import read_class_file
-from .rle import read_segmentations, rectangle
 from .sample import File, Item, Size, Source
 from .splits import SPLIT_NAMES
 

@@ -10,7 +10,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import nn
 
 from ..contract import output_names
-from .tasks.base import Task
+from ..tasks.task import Task
 
 
 @contextmanager

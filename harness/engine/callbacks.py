@@ -8,7 +8,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
 from ..results.journal import Journal
-from .tasks.base import Task
+from ..tasks.task import Task
 
 
 def progress_bar(total: int, done: int, description: str, unit: str, shown: bool) -> "tqdm[Any]":

@@ -10,9 +10,10 @@ import torch
 
 from ..errors import UserError, count, require_choice
 from ..files import digest, write_text
+from ..inference.fingerprint import Fingerprint
+from ..log import note, warn, warn_of_unused
 from ..metrics.adapter import TorchMetric
 from ..metrics.base import MetricCallback, Scored
-from ..notices import note, warn, warn_of_unused
 from ..results.examples import write_examples
 from ..results.folder import RunFolder
 from ..results.journal import open_journal
@@ -20,8 +21,7 @@ from ..scores import custom
 from ..scores.statistic import Record
 from ..scores.summary import Summary, summarise
 from .callbacks import Keep, progress_bar
-from .exposure import assess_exposure, history_of
-from .fingerprint import Fingerprint
+from .leakage import assess_exposure, history_of
 from .module import EvaluationModule, predict_batch, starvation
 from .plan import Evaluation, Plan, make_plan
 from .provenance import environment, joint_digest

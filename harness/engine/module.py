@@ -14,8 +14,8 @@ from ..data.sample import Item, Sample
 from ..errors import UserError
 from ..files import digest
 from ..inference.predictor import Predictor, SavedPredictions
+from ..log import note
 from ..metrics.base import Scored
-from ..notices import note
 
 
 @dataclass(frozen=True)

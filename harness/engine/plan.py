@@ -8,15 +8,15 @@ from ..data.base import SegmentationData, Split
 from ..data.loading import evaluation_loader
 from ..data.pairing import check_labels, check_pairs
 from ..errors import UserError, require_whole, some
+from ..inference.model import LoadedModel
 from ..inference.predictor import Predictor
 from ..inference.protocol import Inference
 from ..metrics.adapter import TorchMetric
 from ..metrics.base import MetricCallback
-from .model import LoadedModel
+from ..tasks.task import Task, task_of
 from .module import SampleLoader
 from .prefetch import Prefetched
 from .runtime import Runtime
-from .tasks.base import Task, task_of
 
 # On a CPU, a larger batch only leaves the cache.
 _AUTO_BATCH = {"cpu": 1, "cuda": 8}

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..notices import warn
+from ..inference.fingerprint import Fingerprint
+from ..log import warn
 from ..results.folder import RunFolder
-from .fingerprint import Fingerprint
 
 
 def bind_to_model(folder: RunFolder, stage: str, identity: Mapping[str, Any], model: Fingerprint | None) -> None:

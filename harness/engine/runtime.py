@@ -17,7 +17,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch import distributed
 
 from ..errors import UserError, require_whole
-from ..notices import warn
+from ..log import warn
 from .cluster import cluster_environment, launched_as_rank, launcher_layout, usable_cores
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ..errors import UserError, count, did_you_mean, some
 from ..labels import LabelSpace, name_key
-from ..notices import warn
+from ..log import warn
 from .channels import LabelMismatch
 
 ClassMap = Mapping[str, str | None]

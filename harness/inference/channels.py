@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..errors import UserError, count, some
 from ..labels import LabelSpace, name_key
-from ..notices import warn
+from ..log import warn
 
 _IGNORED_NAMES = {"unlabelled", "unlabeled", "ignore", "ignored", "void", "no data", "nodata"}
 

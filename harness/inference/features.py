@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..data.sample import Sample
 from ..errors import UserError
 from ..files import atomic_file, digest
-from ..notices import warn
+from ..log import warn
 from .predictor import Predictor, equal_size_batches
 
 CACHE_VERSION = 1

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..contract import InstanceModel
 from ..data.instances import Objects
-from ..data.runs import Runs
+from ..data.rle_masks import Runs
 from ..data.sample import Sample
 from ..errors import UserError, some
 from ..labels import LabelSpace

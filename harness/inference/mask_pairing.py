@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 
 from ..data.base import SegmentationData
+from ..data.formats.masks import MASK_EXTENSIONS
+from ..data.formats.metadata import file_stems
 from ..data.listing import files_by_id
-from ..data.masks import MASK_EXTENSIONS
-from ..data.metadata import file_stems
 from ..data.sample import File, Item
 from ..data.splits import SPLIT_SPELLINGS
 from ..errors import UserError, count, some
-from ..notices import warn
+from ..log import warn
 
 
 def _stem(key: str) -> str:

@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional
 
 from ..data.base import SegmentationData, size_text
+from ..data.formats.masks import read_class_mask
 from ..data.listing import existing_folder
-from ..data.masks import read_class_mask
 from ..data.sample import File, Item, Sample
 from ..errors import UserError
 from .mask_pairing import MaskPairing

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..collector import collector_paused
-from ..data.coco_file import as_box, as_number, plain_bytes
+from ..data.formats.coco_file import as_box, as_number, plain_bytes
+from ..data.formats.rle import read_segmentations, rectangle, write_segmentations
 from ..data.instances import Id, InstanceData, as_id, image_id_of
 from ..data.listing import clean_id
-from ..data.rle import read_segmentations, rectangle, write_segmentations
 from ..data.sample import Item, Sample
 from ..errors import UserError, count, some
 from ..files import as_path, read_json
+from ..garbage_collection import collector_paused
 from ..labels import LabelSpace, name_key
 from ..limits import check_limit
-from ..notices import note, warn
+from ..log import note, warn
 from .categories import ClassMap, class_index, read_class_map
 from .instance import Detections
 from .predictor import Predictor, SavedPredictions

@@ -11,7 +11,7 @@ from ..contract import SemanticModel, output_names
 from ..data.sample import Sample, Size
 from ..errors import UserError
 from ..labels import LabelSpace
-from ..notices import warn
+from ..log import warn
 from .channels import match_channels
 from .predictor import Predictor, equal_size_batches, normalise
 from .protocol import Inference

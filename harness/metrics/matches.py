@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..data.instances import Instances, image_id_of
-from ..data.runs import Runs, ascending, spread, take
+from ..data.rle_masks import Runs, ascending, spread, take
 from ..data.sample import Sample
 from ..inference.instance import Detections
 from ..scores.matching import Rules

@@ -1,1 +1,1 @@
-"""The run folder and what is shown from it. Needs no torch."""
+"""What a run stores: its folder, its journal and its examples."""

@@ -9,7 +9,7 @@ from typing import IO
 
 from ..errors import UserError
 from ..files import atomic_file, cannot_write, read_bytes
-from ..notices import note
+from ..log import note
 from ..scores.statistic import Record
 
 

@@ -6,10 +6,10 @@ from typing import Any
 from torch import nn
 
 from ..contract import name_outputs, output_names
-from ..engine.model import LoadedModel
-from ..engine.tasks.base import Task
 from ..errors import UserError, count
-from ..notices import note, warn
+from ..inference.model import LoadedModel
+from ..log import note, warn
+from ..tasks.task import Task
 from .settings import Lora, Recipe
 
 

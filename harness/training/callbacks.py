@@ -13,8 +13,8 @@ from tqdm import tqdm
 
 from ..engine.runtime import Runtime
 from ..errors import UserError, require_choice
-from ..notices import note
-from ..results.wording import metric_name, percent
+from ..log import note
+from ..render.formatting import metric_name, percent
 from ..scores.statistic import CLASS, Record
 from ..scores.summary import all_scores, read_records
 from .checkpoint import read_card, save_checkpoint

@@ -15,14 +15,14 @@ from ..data.loading import list_loader
 from ..data.sample import Item
 from ..data.synthetic import synthetic_items
 from ..engine.callbacks import progress_bar
-from ..engine.exposure import describe_seen, history_of
+from ..engine.leakage import describe_seen, history_of
 from ..engine.module import predict_batch
 from ..engine.plan import Evaluation, Plan, check_labels, check_pairs, make_plan
 from ..engine.resuming import bind_to_model
 from ..engine.runtime import Runtime, plain_failures
 from ..errors import UserError, count, require_between, require_choice, require_whole, some
 from ..files import digest, write_text
-from ..notices import note, warn
+from ..log import note, warn
 from ..results.folder import RunFolder
 from .adapt import adapt, synchronise_batch_norm
 from .budget import Budget

@@ -10,15 +10,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..contract import output_names
+from ..data.augment import augment
 from ..data.base import SegmentationData
 from ..data.class_pixels import class_pixels
 from ..data.sample import Item, Sample
 from ..inference.channels import match_channels
 from ..inference.predictor import normalise
 from ..labels import LabelSpace
-from ..notices import warn
-from .augment import augment
-from .losses import IGNORED, SemanticLoss, class_weights
+from ..log import warn
+from ..tasks.semantic.losses import IGNORED, SemanticLoss, class_weights
 from .sampling import Draw
 from .settings import Augment, Loss
 

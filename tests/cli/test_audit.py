@@ -9,9 +9,9 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from segharness.demo.mushrooms import draw_real_beds, draw_synthetic_beds
-from segharness.results.findings import TITLES
-from segharness.scores.copies import nearest
-from segharness.scores.near_duplicates import best_matches
+from segharness.scores.similarity import nearest
+from segharness.workflows.audit.findings import TITLES
+from segharness.workflows.audit.near_duplicates import best_matches
 from tests.helpers import CHECKOUT, run, save
 from tests.manual import commands
 from tests.parquet import write_coralscapes_parquet

@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
-from segharness.cli import defaults
-from segharness.cli.compose import shipped
+from segharness.cli.config import defaults
+from segharness.cli.config.compose import shipped
 from segharness.demo.mushrooms import draw_real_beds, draw_synthetic_beds
 from tests.helpers import evaluate, results_of, run
 from tests.models.tiny import save_dinov2, save_mask2former, save_segformer

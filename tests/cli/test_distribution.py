@@ -10,9 +10,9 @@ from torch import nn
 from torch.nn import functional
 
 from segharness.demo.landcover import draw_landcover
-from segharness.scores.copies import nearest
-from segharness.scores.distribution import jensen_shannon
-from segharness.scores.shift_tests import gap_beyond_labels, kernel_distance, largest_gap, shift_test
+from segharness.scores.similarity import nearest
+from segharness.workflows.synthetic.shift_tests import gap_beyond_labels, kernel_distance, largest_gap, shift_test
+from segharness.workflows.synthetic.shifts import jensen_shannon
 from tests.data.test_loveda import ReadsRed, stub
 from tests.helpers import run, save
 

@@ -9,8 +9,8 @@ import torch
 import yaml
 
 from segharness import UserError
-from segharness.cli import launch
-from segharness.cli.changed_settings import shipped_defaults
+from segharness.cli.config.changed_settings import shipped_defaults
+from segharness.cli.launch import entry as launch
 from tests.cli.test_image_sets import FirstRow, noise, sets
 from tests.helpers import results_of, run
 from tests.scenes import PaintDetector, coco, entry, grid, paint, painter, saved

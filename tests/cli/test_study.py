@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 import yaml
 
-from segharness.cli import launch, study
-from segharness.cli.sweep import Sweep
+from segharness.cli import study
+from segharness.cli.launch import entry as launch
+from segharness.cli.launch.sweep import Sweep
 from segharness.demo.landcover import draw_landcover, draw_synthetic_pairs
-from segharness.results.runs import Run
-from segharness.results.study import ArmRun, Case, study_cases
-from segharness.results.study_report import _shifts
+from segharness.results.run import Run
+from segharness.workflows.synthetic.study import ArmRun, Case, study_cases
+from segharness.workflows.synthetic.study_report import _shifts
 from tests.helpers import records_of, results_of, run
 
 ARMS = ("real", "oversampled", "synthetic")

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from segharness.cli import gpus
-from segharness.cli.sweep import Sweep, job_name
+from segharness.cli.launch import gpus
+from segharness.cli.launch.sweep import Sweep, job_name
 from segharness.errors import UserError
 from tests.helpers import CHECKOUT, finish, results_of, run, spawn
 from tests.stubs import oracle_data, own_model
@@ -77,7 +77,7 @@ def test_a_job_gets_gpus_that_are_visible_and_idle(four_gpus, tmp_path):
 
 
 def test_parallel_jobs_never_share_a_gpu(four_gpus, tmp_path, monkeypatch):
-    hold = "import sys, pathlib\nfrom segharness.cli.gpus import own_gpus\n"
+    hold = "import sys, pathlib\nfrom segharness.cli.launch.gpus import own_gpus\n"
     hold += "with own_gpus(pathlib.Path(sys.argv[1]), 1) as env: print(*env.values(), flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", hold, tmp_path], **pipes) as other:

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from segharness.data.base import DataOptions
 from segharness.data.coralscapes import LABELS, Coralscapes
 from segharness.data.folder import FolderData
+from segharness.data.formats.metadata import add_metadata, read_table
 from segharness.data.loading import shard_batches
-from segharness.data.metadata import add_metadata, read_table
 from segharness.data.own_labels import read_class_file
 from segharness.data.sample import Item
 from segharness.data.splits import hold_out
 from segharness.errors import UserError
-from segharness.notices import collect_warnings
+from segharness.log import collect_warnings
 from tests.helpers import evaluate, save
 
 

@@ -13,7 +13,7 @@ from segharness.data.base import DataOptions
 from segharness.data.loveda import LoveDA
 from segharness.data.loveda_submission import TEST_IDS, check_submission, warn_of_ids
 from segharness.errors import UserError
-from segharness.notices import collect_warnings
+from segharness.log import collect_warnings
 from tests.helpers import evaluate, results_of, run, save
 
 EVERY_VALUE = [0, 1, 2, 3, 4, 5, 6, 7]

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from segharness.data import mushrooms
+from segharness.data.formats.parquet import local_table
 from segharness.data.mushrooms import M18K, SynWBM, mushroom_field
-from segharness.data.tables import local_table
 from segharness.demo.mushrooms import draw_real_beds, draw_synthetic_beds
 from segharness.errors import UserError
 from tests.helpers import evaluate, run, save

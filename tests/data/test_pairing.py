@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from segharness.data.folder import FolderData
 from segharness.errors import UserError
 from segharness.inference.saved_masks import SavedMasks
-from segharness.notices import collect_warnings
+from segharness.log import collect_warnings
 from tests.cli.test_audit import audit, kinds
 from tests.data.test_loveda import official
 from tests.helpers import evaluate, run, save, saved_masks

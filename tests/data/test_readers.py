@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from segharness.data.images import read_image
-from segharness.data.masks import read_class_mask, write_class_mask
+from segharness.data.formats.images import read_image
+from segharness.data.formats.masks import read_class_mask, write_class_mask
 from segharness.data.own_labels import own_labels
 from segharness.data.sample import File
 from segharness.errors import UserError

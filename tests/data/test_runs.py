@@ -4,10 +4,10 @@ import torch
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from segharness.data import runs as runs_module
+from segharness.data import rle_masks as runs_module
+from segharness.data.formats.rle import read_segmentations, write_segmentations
 from segharness.data.instance_masks import runs_of_ids
-from segharness.data.rle import read_segmentations, write_segmentations
-from segharness.data.runs import Runs
+from segharness.data.rle_masks import Runs
 from segharness.errors import UserError
 from segharness.metrics import matches
 from tests.scenes import rle

@@ -5,7 +5,7 @@ from segharness.data.folder import FolderData
 from segharness.data.loveda import LoveDA
 from segharness.data.synthetic import synthetic_items
 from segharness.errors import UserError
-from segharness.notices import collect_warnings
+from segharness.log import collect_warnings
 from tests.data.test_loveda import official, tile
 from tests.parquet import disconnect, hub_in_this_process, write_parquet
 

@@ -10,7 +10,7 @@ from segharness.data.loveda import IDS, LoveDA
 from segharness.data.sample import Item
 from segharness.data.synthetic import synthetic_items
 from segharness.errors import UserError
-from segharness.notices import collect_warnings
+from segharness.log import collect_warnings
 from tests.data.test_loveda import tile
 from tests.helpers import run, save
 from tests.parquet import COMMIT, disconnect, hub_in_this_process, write_parquet
@@ -213,7 +213,7 @@ def test_a_table_without_the_domain_column_is_named(copy):
 
 @pytest.mark.parametrize("resume", [True, False])
 def test_a_study_begun_with_one_ratio_and_a_table_resumes_with_them(tmp_path, resume):
-    from segharness.cli.stored_draw import keep_stored_draw
+    from segharness.cli.config.stored_draw import keep_stored_draw
 
     stored = {"name": HUB_ID, "root": None, "ratio": 0.793}
     (tmp_path / "job").mkdir()

@@ -5,7 +5,7 @@ import pytest
 from segharness.data.base import DataOptions, Split
 from segharness.data.loveda import LoveDA
 from segharness.data.synthetic import synthetic_items
-from segharness.engine.exposure import assess_exposure, describe_seen
+from segharness.engine.leakage import assess_exposure, describe_seen
 from tests.data.test_loveda import official, stub, tile
 from tests.helpers import evaluate
 

@@ -9,7 +9,6 @@ from PIL import Image
 from torch.overrides import TorchFunctionMode
 
 from segharness.data.coco import CocoData
-from segharness.engine.tasks.instance import InstanceTask
 from segharness.errors import UserError
 from segharness.inference.categories import match_classes
 from segharness.inference.channels import LabelMismatch
@@ -17,6 +16,7 @@ from segharness.inference.instance import read_output
 from segharness.labels import LabelSpace
 from segharness.results.examples import load_examples
 from segharness.scores.summary import summarise
+from segharness.tasks.instance.task import InstanceTask
 from tests.helpers import CHECKOUT, evaluate, finish, records_of, results_of, run, spawn
 from tests.models.tiny import save_mask2former
 from tests.scenes import coco, entry, exactly, grid, paint, painter, predictions, reference, rle, saved, square, write
@@ -78,7 +78,7 @@ def test_predictions_are_saved_for_images_without_labels(beds, tmp_path):
 
 
 def test_rescoring_imports_no_torch():
-    code = "import sys, segharness.cli.rescore, segharness.results.report; sys.exit('torch' in sys.modules)"
+    code = "import sys, segharness.cli.rescore, segharness.analysis.report; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 from sklearn.metrics import matthews_corrcoef
 
-from segharness.cli.processes import _meeting_point
+from segharness.cli.launch.processes import _meeting_point
 from segharness.results.journal import Journal, read_journal
 from tests.helpers import CHECKOUT, evaluate, finish, records_of, results_of, run, save, spawn
 from tests.stubs import oracle_data, own_model

@@ -15,8 +15,8 @@ from segharness.inference.channels import LabelMismatch, match_channels
 from segharness.inference.protocol import Inference
 from segharness.inference.semantic import SemanticPredictor
 from segharness.labels import LabelSpace
+from segharness.log import collect_warnings
 from segharness.metrics.confusion import Confusion
-from segharness.notices import collect_warnings
 from tests.stubs import STEP, Oracle
 
 PROTOCOLS = [

@@ -1,7 +1,7 @@
 import csv
 import io
 
-from segharness.results.sheet import PValue, Score, Sheet, to_csv, to_latex, to_markdown
+from segharness.render.table import PValue, Score, Sheet, to_csv, to_latex, to_markdown
 
 SHEET = Sheet(
     ["class", "IoU", "p"],

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from segharness.data.coco import CocoData
-from segharness.data.runs import Runs
+from segharness.data.rle_masks import Runs
 from segharness.errors import UserError
 from segharness.metrics import matches
-from segharness.results.table_instance import findings
 from segharness.scores import instance
 from segharness.scores.summary import all_scores, summarise
+from segharness.tasks.instance.tables import findings
 from tests.scenes import (
     TWELVE,
     coco,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from segharness.data.runs import Runs
+from segharness.data.rle_masks import Runs
 from segharness.metrics import matches
 from segharness.models.pooling import AdaptivePool
 from tests.data.test_runs import SIZES, random_masks

@@ -7,8 +7,8 @@ import torch
 import yaml
 
 from segharness.errors import UserError
+from segharness.log import collect_warnings
 from segharness.models.segformer import load_segformer
-from segharness.notices import collect_warnings
 from segharness.training.adapt import adapt
 from segharness.training.settings import Lora, Recipe
 from tests.helpers import run

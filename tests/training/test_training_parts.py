@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
+from segharness.data.augment import augment
 from segharness.data.own_labels import own_labels
 from segharness.errors import UserError
+from segharness.tasks.semantic.losses import IGNORED, SemanticLoss, class_weights
 from segharness.training.adapt import adapt, merged, synchronise_batch_norm
-from segharness.training.augment import augment
 from segharness.training.budget import Batching, Budget, plan_batching, plan_budget
 from segharness.training.checkpoint import load_checkpoint, read_card, save_checkpoint
-from segharness.training.losses import IGNORED, SemanticLoss, class_weights
 from segharness.training.objectives import SemanticObjective
 from segharness.training.optimizers import build_optimizer, rate_factor
 from segharness.training.sampling import Steps

@@ -1,0 +1,1 @@
+"""What is done with stored runs: reports, comparisons, rescoring and sweep tables. It needs no torch."""

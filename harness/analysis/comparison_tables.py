@@ -1,0 +1,163 @@
+"""A comparison as tables and sentences, for the terminal, the page, Markdown and LaTeX alike."""
+
+from collections.abc import Iterator, Sequence
+from math import isnan
+
+from ..errors import count, plural, some
+from ..render.formatting import metric_name, score_text, slice_name
+from ..render.table import Cell, PValue, Score, Sheet
+from ..results.run import Setting
+from ..scores.differences import Difference
+from ..scores.intervals import too_few
+from ..tasks.tables import FEW_NOTE, class_name
+from .comparison import Comparison, Contrast
+from .published import published_sheet
+from .verdict import delta_cell, is_significant
+
+METHOD = (
+    "Differences are in points, with paired 95% intervals over images. p is from a paired permutation test, with "
+    "Holm's correction within each table. * marks a difference that both support."
+)
+_MAIN = ("pixel_accuracy", "precision", "recall", "ap", "ap50", "ap75", "boundary_miou", "ece")
+_BRIEF_ROWS = 12
+_CSV = ["run", "baseline", "dataset", "family", "kind", "name", "metric", "baseline_value", "value", "delta", "low"]
+_CSV += ["high", "p_value", "p_holm", "group_low", "group_high", "seed_low", "seed_high", "seeds", "sd"]
+
+
+def has_seeds(comparison: Comparison) -> bool:
+    return any(len(setting.runs) > 1 for setting in comparison.settings)
+
+
+def _seed_sheet(comparison: Comparison) -> Sheet:
+    metric, rows = comparison.metric, []
+    for setting, contrast in zip(comparison.settings, [None, *comparison.contrasts], strict=True):
+        spread = setting.spread(metric)
+        gain = Score(contrast.rows[0].delta, *contrast.seed_interval, digits=2, signed=True) if contrast else None
+        ends = " to ".join(score_text(metric, end) for end in (spread.lowest, spread.highest))
+        rows.append((setting.name, spread.runs, Score(spread.mean, digits=2), Score(spread.sd, digits=2), ends, gain))
+    note = "sd is the standard deviation over seeds. The difference has Welch's 95% interval over seeds."
+    columns = 6 if comparison.contrasts else 5
+    header = ["setting", "seeds", f"mean {metric_name(metric)}", "sd", "range", "difference"][:columns]
+    return Sheet(header, [row[:columns] for row in rows], _title(comparison), note if comparison.contrasts else "")
+
+
+def _title(comparison: Comparison) -> str:
+    protocol, size = comparison.results["protocol"], count(comparison.results["num_samples"], "image")
+    return f"{protocol['dataset']}, {protocol['split']} split, {size}"
+
+
+def _mean_metrics(setting: Setting) -> dict[str, float]:
+    return {metric: setting.spread(metric).mean for metric in setting.runs[0].metrics}
+
+
+def overview(comparison: Comparison) -> Iterator[Sheet]:
+    """Each setting's own score, and the published ones."""
+    metric, settings = comparison.metric, comparison.settings
+    if has_seeds(comparison):
+        yield _seed_sheet(comparison)
+    else:
+        gains = [None, *(delta_cell(contrast.rows[0]) for contrast in comparison.contrasts)]
+        rows = [(s.name, Score.of(s.runs[0].results, metric, 2), gain) for s, gain in zip(settings, gains, strict=True)]
+        yield Sheet(["run", metric_name(metric), "minus the baseline"], rows, _title(comparison), bar=1)
+    means = {s.name: {**s.runs[0].results, "metrics": _mean_metrics(s), "intervals": {}} for s in settings}
+    if published := published_sheet(means if has_seeds(comparison) else {s.name: s.runs[0].results for s in settings}):
+        yield published
+
+
+def _label(comparison: Comparison, row: Difference) -> str:
+    if row.family == "class":
+        return class_name(row.name or "", comparison.results["per_class"][row.name])
+    if row.family == "slice":
+        return slice_name(row.name or "", comparison.results["slices"][row.kind][row.name])
+    return metric_name(row.metric)
+
+
+def _sheet(comparison: Comparison, first: str, title: str, rows: Sequence[Difference], brief: bool) -> Sheet:
+    note, shown = "", [row for row in rows if not isnan(row.baseline_value) or not isnan(row.value)]
+    if brief and len(shown) > _BRIEF_ROWS:
+        clear = sum(map(is_significant, shown))
+        note = f"The {_BRIEF_ROWS} clearest of {len(shown)}, of which {clear} differ. --all shows the rest."
+        shown = sorted(shown, key=lambda row: (isnan(row.p_value), row.p_value, -abs(row.delta)))[:_BRIEF_ROWS]
+    grouped = not brief and any(not isnan(row.group_low) for row in shown)
+    cells: list[list[Cell]] = [
+        [
+            _label(comparison, row) + " *" * is_significant(row),
+            Score(row.baseline_value),
+            Score(row.value),
+            delta_cell(row),
+            PValue(None if isnan(row.p_holm) else row.p_holm),
+            *[Score(row.delta, row.group_low, row.group_high, digits=2, signed=True).interval or None] * grouped,
+        ]
+        for row in shown
+    ]
+    if first == "class" and any(comparison.results["per_class"][row.name].get("few_images") for row in shown):
+        note = f"{note} {FEW_NOTE}".strip()
+    header = [first, "baseline", "run", "difference", "p", *[f"over {plural(comparison.group or '')}"] * grouped]
+    return Sheet(header, cells, title, note, bar=3)
+
+
+def contrast_sheets(comparison: Comparison, contrast: Contrast, brief: bool = False) -> Iterator[Sheet]:
+    """One for each family. `brief` keeps to what a terminal can show."""
+    overall = [row for row in contrast.family("overall") if not brief or row.metric in _MAIN]
+    tables = {("score", "Overall"): [*contrast.family("headline"), *overall]}
+    tables["group", "By frequency group"] = contrast.family("frequency")
+    for row in contrast.family("class") + contrast.family("slice"):
+        kind = row.kind or "class"
+        tables.setdefault((kind, f"{metric_name(row.metric)} by {kind}"), []).append(row)
+    for (first, title), rows in tables.items():
+        if (sheet := _sheet(comparison, first, title, rows, brief)).rows:
+            yield sheet
+
+
+def contrast_notes(comparison: Comparison, contrast: Contrast) -> Iterator[str]:
+    if contrast.protocol_differences:
+        yield f"The protocols differ (baseline first): {some(contrast.protocol_differences, 20)}."
+    if (favouring := contrast.groups_favouring) and comparison.group:
+        row, groups = contrast.rows[0], count(sum(favouring.values()), comparison.group)
+        tied = f", and {favouring['neither']} neither" if favouring["neither"] else ""
+        words = (
+            f"Of {groups}, {favouring['run']} favour {contrast.setting.name}, {favouring['baseline']} "
+            f"{comparison.baseline.name}{tied}."
+        )
+        if interval := Score(row.delta, row.group_low, row.group_high, digits=2, signed=True).interval:
+            words += f" On other {plural(comparison.group)}, the difference could lie in {interval}."
+        yield words
+
+
+def method_notes(comparison: Comparison) -> Iterator[str]:
+    if comparison.contrasts:
+        yield METHOD
+        if reason := too_few(comparison.results["num_samples"]):
+            yield reason
+        if any(isnan(contrast.seed_interval[0]) for contrast in comparison.contrasts):
+            yield "Intervals over images say nothing of training noise. For that, compare a sweep over several seeds."
+
+
+def document(comparison: Comparison, brief: bool = False) -> Iterator[Sheet | str]:
+    """All but the warnings and the verdict."""
+    yield from overview(comparison)
+    for contrast in comparison.contrasts:
+        yield f"{contrast.setting.name} against the baseline, {comparison.baseline.name}:"
+        yield from contrast_sheets(comparison, contrast, brief)
+        yield from contrast_notes(comparison, contrast)
+    if notes := " ".join(method_notes(comparison)):
+        yield notes
+
+
+def flat_sheet(comparisons: Sequence[Comparison]) -> Sheet:
+    """Every number in one table, for CSV."""
+    entries = []
+    for content in (comparison.as_dict() for comparison in comparisons):
+        entries += [*content["comparisons"], *content["per_class"], *content["slices"]]
+        entries += [
+            {"run": own["name"], "family": "setting", "dataset": own["dataset"], "metric": metric}
+            | {"value": spread["mean"], "seeds": spread["runs"], "sd": spread["sd"]}
+            for own in content["settings"]
+            for metric, spread in own["metrics"].items()
+        ]
+        entries += [
+            {"run": own["name"], "family": "published", "name": own["source"], "metric": metric, "value": value}
+            for own in content["published"]
+            for metric, value in own["metrics"].items()
+        ]
+    return Sheet(_CSV, [[entry.get(key) for key in _CSV] for entry in entries])

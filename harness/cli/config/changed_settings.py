@@ -1,0 +1,75 @@
+"""Which settings a user changed, so that one that does nothing can be warned of."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from ...errors import did_you_mean
+from ..launch.job import Job
+from .compose import shipped_config
+
+# The primary configs that each command composes.
+_CONFIGS = {
+    "evaluate": ("synthetic", "common"),
+    "audit": ("synthetic", "common", "audit"),
+    "train": ("synthetic", "common", "train"),
+    "distribution": ("synthetic", "common", "distribution"),
+}
+# Groups whose keys come from the chosen config, and are checked by the class that takes them.
+_OPEN_GROUPS = ("dataset", "model", "judge", "metrics", "trainer", "inference", "limits")
+_OPEN_IN_TRAINING = ("recipe", "logger", "eval", "optimizer", "schedule", "loss", "augment", "sampling", "lora")
+_STUDY_KEYS = ("study.arm", "study.features", "study.features_weights")
+# What a null stands for, and a saved config.yaml holds in its place.
+_FILLED_IN = {"inference.mode": "whole", "inference.blend": "uniform", "inference.flip": False, "inference.scales": [1]}
+
+NOT_IN_EVALUATION = {"dataset.synthetic": "synthetic pairs are only trained on"}
+
+
+def flattened(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+@cache
+def shipped_defaults(command: str) -> dict[str, Any]:
+    """Each dotted key of a command, before any group is chosen."""
+    defaults = {key: value for name in _CONFIGS[command] for key, value in flattened(shipped_config(".", name))}
+    return {key: value for key, value in defaults.items() if key.partition(".")[0] not in ("defaults", "hydra")}
+
+
+def _is_interpolated(key: str, job: Job) -> bool:
+    """Such a key acts through the one that refers to it."""
+    return any(
+        f"{name}." in f".{key}." if name.startswith(".") else f"{key}.".startswith(f"{name}.")
+        for name in job.interpolated
+    )
+
+
+def changed_settings(job: Job) -> list[str]:
+    """The dotted keys whose value is not the default. Call it before defaults are filled into the config."""
+    defaults = shipped_defaults(job.command)
+    return [
+        key
+        for key, value in flattened(job.config)
+        if value not in (None, defaults.get(key), _FILLED_IN.get(key))
+        and key not in ("model._target_", "judge._target_")
+        and not _is_interpolated(key, job)
+    ]
+
+
+def unknown_settings(job: Job) -> dict[str, str]:
+    """The keys that nothing in the command reads, each with the reason."""
+    known = [*shipped_defaults(job.command), *(_STUDY_KEYS if job.trains else ())]
+    groups = {name.partition(".")[0] for name in known} & set(_OPEN_GROUPS)
+    if job.trains:
+        groups |= set(_OPEN_IN_TRAINING)
+    unknown = {}
+    for key, _ in flattened(job.config):
+        if not job.trains and key in shipped_defaults("train") and key not in known:
+            unknown[key] = "only training reads it"
+        elif key not in known and key.partition(".")[0] not in groups:
+            unknown[key] = f"segharness {job.command} has no such setting.{did_you_mean(key, known)}"
+    return unknown

@@ -1,0 +1,112 @@
+"""From a command line to jobs, and from a job to its processes."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from ...engine.cluster import launched_as_rank
+from ...errors import UserError
+from ...files import as_path
+from ...limits import adjusted_limits
+from ...results.folder import RunFolder
+from ..config.compose import code_folders, resolved, run_hydra, shipped
+from ..config.overrides import first_choices, given_value, quote, split_arguments, swept_keys, typed_values
+from ..console import console_messages, say
+from .job import RUNS, Job, timestamp
+from .processes import local_processes, supervise
+from .sweep import Sweep
+
+_FLAGS = """\
+  --multirun, -m      run one job for each combination, as in seed=1,2,3
+  --config-dir DIR    also look for your own configs and code in DIR
+  --cfg job           print the composed config, with every key, and stop"""
+
+
+def _help(command: str, examples: str) -> str:
+    groups = ["dataset", "model", "inference", "metrics", "experiment", *["recipe"] * (command == "train")]
+    listed = "\n".join(f"  {group}={' | '.join(shipped(group))}" for group in groups)
+    return f"Usage: segharness {command} KEY=VALUE ...\n\n{examples}\n\n{listed}\n\n{_FLAGS}"
+
+
+def run_here(job: Job) -> None:
+    """Do this process's part of a job."""
+    sys.path += [folder for folder in job.code_folders if folder not in sys.path]
+    with adjusted_limits(job.config["limits"]):
+        import_module(f".{job.command}", __package__).work(job)
+
+
+def _run(job: Job) -> None:
+    if launched_as_rank():
+        return run_here(job)
+    job.config["output_dir"] = job.choose_folder()
+    job.folder.refuse_if_taken(job.config["resume"], job.trains)
+    processes = local_processes(job)
+    if processes == 1 and job.config["trainer"]["num_nodes"] == 1:
+        return run_here(job)
+    return supervise(job, processes)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """What Hydra calls for each job. Launchers pickle it, and may call it on another machine."""
+
+    template: Job
+    sweep: Sweep
+    swept: list[str]
+
+    def __call__(self, config: DictConfig) -> None:
+        hydra = HydraConfig.get()
+        choices = {group: str(name) for group, name in hydra.runtime.choices.items() if name is not None}
+        job = replace(self.template, config=resolved(config), choices=choices)
+        job.check()
+        if hydra.mode != RunMode.MULTIRUN:
+            return _run(job)
+        if launched_as_rank() and not choices["hydra/launcher"].startswith("submitit"):
+            raise UserError(
+                "A sweep starts its own processes. Run it without torchrun or srun, with trainer.devices=N."
+            )
+        if job.config["resume"] and job.config["output_dir"] is None and self.sweep.is_first_launch:
+            raise UserError(f"No sweep in {RUNS}/ began with this command. Name the one to resume with output_dir=DIR.")
+        typed = typed_values(list(hydra.overrides.task))
+        in_config = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
+        job.swept = {key: typed[key] for key in [*swept_keys(in_config), *self.swept] if key in typed}
+        with console_messages():
+            return self.sweep.run(job, hydra.job.num, run_here)
+
+
+def launch(command: str, arguments: Sequence[str], examples: str) -> int:
+    """Run a command whose module has a `work(job)`."""
+    if not arguments or {"-h", "--help"} & set(arguments):
+        print(_help(command, examples))
+        return 0
+    flags, overrides = split_arguments(arguments)
+    template, given = Job(command, {}, {}, list(arguments), code_folders(flags)), given_value(overrides, "output_dir")
+    if given is not None:
+        root = as_path(str(given))
+    else:
+        try:
+            root = template.default_folder("sweep", resume=given_value(overrides, "resume") is True)
+        except UserError:
+            # It may be a single run. If not, its jobs find no earlier launch, and say so.
+            root = template.default_folder("sweep", resume=False)
+    if {"-m", "--multirun"} & set(flags) and RunFolder(root).has_work:
+        raise UserError(
+            f"{root} holds a {'finished ' * RunFolder(root).finished}run, not a sweep. Choose another output_dir."
+        )
+    sweep = Sweep(root, timestamp())
+    entry = _Entry(template, sweep, swept_keys(overrides))
+    try:
+        workspace = f"hydra.sweep.dir={quote(str(sweep.workspace))}"
+        run_hydra(command, [*flags, *first_choices(overrides), *overrides, workspace], entry)
+    except Exception as error:
+        if not sweep.outcomes():
+            raise
+        # A scheduler has killed a job, and the launcher gives up. The others' results are still worth a table.
+        say(f"The launcher stopped early, so jobs may be missing or still running: {error}")
+        return sweep.conclude() or 1
+    return sweep.conclude()

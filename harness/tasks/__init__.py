@@ -1,0 +1,1 @@
+"""What differs between kinds of dataset. `registry.py` lists the tasks, and each has a folder."""

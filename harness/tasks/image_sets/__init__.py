@@ -1,0 +1,1 @@
+"""FID and KID between a real and a generated set of images."""

@@ -1,0 +1,158 @@
+"""Instance segmentation."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ...contract import output_names
+from ...data.instances import InstanceData, image_id_of
+from ...errors import UserError, some
+from ...files import atomic_file, digest, read_bytes, write_text
+from ...inference.categories import match_classes
+from ...inference.instance import InstancePredictor
+from ...inference.model import LoadedModel
+from ...inference.predictor import Predictor
+from ...inference.protocol import Inference
+from ...inference.saved_results import RESULTS_FILE, SavedResults, SavedResultsPredictor, coco_results
+from ...metrics.base import MetricCallback, Scored
+from ...metrics.matches import Matches
+from ...results.examples import LONGEST_SIDE, pick_examples, save_pictures, thumbnail
+from ...results.folder import RunFolder
+from ...scores.instance import ANY_OBJECT, verdicts_of
+from ...scores.matching import Rules
+from ...scores.statistic import Record
+from ...scores.summary import Summary
+from ..task import PredictAgain, Task
+
+_SEMANTIC_FAMILIES = ("segformer", "smp", "dinov2_linear", "transformers")
+_CROPS_AN_EXAMPLE = 4
+
+
+class InstanceTask(Task):
+    data: InstanceData
+    option_keys = tuple(field.name for field in fields(Rules))
+
+    def __init__(self, data: InstanceData, options: Mapping[str, Any]) -> None:
+        super().__init__(data, options)
+        self.rules = Rules.of(options)
+        self._matches = Matches(self.rules)
+
+    def metrics(self) -> list[MetricCallback]:
+        return [self._matches]
+
+    def predictor(self, model: LoadedModel, inference: Inference, needs: frozenset[str]) -> Predictor:
+        if needs:
+            raise UserError(f"A metric needs the model's {some(needs)}, which instances do not have. Leave it out.")
+        if model.family in _SEMANTIC_FAMILIES:
+            raise UserError(
+                f"model={model.name} is a semantic model, but {self.data.name} is scored by its instances. "
+                "Choose an instance model, such as model=maskrcnn."
+            )
+        if inference.describe() != Inference().describe():
+            raise UserError(
+                "Instance models see whole images, without tiles, resizing, flips or scales. Leave out the "
+                "inference settings. Mask R-CNN's own input size is model.min_size and model.max_size."
+            )
+        agnostic = self.rules.class_agnostic
+        if model.is_live:
+            model.check_contract()
+            classes = match_classes(output_names(model.module), self.data.labels, model.class_map, agnostic)
+            return InstancePredictor(model.module, self.data.labels, classes)
+        if model.module.resize:
+            raise UserError("model.resize applies to semantic masks only. Save the results at the images' size.")
+        saved = SavedResults(model.module.path, self.data, model.class_map, agnostic, self.rules.box_ap)
+        return SavedResultsPredictor(saved)
+
+    def describe(self, model: LoadedModel) -> dict[str, Any]:
+        return self._labels()
+
+    def _labels(self) -> dict[str, Any]:
+        return {"labels": (ANY_OBJECT if self.rules.class_agnostic else self.data.labels).describe()}
+
+    def head_classes(self) -> list[str]:
+        return list(self.data.labels.names)
+
+    def save_prediction(self, folder: Path, scored: Scored) -> None:
+        results = coco_results(scored.prediction, image_id_of(scored.sample), self.data.labels)
+        write_text(_part(folder, scored.sample.id), ",\n".join(map(json.dumps, results)))
+
+    def collect_predictions(self, folder: Path, records: Sequence[Record]) -> None:
+        parts = filter(None, (read_bytes(_part(folder, record["id"])) for record in records))
+        with atomic_file(folder / RESULTS_FILE) as file:
+            file.write(b"[")
+            file.writelines(b",\n" * (number > 0) + part for number, part in enumerate(parts))
+            file.write(b"]\n")
+
+    def save_examples(
+        self, folder: Path, records: Sequence[Record], summary: Summary, each: int, again: PredictAgain
+    ) -> list[dict[str, Any]]:
+        protocol = {**self._labels(), "metrics": self._matches.settings()}
+        examples: list[dict[str, Any]] = []
+        for rank, index in pick_examples(summary.image_scores, each):
+            scored = again(records[index]["id"])
+            # A second pass may order near-equal scores otherwise, so the maps get a record of their own.
+            matches = self._matches.record(scored.sample, scored.prediction)
+            examples.append(
+                {
+                    "id": scored.sample.id,
+                    "rank": rank,
+                    "score": summary.image_scores[index],
+                    "files": save_pictures(folder, str(len(examples)), _overview(scored)),
+                    **verdicts_of([matches], protocol).statuses(),
+                    "matches": matches,
+                }
+            )
+        reviewed = summary.scores["review"]["detections"][: _CROPS_AN_EXAMPLE * each]
+        for entry, pictures in _crops(reviewed, again):
+            files = save_pictures(folder, str(len(examples)), pictures)
+            examples.append(
+                {key: entry[key] for key in ("id", "score", "detection")} | {"rank": "review", "files": files}
+            )
+        return sorted(examples, key=lambda example: -example["score"] if example["rank"] == "review" else -np.inf)
+
+
+def _part(folder: Path, sample_id: str) -> Path:
+    """A sample's results wait in the journal, which lasts as long as the run can be resumed."""
+    return RunFolder(folder.parent).journal / "predictions" / f"{digest(sample_id)}.part"
+
+
+def _overview(scored: Scored) -> dict[str, Image.Image]:
+    """Stronger detections lie in front, so the map holds for any score threshold."""
+    truth, found = scored.sample.truth, scored.prediction
+    scale = min(LONGEST_SIDE / max(truth.runs.size), 1)
+    size = tuple(max(round(side * scale), 1) for side in truth.runs.size)
+    parts = {
+        "truth": truth.runs.id_map(size, truth.runs.areas()),
+        "prediction": found.runs.id_map(size, -found.scores),
+    }
+    if scored.sample.image is not None:
+        parts["image"] = scored.sample.image.permute(1, 2, 0)
+    return {name: thumbnail(part.cpu().numpy()) for name, part in parts.items()}
+
+
+def _crops(
+    entries: Sequence[Mapping[str, Any]], again: PredictAgain
+) -> Iterator[tuple[Mapping[str, Any], dict[str, Image.Image]]]:
+    for sample_id in dict.fromkeys(entry["id"] for entry in entries):
+        scored = again(sample_id)
+        found, image = scored.prediction, scored.sample.image
+        for entry in (entry for entry in entries if entry["id"] == sample_id and len(found)):
+            distances = (found.boxes - found.boxes.new_tensor(entry["box"])).abs().sum(1)
+            nearest = (distances + (found.scores - entry["score"]).abs()).argmin()
+            runs = found.runs.select(torch.arange(len(found), device=nearest.device) == nearest)
+            x, y, width, height = runs.boxes()[0].tolist()
+            margin = max(width, height, 32) // 2
+            window = np.s_[max(y - margin, 0) : y + height + margin, max(x - margin, 0) : x + width + margin]
+            parts = {"prediction": runs.masks()[0][window].int()}
+            if image is not None:
+                parts["image"] = image.permute(1, 2, 0)[window]
+            yield entry, {name: thumbnail(part.cpu().numpy()) for name, part in parts.items()}
+
+
+TASK = InstanceTask

@@ -1,0 +1,87 @@
+"""The questions that the engine asks of a task."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ..data.base import SegmentationData
+from ..errors import UserError, did_you_mean
+from ..inference.model import LoadedModel
+from ..inference.predictor import Predictor
+from ..inference.protocol import Inference
+from ..labels import name_key
+from ..metrics.base import MetricCallback, Scored
+from ..scores.statistic import Record
+from ..scores.summary import Summary
+
+PredictAgain = Callable[[str], Scored]
+"""Loads a sample by its id, with its image where there is one, and predicts it."""
+
+
+class Task:
+    """`options` are the `metrics.*` keys."""
+
+    option_keys: Collection[str] = ()
+    """Those of them that this task reads."""
+
+    def __init__(self, data: SegmentationData, options: Mapping[str, Any]) -> None:
+        self.data, self.options = data, options
+
+    def metrics(self) -> list[MetricCallback]:
+        """The callbacks that make the task's records."""
+        raise NotImplementedError
+
+    def predictor(self, model: LoadedModel, inference: Inference, needs: frozenset[str]) -> Predictor:
+        """Raises `LabelMismatch` if the model predicts other classes than the dataset has."""
+        raise NotImplementedError
+
+    def unused_settings(self) -> dict[str, str]:
+        """The keys that do nothing in this task, each with the reason."""
+        unused = {}
+        for key in self.options:
+            if key not in self.option_keys:
+                hint = did_you_mean(f"metrics.{key}", [f"metrics.{name}" for name in (*self.option_keys, "extra")])
+                unused[f"metrics.{key}"] = f"no score of {self.data.name} reads it.{hint}"
+        return unused
+
+    def describe(self, model: LoadedModel) -> dict[str, Any]:
+        """The task's part of the protocol."""
+        return {"labels": self.data.labels.describe()}
+
+    def head_classes(self) -> list[str]:
+        """The outputs of a new head."""
+        return self.data.labels.outputs
+
+    def head_mismatch(self, outputs: Sequence[str | None]) -> str | None:
+        """Why a head with these outputs does not fit the dataset. None if it fits."""
+        names = self.head_classes()
+        fits = len(outputs) == len(names) and all(
+            output is None or name_key(output) == name_key(name) for output, name in zip(outputs, names, strict=True)
+        )
+        return None if fits else f"The model's classes {list(outputs)} are not the dataset's, {names}."
+
+    def save_prediction(self, folder: Path, scored: Scored) -> None:
+        """Write one sample's prediction into `predictions/`, on the rank that made it."""
+        raise UserError(f"save_predictions=true does not apply to {self.data.name}. Leave it out.")
+
+    def collect_predictions(self, folder: Path, records: Sequence[Record]) -> None:
+        """Join the samples' predictions, if the task's format is one file."""
+
+    def save_examples(
+        self, folder: Path, records: Sequence[Record], summary: Summary, each: int, again: PredictAgain
+    ) -> list[dict[str, Any]]:
+        """Write thumbnails for the report, and return their index."""
+        return []
+
+
+def task_of(data: SegmentationData, options: Mapping[str, Any]) -> Task:
+    return import_module(f"..{data.task}", __name__).TASK(data, options)
+
+
+def prediction_path(folder: Path, sample_id: str, extension: str) -> Path:
+    """Ids come from users' files, and must not lead out of the folder."""
+    parts = sample_id.split("/")
+    if any(part in ("", ".", "..") or "\0" in part for part in parts):
+        raise UserError(f"The sample id {sample_id!r} cannot name a file inside {folder}. Rename the sample.")
+    return folder.joinpath(*parts[:-1], parts[-1] + extension)

@@ -1,0 +1,151 @@
+"""An audit: list each split, read each sample once, and gather all that is wrong."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...data.base import SegmentationData, Split
+from ...data.faults import DamagedSplit, NoSuchSplit, collect_faults
+from ...data.sample import Item
+from ...data.splits import SPLIT_NAMES, split_name
+from ...engine.callbacks import progress_bar
+from ...engine.cluster import usable_cores
+from ...errors import UserError, require_between, require_whole
+from ...labels import LabelSpace
+from ...log import collect_warnings
+from .findings import ERRORS, TITLES, Finding
+from .samples import Inspected, inspect_sample
+from .splits import (
+    check_classes,
+    check_copies,
+    check_groups,
+    check_partners,
+    check_single_class,
+    class_shares,
+    slice_shares,
+)
+
+
+@dataclass
+class Audit:
+    data: SegmentationData
+    findings: list[Finding] = field(default_factory=list)
+    listed: dict[str, Split] = field(default_factory=dict)
+    absent: dict[str, str] = field(default_factory=dict)
+    """The splits that this copy lacks, each with the reason."""
+    samples: dict[str, list[Inspected]] = field(default_factory=dict)
+    labels: LabelSpace | None = None
+
+    @property
+    def partial(self) -> bool:
+        return any(split.partial for split in self.listed.values())
+
+    def describe(self) -> dict[str, Any]:
+        """The content of audit.json."""
+        order = list(TITLES)
+        findings = sorted(dict.fromkeys(self.findings), key=lambda finding: order.index(finding.kind))
+        errors = sum(finding.kind in ERRORS for finding in findings)
+        return {
+            "dataset": self.data.name,
+            "task": self.data.task,
+            "partial": self.partial,
+            "errors": errors,
+            "warnings": len(findings) - errors,
+            "findings": [finding.describe() for finding in findings],
+            "labels": self.labels.describe() if self.labels else None,
+            "splits": {name: self._describe_split(own) for name, own in self.samples.items()},
+            "absent_splits": list(self.absent),
+        }
+
+    def _describe_split(self, samples: Sequence[Inspected]) -> dict[str, Any]:
+        if self.labels is None or all(sample.amounts is None for sample in samples):
+            return {"num_samples": len(samples)}
+        return {**class_shares(samples, self.labels), "slices": slice_shares(samples, self.labels)}
+
+
+def run_audit(data: SegmentationData, least_similarity: float = 0.8, workers: int | str = "auto") -> Audit:
+    require_between("copies.similarity", least_similarity, 0.01, 1)
+    workers = min(usable_cores(), 8) if workers == "auto" else workers
+    require_whole("num_workers", workers, least=0)
+    audit = Audit(data)
+    with collect_warnings() as warnings:
+        with collect_faults() as faults:
+            _list_splits(audit)
+            _read_labels(audit)
+        audit.findings += [Finding(kind, message) for kind, message in faults]
+        _inspect(audit, max(int(workers), 1))
+    audit.findings += [Finding("notice", message) for message in warnings]
+    if data.has_labels:
+        items = {name: split.items for name, split in audit.listed.items()}
+        for name, own in items.items():
+            audit.findings += check_partners(name, own)
+        audit.findings += check_groups(items, data.group)
+    if audit.labels is not None:
+        audit.findings += check_classes(audit.samples, audit.labels, audit.partial)
+        if data.task == "semantic":
+            audit.findings += check_single_class(audit.samples, audit.labels, audit.partial)
+    audit.findings += check_copies(audit.samples, least_similarity)
+    return audit
+
+
+def _list_splits(audit: Audit) -> None:
+    data, asked = audit.data, audit.data.options.split
+    if data.task == "image_sets":
+        whole = data.split()
+        for side in ("real", "generated"):
+            items = [item for item in whole.items if item.id.startswith(f"{side}/")]
+            audit.listed[side] = Split(side, items, whole.full_size if whole.partial else len(items))
+        return
+    names = [split_name(asked)] if asked else [name for name in SPLIT_NAMES if name in data.own_splits]
+    damaged = False
+    for name in names or [data.default_split]:
+        try:
+            # A split that was asked for is what `evaluate` would score. Otherwise no part is held out.
+            split = data.split(name) if asked else _whole_split(data, name)
+            data.warn_of_departures(split)
+        except NoSuchSplit as error:
+            audit.absent[name] = str(error)
+        except UserError as error:
+            damaged |= isinstance(error, DamagedSplit)
+            audit.findings.append(Finding("unreadable_split", str(error), name))
+        else:
+            # One set serves for training and for scoring alike.
+            audit.listed["all" if data.own_splits == {"train"} and not asked else name] = split
+    if not (audit.listed or damaged):
+        reasons = [finding.message for finding in audit.findings] or list(audit.absent.values())
+        raise UserError("\n".join(dict.fromkeys(reasons)))
+
+
+def _whole_split(data: SegmentationData, name: str) -> Split:
+    items = data._listed(name)
+    return Split(name, items[: data.options.limit], len(items))
+
+
+def _read_labels(audit: Audit) -> None:
+    """COCO's classes come from the files of all splits, of which one may be unreadable."""
+    try:
+        audit.labels = audit.data.labels if audit.data.has_labels else None
+    except UserError as error:
+        if all(finding.message != str(error) for finding in audit.findings):
+            audit.findings.append(Finding("unreadable_labels", str(error)))
+        if audit.listed:
+            audit.findings.append(Finding("notice", "The classes cannot be read, so only the images were checked."))
+
+
+def _inspect(audit: Audit, workers: int) -> None:
+    """In threads, since decoding and hashing release the interpreter's lock."""
+
+    def inspect(entry: tuple[str, Item]) -> Inspected:
+        return inspect_sample(audit.data, entry[0], entry[1], with_labels=audit.labels is not None)
+
+    entries = [(name, item) for name, split in audit.listed.items() for item in split.items]
+    threads = ThreadPoolExecutor(workers)
+    try:
+        with progress_bar(len(entries), 0, "Auditing", "image", shown=True) as bar:
+            for sample in threads.map(inspect, entries):
+                audit.samples.setdefault(sample.split, []).append(sample)
+                audit.findings += sample.findings
+                bar.update()
+    finally:
+        threads.shutdown(cancel_futures=True)

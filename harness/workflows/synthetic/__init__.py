@@ -1,0 +1,1 @@
+"""Synthetic data: its distribution check, and the study of whether it helps."""
