@@ -15,7 +15,7 @@ import numpy as np
 from .analysis.comparison import Comparison, compare_all
 from .analysis.comparison_files import write_comparison
 from .analysis.report import write_report
-from .errors import UserError, count, some
+from .errors import UserError, count, format_list
 from .files import as_path, digest, plain
 from .labels import MAX_VALUE, LabelSpace
 from .log import collect_warnings, warn
@@ -110,7 +110,7 @@ def score(
     columns = {kind: list(map(str, values)) for kind, values in (slices or {}).items()}
     names = [] if ids is None else list(map(str, ids))
     if twice := [key for key, times in Counter(names).items() if times > 1]:
-        raise UserError(f"The ids {some(twice)} repeat. Give each sample its own.")
+        raise UserError(f"The ids {format_list(twice)} repeat. Give each sample its own.")
     if group is not None and group not in columns:
         raise UserError(f"group={group!r} is not among the slices. Add slices={{{group!r}: [...]}}.")
     records = [
@@ -184,7 +184,7 @@ def evaluate(
         raise UserError(f"The data is a {type(data).__name__}, not a SegmentationData such as segharness.FolderData.")
     for key, given, known in [("inference", inference, vars(Inference())), ("matching", matching, vars(Rules()))]:
         if unknown := set(given or ()) - set(known):
-            raise UserError(f"{key} has no key {some(sorted(unknown))}. Its keys are {some(known, 10)}.")
+            raise UserError(f"{key} has no key {format_list(sorted(unknown))}. Its keys are {format_list(known, 10)}.")
     groups = {"inference": (inference, vars(Inference())), "metrics": (matching, vars(Rules()))}
     groups["trainer"] = (trainer, {"tf32": False})
     changed = [
@@ -214,7 +214,7 @@ def evaluate(
         path = stack.enter_context(tempfile.TemporaryDirectory()) if output_dir is None else output_dir
         folder = RunFolder(as_path(path))
         with collect_warnings() as warnings, runtime.started(), folder.claim(resume=False):
-            evaluation.evaluate(job, folder, runtime, evaluation.Origin(warnings=warnings, changed_settings=changed))
+            evaluation.evaluate(job, folder, runtime, evaluation.RunInfo(warnings=warnings, changed_settings=changed))
         if output_dir is not None:
             write_report(folder)
         return Run(folder.results(), None if output_dir is None else folder.path, folder.records(), name)

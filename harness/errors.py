@@ -10,7 +10,7 @@ class UserError(Exception):
     """A fault in the user's files or settings. The message names the cause and the remedy."""
 
 
-def some(things: Iterable[object], most: int = 5) -> str:
+def format_list(things: Iterable[object], most: int = 5) -> str:
     """List the first few things, and count the rest."""
     names = [str(thing) for thing in things]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
@@ -60,4 +60,4 @@ def require_between(key: str, value: object, low: float, high: float) -> None:
 def require_choice(key: str, value: object, choices: Iterable[object]) -> None:
     choices = list(choices)
     if value not in choices:
-        raise UserError(f"{key}={value} is not known. Choose from: {some(choices, 20)}.")
+        raise UserError(f"{key}={value} is not known. Choose from: {format_list(choices, 20)}.")

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import UserError, some
+from .errors import UserError, format_list
 from .limits import check_limit
 
 Colour = tuple[int, ...]
@@ -75,7 +75,7 @@ class LabelSpace:
             if len(column) != len(names):
                 raise UserError(f"There are {len(names)} classes but {len(column)} {what}. Give one each.")
             if twice := [entry for entry, n in Counter(column).items() if n > 1]:
-                raise UserError(f"The class {what} must differ, but these repeat: {some(twice)}.")
+                raise UserError(f"The class {what} must differ, but these repeat: {format_list(twice)}.")
         scored = [i for i, value in enumerate(values) if value not in ignore]
         if not scored:
             raise UserError("No class is left to score. Check dataset.classes and dataset.ignore.")
@@ -138,7 +138,7 @@ class LabelSpace:
             indices[outside] = np.where(np.isin(mask[outside], self.ignored), self.void, self.void + 1)
         if indices.max(initial=0) > self.void:
             raise UserError(
-                f"{source} holds values outside the label space: {some(np.unique(mask[indices > self.void]))}. "
+                f"{source} holds values outside the label space: {format_list(np.unique(mask[indices > self.void]))}. "
                 f"{self._known_values()} Check that the file belongs to this dataset and release; for your "
                 "own data, set dataset.classes, dataset.values and dataset.ignore."
             )
@@ -146,8 +146,8 @@ class LabelSpace:
 
     def _known_values(self) -> str:
         low, high = min(self.values), max(self.values)
-        known = f"{low} to {high}" if high - low + 1 == len(self) > 2 else some(self.values, 10)
-        return f"The classes are {known}, and the ignored values are {some(self.ignored) or 'none'}."
+        known = f"{low} to {high}" if high - low + 1 == len(self) > 2 else format_list(self.values, 10)
+        return f"The classes are {known}, and the ignored values are {format_list(self.ignored) or 'none'}."
 
     def decode(self, indices: np.ndarray) -> np.ndarray:
         """Turn class indices into the dataset's own values."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import UserError, did_you_mean, some
+from ..errors import UserError, did_you_mean, format_list
 from ..files import plain
 from ..garbage_collection import collector_paused
 from ..log import warn
@@ -115,12 +115,12 @@ def _refuse_unless_paired(baseline: Run, run: Run) -> None:
     if before.keys() != after.keys():
         raise UserError(
             f"{both} scored different samples ({len(before):,} and {len(after):,}; only one has "
-            f"{some(sorted(before.keys() ^ after.keys()), 3)}). Evaluate both on the same split, with the same "
+            f"{format_list(sorted(before.keys() ^ after.keys()), 3)}). Evaluate both on the same split, with the same "
             "dataset.limit."
         )
     if changed := [key for key in before if before[key] != after[key]]:
         raise UserError(
-            f"{both} have different ground truth for {some(changed, 3)}. Evaluate both on the same labels, with the "
+            f"{both} have different ground truth for {format_list(changed, 3)}. Evaluate both on the same labels, with the "
             "same dataset.classes and dataset.ignore."
         )
     names = [protocol.get("labels", {}).get("names", []) for protocol in (theirs, ours)]
@@ -132,7 +132,7 @@ def _refuse_unless_paired(baseline: Run, run: Run) -> None:
         )
     if names[0] != names[1]:
         raise UserError(
-            f"{both} have different classes in their ground truth: {some(names[0])} against {some(names[1])}. "
+            f"{both} have different classes in their ground truth: {format_list(names[0])} against {format_list(names[1])}. "
             "Evaluate both with the same dataset.classes."
         )
 
@@ -204,11 +204,11 @@ def _warnings(settings: Sequence[Setting]) -> Iterator[str]:
         for warning in dict.fromkeys(run.results["warnings"]):
             said.setdefault(warning, []).append(run.name)
     for warning, names in said.items():
-        yield warning if len(names) == len(runs) else f"{some(names, 3)}: {warning}"
+        yield warning if len(names) == len(runs) else f"{format_list(names, 3)}: {warning}"
     absent = [set(run.results.get("absent_classes", ())) for run in runs]
     if uneven := sorted(set.union(*absent) - set.intersection(*absent)):
         yield (
-            f"The runs' mIoUs are means over different classes: {some(uneven)} never occur in the ground truth, and "
+            f"The runs' mIoUs are means over different classes: {format_list(uneven)} never occur in the ground truth, and "
             "count, as 0, only for a run that predicts them."
         )
     if len({str(run.results.get("frequency_groups")) for run in runs}) > 1:
@@ -225,7 +225,7 @@ def compare_settings(settings: Sequence[Setting], metric: str | None = None) -> 
     if lacking := [run for run in runs if metric not in run.metrics]:
         known = lacking[0].metrics
         raise UserError(
-            f"{lacking[0].name} has no score {metric}.{did_you_mean(metric, known)} It has {some(known, 30)}."
+            f"{lacking[0].name} has no score {metric}.{did_you_mean(metric, known)} It has {format_list(known, 30)}."
         )
     grouped = next((run for run in runs if run.results["protocol"].get("group")), first)
     by_id = {record["id"]: record for record in grouped.records}

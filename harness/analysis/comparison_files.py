@@ -12,9 +12,9 @@ from ..files import write_json, write_text
 from ..render.figures import BLUE, GREY, plot, short
 from ..render.formatting import metric_name
 from ..render.page import Block, Card, Columns, Page, Section, write_page
-from ..render.table import Score, Sheet, to_csv, to_latex, to_markdown
+from ..render.table import Score, Table, to_csv, to_latex, to_markdown
 from .comparison import Comparison, Contrast
-from .comparison_tables import contrast_notes, contrast_sheets, document, flat_sheet, method_notes, overview
+from .comparison_tables import contrast_notes, contrast_tables, document, flat_table, method_notes, overview
 from .verdict import delta_cell
 
 _MOST_POINTS = 1000
@@ -53,12 +53,12 @@ def _image_figures(comparison: Comparison, contrast: Contrast) -> Iterator[Block
 
 
 def _sections(comparisons: Sequence[Comparison]) -> Iterator[Section]:
-    yield Section("Scores", [sheet for comparison in comparisons for sheet in overview(comparison)])
+    yield Section("Scores", [table for comparison in comparisons for table in overview(comparison)])
     pairs = [(comparison, contrast) for comparison in comparisons for contrast in comparison.contrasts]
     for comparison, contrast in pairs[:_MOST_CONTRASTS]:
         where = f", on {comparison.results['protocol']['dataset']}" * (len(comparisons) > 1)
         blocks: list[Block] = [*contrast_notes(comparison, contrast), *_image_figures(comparison, contrast)]
-        blocks += contrast_sheets(comparison, contrast)
+        blocks += contrast_tables(comparison, contrast)
         yield Section(f"{contrast.setting.name} against {comparison.baseline.name}{where}", blocks)
 
 
@@ -100,7 +100,7 @@ def _write_page(path: Path, comparisons: Sequence[Comparison]) -> None:
     write_page(path, page)
 
 
-def _parts(comparisons: Sequence[Comparison]) -> list[Sheet | str]:
+def _parts(comparisons: Sequence[Comparison]) -> list[Table | str]:
     warnings = [f"Warning: {warning}" for warning in warnings_of(comparisons)]
     return [*(part for one in comparisons for part in document(one)), *warnings, *verdicts(comparisons)]
 
@@ -116,7 +116,7 @@ WRITERS: dict[str, tuple[str, Callable[[Path, Sequence[Comparison]], None]]] = {
     "html": ("report.html", _write_page),
     "json": ("comparison.json", _write_json),
     "markdown": ("comparison.md", lambda path, found: write_text(path, to_markdown(_parts(found)))),
-    "csv": ("comparison.csv", lambda path, found: write_text(path, to_csv(flat_sheet(found)))),
+    "csv": ("comparison.csv", lambda path, found: write_text(path, to_csv(flat_table(found)))),
     "latex": ("comparison.tex", lambda path, found: write_text(path, to_latex(_parts(found)))),
 }
 """Each format's usual file name, and what writes it."""

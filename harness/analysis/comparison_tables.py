@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from math import isnan
 
-from ..errors import count, plural, some
+from ..errors import count, format_list, plural
 from ..render.formatting import metric_name, score_text, slice_name
-from ..render.table import Cell, PValue, Score, Sheet
+from ..render.table import Cell, PValue, Score, Table
 from ..results.run import Setting
 from ..scores.differences import Difference
 from ..scores.intervals import too_few
 from ..tasks.tables import FEW_NOTE, class_name
 from .comparison import Comparison, Contrast
-from .published import published_sheet
+from .published import published_table
 from .verdict import delta_cell, is_significant
 
 METHOD = (
@@ -28,7 +28,7 @@ def has_seeds(comparison: Comparison) -> bool:
     return any(len(setting.runs) > 1 for setting in comparison.settings)
 
 
-def _seed_sheet(comparison: Comparison) -> Sheet:
+def _seed_table(comparison: Comparison) -> Table:
     metric, rows = comparison.metric, []
     for setting, contrast in zip(comparison.settings, [None, *comparison.contrasts], strict=True):
         spread = setting.spread(metric)
@@ -38,7 +38,7 @@ def _seed_sheet(comparison: Comparison) -> Sheet:
     note = "sd is the standard deviation over seeds. The difference has Welch's 95% interval over seeds."
     columns = 6 if comparison.contrasts else 5
     header = ["setting", "seeds", f"mean {metric_name(metric)}", "sd", "range", "difference"][:columns]
-    return Sheet(header, [row[:columns] for row in rows], _title(comparison), note if comparison.contrasts else "")
+    return Table(header, [row[:columns] for row in rows], _title(comparison), note if comparison.contrasts else "")
 
 
 def _title(comparison: Comparison) -> str:
@@ -50,17 +50,17 @@ def _mean_metrics(setting: Setting) -> dict[str, float]:
     return {metric: setting.spread(metric).mean for metric in setting.runs[0].metrics}
 
 
-def overview(comparison: Comparison) -> Iterator[Sheet]:
+def overview(comparison: Comparison) -> Iterator[Table]:
     """Each setting's own score, and the published ones."""
     metric, settings = comparison.metric, comparison.settings
     if has_seeds(comparison):
-        yield _seed_sheet(comparison)
+        yield _seed_table(comparison)
     else:
         gains = [None, *(delta_cell(contrast.rows[0]) for contrast in comparison.contrasts)]
         rows = [(s.name, Score.of(s.runs[0].results, metric, 2), gain) for s, gain in zip(settings, gains, strict=True)]
-        yield Sheet(["run", metric_name(metric), "minus the baseline"], rows, _title(comparison), bar=1)
+        yield Table(["run", metric_name(metric), "minus the baseline"], rows, _title(comparison), bar=1)
     means = {s.name: {**s.runs[0].results, "metrics": _mean_metrics(s), "intervals": {}} for s in settings}
-    if published := published_sheet(means if has_seeds(comparison) else {s.name: s.runs[0].results for s in settings}):
+    if published := published_table(means if has_seeds(comparison) else {s.name: s.runs[0].results for s in settings}):
         yield published
 
 
@@ -72,7 +72,7 @@ def _label(comparison: Comparison, row: Difference) -> str:
     return metric_name(row.metric)
 
 
-def _sheet(comparison: Comparison, first: str, title: str, rows: Sequence[Difference], brief: bool) -> Sheet:
+def _table(comparison: Comparison, first: str, title: str, rows: Sequence[Difference], brief: bool) -> Table:
     note, shown = "", [row for row in rows if not isnan(row.baseline_value) or not isnan(row.value)]
     if brief and len(shown) > _BRIEF_ROWS:
         clear = sum(map(is_significant, shown))
@@ -93,10 +93,10 @@ def _sheet(comparison: Comparison, first: str, title: str, rows: Sequence[Differ
     if first == "class" and any(comparison.results["per_class"][row.name].get("few_images") for row in shown):
         note = f"{note} {FEW_NOTE}".strip()
     header = [first, "baseline", "run", "difference", "p", *[f"over {plural(comparison.group or '')}"] * grouped]
-    return Sheet(header, cells, title, note, bar=3)
+    return Table(header, cells, title, note, bar=3)
 
 
-def contrast_sheets(comparison: Comparison, contrast: Contrast, brief: bool = False) -> Iterator[Sheet]:
+def contrast_tables(comparison: Comparison, contrast: Contrast, brief: bool = False) -> Iterator[Table]:
     """One for each family. `brief` keeps to what a terminal can show."""
     overall = [row for row in contrast.family("overall") if not brief or row.metric in _MAIN]
     tables = {("score", "Overall"): [*contrast.family("headline"), *overall]}
@@ -105,13 +105,13 @@ def contrast_sheets(comparison: Comparison, contrast: Contrast, brief: bool = Fa
         kind = row.kind or "class"
         tables.setdefault((kind, f"{metric_name(row.metric)} by {kind}"), []).append(row)
     for (first, title), rows in tables.items():
-        if (sheet := _sheet(comparison, first, title, rows, brief)).rows:
-            yield sheet
+        if (table := _table(comparison, first, title, rows, brief)).rows:
+            yield table
 
 
 def contrast_notes(comparison: Comparison, contrast: Contrast) -> Iterator[str]:
     if contrast.protocol_differences:
-        yield f"The protocols differ (baseline first): {some(contrast.protocol_differences, 20)}."
+        yield f"The protocols differ (baseline first): {format_list(contrast.protocol_differences, 20)}."
     if (favouring := contrast.groups_favouring) and comparison.group:
         row, groups = contrast.rows[0], count(sum(favouring.values()), comparison.group)
         tied = f", and {favouring['neither']} neither" if favouring["neither"] else ""
@@ -133,18 +133,18 @@ def method_notes(comparison: Comparison) -> Iterator[str]:
             yield "Intervals over images say nothing of training noise. For that, compare a sweep over several seeds."
 
 
-def document(comparison: Comparison, brief: bool = False) -> Iterator[Sheet | str]:
+def document(comparison: Comparison, brief: bool = False) -> Iterator[Table | str]:
     """All but the warnings and the verdict."""
     yield from overview(comparison)
     for contrast in comparison.contrasts:
         yield f"{contrast.setting.name} against the baseline, {comparison.baseline.name}:"
-        yield from contrast_sheets(comparison, contrast, brief)
+        yield from contrast_tables(comparison, contrast, brief)
         yield from contrast_notes(comparison, contrast)
     if notes := " ".join(method_notes(comparison)):
         yield notes
 
 
-def flat_sheet(comparisons: Sequence[Comparison]) -> Sheet:
+def flat_table(comparisons: Sequence[Comparison]) -> Table:
     """Every number in one table, for CSV."""
     entries = []
     for content in (comparison.as_dict() for comparison in comparisons):
@@ -160,4 +160,4 @@ def flat_sheet(comparisons: Sequence[Comparison]) -> Sheet:
             for own in content["published"]
             for metric, value in own["metrics"].items()
         ]
-    return Sheet(_CSV, [[entry.get(key) for key in _CSV] for entry in entries])
+    return Table(_CSV, [[entry.get(key) for key in _CSV] for entry in entries])

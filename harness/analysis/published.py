@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..render.formatting import metric_name
-from ..render.table import Score, Sheet
+from ..render.table import Score, Table
 
 
 @dataclass(frozen=True)
@@ -75,14 +75,14 @@ def published_rows(results: Mapping[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def published_sheet(runs: Mapping[str, Mapping[str, Any]]) -> Sheet | None:
+def published_table(runs: Mapping[str, Mapping[str, Any]]) -> Table | None:
     """`runs` are results on one split, by name."""
     first = next(iter(runs.values()))
     if (paper := _paper(first)) is None:
         return None
     entries = [(name, "measured", results) for name, results in runs.items()]
     entries += [(row["name"], "published", row) for row in published_rows(first)]
-    return Sheet(
+    return Table(
         ["model", "origin", *map(metric_name, paper.metrics)],
         [(name, origin, *(Score.of(entry, key, 2) for key in paper.metrics)) for name, origin, entry in entries],
         "Beside the published scores",

@@ -12,8 +12,8 @@ from ..render.page import Card, Facts, Page, Section, write_page
 from ..render.table import Score
 from ..results.folder import RunFolder
 from ..scores.statistic import UNBOUNDED
-from ..tasks.tables import interval_notes, score_sheet, training_notes
-from .published import published_sheet
+from ..tasks.tables import interval_notes, score_table, training_notes
+from .published import published_table
 
 Results = Mapping[str, Any]
 
@@ -39,12 +39,12 @@ def _task_sections(results: Results, folder: RunFolder) -> Iterator[Section]:
     module = f"{__package__}.report_{results['protocol']['task']}"
     if results["headline"] is None:
         return
-    if published := published_sheet({"this run": results}):
+    if published := published_table({"this run": results}):
         yield Section("Published scores", [published])
     if find_spec(module):
         yield from import_module(module).sections(results, folder)
     if results["headline"] not in UNBOUNDED:
-        yield Section("All scores", [score_sheet(results, results["metrics"])])
+        yield Section("All scores", [score_table(results, results["metrics"])])
 
 
 def _words(value: Any) -> str:

@@ -6,12 +6,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..errors import UserError, some
+from ..errors import UserError, format_list
 from ..files import atomic_file, read_bytes
 from ..log import warn
 from ..results.examples import load_examples, write_examples
 from ..results.folder import RunFolder
-from ..scores.instance import ANY_OBJECT, verdicts_of
+from ..scores.instance import ANY_OBJECT, match_result_of
 from ..scores.matching import Rules
 from ..scores.statistic import Record
 from ..scores.summary import Summary, summarise
@@ -37,7 +37,7 @@ def _examples(source: RunFolder, protocol: Mapping[str, Any], summary: Summary) 
     reviewed = {(entry["id"], entry["detection"]) for entry in summary.scores["review"]["detections"]}
     for example in load_examples(source.examples):
         if example["rank"] != "review":
-            verdicts = verdicts_of([example["matches"]], protocol)
+            verdicts = match_result_of([example["matches"]], protocol)
             if not math.isnan(score := verdicts.image_f1()[0]):
                 yield {**example, **verdicts.statuses(), "score": score}
         elif (example["id"], example["detection"]) in reviewed:
@@ -60,7 +60,9 @@ def rescore(source: RunFolder, target: RunFolder, protocol: dict[str, Any], comm
     summary = summarise(records, protocol)
     warnings = [message for message in old["warnings"] if message not in stale.warnings] + summary.warnings
     if lost := [name for name in old["metrics"] if name not in stale.scores["metrics"]]:
-        warnings.append(f"The scores of metrics.extra are left out, as only their own code reads them: {some(lost)}.")
+        warnings.append(
+            f"The scores of metrics.extra are left out, as only their own code reads them: {format_list(lost)}."
+        )
     for message in warnings:
         warn(message)
     target.bind("rescoring", {"protocol": protocol})

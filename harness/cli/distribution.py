@@ -52,7 +52,7 @@ def work(job: Job) -> None:
     from ..workflows.synthetic.distribution_report import FILE, print_distribution
     from .config.build import build_data, build_model
     from .config.defaults import resolve_inference
-    from .session import origin_of, running
+    from .session import run_info_of, running
 
     config, changed = job.config, changed_settings(job)
     if config["model"]["family"] != "features":
@@ -66,7 +66,7 @@ def work(job: Job) -> None:
         data = build_data(config["dataset"])
         if runtime.world_size > 1:
             # The first rank fetches the data; the others then find it in the cache.
-            runtime.on_first(lambda: len(list_sets(data, config["copies"]["splits"])))
+            runtime.on_rank_zero(lambda: len(list_sets(data, config["copies"]["splits"])))
         extractor, judge = build_model(config["model"], job.choices["model"], "image_sets"), _judge(job, data.name)
         warn_of_unused(changed, _unused_settings(job, judge is not None))
         resolve_inference(config["inference"], data.name, judge.family if judge else None, judge.card if judge else {})
@@ -80,5 +80,5 @@ def work(job: Job) -> None:
             config["metrics"]["feature_cache"],
             **{key: config[key] for key in ("batch_size", "num_workers", "examples")},
         )
-        if (found := run_check(check, job.folder, runtime, origin_of(job, warnings))) and not job.swept:
+        if (found := run_check(check, job.folder, runtime, run_info_of(job, warnings))) and not job.swept:
             print_distribution(found, job.folder.path)

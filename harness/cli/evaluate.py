@@ -23,19 +23,21 @@ def work(job: Job) -> None:
     from ..engine.evaluation import evaluate
     from ..engine.plan import check_labels
     from .config.build import build_data, build_evaluation, build_model, give_random_head
-    from .session import origin_of, present, running
+    from .session import present, run_info_of, running
 
     config, changed = job.config, changed_settings(job)
     with running(job, config["trainer"]) as (runtime, warnings):
         warn_of_unused(changed, unknown_settings(job) | NOT_IN_EVALUATION)
         data = build_data(config["dataset"])
         # The first rank fetches the data; the others then find it in the cache.
-        runtime.on_first(lambda: check_labels(data, data.split(), config["save_predictions"] or config["submission"]))
+        runtime.on_rank_zero(
+            lambda: check_labels(data, data.split(), config["save_predictions"] or config["submission"])
+        )
         if data.holds_out and data.split().name == "test":
             cuts = ["dataset.val_fraction", "dataset.split_seed"]
             warn_of_unused(changed, dict.fromkeys(cuts, "it cuts the training split, and the test split is scored"))
         model = build_model(config["model"], job.choices.get("model", "model"), data.name)
         evaluation = build_evaluation(config, data, model)
         give_random_head(model, data, evaluation.metric_options)
-        origin = replace(origin_of(job, warnings), changed_settings=changed)
-        present(job, job.folder, evaluate(evaluation, job.folder, runtime, origin))
+        run_info = replace(run_info_of(job, warnings), changed_settings=changed)
+        present(job, job.folder, evaluate(evaluation, job.folder, runtime, run_info))

@@ -23,7 +23,7 @@ from .config.changed_settings import changed_settings, unknown_settings
 from .config.compose import Config, as_yaml, shipped, shipped_config
 from .config.recipes import TRAINING_KEYS, build_training, unused_in_training
 from .launch.job import Job
-from .session import origin_of, present, running
+from .session import present, run_info_of, running
 
 _OWN_FOLDERS = ("checkpoints", "examples", "journal", "logs", "predictions")
 
@@ -71,8 +71,8 @@ class _Further:
     def score(self, job: Job, evaluation: Evaluation, runtime: Runtime) -> None:
         folder = RunFolder(job.folder.path / self.name)
         with collect_warnings(self.warnings), ExitStack() as claims:
-            runtime.on_first(lambda: claims.enter_context(folder.claim(self.config["resume"])))
-            present(job, folder, evaluate(evaluation, folder, runtime, origin_of(job, self.warnings, self.config)))
+            runtime.on_rank_zero(lambda: claims.enter_context(folder.claim(self.config["resume"])))
+            present(job, folder, evaluate(evaluation, folder, runtime, run_info_of(job, self.warnings, self.config)))
 
 
 def _final_split(config: Config, data: SegmentationData) -> str:
@@ -123,4 +123,4 @@ def train_and_evaluate(job: Job) -> None:
         # The run's own results.json comes last, since it marks the folder as finished.
         for own, evaluation in zip(further, others, strict=True):
             own.score(job, replace(evaluation, model=best), runtime)
-        present(job, job.folder, evaluate(replace(final, model=best), job.folder, runtime, origin_of(job, warnings)))
+        present(job, job.folder, evaluate(replace(final, model=best), job.folder, runtime, run_info_of(job, warnings)))

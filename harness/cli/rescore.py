@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from ..analysis.rescoring import changed_protocol, rescore
-from ..errors import UserError, did_you_mean, some
+from ..errors import UserError, did_you_mean, format_list
 from ..files import as_path, read_text, write_text
 from ..render.terminal import print_results, show
 from ..results.folder import RunFolder
@@ -35,7 +35,7 @@ def _read_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], str | Non
         if key not in _KEYS or not equals:
             raise UserError(
                 f"rescore cannot set {key}, as it runs no model.{did_you_mean(key, _KEYS) if equals else ''} "
-                f"Write key=value, with one of: {some(_KEYS, 10)}."
+                f"Write key=value, with one of: {format_list(_KEYS, 10)}."
             )
         given[key] = value[1:-1] if len(value) > 1 and value[0] == value[-1] in "'\"" else value
     output_dir = given.pop("output_dir", None)

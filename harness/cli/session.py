@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..analysis.report import write_report
-from ..engine.evaluation import Origin
+from ..engine.evaluation import RunInfo
 from ..engine.runtime import Runtime
 from ..log import collect_warnings
 from ..render.terminal import print_results, show
@@ -23,22 +23,22 @@ def running(job: Job, trainer: Mapping[str, Any]) -> Iterator[tuple[Runtime, lis
     """Yield the runtime, and the list that gathers the run's warnings."""
     runtime = Runtime(trainer)
     with collect_warnings() as warnings, runtime.started(), ExitStack() as claims:
-        if not runtime.is_first:
+        if not runtime.is_rank_zero:
             mute()
         # Under torchrun or srun, each rank has read the clock for itself.
-        job.config["output_dir"] = runtime.on_first(job.choose_folder)
-        runtime.on_first(lambda: claims.enter_context(job.folder.claim(job.config["resume"], job.trains)))
+        job.config["output_dir"] = runtime.on_rank_zero(job.choose_folder)
+        runtime.on_rank_zero(lambda: claims.enter_context(job.folder.claim(job.config["resume"], job.trains)))
         torch.manual_seed(job.config["seed"])
         yield runtime, warnings
 
 
-def origin_of(job: Job, warnings: list[str], config: Mapping[str, Any] | None = None) -> Origin:
+def run_info_of(job: Job, warnings: list[str], config: Mapping[str, Any] | None = None) -> RunInfo:
     provenance = {
         "command": shlex.join(["segharness", job.command, *job.arguments]),
         "seed": job.config["seed"],
         "sweep": job.swept,
     }
-    return Origin(as_yaml(dict(config or job.config)), provenance, warnings)
+    return RunInfo(as_yaml(dict(config or job.config)), provenance, warnings)
 
 
 def present(job: Job, folder: RunFolder, results: Mapping[str, Any] | None) -> None:

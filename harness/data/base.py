@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
-from ..errors import UserError, did_you_mean, require_between, require_choice, require_whole, some
+from ..errors import UserError, did_you_mean, format_list, require_between, require_choice, require_whole
 from ..files import as_path, digest, natural_key
 from ..labels import LabelSpace
 from ..log import warn
@@ -186,7 +186,7 @@ class SegmentationData(LightningDataModule):
             kind = NoSuchSplit if self.own_splits is SegmentationData.own_splits else UserError
             raise kind(f"The {split} split of {self.name}{where} is empty. Check the dataset's paths.")
         if twice := [key for key, n in Counter(item.id for item in items).items() if n > 1]:
-            fault(f"The {split} split of {self.name} repeats the ids {some(twice)}. Rename them.", "repeated_id")
+            fault(f"The {split} split of {self.name} repeats the ids {format_list(twice)}. Rename them.", "repeated_id")
         if self.options.metadata is not None:
             try:
                 items = add_metadata(items, as_path(self.options.metadata), self.sample_aliases)
@@ -194,7 +194,7 @@ class SegmentationData(LightningDataModule):
                 fault(str(error), "bad_metadata")
         if self.group and (loose := [i.id for i in items if i.tags.get(self.group, MISSING) == MISSING]):
             fault(
-                f"dataset.group={self.group} has no value for {some(loose)}. Give each sample one in that "
+                f"dataset.group={self.group} has no value for {format_list(loose)}. Give each sample one in that "
                 f"column of dataset.metadata.{did_you_mean(self.group, set(items[0].tags) - {self.group})}",
                 "bad_metadata",
             )

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ..errors import UserError, count, require_choice, some
+from ..errors import UserError, count, format_list, require_choice
 from ..files import as_path, natural_key
 from ..labels import LabelSpace
 from ..log import warn
@@ -76,7 +76,7 @@ def _find_images(names: Sequence[str], root: Path, search: bool) -> list[Path | 
         ends = (parts[start:] for start in range(len(parts)))
         fitting = by_end.get(parts) or next((by_whole[end] for end in ends if end in by_whole), [])
         if len(fitting) > 1:
-            raise UserError(f"Several files could be {name}: {some(fitting)}. Point dataset.root at one folder.")
+            raise UserError(f"Several files could be {name}: {format_list(fitting)}. Point dataset.root at one folder.")
         if fitting and owners.setdefault(fitting[0], name) == name:
             found[index] = fitting[0]
     return found
@@ -161,7 +161,7 @@ class CocoData(InstanceData):
     def _account_for_images(self, file: CocoFile, root: Path, paths: Sequence[Path]) -> None:
         """Some exports leave out the images without objects, on which every detection would be false."""
         if file.images and not paths and not self._is_export:
-            names = some((image.name for image in file.images.values()), 3)
+            names = format_list((image.name for image in file.images.values()), 3)
             warn(f"None of the images of {file.path.name} ({names}) is in {root}. Check dataset.root.")
         beside = [path for folder in sorted({p.parent for p in paths}) for path in files_in(folder, IMAGE_EXTENSIONS)]
         listed = {clean_id(path.name) for path in paths}
@@ -172,7 +172,7 @@ class CocoData(InstanceData):
         if unlisted := [path for path in beside if clean_id(path.name) not in listed]:
             warn(
                 f"{root} has {count(len(unlisted), 'image')} that {file.path.name} does not list: "
-                f"{some(unlisted, 3)}. Such images are not scored. If they belong to this split, add them to the file."
+                f"{format_list(unlisted, 3)}. Such images are not scored. If they belong to this split, add them to the file."
             )
 
     def unused_settings(self) -> Iterator[str]:

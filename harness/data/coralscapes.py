@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import UserError, some
+from ..errors import UserError, format_list
 from ..labels import UNLABELLED, LabelSpace, name_key
 from .base import SegmentationData, Split
 from .formats.images import IMAGE_EXTENSIONS
@@ -166,6 +166,6 @@ def _check_release(root: Path) -> None:
     ]
     if differing:
         raise UserError(
-            f"{path} is not the 39-class release of Coralscapes; it differs at {some(differing, 3)}. "
+            f"{path} is not the 39-class release of Coralscapes; it differs at {format_list(differing, 3)}. "
             f"Score another release with dataset=folder dataset.classes={path} dataset.ignore=0."
         )

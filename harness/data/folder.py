@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ..errors import UserError, count, some
+from ..errors import UserError, count, format_list
 from ..log import warn
 from .base import SegmentationData
 from .formats.images import IMAGE_EXTENSIONS
@@ -60,7 +60,7 @@ def _warn_of_skipped(
         if skipped:
             warn(
                 f"dataset.{kind.removesuffix('s')}_suffix={suffix} leaves out {count(len(skipped), 'file')} without "
-                f"a sample: {some(skipped, 3)}. To score them, rename them."
+                f"a sample: {format_list(skipped, 3)}. To score them, rename them."
             )
 
 
@@ -86,7 +86,7 @@ def _one_level_down(files: dict[str, Path], partners: dict[str, Path], key: str,
         children.setdefault(child, {})[rest] = path
     fitting = [child for child, own in children.items() if own.keys() == partners.keys()]
     if len(fitting) > 1:
-        raise UserError(f"{key}={folder} is a level too high. Choose one of its folders: {some(fitting)}.")
+        raise UserError(f"{key}={folder} is a level too high. Choose one of its folders: {format_list(fitting)}.")
     if not fitting:
         return files
     warn(f"Nothing in {key}={folder} pairs by its path, so its folder {fitting[0]} is read.")

@@ -11,12 +11,12 @@ from ..limits import check_limit
 from .folder import list_pairs, unused_suffix
 from .formats.masks import is_grey, pack_colours, read_mask_pixels
 from .instances import InstanceData, Instances
-from .rle_masks import Runs
+from .rle_masks import RleMasks
 from .sample import Item, Size, Source
 from .splits import OwnSplits, Paths
 
 
-def runs_of_ids(ids: np.ndarray, background: int, source: object) -> Runs:
+def runs_of_ids(ids: np.ndarray, background: int, source: object) -> RleMasks:
     """One mask for each value of (H, W) but the background, in the order of the values."""
     line = ids.T.ravel()
     starts = np.concatenate([[0], np.flatnonzero(line[1:] != line[:-1]) + 1])
@@ -25,7 +25,7 @@ def runs_of_ids(ids: np.ndarray, background: int, source: object) -> Runs:
     kept = kept[np.argsort(values[kept], kind="stable")]
     distinct, owners = np.unique(values[kept], return_inverse=True)
     check_limit("instances", len(distinct), source)
-    return Runs.from_spans(owners, starts[kept], ends[kept], len(distinct), (ids.shape[0], ids.shape[1]))
+    return RleMasks.from_spans(owners, starts[kept], ends[kept], len(distinct), (ids.shape[0], ids.shape[1]))
 
 
 @dataclass(frozen=True)

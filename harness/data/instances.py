@@ -11,7 +11,7 @@ from ..errors import UserError
 from ..files import digest
 from .base import SegmentationData, Split
 from .listing import clean_id
-from .rle_masks import Runs
+from .rle_masks import RleMasks
 from .sample import Item, Sample, Size
 
 Id = int | str
@@ -20,7 +20,7 @@ Id = int | str
 
 @dataclass(frozen=True)
 class Objects:
-    runs: Runs
+    runs: RleMasks
     labels: Tensor
     """int64 class indices, (N,)."""
 
@@ -54,7 +54,7 @@ class Instances(Objects):
     """The x, y, width and height that the file states."""
 
     @classmethod
-    def of(cls, runs: Runs, labels: list[int], crowd: list[bool] | None = None, **stated: Any) -> "Instances":
+    def of(cls, runs: RleMasks, labels: list[int], crowd: list[bool] | None = None, **stated: Any) -> "Instances":
         flags = torch.tensor(crowd or [False] * len(labels), dtype=torch.bool)
         return cls(runs, torch.tensor(labels, dtype=torch.int64), flags, **stated)
 

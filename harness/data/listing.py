@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ..errors import UserError, did_you_mean, some
+from ..errors import UserError, did_you_mean, format_list
 from ..files import as_path
 from ..log import warn
 from .faults import fault
@@ -67,7 +67,7 @@ def find_root(folder: Path, is_root: Callable[[Path], object]) -> Path | None:
         return folder
     fitting = [child for child in subfolders(folder) if os.access(child, os.R_OK) and is_root(child)]
     if len(fitting) > 1:
-        raise UserError(f"{folder} holds several datasets: {some(fitting)}. Point dataset.root at one.")
+        raise UserError(f"{folder} holds several datasets: {format_list(fitting)}. Point dataset.root at one.")
     return fitting[0] if fitting else None
 
 

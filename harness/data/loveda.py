@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..errors import UserError, require_choice, some
+from ..errors import UserError, format_list, require_choice
 from ..files import digest
 from ..labels import LabelSpace
 from ..log import warn
@@ -241,7 +241,11 @@ def _find_copy(folder: Path) -> Path:
         archives = sorted(path.name for path in folder.glob("*.zip"))
         raise UserError(
             f"{folder} is not a copy of LoveDA: it has no folder like Val/Rural/images_png or img_dir/val. "
-            + (f"Unpack {some(archives)} first." if archives else "Point dataset.root at the folder that holds them.")
+            + (
+                f"Unpack {format_list(archives)} first."
+                if archives
+                else "Point dataset.root at the folder that holds them."
+            )
         )
     return root
 

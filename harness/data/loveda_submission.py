@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ..errors import UserError, some
+from ..errors import UserError, format_list
 from ..files import atomic_file, natural_key
 from ..labels import LabelSpace
 from ..log import warn
@@ -24,7 +24,9 @@ def warn_of_ids(ids: Sequence[str], split: str) -> None:
     """Before any tile is predicted. A trial on a few tiles is allowed, but must not pass for a submission."""
     wanted = set(map(str, TEST_IDS))
     missing, foreign = (sorted(part, key=natural_key) for part in (wanted - set(ids), set(ids) - wanted))
-    problems = [f"lacks {some(missing, 3)}"] * bool(missing) + [f"also has {some(foreign, 3)}"] * bool(foreign)
+    problems = [f"lacks {format_list(missing, 3)}"] * bool(missing) + [f"also has {format_list(foreign, 3)}"] * bool(
+        foreign
+    )
     if problems:
         remedy = "the whole test split, with dataset.domain=all and no dataset.limit"
         warn(
@@ -51,7 +53,9 @@ def check_submission(path: Path, ids: Sequence[str]) -> None:
     with zipfile.ZipFile(path) as archive:
         names = archive.namelist()
         if sorted(names) != sorted(f"{key}.png" for key in ids) or any("/" in name for name in names):
-            raise UserError(f"The submission must hold one <id>.png a tile at its root, but has {some(names, 3)}.")
+            raise UserError(
+                f"The submission must hold one <id>.png a tile at its root, but has {format_list(names, 3)}."
+            )
         for name in names:
             picture = Image.open(io.BytesIO(archive.read(name)))
             if picture.mode != "L" or np.asarray(picture).max() > _HIGHEST:
@@ -62,4 +66,6 @@ def check_submission(path: Path, ids: Sequence[str]) -> None:
             if picture.size != TILE:
                 odd_sizes.append(f"{name} is {picture.height} x {picture.width}")
     if odd_sizes:
-        warn(f"The test server will refuse submission.zip: it takes masks of 1024 x 1024, but {some(odd_sizes, 3)}.")
+        warn(
+            f"The test server will refuse submission.zip: it takes masks of 1024 x 1024, but {format_list(odd_sizes, 3)}."
+        )

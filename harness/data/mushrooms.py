@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..errors import UserError, require_choice, some
+from ..errors import UserError, format_list, require_choice
 from ..labels import name_key
 from .base import Split
 from .coco import ROBOFLOW_FILE, CocoData, roboflow_splits
@@ -54,7 +54,7 @@ class M18K(CocoData):
         white = {key: name for key, name in categories.items() if name_key(name) == name_key(WHITE_BUTTON)}
         if not white:
             raise UserError(
-                f"{self.root} has no class {WHITE_BUTTON}, only {some(categories.values())}. "
+                f"{self.root} has no class {WHITE_BUTTON}, only {format_list(categories.values())}. "
                 "Check that it is M18K, or score every image with dataset.variety=all."
             )
         self.unscored_categories = {key: name for key, name in categories.items() if key not in white}
@@ -64,7 +64,7 @@ class M18K(CocoData):
         if split not in self.own_splits:
             raise UserError(
                 f"{self.root} has no {split} split with an {ROBOFLOW_FILE}. "
-                f"Add it, or set dataset.split to one of: {some(sorted(self.own_splits))}."
+                f"Add it, or set dataset.split to one of: {format_list(sorted(self.own_splits))}."
             )
         items = []
         for item in super().list_items(split):
@@ -98,7 +98,7 @@ class _FieldCoco(CocoData):
         own = [key for key, name in categories.items() if name in used] or list(categories)
         if len(own) > 1:
             raise UserError(
-                f"{file.path} has several classes ({some(categories[key] for key in own)}), but mushroom_field "
+                f"{file.path} has several classes ({format_list(categories[key] for key in own)}), but mushroom_field "
                 "has one. Score it with dataset=coco."
             )
         self.unscored_categories = {key: name for key, name in categories.items() if key not in own}
@@ -150,7 +150,7 @@ def mushroom_field(
         if len(files) > 1:
             files = [file for file in files if "annotation" in file.name.lower()] or files
         if len(files) != 1:
-            several = f" It has {some(files)}: choose with dataset.annotations=FILE." if files else ""
+            several = f" It has {format_list(files)}: choose with dataset.annotations=FILE." if files else ""
             raise UserError(f"dataset.root={root} must hold {layouts}.{several}")
         data = _FieldCoco(folder, files[0], crowds, background=background, binary=binary)
     data.name, data.root = "mushroom_field", folder

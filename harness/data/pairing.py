@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..errors import UserError, count, some
+from ..errors import UserError, count, format_list
 from ..labels import single_class_warning
 from ..log import warn
 from .base import SegmentationData, Split
@@ -22,7 +22,7 @@ def describe_unpaired(unlabelled: Sequence[Item], imageless: Sequence[Item]) -> 
     """Count the files of each side that lack a partner, and name the first few."""
     sides = [(unlabelled, "image", "labels"), (imageless, "label file", "an image")]
     return "; and ".join(
-        f"{count(len(items), kind)} without {partner}: {some((i.image or i.truth or i.id for i in items), 3)}"
+        f"{count(len(items), kind)} without {partner}: {format_list((i.image or i.truth or i.id for i in items), 3)}"
         for items, kind, partner in sides
         if items
     )

@@ -31,7 +31,7 @@ def ascending(values: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Runs:
+class RleMasks:
     """`count` masks of one image."""
 
     table: Tensor
@@ -40,11 +40,11 @@ class Runs:
     size: Size
 
     @classmethod
-    def of(cls, rows: Sequence[np.ndarray], count: int, size: Size) -> "Runs":
+    def of(cls, rows: Sequence[np.ndarray], count: int, size: Size) -> "RleMasks":
         return cls(torch.from_numpy(np.stack(rows)), count, size)
 
     @classmethod
-    def from_spans(cls, owners: np.ndarray, starts: np.ndarray, ends: np.ndarray, count: int, size: Size) -> "Runs":
+    def from_spans(cls, owners: np.ndarray, starts: np.ndarray, ends: np.ndarray, count: int, size: Size) -> "RleMasks":
         """From non-empty spans of the column-major pixel index, which may go on into the next column."""
         height = size[0]
         columns = starts // height
@@ -59,7 +59,7 @@ class Runs:
         return cls(torch.from_numpy(table), count, size)
 
     @classmethod
-    def from_masks(cls, masks: Tensor) -> "Runs":
+    def from_masks(cls, masks: Tensor) -> "RleMasks":
         """From boolean (N, H, W), on its device."""
         count, height, width = masks.shape
         step = max(_CHUNK_PIXELS // (height * width), 1)
@@ -69,14 +69,14 @@ class Runs:
             tables[-1][0] += first
         return cls(torch.cat(tables, dim=1), count, (height, width))
 
-    def moved(self, move: Callable[[Tensor], Tensor]) -> "Runs":
+    def moved(self, move: Callable[[Tensor], Tensor]) -> "RleMasks":
         return replace(self, table=move(self.table))
 
-    def select(self, keep: Tensor) -> "Runs":
+    def select(self, keep: Tensor) -> "RleMasks":
         """The masks where a boolean (N,) is true."""
         table = self.table[:, keep[self.table[0]]]
         table[0] = (keep.cumsum(0) - 1)[table[0]]
-        return Runs(table, int(keep.sum()), self.size)
+        return RleMasks(table, int(keep.sum()), self.size)
 
     def areas(self) -> Tensor:
         owners, _, tops, bottoms = self.table
@@ -135,8 +135,8 @@ def _runs_of(masks: Tensor) -> Tensor:
     # A run starts where the pixel above is clear, and ends where the one below is.
     for beside, step in [(take(adjoins, row), -stride), (take(adjoins[1:], row), stride)]:
         lone = take(words, cells.add(beside, alpha=step)).mul_(beside).bitwise_not_().bitwise_and_(own)
-        some = lone.nonzero()[:, 0]
-        pixels = take(lone, some).view(torch.uint8).nonzero()[:, 0]
-        edges.append(ascending(take(take(corners, some), pixels >> 3) + (pixels & 7) * height))
+        format_list = lone.nonzero()[:, 0]
+        pixels = take(lone, format_list).view(torch.uint8).nonzero()[:, 0]
+        edges.append(ascending(take(take(corners, format_list), pixels >> 3) + (pixels & 7) * height))
     lines = edges[0] // height
     return torch.stack([lines // width, lines % width, edges[0] - lines * height, edges[1] + 1 - lines * height])

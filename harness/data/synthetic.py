@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import UserError, count, did_you_mean, some
+from ..errors import UserError, count, did_you_mean, format_list
 from ..files import as_path, digest, natural_key
 from ..labels import name_key
 from ..log import note, warn
@@ -35,12 +35,12 @@ def synthetic_items(data: SegmentationData, real: Split) -> list[Item]:
     if data.task != "semantic":
         raise UserError(f"dataset.synthetic mixes class masks, and {data.name} is not a semantic dataset.")
     if clashing := [item.id for item in real.items if item.id.startswith(ID_PREFIX)]:
-        raise UserError(f"The real samples {some(clashing, 3)} are named like synthetic ones. Rename them.")
+        raise UserError(f"The real samples {format_list(clashing, 3)} are named like synthetic ones. Rename them.")
     real_domains = {name_key(domain): domain for domain in domains_of(real.items)}
     listed = [_adopted(item, real_domains) for item in list_synthetic_pairs(options, {*real_domains, *_USUAL_DOMAINS})]
     if shared := sorted(_image_files(listed) & _image_files(real.items)):
         warn(
-            f"dataset.synthetic.root={options.root} holds real training images ({some(shared, 2)}), and so perhaps "
+            f"dataset.synthetic.root={options.root} holds real training images ({format_list(shared, 2)}), and so perhaps "
             "validation images too. Point it at a folder of synthetic pairs only."
         )
     pairs = _of_domain(listed, options, sorted(real_domains.values()))
@@ -56,7 +56,7 @@ def synthetic_items(data: SegmentationData, real: Split) -> list[Item]:
         wanted = _number_wanted(options, len(real.items), len(pairs))
     if wanted > len(pairs):
         key = f"ratio={options.ratio}" if options.count is None else f"count={options.count}"
-        within = "" if len(pairs) == len(listed) else f" of the domain {some(domains_of(pairs))}"
+        within = "" if len(pairs) == len(listed) else f" of the domain {format_list(domains_of(pairs))}"
         raise UserError(
             f"dataset.synthetic.{key} asks for {count(wanted, 'pair')}, but {options.root or options.name} has "
             f"{len(pairs):,}{within}. Ask for fewer."
@@ -83,7 +83,7 @@ def _quotas(ratios: Mapping[str, float], real: Sequence[Item], pair_domains: Seq
     sizes = Counter(item.tags.get("domain", "") for item in real)
     if lacking := [domain or "(none)" for domain in sizes if name_key(domain) not in by_key]:
         raise UserError(
-            f"dataset.synthetic.ratio has no value for the real training images of the domain {some(lacking)}. "
+            f"dataset.synthetic.ratio has no value for the real training images of the domain {format_list(lacking)}. "
             "Give one for each domain, as in {rural:0.5,urban:1}, or one number for all."
         )
     known = _USUAL_DOMAINS | set(map(name_key, [*sizes, *pair_domains]))
@@ -103,7 +103,9 @@ def _quotas_first(pairs: Sequence[Item], quotas: Mapping[str, int]) -> list[Item
             rest.append(item)
     short = [f"{quotas[domain] - n:,} of {quotas[domain]:,} for {domain}" for domain, n in left.items() if n]
     if short and len(rest) >= sum(left.values()):
-        warn(f"There are too few synthetic pairs for dataset.synthetic.ratio ({some(short)}), so others fill in.")
+        warn(
+            f"There are too few synthetic pairs for dataset.synthetic.ratio ({format_list(short)}), so others fill in."
+        )
     return within + rest
 
 
@@ -127,16 +129,16 @@ def _of_domain(pairs: list[Item], options: SyntheticOptions, real_domains: list[
         return pairs
     if unknown := [item.id.removeprefix(ID_PREFIX) for item in pairs if "domain" not in item.tags]:
         raise UserError(
-            f"{options.root or options.name} gives no domain for {some(unknown, 3)}. Add a column "
+            f"{options.root or options.name} gives no domain for {format_list(unknown, 3)}. Add a column "
             f"`{options.domain_column}` to its metadata.csv, or take every pair with dataset.synthetic.domain=all."
         )
     wanted = list(map(name_key, real_domains)) if asked == "auto" else [asked]
     kept = [item for item in pairs if name_key(item.tags["domain"]) in wanted]
     if not kept:
         raise UserError(
-            f"{options.root or options.name} has no pair of the domain {some(wanted)}. "
-            f"Set dataset.synthetic.domain to all, or to one of: {some(found)}."
+            f"{options.root or options.name} has no pair of the domain {format_list(wanted)}. "
+            f"Set dataset.synthetic.domain to all, or to one of: {format_list(found)}."
         )
     if len(kept) < len(pairs):
-        note(f"{len(kept):,} of the {count(len(pairs), 'synthetic pair')} are of the domain {some(wanted)}.")
+        note(f"{len(kept):,} of the {count(len(pairs), 'synthetic pair')} are of the domain {format_list(wanted)}.")
     return kept

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from ..errors import UserError, count, some
+from ..errors import UserError, count, format_list
 from ..labels import name_key
 from ..log import warn
 from .formats.images import IMAGE_EXTENSIONS
@@ -87,7 +87,9 @@ def _on_disk(options: SyntheticOptions, split: str, known_domains: set[str]) -> 
         if split != "train":
             folders = _of_split(folders, split, options)
         elif others := sorted({str(folder.place) for folder in folders if folder.split not in (None, split)}):
-            warn(f"The synthetic pairs include those in {some(others, 3)}. To leave them out, give a deeper root.")
+            warn(
+                f"The synthetic pairs include those in {format_list(others, 3)}. To leave them out, give a deeper root."
+            )
         return _from_folders(root, folders, options, known_domains)
     if not has_parquet(root):
         raise UserError(f"{root} holds no synthetic pairs. Put them in images/ and masks/ there, under equal names.")
@@ -183,7 +185,7 @@ def _warn_of_absent_rows(folder: _PairFolder, items: Sequence[Item], rows: Seque
     present = {item.id for item in items}
     if absent := [row for row in rows if row not in present]:
         warn(
-            f"{folder.images} lacks {count(len(absent), 'image')} that metadata.csv lists: {some(absent, 3)}. "
+            f"{folder.images} lacks {count(len(absent), 'image')} that metadata.csv lists: {format_list(absent, 3)}. "
             "If the copy is unfinished, other pairs are drawn from it than from a whole one."
         )
 

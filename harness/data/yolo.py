@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from ..errors import UserError, count, require_choice, some
+from ..errors import UserError, count, format_list, require_choice
 from ..files import read_bytes, read_text
 from ..labels import LabelSpace
 from ..limits import check_limit
@@ -164,9 +164,9 @@ class YoloData(InstanceData):
         texts = files_by_id(folder, [".txt"]) if folder.is_dir() else {}
         if strays := [path for key, path in texts.items() if key not in pictures and key != "classes"]:
             bare = [path for key, path in pictures.items() if key not in texts]
-            other_side = f", and no label file for {count(len(bare), 'image')}: {some(bare, 3)}" if bare else ""
+            other_side = f", and no label file for {count(len(bare), 'image')}: {format_list(bare, 3)}" if bare else ""
             fault(
-                f"There is no image in {images} for {count(len(strays), 'label file')}: {some(strays, 3)}{other_side}. "
+                f"There is no image in {images} for {count(len(strays), 'label file')}: {format_list(strays, 3)}{other_side}. "
                 "YOLO's coordinates need the images' sizes. Add the images, or remove the files.",
                 "unpaired",
             )
@@ -186,7 +186,7 @@ class YoloData(InstanceData):
 
     def list_items(self, split: str) -> list[Item]:
         if split not in self._entries:
-            others = f", or set dataset.split to one of: {some(self._entries)}" if self._entries else ""
+            others = f", or set dataset.split to one of: {format_list(self._entries)}" if self._entries else ""
             raise NoSuchSplit(f"{self._description} has no {split} split. Add `{split}: FOLDER` to it{others}.")
         places = [self._locate(entry, NoSuchSplit) for entry in self._entries[split]]
         items = [i for own in places for i in (self._folder_items if own.is_dir() else self._listed_items)(own)]
@@ -205,7 +205,7 @@ class YoloData(InstanceData):
         super().warn_of_departures(split)
         if bare := _without_file(split.items):
             warn(
-                f"There is no label file for {len(bare):,} of {count(len(split.items), 'image')}: {some(bare, 3)}. "
+                f"There is no label file for {len(bare):,} of {count(len(split.items), 'image')}: {format_list(bare, 3)}. "
                 "Such an image counts as having no objects."
             )
 

@@ -18,7 +18,7 @@ def progress_bar(total: int, done: int, description: str, unit: str, shown: bool
     return tqdm(total=total, initial=done, desc=description, unit=unit, disable=not shown, **options)
 
 
-class Keep(Callback):
+class PredictionWriter(Callback):
     """Saves each prediction, and only then journals its record: a record says that the sample is done."""
 
     def __init__(self, journal: Journal, task: Task, predictions: Path | None, bar: "tqdm[Any]") -> None:

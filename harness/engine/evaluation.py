@@ -13,15 +13,15 @@ from ..files import digest, write_text
 from ..inference.fingerprint import Fingerprint
 from ..log import note, warn, warn_of_unused
 from ..metrics.adapter import TorchMetric
-from ..metrics.base import MetricCallback, Scored
+from ..metrics.base import MetricCallback, SampleOutput
 from ..results.examples import write_examples
 from ..results.folder import RunFolder
 from ..results.journal import open_journal
 from ..scores import custom
 from ..scores.statistic import Record
 from ..scores.summary import Summary, summarise
-from .callbacks import Keep, progress_bar
-from .leakage import assess_exposure, history_of
+from .callbacks import PredictionWriter, progress_bar
+from .leakage import assess_leakage, history_of
 from .module import EvaluationModule, predict_batch, starvation
 from .plan import Evaluation, Plan, make_plan
 from .provenance import environment, joint_digest
@@ -30,7 +30,7 @@ from .runtime import Runtime, one_thread, plain_failures
 
 
 @dataclass(frozen=True)
-class Origin:
+class RunInfo:
     """What the caller knows of the run."""
 
     config: str | None = None
@@ -51,22 +51,22 @@ class _Share:
     warnings: list[str]
 
 
-def evaluate(job: Evaluation, folder: RunFolder, runtime: Runtime, origin: Origin) -> dict[str, Any] | None:
+def evaluate(job: Evaluation, folder: RunFolder, runtime: Runtime, run_info: RunInfo) -> dict[str, Any] | None:
     """Every rank calls this, with the folder claimed. Rank 0 gets the results."""
     _warn_before(job, runtime)
     plan = make_plan(job, runtime)
-    warn_of_unused(origin.changed_settings, plan.unused_settings(runtime))
-    fingerprint = job.model.fingerprint() if job.model.is_live and runtime.is_first else None
+    warn_of_unused(run_info.changed_settings, plan.unused_settings(runtime))
+    fingerprint = job.model.fingerprint() if job.model.is_live and runtime.is_rank_zero else None
     stored: dict[str, Record] = {}
-    done, finished = runtime.on_first(lambda: _begin(plan, folder, runtime, fingerprint, origin, stored))
+    done, finished = runtime.on_rank_zero(lambda: _begin(plan, folder, runtime, fingerprint, run_info, stored))
     if finished:
-        return folder.results() if runtime.is_first else None
-    shares = runtime.gather(_score(plan, folder, runtime, done, origin))
-    if not runtime.is_first:
+        return folder.results() if runtime.is_rank_zero else None
+    shares = runtime.gather(_score(plan, folder, runtime, done, run_info))
+    if not runtime.is_rank_zero:
         return None
     stored |= {record["id"]: record for share in shares for record in share.records}
     records = [stored[item.id] for item in plan.split.items]
-    _finish(plan, folder, runtime, records, shares, fingerprint, origin)
+    _finish(plan, folder, runtime, records, shares, fingerprint, run_info)
     return folder.results()
 
 
@@ -92,7 +92,7 @@ def _begin(
     folder: RunFolder,
     runtime: Runtime,
     fingerprint: Fingerprint | None,
-    origin: Origin,
+    run_info: RunInfo,
     stored: dict[str, Record],
 ) -> tuple[set[str], bool]:
     """Fill `stored` with the earlier records that still hold. Returns their ids, and whether the run is over."""
@@ -116,8 +116,8 @@ def _begin(
             )
     if folder.finished:
         note(f"{folder.path} is already finished.")
-    elif origin.config is not None:
-        write_text(folder.config_file, origin.config)
+    elif run_info.config is not None:
+        write_text(folder.config_file, run_info.config)
     if stored and not folder.finished:
         note(f"Resuming: {len(stored):,} of {count(len(items), 'image')} are already scored.")
     return set(stored), folder.finished
@@ -129,7 +129,7 @@ def _compile(module: torch.nn.Module, backend: bool | str) -> None:
     module.compile(backend="inductor" if backend is True else backend)
 
 
-def _score(plan: Plan, folder: RunFolder, runtime: Runtime, done: set[str], origin: Origin) -> _Share:
+def _score(plan: Plan, folder: RunFolder, runtime: Runtime, done: set[str], run_info: RunInfo) -> _Share:
     job, items = plan.job, plan.split.items
     loader = plan.loader(runtime, skip=done)
     module = EvaluationModule(plan.predictor, shrink=job.batch_size == "auto").eval()
@@ -138,17 +138,17 @@ def _score(plan: Plan, folder: RunFolder, runtime: Runtime, done: set[str], orig
     predictions = folder.predictions if job.save_predictions or job.submission else None
     with (
         open_journal(folder.journal, runtime.rank) as journal,
-        progress_bar(len(items), len(done), "Scoring", "image", runtime.is_first) as bar,
+        progress_bar(len(items), len(done), "Scoring", "image", runtime.is_rank_zero) as bar,
         plain_failures(),
         nullcontext() if job.model.is_live else one_thread(),
     ):
-        trainer = runtime.trainer([*plan.metrics, Keep(journal, plan.task, predictions, bar)])
+        trainer = runtime.trainer([*plan.metrics, PredictionWriter(journal, plan.task, predictions, bar)])
         trainer.test(module, loader, verbose=False)
         bar.update(bar.total - bar.n)
     if job.model.is_live and (advice := starvation(module.seconds, runtime.workers(job.num_workers))):
         note(advice)
     states = {metric.name: metric.state() for metric in plan.metrics if isinstance(metric, TorchMetric)}
-    return _Share(journal.records, states, module.seconds, list(origin.warnings))
+    return _Share(journal.records, states, module.seconds, list(run_info.warnings))
 
 
 def _summarise(plan: Plan, records: list[Record], shares: Sequence[_Share]) -> Summary:
@@ -172,7 +172,7 @@ def _save_examples(plan: Plan, folder: RunFolder, runtime: Runtime, records: lis
     precision = runtime.trainer([]).precision_plugin
     plan.predictor.to(runtime.device).eval()
 
-    def again(sample_id: str) -> Scored:
+    def again(sample_id: str) -> SampleOutput:
         item = items[sample_id]
         sample = plan.load(item)
         if sample.image is None:
@@ -193,13 +193,13 @@ def _finish(
     records: list[Record],
     shares: Sequence[_Share],
     fingerprint: Fingerprint | None,
-    origin: Origin,
+    run_info: RunInfo,
 ) -> None:
     job, model = plan.job, plan.job.model
     summary = _summarise(plan, records, shares)
-    exposure = assess_exposure(history_of(model), job.data, plan.split, records, summary.scores["slices"])
+    exposure = assess_leakage(history_of(model), job.data, plan.split, records, summary.scores["slices"])
     for message in [*(message for share in shares[1:] for message in share.warnings), *summary.warnings]:
-        if message not in origin.warnings:
+        if message not in run_info.warnings:
             warn(message)
     if job.save_predictions or job.submission:
         plan.task.collect_predictions(folder.predictions, records)
@@ -208,7 +208,7 @@ def _finish(
     if job.examples and plan.metrics:
         _save_examples(plan, folder, runtime, records, summary)
     provenance = {
-        **origin.provenance,
+        **run_info.provenance,
         **environment(),
         "devices": runtime.describe(),
         "batch_size": plan.predictor.batch_size,
@@ -233,6 +233,6 @@ def _finish(
         **({"training": model.card["training"]} if "training" in model.card else {}),
         "protocol": plan.protocol,
         "provenance": provenance,
-        "warnings": list(origin.warnings),
+        "warnings": list(run_info.warnings),
     }
     folder.finish(records, results)

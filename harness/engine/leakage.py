@@ -6,7 +6,7 @@ from typing import Any
 from ..data.base import SegmentationData, Split
 from ..data.formats.metadata import MISSING
 from ..data.synthetic import ID_PREFIX, synthetic_name
-from ..errors import count, some
+from ..errors import count, format_list
 from ..files import digest, natural_key
 from ..inference.model import LoadedModel
 from ..log import warn
@@ -50,7 +50,7 @@ def history_of(model: LoadedModel) -> dict[str, Any]:
     return {"complete": complete, "seen": seen}
 
 
-def assess_exposure(
+def assess_leakage(
     history: Mapping[str, Any], data: SegmentationData, split: Split, records: Sequence[Record], slices: dict[str, Any]
 ) -> dict[str, Any]:
     """The `exposure` key of a result. Warns of scored images and groups that the model had seen."""
@@ -70,12 +70,12 @@ def assess_exposure(
         shared_images[role], shared_groups[role] = len(met), met_groups
         if met:
             warn(
-                f"The model {verb} {len(met):,} of the {count(len(records), 'scored image')} ({some(met, 3)}), "
+                f"The model {verb} {len(met):,} of the {count(len(records), 'scored image')} ({format_list(met, 3)}), "
                 f"so this score of the {split.name} split is optimistic."
             )
         elif met_groups:
             warn(
-                f"The model {verb} other images of the same {data.group}: {some(met_groups)}. The score is optimistic."
+                f"The model {verb} other images of the same {data.group}: {format_list(met_groups)}. The score is optimistic."
             )
     if history["complete"]:
         met_domains = {r["tags"].get("domain") for r in records if r["id"] in met_ids}

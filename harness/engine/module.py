@@ -15,7 +15,7 @@ from ..errors import UserError
 from ..files import digest
 from ..inference.predictor import Predictor, SavedPredictions
 from ..log import note
-from ..metrics.base import Scored
+from ..metrics.base import SampleOutput
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,15 @@ class SampleLoader:
         return sample
 
 
-def predict_batch(predictor: Predictor, batch: Sequence[Sample]) -> list[Scored]:
+def predict_batch(predictor: Predictor, batch: Sequence[Sample]) -> list[SampleOutput]:
     """Predict, and begin each sample's record."""
     return [
-        Scored(sample, prediction, {"id": sample.id, "tags": dict(sample.tags), "digests": sample.digests})
+        SampleOutput(sample, prediction, {"id": sample.id, "tags": dict(sample.tags), "digests": sample.digests})
         for sample, prediction in zip(batch, predictor.predict(batch) if batch else [], strict=True)
     ]
 
 
-def predict_within_memory(predictor: Predictor, batch: Sequence[Sample], shrink: bool) -> list[Scored]:
+def predict_within_memory(predictor: Predictor, batch: Sequence[Sample], shrink: bool) -> list[SampleOutput]:
     """With `shrink`, halve the predictor's batch for as long as the device runs out of memory."""
     while True:
         try:

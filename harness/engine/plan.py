@@ -7,7 +7,7 @@ from typing import Any
 from ..data.base import SegmentationData, Split
 from ..data.loading import evaluation_loader
 from ..data.pairing import check_labels, check_pairs
-from ..errors import UserError, require_whole, some
+from ..errors import UserError, format_list, require_whole
 from ..inference.model import LoadedModel
 from ..inference.predictor import Predictor
 from ..inference.protocol import Inference
@@ -118,7 +118,7 @@ def make_plan(job: Evaluation, runtime: Runtime) -> Plan:
     metrics = [*task.metrics(), *job.extra_metrics] if split.labelled or not data.has_labels else []
     names = ["id", "tags", "digests", *(metric.name for metric in metrics)]
     if twice := {name for name in names if names.count(name) > 1}:
-        raise UserError(f"The name {some(twice)} is taken. Choose another in metrics.extra.")
+        raise UserError(f"The name {format_list(twice)} is taken. Choose another in metrics.extra.")
     if job.resume and (stateful := [metric.name for metric in metrics if isinstance(metric, TorchMetric)]):
         raise UserError(
             f"resume=true cannot be used with metrics.extra.{stateful[0]}: a torchmetrics metric keeps no "

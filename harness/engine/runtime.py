@@ -133,19 +133,19 @@ class Runtime:
         self._group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
 
     @property
-    def is_first(self) -> bool:
+    def is_rank_zero(self) -> bool:
         return self.rank == 0
 
     @property
     def pins_memory(self) -> bool:
         return self.device.type == "cuda"
 
-    def on_first(self, work: Callable[[], T]) -> T:
+    def on_rank_zero(self, work: Callable[[], T]) -> T:
         """Do something on rank 0, and give every rank its outcome, a user's error included."""
         if not self._distributed:
             return work()
         outcome: list[Any] = [None]
-        if self.is_first:
+        if self.is_rank_zero:
             try:
                 outcome[0] = work()
             except UserError as error:
@@ -159,7 +159,7 @@ class Runtime:
         """Every rank's share, on rank 0. The others get an empty list."""
         if not self._distributed:
             return [own]
-        shares: list[Any] = [None] * self.world_size if self.is_first else []
+        shares: list[Any] = [None] * self.world_size if self.is_rank_zero else []
         distributed.gather_object(own, shares or None, dst=0, group=self._group)
         return shares
 

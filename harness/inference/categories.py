@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..errors import UserError, count, did_you_mean, some
+from ..errors import UserError, count, did_you_mean, format_list
 from ..labels import LabelSpace, name_key
 from ..log import warn
 from .channels import LabelMismatch
@@ -28,7 +28,7 @@ def read_class_map(class_map: ClassMap, labels: LabelSpace) -> dict[str, int | N
         if ours is not None and class_index(ours, labels) is None:
             raise UserError(
                 f"model.class_map sends {theirs} to {ours}, which is not among the dataset's classes: "
-                f"{some(labels.names, 20)}.{did_you_mean(ours, labels.names)}"
+                f"{format_list(labels.names, 20)}.{did_you_mean(ours, labels.names)}"
             )
     return {name_key(theirs): class_index(ours, labels) for theirs, ours in class_map.items()}
 
@@ -38,8 +38,8 @@ def _by_table(outputs: Sequence[str | None], labels: LabelSpace, class_map: Clas
     names = [name_key(name) if name and name_key(name) in table else str(i) for i, name in enumerate(outputs)]
     if unknown := [theirs for theirs in class_map if name_key(theirs) not in names]:
         raise UserError(
-            f"model.class_map names {some(unknown)}, which the model does not have. Its classes are "
-            f"{some((name or i for i, name in enumerate(outputs)), 20)}."
+            f"model.class_map names {format_list(unknown)}, which the model does not have. Its classes are "
+            f"{format_list((name or i for i, name in enumerate(outputs)), 20)}."
         )
     return [table.get(key, class_index(name, labels)) for key, name in zip(names, outputs, strict=True)]
 
@@ -62,18 +62,20 @@ def match_classes(
         if len(outputs) != len(labels):
             raise LabelMismatch(
                 f"The model has {count(len(outputs), 'unnamed class')}, but the dataset has {len(labels)}: "
-                f"{some(labels.names)}. Name them with model.classes=[...]. {_WAYS_OUT}"
+                f"{format_list(labels.names)}. Name them with model.classes=[...]. {_WAYS_OUT}"
             )
         if len(labels) > 1:
             warn(
-                f"The weights name no classes, so they are taken in the dataset's order: {some(labels.names, 20)}. "
+                f"The weights name no classes, so they are taken in the dataset's order: {format_list(labels.names, 20)}. "
                 "State them with model.classes=[...]."
             )
         found = list(range(len(labels)))
     elif None in found and not set(found) >= set(range(len(labels))):
         raise LabelMismatch(
-            f"The model's classes ({some(outputs)}) are not the dataset's ({some(labels.names)}). {_WAYS_OUT}"
+            f"The model's classes ({format_list(outputs)}) are not the dataset's ({format_list(labels.names)}). {_WAYS_OUT}"
         )
     if dropped := [outputs[i] or i for i, index in enumerate(found) if index is None]:
-        warn(f"Detections of these classes of the model are dropped, as they are not scored here: {some(dropped)}.")
+        warn(
+            f"Detections of these classes of the model are dropped, as they are not scored here: {format_list(dropped)}."
+        )
     return found

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..errors import UserError, count, some
+from ..errors import UserError, count, format_list
 from ..labels import LabelSpace, name_key
 from ..log import warn
 
@@ -45,12 +45,12 @@ def _by_position(outputs: Sequence[str | None], found: list[int | None], labels:
         ignored = len(orders[1]) > len(labels)
         raise LabelMismatch(
             f"The model has {count(len(outputs), 'output')}, but the dataset has {count(len(labels), 'class')}"
-            f"{f' ({len(orders[1])} with the ignored value)' if ignored else ''}: {some(labels.names)}. "
+            f"{f' ({len(orders[1])} with the ignored value)' if ignored else ''}: {format_list(labels.names)}. "
             "Use weights made for this dataset, or fine-tune these with train.py."
         )
     classes = [labels.names.index(name) if name in labels.names else labels.void for name in names]
     named = [c for c, name in enumerate(outputs) if name is not None and found[c] != classes[c]]
-    pairs = some(f"output {c} is {outputs[c]!r} against {names[c]!r}" for c in named)
+    pairs = format_list(f"output {c} is {outputs[c]!r} against {names[c]!r}" for c in named)
     # A few other spellings are a small matter. A known name in the wrong place is not.
     if 3 * len(named) > len(outputs) or any(found[c] is not None for c in named):
         raise LabelMismatch(

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ..contract import InstanceModel
 from ..data.instances import Objects
-from ..data.rle_masks import Runs
+from ..data.rle_masks import RleMasks
 from ..data.sample import Sample
-from ..errors import UserError, some
+from ..errors import UserError, format_list
 from ..labels import LabelSpace
 from ..limits import check_limit
 from .predictor import Predictor, equal_size_batches, normalise
@@ -47,9 +47,9 @@ def read_output(found: Any, sample: Sample, classes: Sequence[int | None]) -> De
     labels = outputs.new_tensor([-1 if index is None else index for index in classes])[outputs]
     boxes = torch.cat([corners[:, :2], (corners[:, 2:] - corners[:, :2]).clamp_min(0)], dim=1)
     if None not in classes:
-        return Detections(Runs.from_masks(found["masks"]), labels, scores, boxes)
+        return Detections(RleMasks.from_masks(found["masks"]), labels, scores, boxes)
     keep = labels >= 0
-    return Detections(Runs.from_masks(found["masks"]).select(keep), labels[keep], scores[keep], boxes[keep])
+    return Detections(RleMasks.from_masks(found["masks"]).select(keep), labels[keep], scores[keep], boxes[keep])
 
 
 class InstancePredictor(Predictor):
@@ -75,7 +75,7 @@ class InstancePredictor(Predictor):
             outputs = self.model(normalise(images, self.model.mean, self.model.std).to(torch.get_default_dtype()))
         except FloatingPointError as error:
             raise UserError(
-                f"The model's outputs for {some(sample.id for sample in samples)} are NaN or infinite. "
+                f"The model's outputs for {format_list(sample.id for sample in samples)} are NaN or infinite. "
                 "Check the weights, or try trainer.precision=32-true."
             ) from error
         if not isinstance(outputs, list | tuple) or len(outputs) != len(samples):

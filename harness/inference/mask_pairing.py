@@ -12,7 +12,7 @@ from ..data.formats.metadata import file_stems
 from ..data.listing import files_by_id
 from ..data.sample import File, Item
 from ..data.splits import SPLIT_SPELLINGS
-from ..errors import UserError, count, some
+from ..errors import UserError, count, format_list
 from ..log import warn
 
 
@@ -55,13 +55,13 @@ class MaskPairing:
             other_side = f" It also has {strays}." if strays else ""
             raise UserError(
                 f"{self._folder} has no prediction for {len(missing):,} of {count(len(items), 'sample')}: "
-                f"{some(missing)}.{other_side} Name each mask like its image, as in {missing[0]}.png."
+                f"{format_list(missing)}.{other_side} Name each mask like its image, as in {missing[0]}.png."
             )
         owners: dict[str, Item] = {}
         for item in items:
             key, *others = candidates[item.id]
             if others:
-                files = some(self._files[key] for key in candidates[item.id])
+                files = format_list(self._files[key] for key in candidates[item.id])
                 raise UserError(f"Several files could be the prediction for {item.id}: {files}. Keep one.")
             if (other := owners.setdefault(key, item)) is not item:
                 raise UserError(
@@ -100,7 +100,7 @@ class MaskPairing:
         paths = [self._files[key] for key in keys if key not in claimed and _stem(key) not in elsewhere]
         if not paths:
             return ""
-        names = some((path.relative_to(self._folder) for path in paths), 3)
+        names = format_list((path.relative_to(self._folder) for path in paths), 3)
         return f"{count(len(paths), 'file')} without a sample: {names}"
 
     def _check_folders(self, owners: dict[str, Item]) -> None:
@@ -126,7 +126,7 @@ class MaskPairing:
         if doubtful:
             pairs = (f"{n:,} in {folder} with samples in {place}" for (folder, place), n in doubtful.items())
             warn(
-                f"Predictions were paired by file name alone, across folders: {some(pairs, 3)}. "
+                f"Predictions were paired by file name alone, across folders: {format_list(pairs, 3)}. "
                 "Check that they are of the same images."
             )
 
@@ -148,7 +148,7 @@ class MaskPairing:
         if same := [self._files[key] for key, path in labels.items() if _same_file(self._files[key], path)]:
             warn(
                 f"For {len(same):,} of {count(len(owners), 'sample')} the prediction is the label file itself, so "
-                f"it cannot be wrong: {some(same, 3)}. Point model.path at the model's masks."
+                f"it cannot be wrong: {format_list(same, 3)}. Point model.path at the model's masks."
             )
 
 

@@ -14,7 +14,7 @@ from ..data.formats.rle import read_segmentations, rectangle, write_segmentation
 from ..data.instances import Id, InstanceData, as_id, image_id_of
 from ..data.listing import clean_id
 from ..data.sample import Item, Sample
-from ..errors import UserError, count, some
+from ..errors import UserError, count, format_list
 from ..files import as_path, read_json
 from ..garbage_collection import collector_paused
 from ..labels import LabelSpace, name_key
@@ -120,7 +120,9 @@ class SavedResults(SavedPredictions):
         category = name_key(category) if isinstance(category, str) and category not in self._classes else category
         if category not in self._classes and not self._agnostic:
             labels = self._data.labels
-            known = some((f"{value} {name}" for value, name in zip(labels.values, labels.names, strict=True)), 10)
+            known = format_list(
+                (f"{value} {name}" for value, name in zip(labels.values, labels.names, strict=True)), 10
+            )
             raise self._refusal(
                 number,
                 f"has the unknown category_id {entry.get('category_id')!r:.80}. The dataset's are: {known}. If the "
@@ -145,7 +147,7 @@ class SavedResults(SavedPredictions):
         wanted = {image_id_of(item) for item in items}
         if len(wanted) < len(items):
             twice = [key for key, times in Counter(map(image_id_of, items)).items() if times > 1]
-            raise UserError(f"Several images would have the image_id {some(twice)}. Rename them.")
+            raise UserError(f"Several images would have the image_id {format_list(twice)}. Rename them.")
         results, answered, elsewhere, dropped = defaultdict(list), set(), 0, 0
         entries = self._entries(items)
         for number, entry in enumerate(entries):
@@ -164,7 +166,7 @@ class SavedResults(SavedPredictions):
                 raise self._refusal(
                     number,
                     f"has the unknown image_id {entry.get('image_id')!r:.80}. This split's are "
-                    f"{some(map(image_id_of, items))}. Check that the results are for this split.",
+                    f"{format_list(map(image_id_of, items))}. Check that the results are for this split.",
                 )
         for image_id, own in results.items():
             check_limit("instances", len(own), f"{self.path} (image {image_id})")
@@ -184,7 +186,7 @@ class SavedResults(SavedPredictions):
         if left_out := [sample for sample, number in objects.items() if number]:
             warn(
                 f"{self.path.name} has no result for {count(len(left_out), 'image')} with objects, of the {total:,} "
-                f"being scored: {some(left_out, 3)}. That makes {count(sum(objects.values()), 'missed object')}. "
+                f"being scored: {format_list(left_out, 3)}. That makes {count(sum(objects.values()), 'missed object')}. "
                 "If the model was not run on them, the scores are too low: run it on the whole split."
             )
 

@@ -10,7 +10,7 @@ from torchmetrics import Metric
 from ..data.sample import Sample
 from ..errors import UserError, require_choice
 from ..labels import LabelSpace
-from .base import MetricCallback, Scored
+from .base import MetricCallback, SampleOutput
 
 INPUTS = ("labels", "probabilities", "maps")
 State = dict[str, Any]
@@ -59,7 +59,7 @@ class TorchMetric(MetricCallback):
             return prediction.probabilities[:, scored].T, sample.truth[scored].long()
         return prediction.labels[scored].long(), sample.truth[scored].long()
 
-    def add_to(self, batch: Sequence[Scored]) -> None:
+    def add_to(self, batch: Sequence[SampleOutput]) -> None:
         for scored in batch:
             predicted, truth = self._arguments(scored.sample, scored.prediction)
             try:

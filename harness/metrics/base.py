@@ -10,7 +10,7 @@ from ..data.sample import Sample
 
 
 @dataclass
-class Scored:
+class SampleOutput:
     """One sample on its way through the metrics."""
 
     sample: Sample
@@ -42,7 +42,7 @@ class MetricCallback(Callback):
     def state_key(self) -> str:
         return f"metric:{self.name}"
 
-    def add_to(self, batch: Sequence[Scored]) -> None:
+    def add_to(self, batch: Sequence[SampleOutput]) -> None:
         for scored in batch:
             scored.record[self.name] = self.record(scored.sample, scored.prediction)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..data.sample import Sample
 from ..inference.semantic import SemanticPrediction
 from ..labels import LabelSpace
-from .base import MetricCallback, Scored
+from .base import MetricCallback, SampleOutput
 
 
 def count_pairs(truths: Sequence[Tensor], predictions: Sequence[Tensor], size: int) -> Tensor:
@@ -41,7 +41,7 @@ class Confusion(MetricCallback):
     def record(self, sample: Sample, prediction: SemanticPrediction) -> Any:
         return sparse_cells(count_pairs([sample.truth], [prediction.labels], self.size)[0].cpu())
 
-    def add_to(self, batch: Sequence[Scored]) -> None:
+    def add_to(self, batch: Sequence[SampleOutput]) -> None:
         """The whole batch at once, so that the host does not wait for the device at each image."""
         if batch:
             truths, predictions = [own.sample.truth for own in batch], [own.prediction.labels for own in batch]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..data.instances import Instances, image_id_of
-from ..data.rle_masks import Runs, ascending, spread, take
+from ..data.rle_masks import RleMasks, ascending, spread, take
 from ..data.sample import Sample
 from ..inference.instance import Detections
 from ..scores.matching import Rules
@@ -17,7 +17,7 @@ _CHUNK_RUNS = 2**17
 _DENSE_PAIRS = 2**19
 
 
-def overlaps(found: Runs, truth: Runs) -> Tensor:
+def overlaps(found: RleMasks, truth: RleMasks) -> Tensor:
     """int64 (3, pairs): the detection, the object and their shared pixels, for each pair that shares any.
 
     A run is compared only with its neighbours in its own column, so masks whose boxes do not meet cost nothing.

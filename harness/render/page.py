@@ -1,4 +1,4 @@
-"""A self-contained HTML page, built from sections of text, sheets and pictures. All text is escaped."""
+"""A self-contained HTML page, built from sections of text, tables and pictures. All text is escaped."""
 
 import math
 from collections.abc import Sequence
@@ -11,10 +11,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from ..files import write_text
 from .figures import Picture, css_colour
 from .formatting import printable
-from .table import Cell, Score, Sheet, cell_number, cell_text
+from .table import Cell, Score, Table, cell_number, cell_text
 
 # What one page may hold, so that it can be mailed.
-_PICTURE_BYTES, _PAGE_ROWS, _SHEET_ROWS, _LEAST_ROWS = 5_500_000, 2500, 1000, 5
+_PICTURE_BYTES, _PAGE_ROWS, _TABLE_ROWS, _LEAST_ROWS = 5_500_000, 2500, 1000, 5
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Facts:
     entries: Sequence[tuple[str, str]]
 
 
-Block = str | Sheet | Picture | Columns | Gallery | Facts
+Block = str | Table | Picture | Columns | Gallery | Facts
 
 
 @dataclass(frozen=True)
@@ -73,17 +73,17 @@ class Page:
     kind: str = "report"
 
 
-def _span(sheet: Sheet) -> tuple[float, float]:
-    """The ends of the axis that a sheet's bars share. Differences get zero in the middle."""
-    scores = [cell for row in sheet.rows if isinstance(cell := row[sheet.bar or 0], Score)]
+def _span(table: Table) -> tuple[float, float]:
+    """The ends of the axis that a table's bars share. Differences get zero in the middle."""
+    scores = [cell for row in table.rows if isinstance(cell := row[table.bar or 0], Score)]
     ends = [abs(end) for s in scores for end in (s.value, s.low, s.high) if end is not None and math.isfinite(end)]
     reach = max(ends, default=0) or 0.01
     return (-reach, reach) if any(score.signed for score in scores) else (0, max(reach, 1))
 
 
-def _widths(sheet: Sheet) -> list[int]:
+def _widths(table: Table) -> list[int]:
     """The longest interval of each column, by which the numbers before them line up."""
-    columns = zip(*sheet.rows, strict=True)
+    columns = zip(*table.rows, strict=True)
     return [max(len(cell.interval) if isinstance(cell, Score) else 0 for cell in column) for column in columns]
 
 
@@ -97,8 +97,8 @@ class _Allowance:
     def __init__(self) -> None:
         self._left, self._rows, self.refused = _PICTURE_BYTES, _PAGE_ROWS, 0
 
-    def rows(self, sheet: Sheet) -> Sequence[Sequence[Cell]]:
-        shown = sheet.rows[: max(min(self._rows, _SHEET_ROWS), _LEAST_ROWS)]
+    def rows(self, table: Table) -> Sequence[Sequence[Cell]]:
+        shown = table.rows[: max(min(self._rows, _TABLE_ROWS), _LEAST_ROWS)]
         self._rows -= len(shown)
         return shown
 

@@ -1,4 +1,4 @@
-"""A table as data, and its Markdown, CSV and LaTeX. The terminal and the pages show the same sheets."""
+"""A table as data, and its Markdown, CSV and LaTeX. The terminal and the pages show the same tables."""
 
 import csv
 import io
@@ -74,7 +74,7 @@ def cell_number(cell: Cell) -> float | None:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     title: str = ""
@@ -96,8 +96,8 @@ def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_|~$]|(?<=\])[(\[:]|^#", r"\\\g<0>", printable(text)).translate(entities)
 
 
-def to_markdown(parts: Iterable[Sheet | str]) -> str:
-    """Sheets, and paragraphs of plain text."""
+def to_markdown(parts: Iterable[Table | str]) -> str:
+    """Tables, and paragraphs of plain text."""
     blocks = []
     for part in parts:
         if isinstance(part, str):
@@ -131,7 +131,7 @@ def latex_text(text: str) -> str:
     return printable(text).translate(_LATEX)
 
 
-def to_latex(parts: Iterable[Sheet | str]) -> str:
+def to_latex(parts: Iterable[Table | str]) -> str:
     """Tables for the booktabs package, and paragraphs of plain text."""
     blocks = [r"% Needs \usepackage{booktabs}."]
     for part in parts:
@@ -147,9 +147,9 @@ def to_latex(parts: Iterable[Sheet | str]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def to_csv(sheet: Sheet) -> str:
+def to_csv(table: Table) -> str:
     """Unrounded numbers, with scores as fractions. A column of intervals becomes three."""
-    ranged = {c for row in sheet.rows for c, cell in enumerate(row) if isinstance(cell, Score) and cell.has_interval}
+    ranged = {c for row in table.rows for c, cell in enumerate(row) if isinstance(cell, Score) and cell.has_interval}
 
     def fields(column: int, cell: Cell) -> list[object]:
         value = csv_text(cell) if isinstance(cell, str) else cell_number(cell)
@@ -158,7 +158,7 @@ def to_csv(sheet: Sheet) -> str:
 
     text = io.StringIO()
     writer = csv.writer(text)
-    ends = [("", " low", " high") if column in ranged else ("",) for column in range(len(sheet.header))]
-    writer.writerow(csv_text(name + end) for name, own in zip(sheet.header, ends, strict=True) for end in own)
-    writer.writerows([field for column, cell in enumerate(row) for field in fields(column, cell)] for row in sheet.rows)
+    ends = [("", " low", " high") if column in ranged else ("",) for column in range(len(table.header))]
+    writer.writerow(csv_text(name + end) for name, own in zip(table.header, ends, strict=True) for end in own)
+    writer.writerows([field for column, cell in enumerate(row) for field in fields(column, cell)] for row in table.rows)
     return text.getvalue()

@@ -6,22 +6,22 @@ from typing import Any
 
 from rich import box
 from rich.console import Console, RenderableType
-from rich.table import Table
+from rich.table import Table as RichTable
 from rich.text import Text
 
-from ..analysis.published import published_sheet
-from ..tasks.tables import interval_notes, score_sheet, slice_sheets, training_notes
+from ..analysis.published import published_table
+from ..tasks.tables import interval_notes, score_table, slice_tables, training_notes
 from .formatting import printable, protocol_sentence, score_name
-from .table import Score, Sheet, cell_text
+from .table import Score, Table, cell_text
 
 Results = Mapping[str, Any]
 
 _MOST_SLICES = 40
 
 
-def make_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> Table:
+def make_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> RichTable:
     """The first `left` columns are text. Cells are never read as markup."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    table = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for column, title in enumerate(header):
         side: Any = "left" if column < left else "right"
         table.add_column(Text(printable(title)), justify=side, overflow="fold")
@@ -41,21 +41,21 @@ def _column(cells: Sequence[Any]) -> list[Text]:
     ]
 
 
-def sheet_table(sheet: Sheet) -> Table:
-    columns = [_column(cells) for cells in zip(*sheet.rows, strict=True)]
-    return make_table(sheet.header, zip(*columns, strict=True), sheet.left)
+def rich_table(table: Table) -> RichTable:
+    columns = [_column(cells) for cells in zip(*table.rows, strict=True)]
+    return make_table(table.header, zip(*columns, strict=True), table.left)
 
 
-def show(parts: Iterable[RenderableType | Sheet]) -> None:
+def show(parts: Iterable[RenderableType | Table]) -> None:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 160
     for part in parts:
         console.print()
-        if isinstance(part, Sheet):
+        if isinstance(part, Table):
             if part.title:
                 console.print(Text(printable(part.title), style="bold"))
-            console.print(sheet_table(part))
+            console.print(rich_table(part))
             if part.note:
                 console.print(Text(printable(part.note), style="dim"))
         else:
@@ -64,25 +64,25 @@ def show(parts: Iterable[RenderableType | Sheet]) -> None:
             console.print(text, soft_wrap=isinstance(text, Text) and not console.is_terminal)
 
 
-def slice_tables(results: Results, columns: Sequence[str]) -> Iterator[RenderableType]:
+def terminal_slice_tables(results: Results, columns: Sequence[str]) -> Iterator[RenderableType]:
     """Only the first column gets its interval, so that a table fits 80 columns."""
-    for sheet in slice_sheets(results, columns, with_intervals=1):
-        yield sheet_table(Sheet(sheet.header, sheet.rows[:_MOST_SLICES]))
-        if len(sheet.rows) > _MOST_SLICES:
-            yield f"results.json has {len(sheet.rows) - _MOST_SLICES} more."
+    for table in slice_tables(results, columns, with_intervals=1):
+        yield rich_table(Table(table.header, table.rows[:_MOST_SLICES]))
+        if len(table.rows) > _MOST_SLICES:
+            yield f"results.json has {len(table.rows) - _MOST_SLICES} more."
 
 
-def score_table(results: Results, keys: Iterable[str]) -> Table:
-    return sheet_table(score_sheet(results, keys))
+def terminal_score_table(results: Results, keys: Iterable[str]) -> RichTable:
+    return rich_table(score_table(results, keys))
 
 
-def _parts(results: Results) -> Iterator[RenderableType | Sheet]:
+def _parts(results: Results) -> Iterator[RenderableType | Table]:
     headline = results["headline"]
     if headline is None:
         yield f"No scores, as the split has no labels: {protocol_sentence(results)}"
         return
     yield from import_module(f".table_{results['protocol']['task']}", __package__).sections(results)
-    if published := published_sheet({"this run": results}):
+    if published := published_table({"this run": results}):
         yield published
     if notes := [*training_notes(results), *interval_notes(results)]:
         yield "\n".join(notes)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import UserError, some
+from ..errors import UserError, format_list
 from ..files import check_version, plain, read_json, write_json
 from ..locks import try_lock
 from ..scores.statistic import Record
@@ -101,7 +101,7 @@ class RunFolder:
             )
         if not ours and (found := [n for n in (*_OUTPUTS, "checkpoints", "journal") if (self.path / n).exists()]):
             raise UserError(
-                f"{self.path} has its own {some(found)}, which a run would replace. Choose another output_dir."
+                f"{self.path} has its own {format_list(found)}, which a run would replace. Choose another output_dir."
             )
 
     @contextmanager
@@ -135,7 +135,7 @@ class RunFolder:
         changes = [text for key in identity if key in before for text in differences(before[key], now[key], key)]
         if changes:
             raise UserError(
-                f"Cannot resume {self.path}, because this changed since it began: {some(changes)}. "
+                f"Cannot resume {self.path}, because this changed since it began: {format_list(changes)}. "
                 "Restore it, or start anew in another output_dir."
             )
         return [key for key in watched or {} if key in before and before[key] != now[key]]

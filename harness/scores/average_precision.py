@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .matching import IGNORED, TRUE, Scenes
+from .matching import IGNORED, TRUE, DetectionTable
 from .statistic import Scores
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10).tolist()
@@ -77,7 +77,7 @@ class AveragePrecision:
 
     @classmethod
     def of(
-        cls, scenes: Scenes, outcomes: np.ndarray, objects: np.ndarray, read: Callable[[np.ndarray], Scores]
+        cls, scenes: DetectionTable, outcomes: np.ndarray, objects: np.ndarray, read: Callable[[np.ndarray], Scores]
     ) -> Self:
         ranking = Ranking(scenes.image, scenes.label, scenes.score, scenes.tie, outcomes)
         relevant = (outcomes != IGNORED).any(axis=0)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..errors import some
+from ..errors import format_list
 from ..labels import LabelSpace, single_class_warning
 from .statistic import defined_mean, ratio
 
@@ -67,7 +67,7 @@ def _relabelling(matrix: np.ndarray, labels: LabelSpace) -> str | None:
         best = _best_assignment(overlap)
         moved = np.flatnonzero(matrix.any(axis=0) & (best != same) & (best != labels.void))
         moves = [f"{values[i]} as {values[best[i]]}" for i in moved]
-        options[f"reading the predicted value {some(moves, 8)}"] = best
+        options[f"reading the predicted value {format_list(moves, 8)}"] = best
     for words, meant in options.items():
         if (then := _miou(matrix, meant)) >= worthwhile:
             return (

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import some
+from ..errors import format_list
 from .distances import fid, kid_standard_error, kid_subsets, yardstick
 from .jackknife import LEVEL
 from .slices import slice_members
@@ -82,12 +82,12 @@ def _warnings(records: Sequence[Record], sets: Mapping[str, Any], names: Mapping
         )
     if ("JPEG" in real["formats"]) != ("JPEG" in generated["formats"]):
         warnings.append(
-            f"The real images are {some(real['formats'])} and the generated ones {some(generated['formats'])}. "
+            f"The real images are {format_list(real['formats'])} and the generated ones {format_list(generated['formats'])}. "
             "JPEG compression alone moves both scores: save the two sets alike."
         )
     if not real["sizes"].keys() & generated["sizes"].keys():
         warnings.append(
-            f"The real images are {some(real['sizes'], 2)} and the generated ones {some(generated['sizes'], 2)}. "
+            f"The real images are {format_list(real['sizes'], 2)} and the generated ones {format_list(generated['sizes'], 2)}. "
             "Resizing from different sizes alone moves both scores."
         )
     files = [{r["digests"]["image"] for r in records if r["id"].startswith(f"{side}/")} for side in sets]

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..errors import count, some
+from ..errors import count, format_list
 from ..labels import LabelSpace
 from .average_precision import IOU_THRESHOLDS, RECALLS, AveragePrecision
-from .instance_errors import SIZES, Verdicts, f1_scores
-from .matching import ANY_SIZE, FALSE, IGNORED, TRUE, Pairs, Part, Rules, Scenes, match
+from .instance_errors import SIZES, MatchResult, f1_scores
+from .matching import ANY_SIZE, FALSE, IGNORED, TRUE, DetectionTable, Pairs, Part, Rules, match
 from .statistic import CLASS, Pooled, Record, Scores, Scoring, Statistic, defined_mean, ratio
 
 ANY_OBJECT = LabelSpace.of(["object"])
@@ -20,8 +20,8 @@ _CAUTIOUS = 0.15
 _AT_50, _AT_75, _AT_90 = 0, 5, 8
 
 
-def verdicts_of(parts: Sequence[Part], protocol: Mapping[str, Any]) -> Verdicts:
-    return Verdicts(Scenes(parts, Rules.of(protocol["metrics"]), len(protocol["labels"]["names"])))
+def match_result_of(parts: Sequence[Part], protocol: Mapping[str, Any]) -> MatchResult:
+    return MatchResult(DetectionTable(parts, Rules.of(protocol["metrics"]), len(protocol["labels"]["names"])))
 
 
 def _read_f1(totals: np.ndarray) -> Scores:
@@ -68,7 +68,7 @@ class _PrecisionAndRecall:
 class _Sweep:
     """The matchings at COCO's ten IoU thresholds, for one range of sizes."""
 
-    def __init__(self, scenes: Scenes, pairs: Pairs, sizes: tuple[float, float] = ANY_SIZE) -> None:
+    def __init__(self, scenes: DetectionTable, pairs: Pairs, sizes: tuple[float, float] = ANY_SIZE) -> None:
         self.scenes = scenes
         self.outcomes = np.stack([own.outcome for own in match(scenes, pairs, IOU_THRESHOLDS, sizes)])
         self.objects = scenes.tally(scenes.counted(sizes), objects=True)
@@ -94,7 +94,7 @@ def _pr_curves(ap: AveragePrecision, names: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _warnings(verdicts: Verdicts, protocol: Mapping[str, Any]) -> Iterator[str]:
+def _warnings(verdicts: MatchResult, protocol: Mapping[str, Any]) -> Iterator[str]:
     scenes, rules, counts = verdicts.scenes, verdicts.scenes.rules, verdicts.counts()
     scores = f1_scores(*(np.array(counts[key]) for key in ("true_positives", "detections", "objects")))
     objects = scenes.tally(~scenes.crowd, objects=True).sum(axis=0)
@@ -115,7 +115,7 @@ def _warnings(verdicts: Verdicts, protocol: Mapping[str, Any]) -> Iterator[str]:
         names = protocol["labels"]["names"]
         if unknown := [name for c, name in enumerate(names) if objects[c] and name not in protocol["outputs"]]:
             yield (
-                f"The model has no class for {some(unknown)}, so all such objects are missed. To ask only "
+                f"The model has no class for {format_list(unknown)}, so all such objects are missed. To ask only "
                 "whether objects are found, add metrics.class_agnostic=true."
             )
     if (floor := protocol.get("model_settings", {}).get("score_floor", 0)) > rules.score_threshold:
@@ -133,7 +133,7 @@ def _warnings(verdicts: Verdicts, protocol: Mapping[str, Any]) -> Iterator[str]:
 
 def score(records: Sequence[Record], protocol: Mapping[str, Any]) -> Scoring:
     names, ids = protocol["labels"]["names"], [record["id"] for record in records]
-    verdicts = verdicts_of([record["matches"] for record in records], protocol)
+    verdicts = match_result_of([record["matches"] for record in records], protocol)
     scenes = verdicts.scenes
     whole = _Sweep(scenes, scenes.pairs)
     right, detections = scenes.tally(verdicts.right), scenes.tally(verdicts.detected)

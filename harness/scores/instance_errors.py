@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .intervals import intervals
-from .matching import FALSE, IGNORED, TRUE, Scenes, match
+from .matching import FALSE, IGNORED, TRUE, DetectionTable, match
 from .statistic import Pooled, Scores, ratio
 
 SIZES = {"small": (0.0, 32.0**2), "medium": (32.0**2, 96.0**2), "large": (96.0**2, 1e10)}
@@ -40,14 +40,14 @@ def _short_threshold(score: float, scores: np.ndarray) -> float:
     return next(floor for floor in floors if floor > below)
 
 
-class Verdicts:
+class MatchResult:
     """The matching at the IoU threshold of F1.
 
     Detections are matched by falling score, so dropping the weaker ones changes no other's outcome,
     and this one matching serves every score threshold.
     """
 
-    def __init__(self, scenes: Scenes) -> None:
+    def __init__(self, scenes: DetectionTable) -> None:
         self.scenes = scenes
         self.outcome, self.pairs = match(scenes, scenes.pairs, [scenes.rules.iou_threshold])[0]
         self.right = scenes.confident & (self.outcome == TRUE)

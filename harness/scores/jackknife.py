@@ -29,7 +29,7 @@ class Replicates:
     """One row for each image, group or block that was left out."""
 
 
-def deal(units: np.ndarray, most: int) -> np.ndarray:
+def assign_blocks(units: np.ndarray, most: int) -> np.ndarray:
     """Deal the units into blocks. At random, as neighbouring frames are alike, but the same way each time."""
     number = int(units.max()) + 1
     return units if number <= most else (np.random.default_rng(0).permutation(number) % most)[units]
@@ -50,7 +50,7 @@ def leave_out(
         counts = counts if units is None else sum_by_unit(counts, units)
         total = counts.sum(axis=0, keepdims=True)
         return Replicates(statistic.read(total), statistic.read(total - counts))
-    dealt = deal(np.arange(size) if units is None else units, blocks)
+    dealt = assign_blocks(np.arange(size) if units is None else units, blocks)
     chosen = np.zeros((dealt.max() + 2, len(members)), bool)
     chosen[:, members] = dealt != np.arange(-1, dealt.max() + 1)[:, None]
     scores = statistic.scores(chosen)

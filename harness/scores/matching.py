@@ -62,7 +62,7 @@ def _starts_group(keys: np.ndarray) -> np.ndarray:
     return np.diff(keys, prepend=-1) != 0
 
 
-class Scenes:
+class DetectionTable:
     """The objects, detections and overlaps of some images, each as flat arrays in the records' order."""
 
     def __init__(self, parts: Sequence[Part], rules: Rules, classes: int) -> None:
@@ -158,7 +158,7 @@ class Matching(NamedTuple):
 
 
 def match(
-    scenes: Scenes, pairs: Pairs, thresholds: Sequence[float], sizes: tuple[float, float] = ANY_SIZE
+    scenes: DetectionTable, pairs: Pairs, thresholds: Sequence[float], sizes: tuple[float, float] = ANY_SIZE
 ) -> list[Matching]:
     """One matching for each IoU threshold. Objects outside `sizes`, and detections on them, are ignored."""
     counted = scenes.counted(sizes)
@@ -178,7 +178,7 @@ def match(
     return matchings
 
 
-def _greedy(scenes: Scenes, pairs: Pairs, open_pairs: np.ndarray) -> np.ndarray:
+def _greedy(scenes: DetectionTable, pairs: Pairs, open_pairs: np.ndarray) -> np.ndarray:
     """The pairs that taking the detections one by one would make, found in a few rounds.
 
     In each round, a detection gets its first choice unless a stronger one might still want it.

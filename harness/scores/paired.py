@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from .jackknife import BLOCKS, Replicates, deal, leave_out, sum_by_unit
+from .jackknife import BLOCKS, Replicates, assign_blocks, leave_out, sum_by_unit
 from .statistic import Pooled, Scores, Statistic
 
 _CELLS = 2_000_000
@@ -88,7 +88,7 @@ class Paired:
 
     def _trade_blocks(self, members: np.ndarray, blocks: int) -> tuple[int, AfterSwaps]:
         """Reading AP afresh for each draw would take minutes. So each block is traded once, and the effects add up."""
-        dealt = deal(np.arange(members.sum()), blocks)
+        dealt = assign_blocks(np.arange(members.sum()), blocks)
         swaps = dealt == np.arange(-1, dealt.max() + 1)[:, None]
         chosen = np.zeros((len(swaps), 2, len(members)), bool)
         chosen[:, 0, members], chosen[:, 1, members] = ~swaps, swaps

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import UserError, count, some
+from ..errors import UserError, count, format_list
 from ..labels import LabelSpace
 from .confusions import Confusions
 from .frequency import frequency_groups
@@ -66,7 +66,7 @@ def score(records: Sequence[Record], protocol: Mapping[str, Any]) -> Scoring:
     if absent:
         warnings.append(
             f"The three mIoU conventions differ, as {count(len(absent), 'class')} never occur"
-            f"{'s' * (len(absent) == 1)} in truth or prediction: {some(absent, 40)}."
+            f"{'s' * (len(absent) == 1)} in truth or prediction: {format_list(absent, 40)}."
         )
     return Scoring(
         statistics=[Pooled(counts, partial(_read, groups)), mean_over_images("miou_per_image", image_miou)],

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import UserError, some
+from ..errors import UserError, format_list
 from . import boundary, calibration, cover, image_sets, instance, semantic
 from .intervals import intervals, rests_on_few
 from .jackknife import FEWER_BLOCKS, LEVEL, MINOR
@@ -64,7 +64,7 @@ def _merged(parts: Sequence[Scores]) -> Scores:
     scores: Scores = {}
     for own in parts:
         if clashing := scores.keys() & own.keys():
-            raise UserError(f"Two metrics both give {some(clashing)}. Rename the score in metrics.extra.")
+            raise UserError(f"Two metrics both give {format_list(clashing)}. Rename the score in metrics.extra.")
         scores |= own
     return scores
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ..errors import count, plural, some
+from ..errors import count, format_list, plural
 from ..render.formatting import metric_name, slice_name
-from ..render.table import Cell, Score, Sheet
+from ..render.table import Cell, Score, Table
 from ..scores.intervals import FEW_IMAGES
 from ..scores.statistic import UNBOUNDED
 
@@ -23,7 +23,7 @@ def few_note(results: Results) -> str:
     return FEW_NOTE if any(entry.get("few_images") for entry in results["per_class"].values()) else ""
 
 
-def score_sheet(results: Results, keys: Iterable[str], title: str = "") -> Sheet:
+def score_table(results: Results, keys: Iterable[str], title: str = "") -> Table:
     """With a second column where there are intervals over groups."""
     keys = list(keys)
     columns = {"value" if UNBOUNDED & set(keys) else "%": "intervals"}
@@ -32,10 +32,10 @@ def score_sheet(results: Results, keys: Iterable[str], title: str = "") -> Sheet
     rows: list[list[Cell]] = [
         [metric_name(key), *(Score.of(results, key, 1, over) for over in columns.values())] for key in keys
     ]
-    return Sheet(["score", *columns], rows, title)
+    return Table(["score", *columns], rows, title)
 
 
-def slice_sheets(results: Results, columns: Sequence[str], with_intervals: int | None = None) -> Iterator[Sheet]:
+def slice_tables(results: Results, columns: Sequence[str], with_intervals: int | None = None) -> Iterator[Table]:
     """One for each kind of slice. `with_intervals` is the number of columns that show theirs."""
     over = {key: "intervals" if key in columns[:with_intervals] else "" for key in columns}
     for kind, values in results["slices"].items():
@@ -43,7 +43,7 @@ def slice_sheets(results: Results, columns: Sequence[str], with_intervals: int |
             (slice_name(value, own), own["num_samples"], *(Score.of(own, key, over=over[key]) for key in columns))
             for value, own in values.items()
         ]
-        yield Sheet([kind, "images", *map(metric_name, columns)], rows, bar=2)
+        yield Table([kind, "images", *map(metric_name, columns)], rows, bar=2)
 
 
 def interval_notes(results: Results) -> Iterator[str]:
@@ -72,7 +72,7 @@ def training_notes(results: Results) -> Iterator[str]:
     """What the model had seen."""
     exposure = results.get("exposure") or {}
     if exposure.get("zero_shot"):
-        seen = f" It saw {some(exposure['datasets'])}." if exposure["datasets"] else ""
+        seen = f" It saw {format_list(exposure['datasets'])}." if exposure["datasets"] else ""
         yield f"Zero-shot: the model saw nothing of {results['protocol']['dataset']} in training or selection.{seen}"
     if training := results.get("training"):
         synthetic = f" and {training['synthetic_images']:,} synthetic ones" if training["synthetic_images"] else ""

@@ -11,11 +11,11 @@ from ..inference.model import LoadedModel
 from ..inference.predictor import Predictor
 from ..inference.protocol import Inference
 from ..labels import name_key
-from ..metrics.base import MetricCallback, Scored
+from ..metrics.base import MetricCallback, SampleOutput
 from ..scores.statistic import Record
 from ..scores.summary import Summary
 
-PredictAgain = Callable[[str], Scored]
+PredictAgain = Callable[[str], SampleOutput]
 """Loads a sample by its id, with its image where there is one, and predicts it."""
 
 
@@ -61,7 +61,7 @@ class Task:
         )
         return None if fits else f"The model's classes {list(outputs)} are not the dataset's, {names}."
 
-    def save_prediction(self, folder: Path, scored: Scored) -> None:
+    def save_prediction(self, folder: Path, scored: SampleOutput) -> None:
         """Write one sample's prediction into `predictions/`, on the rank that made it."""
         raise UserError(f"save_predictions=true does not apply to {self.data.name}. Leave it out.")
 

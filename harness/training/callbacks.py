@@ -81,7 +81,7 @@ class Checkpoints(Callback):
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         # A round's last step waits for its validation, which a resumed run would otherwise skip.
         due = time.monotonic() - self._saved_at >= self.seconds and not trainer.is_last_batch
-        if due and _stepped(module, batch_idx) and self.runtime.is_first:
+        if due and _stepped(module, batch_idx) and self.runtime.is_rank_zero:
             self._save(self.last, module, {}, module.resume_state())
 
     def on_validation_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:
@@ -89,7 +89,7 @@ class Checkpoints(Callback):
 
     def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
         shares, self._records = self.runtime.gather(self._records), []
-        self.runtime.on_first(lambda: self._select(trainer, module, [r for share in shares for r in share]))
+        self.runtime.on_rank_zero(lambda: self._select(trainer, module, [r for share in shares for r in share]))
 
     def _select(self, trainer: Trainer, module: Any, records: list[Record]) -> None:
         order = {item.id: position for position, item in enumerate(module.validation.split.items)}

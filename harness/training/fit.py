@@ -20,7 +20,7 @@ from ..engine.module import predict_batch
 from ..engine.plan import Evaluation, Plan, check_labels, check_pairs, make_plan
 from ..engine.resuming import bind_to_model
 from ..engine.runtime import Runtime, plain_failures
-from ..errors import UserError, count, require_between, require_choice, require_whole, some
+from ..errors import UserError, count, format_list, require_between, require_choice, require_whole
 from ..files import digest, write_text
 from ..log import note, warn
 from ..results.folder import RunFolder
@@ -58,7 +58,9 @@ def _survey(items: Sequence[Item], validation: Plan, select_by: str | None) -> n
     held = validation.split.items
     amounts, held_amounts = np.split(class_amounts(validation.job.data, [*items, *held]), [len(items)])
     if not amounts.any():
-        raise UserError(f"The labels of {some(item.id for item in items)} hold no class. Check the dataset's keys.")
+        raise UserError(
+            f"The labels of {format_list(item.id for item in items)} hold no class. Check the dataset's keys."
+        )
     if select_by is not None:
         _check_selection(validation, held[int(held_amounts.sum(axis=1).argmax())], select_by)
     return amounts
@@ -170,10 +172,10 @@ def fit(job: Training, folder: RunFolder, runtime: Runtime, config: str) -> Path
     workers = runtime.workers(job.evaluation.num_workers)
     extra = synthetic_items(data, train)
     items = [*train.items, *extra]
-    amounts = runtime.on_first(lambda: _survey(items, validation, recipe.select_by))
+    amounts = runtime.on_rank_zero(lambda: _survey(items, validation, recipe.select_by))
     objective = _objective(job, amounts[: len(train.items)])
-    card = runtime.on_first(lambda: _card(job, train, extra, val, amounts))
-    done = runtime.on_first(lambda: _begin(job, folder, runtime, validation, items, card, config))
+    card = runtime.on_rank_zero(lambda: _card(job, train, extra, val, amounts))
+    done = runtime.on_rank_zero(lambda: _begin(job, folder, runtime, validation, items, card, config))
     checkpoints = Checkpoints(folder.checkpoints, card, runtime, job.checkpoint_minutes)
     if done >= budget.steps:
         return checkpoints.best
@@ -189,7 +191,7 @@ def fit(job: Training, folder: RunFolder, runtime: Runtime, config: str) -> Path
     _prepare_model(job, runtime)
     resumed = load_checkpoint(checkpoints.last) if done else None
     module = TrainingModule(job.evaluation.model.module, objective, recipe, budget, validation, loader, resumed)
-    with progress_bar(budget.steps, done, "Training", "step", runtime.is_first) as bar, plain_failures():
+    with progress_bar(budget.steps, done, "Training", "step", runtime.is_rank_zero) as bar, plain_failures():
         trainer = runtime.trainer(
             [*validation.metrics, Progress(bar, job.log_every_n_steps), checkpoints],
             max_epochs=len(module.rounds),

@@ -7,7 +7,7 @@ from pycocotools import mask as coco_mask
 from segharness.data import rle_masks as runs_module
 from segharness.data.formats.rle import read_segmentations, write_segmentations
 from segharness.data.instance_masks import runs_of_ids
-from segharness.data.rle_masks import Runs
+from segharness.data.rle_masks import RleMasks
 from segharness.errors import UserError
 from segharness.metrics import matches
 from tests.scenes import rle
@@ -33,7 +33,7 @@ def test_dense_masks_and_run_length_strings_give_the_same_runs(size, monkeypatch
     for seed in range(5):
         masks = random_masks(seed, size)
         encoded = list(map(rle, masks))
-        runs = Runs.from_masks(torch.from_numpy(masks))
+        runs = RleMasks.from_masks(torch.from_numpy(masks))
         assert torch.equal(runs.table, read(encoded, size).table)
         assert np.array_equal(runs.masks(), masks)
         assert runs.areas().tolist() == masks.sum((1, 2)).tolist()
@@ -42,12 +42,12 @@ def test_dense_masks_and_run_length_strings_give_the_same_runs(size, monkeypatch
 
 
 def test_no_masks_and_strided_masks_are_taken():
-    assert Runs.from_masks(torch.zeros(0, 4, 8, dtype=torch.bool)).masks().shape == (0, 4, 8)
-    assert Runs.from_masks(torch.zeros(2, 4, 8, dtype=torch.bool)).areas().tolist() == [0, 0]
+    assert RleMasks.from_masks(torch.zeros(0, 4, 8, dtype=torch.bool)).masks().shape == (0, 4, 8)
+    assert RleMasks.from_masks(torch.zeros(2, 4, 8, dtype=torch.bool)).areas().tolist() == [0, 0]
     assert write_segmentations(read([], (4, 8))) == []
     masks = torch.from_numpy(random_masks(0, (16, 24))).transpose(1, 2)
-    assert torch.equal(Runs.from_masks(masks[:1]).masks(), masks[:1])
-    assert torch.equal(Runs.from_masks(masks).masks(), masks)
+    assert torch.equal(RleMasks.from_masks(masks[:1]).masks(), masks[:1])
+    assert torch.equal(RleMasks.from_masks(masks).masks(), masks)
 
 
 @pytest.mark.parametrize("size", SIZES)
@@ -57,7 +57,7 @@ def test_overlaps_equal_the_products_of_the_masks(size, dense, monkeypatch):
     monkeypatch.setattr(matches, "_DENSE_PAIRS", dense)
     found, truth = random_masks(1, size), random_masks(2, size)[:5]
     shared = (found[:, None] & truth).sum((2, 3))
-    pairs = matches.overlaps(*(Runs.from_masks(torch.from_numpy(masks)) for masks in (found, truth)))
+    pairs = matches.overlaps(*(RleMasks.from_masks(torch.from_numpy(masks)) for masks in (found, truth)))
     assert pairs.tolist() == [*map(list, shared.nonzero()), shared[shared > 0].tolist()]
 
 
@@ -76,7 +76,7 @@ def test_polygons_are_rasterised_as_pycocotools_does():
         expected = [coco_mask.merge(coco_mask.frPyObjects(shape, *size))["counts"].decode() for shape in shapes]
         runs = read(shapes, size)
         assert [own["counts"] for own in write_segmentations(runs)] == expected
-        assert torch.equal(runs.table, Runs.from_masks(runs.masks()).table)
+        assert torch.equal(runs.table, RleMasks.from_masks(runs.masks()).table)
 
 
 def test_a_polygon_of_four_numbers_is_not_a_box():
@@ -110,13 +110,15 @@ def test_an_id_map_is_the_nearest_neighbour_thumbnail():
     for size in [(45, 63), (15, 21), (9, 7)]:
         expected = Image.fromarray(ids).resize(size[::-1], Image.Resampling.NEAREST)
         assert np.array_equal(runs.id_map(size, torch.arange(4)), expected)
-    stacked = Runs.from_masks(torch.ones(3, 1, 1, dtype=torch.bool))
+    stacked = RleMasks.from_masks(torch.ones(3, 1, 1, dtype=torch.bool))
     assert stacked.id_map((1, 1), torch.tensor([5, 1, 3])).item() == 2
 
 
 @pytest.mark.gpu
 def test_runs_and_overlaps_are_the_same_on_cuda():
     found, truth = (torch.from_numpy(random_masks(seed, (30, 21))) for seed in (1, 2))
-    pairs = [matches.overlaps(Runs.from_masks(found.to(d)), Runs.from_masks(truth.to(d))) for d in ("cpu", "cuda")]
+    pairs = [
+        matches.overlaps(RleMasks.from_masks(found.to(d)), RleMasks.from_masks(truth.to(d))) for d in ("cpu", "cuda")
+    ]
     assert pairs[1].is_cuda
     assert pairs[0].tolist() == pairs[1].tolist()

@@ -5,7 +5,7 @@ import pytest
 from segharness.data.base import DataOptions, Split
 from segharness.data.loveda import LoveDA
 from segharness.data.synthetic import synthetic_items
-from segharness.engine.leakage import assess_exposure, describe_seen
+from segharness.engine.leakage import assess_leakage, describe_seen
 from tests.data.test_loveda import official, stub, tile
 from tests.helpers import evaluate
 
@@ -20,7 +20,7 @@ def labelled(tmp_path, selection="urban", synthetic=None, complete=True):
         pairs = synthetic_items(data, data.fitting_split("train"))
         seen.append(describe_seen(data, Split("train", pairs, 1), "training"))
     slices = {"domain": {"rural": {}, "urban": {}}}
-    assess_exposure({"complete": complete, "seen": seen}, data, replace(chosen_on, items=[]), [], slices)
+    assess_leakage({"complete": complete, "seen": seen}, data, replace(chosen_on, items=[]), [], slices)
     return slices["domain"]
 
 
@@ -78,5 +78,5 @@ def test_an_earlier_training_can_have_seen_the_target_domain(tmp_path, dataset, 
     history = {"complete": True, "seen": [earlier, describe_seen(data, data.fitting_split("train"), "training")]}
     records = [{"id": "2522", "tags": {"domain": "rural"}, "digests": {"image": "scored"}}]
     slices = {"domain": {"rural": {}}}
-    assess_exposure(history, data, data.split(), records, slices)
+    assess_leakage(history, data, data.split(), records, slices)
     assert (slices["domain"]["rural"]["relation"], slices["domain"]["rural"]["trained_on"]) == (relation, ["urban"])

@@ -12,7 +12,7 @@ from segharness import LabelSpace
 from segharness.data.sample import Sample
 from segharness.inference.semantic import SemanticPrediction
 from segharness.metrics.adapter import TorchMetric
-from segharness.metrics.base import Scored
+from segharness.metrics.base import SampleOutput
 
 
 class Right(Metric):
@@ -41,7 +41,7 @@ def classwise():
 @pytest.mark.parametrize("build", [classwise, Right, Correlation])
 def test_merged_ranks_equal_one_process(build, monkeypatch):
     masks = torch.randint(3, (6, 2, 4, 4), generator=torch.Generator().manual_seed(0))
-    batch = [Scored(Sample("", None, truth, (4, 4)), SemanticPrediction(predicted)) for truth, predicted in masks]
+    batch = [SampleOutput(Sample("", None, truth, (4, 4)), SemanticPrediction(predicted)) for truth, predicted in masks]
     whole, *ranks = (TorchMetric("m", build(), LabelSpace.of("abc")) for _ in range(5))
     whole.add_to(batch)
     expected = whole.result([whole.state()])

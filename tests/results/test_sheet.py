@@ -1,9 +1,9 @@
 import csv
 import io
 
-from segharness.render.table import PValue, Score, Sheet, to_csv, to_latex, to_markdown
+from segharness.render.table import PValue, Score, Table, to_csv, to_latex, to_markdown
 
-SHEET = Sheet(
+SHEET = Table(
     ["class", "IoU", "p"],
     [
         ("<script>", Score(0.547, 0.523, 0.571), PValue(0.0002)),

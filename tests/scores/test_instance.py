@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from segharness.data.coco import CocoData
-from segharness.data.rle_masks import Runs
+from segharness.data.rle_masks import RleMasks
 from segharness.errors import UserError
 from segharness.metrics import matches
 from segharness.scores import instance
@@ -92,8 +92,10 @@ def test_any_choice_of_images_scores_as_those_images_alone(tmp_path):
     whole = instance.score(records, protocol)
     together = all_scores(whole, chosen)
     for number, row in enumerate(chosen):
-        some = [record for record, kept in zip(records, row, strict=True) if kept]
-        for key, alone in all_scores(instance.score(some, protocol), np.ones((1, len(some)), bool)).items():
+        format_list = [record for record, kept in zip(records, row, strict=True) if kept]
+        for key, alone in all_scores(
+            instance.score(format_list, protocol), np.ones((1, len(format_list)), bool)
+        ).items():
             np.testing.assert_allclose(together[key][number], alone[0], atol=1e-12, err_msg=key)
     # An image swapped for its twin in a joined run changes nothing, even where scores tie.
     swapped = np.hstack([chosen, ~chosen])
@@ -126,7 +128,7 @@ def test_detections_are_sized_by_their_masks(tmp_path, boxes):
 def test_saved_results_are_never_decoded_and_overlaps_are_found_once_an_image(tmp_path, monkeypatch):
     calls, overlaps = [], matches.overlaps
     monkeypatch.setattr(matches, "overlaps", lambda *runs: calls.append(1) or overlaps(*runs))
-    monkeypatch.delattr(Runs, "masks")
+    monkeypatch.delattr(RleMasks, "masks")
     content = coco([entry(mask, image) for image in range(50) for mask in grid(20)], range(50))
     assert score(tmp_path, content)["metrics"]["ap"] == 1
     assert len(calls) == 50

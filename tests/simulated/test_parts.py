@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from segharness.data.rle_masks import Runs
+from segharness.data.rle_masks import RleMasks
 from segharness.metrics import matches
 from segharness.models.pooling import AdaptivePool
 from tests.data.test_runs import SIZES, random_masks
@@ -30,7 +30,7 @@ def test_every_protocol_gives_the_cpus_labels(inference, on_device):
 
 
 def overlaps_in_chunks(detections, truth):
-    runs = [Runs.from_masks(torch.from_numpy(masks).cuda()) for masks in (detections, truth)]
+    runs = [RleMasks.from_masks(torch.from_numpy(masks).cuda()) for masks in (detections, truth)]
     with mock.patch.multiple(matches, _CHUNK_RUNS=200, _DENSE_PAIRS=0):
         return matches.overlaps(*runs).tolist(), runs[0].masks().cpu().numpy()
 

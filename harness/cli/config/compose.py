@@ -17,7 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ...errors import UserError, did_you_mean, some
+from ...errors import UserError, did_you_mean, format_list
 from ...files import as_path
 
 Config = dict[str, Any]
@@ -59,7 +59,7 @@ def code_folders(flags: Sequence[str]) -> list[str]:
 def _explain(error: Exception) -> str:
     if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
         group, _, name = error.missing_cfg_file.rpartition("/")
-        return f"There is no {group}={name}.{did_you_mean(name, error.options)} Choose from: {some(error.options, 40)}."
+        return f"There is no {group}={name}.{did_you_mean(name, error.options)} Choose from: {format_list(error.options, 40)}."
     cause = error.__cause__
     if found := re.match(r"Could not override '([^']+)'", str(error)):
         key = found[1]
@@ -68,7 +68,7 @@ def _explain(error: Exception) -> str:
         known = [name for name in known if not name.startswith("_")]
         prefix, dot, last = str(getattr(cause, "full_key", None) or key).rpartition(".")
         hint = did_you_mean(last, known).replace("mean ", f"mean {prefix}{dot}")
-        listed = f"\nThe keys{f' of {prefix}' if prefix else ''} are: {some(known, 40)}." if known else ""
+        listed = f"\nThe keys{f' of {prefix}' if prefix else ''} are: {format_list(known, 40)}." if known else ""
         return f"There is no setting {key}.{hint}{listed}"
     lines = [str(part).strip() for part in (error, cause) if part is not None]
     text = "\n".join(dict.fromkeys(lines)).partition("\nConfig search path")[0].partition("\n    reference_type")[0]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from ...errors import UserError, require_choice, require_whole, some
+from ...errors import UserError, format_list, require_choice, require_whole
 from ...files import as_path, digest
 from ...results.folder import RunFolder
 from ..config.compose import Config, shipped
@@ -45,7 +45,9 @@ class Job:
     def check(self) -> None:
         for group in ("dataset", "model"):
             if group in self.config and "_target_" not in self.config[group]:
-                raise UserError(f"Choose a {group} with {group}=NAME. The names are: {some(shipped(group), 40)}.")
+                raise UserError(
+                    f"Choose a {group} with {group}=NAME. The names are: {format_list(shipped(group), 40)}."
+                )
         require_whole("seed", self.config["seed"], least=0)
         for key in _SWITCHES:
             group, _, name = key.rpartition(".")

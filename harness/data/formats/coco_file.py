@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...errors import UserError, some
+from ...errors import UserError, format_list
 from ...files import natural_key, read_json
 from ...garbage_collection import collector_paused
 from ...limits import check_limit
@@ -144,7 +144,7 @@ def _scored_categories(
 
     kept = {key: names[key] for key in sorted(names, key=lambda key: natural_key(str(key))) if not is_parent(key)}
     if twice := [name for name, times in Counter(kept.values()).items() if times > 1]:
-        raise UserError(f"{path} has several categories named {some(twice)}. Merge or rename them.")
+        raise UserError(f"{path} has several categories named {format_list(twice)}. Merge or rename them.")
     if not kept:
         raise UserError(f"{path} has no categories. List each class there, with an id and a name.")
     return kept

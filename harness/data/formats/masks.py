@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ...errors import UserError, some
+from ...errors import UserError, format_list
 from ...files import atomic_file
 from ...labels import LabelSpace
 from ...limits import check_limit
@@ -133,7 +133,7 @@ def _from_colours(pixels: np.ndarray, labels: LabelSpace, source: Source) -> np.
     colours = [tuple(value.to_bytes(3)) for value in packed.tolist()]
     if unknown := [colour for colour in colours if colour not in table]:
         raise UserError(
-            f"{source} has colours that are not in the colour table: {some(unknown)}. "
+            f"{source} has colours that are not in the colour table: {format_list(unknown)}. "
             "Add them to dataset.colours, or export the mask without smoothing."
         )
     return np.array([table[colour] for colour in colours])[where].reshape(pixels.shape[:2])
@@ -159,7 +159,7 @@ def _from_palette(
         return _from_colours(colours[pixels], labels, source)
     if any(value in labels.values for value in renumbered):
         raise UserError(
-            f"{source} is a palette mask whose indices ({some(used)}) and colours (values {some(meant)}) "
+            f"{source} is a palette mask whose indices ({format_list(used)}) and colours (values {format_list(meant)}) "
             "name different classes. Say which to trust: dataset.palette=index or dataset.palette=colour."
         )
     return pixels

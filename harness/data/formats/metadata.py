@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from ...errors import UserError, count, some
+from ...errors import UserError, count, format_list
 from ...files import read_text
 from ...labels import name_key
 from ...log import warn
@@ -55,7 +55,7 @@ def _by_id(
     header: list[str], id_column: int, rows: Iterator[tuple[int, list[str]]], path: Path
 ) -> dict[str, dict[str, str]]:
     if twice := {name for name in header if name and header.count(name) > 1}:
-        raise UserError(f"{path} has two columns named {some(twice)}. Rename one.")
+        raise UserError(f"{path} has two columns named {format_list(twice)}. Rename one.")
     table: dict[str, dict[str, str]] = {}
     for line, cells in rows:
         if any(cells[len(header) :]):
@@ -93,7 +93,9 @@ def _warn_of_spellings(table: dict[str, dict[str, str]], columns: Sequence[str],
         for value in {facts[column] for facts in table.values()} - {""}:
             spellings[_meaning(value)].add(value)
         if alike := sorted(" and ".join(map(repr, sorted(own))) for own in spellings.values() if len(own) > 1):
-            warn(f"{path}, column {column}: {some(alike, 3)} count as different values. If they are one, spell it so.")
+            warn(
+                f"{path}, column {column}: {format_list(alike, 3)} count as different values. If they are one, spell it so."
+            )
 
 
 def add_metadata(items: Sequence[Item], path: Path, aliases: Callable[[Item], list[str]] = lambda _: []) -> list[Item]:
@@ -106,10 +108,10 @@ def add_metadata(items: Sequence[Item], path: Path, aliases: Callable[[Item], li
     if absent := [item.id for item, facts in zip(items, found, strict=True) if facts is None]:
         if len(absent) == len(items):
             raise UserError(
-                f"No id in {path} ({some(table, 3)}) is a sample's ({some(absent, 3)}). "
+                f"No id in {path} ({format_list(table, 3)}) is a sample's ({format_list(absent, 3)}). "
                 "Use the samples' ids or file names."
             )
-        warn(f"{path} has no row for {count(len(absent), 'sample')}: {some(absent)}. They slice as {MISSING}.")
+        warn(f"{path} has no row for {count(len(absent), 'sample')}: {format_list(absent)}. They slice as {MISSING}.")
     return [
         replace(item, tags={**item.tags, **{name: (facts or {}).get(name) or MISSING for name in columns}})
         for item, facts in zip(items, found, strict=True)

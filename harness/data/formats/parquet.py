@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ...errors import UserError, some
+from ...errors import UserError, format_list
 from ...files import read_bytes
 from ...log import warn
 from ..faults import DamagedSplit, NoSuchSplit
@@ -30,7 +30,7 @@ class Table:
     def column(self, name: str, key: str) -> Any:
         if name not in self.rows.column_names:
             raise UserError(
-                f"{self.origin} has no column {name!r}. Set {key} to one of: {some(self.rows.column_names, 20)}."
+                f"{self.origin} has no column {name!r}. Set {key} to one of: {format_list(self.rows.column_names, 20)}."
             )
         return self.rows.data.column(name)
 
@@ -93,12 +93,12 @@ def _shards(root: Path, split: str, config: str | None) -> list[Path]:
 def _check_whole(shards: Sequence[Path]) -> None:
     """A download that stopped half-way must not pass for the split."""
     if len(folders := sorted({path.parent for path in shards})) > 1:
-        raise UserError(f"Several folders hold this split: {some(folders)}. Point dataset.root at one.")
+        raise UserError(f"Several folders hold this split: {format_list(folders)}. Point dataset.root at one.")
     totals = {int(found[1]) for path in shards if (found := re.search(r"-\d+-of-(\d+)", path.name))}
     if totals - {len(shards)}:
         raise DamagedSplit(
-            f"{folders[0]} has {len(shards)} of the split's {some(sorted(totals))} Parquet files: "
-            f"{some(path.name for path in shards)}. Finish the download."
+            f"{folders[0]} has {len(shards)} of the split's {format_list(sorted(totals))} Parquet files: "
+            f"{format_list(path.name for path in shards)}. Finish the download."
         )
 
 
@@ -233,7 +233,7 @@ def _download(name: str, split: str, config: str | None, revision: str | None, c
     offered = {str(key): list(files) for key, files in builder.config.data_files.items()}
     spelling = next((spelling for spelling in SPLIT_NAMES[split] if spelling in offered), None)
     if spelling is None:
-        raise NoSuchSplit(f"{name} has no {split} split. Set dataset.split to one of: {some(offered)}.")
+        raise NoSuchSplit(f"{name} has no {split} split. Set dataset.split to one of: {format_list(offered)}.")
     files = [url.partition(f"@{commit}/")[2] for url in offered[spelling]]
     origin = f"the {split} split of {name}"
     if builder.name != "parquet":

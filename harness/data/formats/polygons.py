@@ -7,7 +7,7 @@ column. Here those places are computed directly, with the same rounding.
 import numpy as np
 
 from ...limits import check_limit
-from ..rle_masks import Runs
+from ..rle_masks import RleMasks
 from ..sample import Size
 
 _FINE = 5
@@ -34,7 +34,7 @@ def _crossings(starts: np.ndarray, ends: np.ndarray, width: int, steep: bool) ->
     return edges, columns, rows.astype(np.int64)
 
 
-def draw_polygons(points: np.ndarray, corners: np.ndarray, owners: np.ndarray, count: int, size: Size) -> Runs:
+def draw_polygons(points: np.ndarray, corners: np.ndarray, owners: np.ndarray, count: int, size: Size) -> RleMasks:
     """`points` is (2, P), x first. Each polygon takes its number of `corners` of them, and is part of its owner."""
     height, width = size
     starts, stops = (points * _FINE + 0.5).astype(np.int64), corners.cumsum()
@@ -62,4 +62,4 @@ def draw_polygons(points: np.ndarray, corners: np.ndarray, owners: np.ndarray, c
     if not (apart := tops[1:] > bottoms[:-1]).all():
         tops, bottoms = tops[np.append(True, apart)], bottoms[np.append(apart, True)]
     row_mask, column_mask = 2**row_bits - 1, 2**column_bits - 1
-    return Runs.of([tops >> both, tops >> row_bits & column_mask, tops & row_mask, bottoms & row_mask], count, size)
+    return RleMasks.of([tops >> both, tops >> row_bits & column_mask, tops & row_mask, bottoms & row_mask], count, size)

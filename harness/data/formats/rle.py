@@ -1,4 +1,4 @@
-"""COCO's run-length strings and polygons, to and from `Runs`, with no mask ever at full size."""
+"""COCO's run-length strings and polygons, to and from `RleMasks`, with no mask ever at full size."""
 
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import UserError
 from ..base import size_text
-from ..rle_masks import Runs
+from ..rle_masks import RleMasks
 from ..sample import Size
 from .polygons import draw_polygons
 
@@ -24,7 +24,7 @@ def rectangle(x: float, y: float, width: float, height: float) -> list[list[floa
     return [[x, y, x + width, y, x + width, y + height, x, y + height]]
 
 
-def read_segmentations(segmentations: Sequence[Any], size: Size, where: Where) -> Runs:
+def read_segmentations(segmentations: Sequence[Any], size: Size, where: Where) -> RleMasks:
     """Each is a list of polygons, or a run-length mask whose counts are a string or a list."""
     texts = {i: _text_of(shape, size, where, i) for i, shape in enumerate(segmentations) if type(shape) is dict}
     if texts and len(texts) == len(segmentations):
@@ -36,10 +36,10 @@ def read_segmentations(segmentations: Sequence[Any], size: Size, where: Where) -
     decoded = _decode(list(texts.values()), size, lambda index: where(places[index])).table.numpy()
     decoded[0] = np.array(places)[decoded[0]]
     table = np.concatenate([drawn.table.numpy(), decoded], axis=1)
-    return Runs.of(list(table[:, np.argsort(table[0], kind="stable")]), drawn.count, size)
+    return RleMasks.of(list(table[:, np.argsort(table[0], kind="stable")]), drawn.count, size)
 
 
-def write_segmentations(runs: Runs) -> list[dict[str, Any]]:
+def write_segmentations(runs: RleMasks) -> list[dict[str, Any]]:
     owners, columns, tops, bottoms = runs.table.cpu().numpy()
     height, width = runs.size
     edges = np.stack([tops, bottoms], axis=1) + (columns * height)[:, None]
@@ -88,7 +88,7 @@ def _coordinates(polygons: Sequence[Any], size: Size) -> np.ndarray | None:
     return numbers if paired and np.abs(numbers).max(initial=0) <= _FURTHEST * max(size) + 100 else None
 
 
-def _rasterise(shapes: Sequence[Any], size: Size, where: Where) -> Runs:
+def _rasterise(shapes: Sequence[Any], size: Size, where: Where) -> RleMasks:
     # Some tools write a lone polygon without the list around it.
     nested = [shape if type(shape) is list and shape and type(shape[0]) is list else [shape] for shape in shapes]
     polygons = list(chain.from_iterable(nested))
@@ -133,7 +133,7 @@ def _numbers(texts: Sequence[bytes], where: Where) -> tuple[np.ndarray, np.ndarr
     return numbers, np.searchsorted(lasts, stops)
 
 
-def _decode(texts: Sequence[bytes], size: Size, where: Where) -> Runs:
+def _decode(texts: Sequence[bytes], size: Size, where: Where) -> RleMasks:
     numbers, stops = _numbers(texts, where)
     amounts = np.diff(stops, prepend=0)
     odd, pairs = amounts % 2 == 1, (amounts + 1) // 2
@@ -150,4 +150,4 @@ def _decode(texts: Sequence[bytes], size: Size, where: Where) -> Runs:
         raise _damaged(where(int(wrong.argmax())))
     filled = np.flatnonzero(lengths > 0)
     owners = np.arange(len(texts)).repeat(pairs)
-    return Runs.from_spans(owners[filled], (ends - lengths)[filled], ends[filled], len(texts), size)
+    return RleMasks.from_spans(owners[filled], (ends - lengths)[filled], ends[filled], len(texts), size)

@@ -25,12 +25,12 @@ from ...render.figures import (
 )
 from ...render.formatting import metric_name, percent
 from ...render.page import Block, Columns, Gallery, Section
-from ...render.table import Score, Sheet
+from ...render.table import Score, Table
 from ...render.terminal import Results
 from ...results.examples import load_examples
 from ...results.folder import RunFolder
-from ..tables import class_name, few_note, slice_sheets
-from .tables import density_sheet, size_sheet
+from ..tables import class_name, few_note, slice_tables
+from .tables import density_table, size_table
 
 _YELLOW = "#f0e442"
 # What became of an object or a detection: its name in words, and its colour.
@@ -61,7 +61,7 @@ def _classes(results: Results) -> Section:
         if own["support"] or own["detections"]
     ]
     header = ["class", *map(metric_name, keys), "objects", "detections"]
-    return Section("Classes", [Sheet(header, rows, note=few_note(results), bar=1)])
+    return Section("Classes", [Table(header, rows, note=few_note(results), bar=1)])
 
 
 def _percents(values: Sequence[float | None]) -> np.ndarray:
@@ -127,8 +127,8 @@ def _errors(results: Results) -> Section:
         f"The labels hold {count(counts['objects'], 'object')}. The model made "
         f"{count(counts['detections'], 'confident detection')}, of which {counts['true_positives']:,} match one."
     )
-    breakdown = Columns([size_sheet(results), density_sheet(results)])
-    return Section("Errors", [words, Sheet(["error", "count", "% of errors"], rows, bar=2), breakdown])
+    breakdown = Columns([size_table(results), density_table(results)])
+    return Section("Errors", [words, Table(["error", "count", "% of errors"], rows, bar=2), breakdown])
 
 
 def _painted(base: np.ndarray, ids: np.ndarray, colours: Sequence[str | None], fill: float = 0.4) -> np.ndarray:
@@ -194,7 +194,7 @@ def _review(results: Results, crops: Sequence[Results], folder: RunFolder) -> Se
         (own["id"], own["class"], ", ".join(f"{side:.0f}" for side in own["box"]), own["score"])
         for own in review["detections"][:12]
     ]
-    listed = Sheet(["image", "class", "box: x, y, width, height", "score"], rows, left=3)
+    listed = Table(["image", "class", "box: x, y, width, height", "score"], rows, left=3)
     return Section("On no label", [*blocks, Gallery(pictures, columns=6) if pictures else listed])
 
 
@@ -202,7 +202,7 @@ def sections(results: Results, folder: RunFolder) -> Iterator[Section]:
     yield _classes(results)
     yield _curves(results)
     yield _errors(results)
-    if slices := list(slice_sheets(results, ["f1", "precision", "recall", "ap"])):
+    if slices := list(slice_tables(results, ["f1", "precision", "recall", "ap"])):
         yield Section("Slices", slices)
     examples = load_examples(folder.examples)
     if results["review"]["total"]:

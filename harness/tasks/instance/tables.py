@@ -6,8 +6,8 @@ from rich.console import RenderableType
 
 from ...errors import count
 from ...render.formatting import metric_name, percent
-from ...render.table import Score, Sheet
-from ...render.terminal import Results, score_table, slice_tables
+from ...render.table import Score, Table
+from ...render.terminal import Results, terminal_score_table, terminal_slice_tables
 from ..tables import class_name, few_note
 
 _MAIN = ("precision", "recall", "ap", "ap50", "ap75", "ar", "matched_iou", "instance_miou", "box_ap")
@@ -19,32 +19,32 @@ _FALSE_KINDS = {
 }
 
 
-def class_sheet(results: Results) -> Sheet:
+def class_table(results: Results) -> Table:
     plain = ("precision", "recall", "ap")
     rows = [
         (class_name(name, own), own["support"], Score.of(own, "f1"), *(Score(own[key]) for key in plain))
         for name, own in results["per_class"].items()
         if own["support"] or own["detections"]
     ]
-    return Sheet(["class", "objects", "F1", *map(metric_name, plain)], rows, note=few_note(results), bar=2)
+    return Table(["class", "objects", "F1", *map(metric_name, plain)], rows, note=few_note(results), bar=2)
 
 
-def size_sheet(results: Results) -> Sheet:
+def size_table(results: Results) -> Table:
     rows = [
         (name, own["objects"], Score.of(own, "precision"), Score.of(own, "recall"), Score.of(results, f"ap_{name}"))
         for name, own in results["by_size"].items()
     ]
     source = "the area in the annotations" if results["protocol"].get("object_size") == "file" else "its mask's area"
     note = f"Small is under 32 x 32 pixels, and large from 96 x 96. An object's size is {source}."
-    return Sheet(["size", "objects", "precision", "recall", "AP"], rows, note=note)
+    return Table(["size", "objects", "precision", "recall", "AP"], rows, note=note)
 
 
-def density_sheet(results: Results) -> Sheet:
+def density_table(results: Results) -> Table:
     rows = [
         (name, own["images"], Score.of(own, "precision"), Score.of(own, "recall"))
         for name, own in results["by_density"].items()
     ]
-    return Sheet(["objects an image", "images", "precision", "recall"], rows)
+    return Table(["objects an image", "images", "precision", "recall"], rows)
 
 
 def findings(results: Results) -> Iterator[str]:
@@ -70,13 +70,13 @@ def findings(results: Results) -> Iterator[str]:
         )
 
 
-def sections(results: Results) -> Iterator[RenderableType | Sheet]:
+def sections(results: Results) -> Iterator[RenderableType | Table]:
     if len(results["per_class"]) > 1:
-        yield class_sheet(results)
-    yield size_sheet(results)
-    yield density_sheet(results)
-    yield from slice_tables(results, ["f1", "precision", "recall", "ap"])
+        yield class_table(results)
+    yield size_table(results)
+    yield density_table(results)
+    yield from terminal_slice_tables(results, ["f1", "precision", "recall", "ap"])
     built_in = ("f1", "ap_", "ar_", "box_", *_MAIN)
     extra = [key for key in results["metrics"] if not key.startswith(built_in)]
-    yield score_table(results, [*(key for key in _MAIN if key in results["metrics"]), *extra])
+    yield terminal_score_table(results, [*(key for key in _MAIN if key in results["metrics"]), *extra])
     yield "\n".join(findings(results))

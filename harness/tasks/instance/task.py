@@ -12,7 +12,7 @@ from PIL import Image
 
 from ...contract import output_names
 from ...data.instances import InstanceData, image_id_of
-from ...errors import UserError, some
+from ...errors import UserError, format_list
 from ...files import atomic_file, digest, read_bytes, write_text
 from ...inference.categories import match_classes
 from ...inference.instance import InstancePredictor
@@ -20,11 +20,11 @@ from ...inference.model import LoadedModel
 from ...inference.predictor import Predictor
 from ...inference.protocol import Inference
 from ...inference.saved_results import RESULTS_FILE, SavedResults, SavedResultsPredictor, coco_results
-from ...metrics.base import MetricCallback, Scored
+from ...metrics.base import MetricCallback, SampleOutput
 from ...metrics.matches import Matches
 from ...results.examples import LONGEST_SIDE, pick_examples, save_pictures, thumbnail
 from ...results.folder import RunFolder
-from ...scores.instance import ANY_OBJECT, verdicts_of
+from ...scores.instance import ANY_OBJECT, match_result_of
 from ...scores.matching import Rules
 from ...scores.statistic import Record
 from ...scores.summary import Summary
@@ -48,7 +48,9 @@ class InstanceTask(Task):
 
     def predictor(self, model: LoadedModel, inference: Inference, needs: frozenset[str]) -> Predictor:
         if needs:
-            raise UserError(f"A metric needs the model's {some(needs)}, which instances do not have. Leave it out.")
+            raise UserError(
+                f"A metric needs the model's {format_list(needs)}, which instances do not have. Leave it out."
+            )
         if model.family in _SEMANTIC_FAMILIES:
             raise UserError(
                 f"model={model.name} is a semantic model, but {self.data.name} is scored by its instances. "
@@ -78,7 +80,7 @@ class InstanceTask(Task):
     def head_classes(self) -> list[str]:
         return list(self.data.labels.names)
 
-    def save_prediction(self, folder: Path, scored: Scored) -> None:
+    def save_prediction(self, folder: Path, scored: SampleOutput) -> None:
         results = coco_results(scored.prediction, image_id_of(scored.sample), self.data.labels)
         write_text(_part(folder, scored.sample.id), ",\n".join(map(json.dumps, results)))
 
@@ -104,7 +106,7 @@ class InstanceTask(Task):
                     "rank": rank,
                     "score": summary.image_scores[index],
                     "files": save_pictures(folder, str(len(examples)), _overview(scored)),
-                    **verdicts_of([matches], protocol).statuses(),
+                    **match_result_of([matches], protocol).statuses(),
                     "matches": matches,
                 }
             )
@@ -122,7 +124,7 @@ def _part(folder: Path, sample_id: str) -> Path:
     return RunFolder(folder.parent).journal / "predictions" / f"{digest(sample_id)}.part"
 
 
-def _overview(scored: Scored) -> dict[str, Image.Image]:
+def _overview(scored: SampleOutput) -> dict[str, Image.Image]:
     """Stronger detections lie in front, so the map holds for any score threshold."""
     truth, found = scored.sample.truth, scored.prediction
     scale = min(LONGEST_SIDE / max(truth.runs.size), 1)

@@ -10,19 +10,19 @@ from PIL import Image
 from ...render.figures import BLUE, GREY, INK, ORANGE, VERMILION, Picture, open_picture, picture, plot, short
 from ...render.formatting import metric_name, percent
 from ...render.page import Block, Columns, Gallery, Section
-from ...render.table import Score, Sheet
+from ...render.table import Score, Table
 from ...render.terminal import Results
 from ...results.examples import load_examples
 from ...results.folder import RunFolder
-from ..tables import class_name, slice_sheets
-from .tables import class_note, cover_sheet, scored_classes
+from ..tables import class_name, slice_tables
+from .tables import class_note, cover_table, scored_classes
 
 _MATRIX_CLASSES, _CONFUSIONS, _LEGEND_CLASSES = 40, 8, 30
 _GROUP_MARKS = {"head": (BLUE, "o"), "middle": (GREY, "s"), "tail": (ORANGE, "^")}
 _RIGHT, _WRONG, _IGNORED = (226, 232, 238), tuple(bytes.fromhex(VERMILION[1:])), (0, 0, 0)
 
 
-def _class_sheet(results: Results) -> Sheet:
+def _class_table(results: Results) -> Table:
     classes, labels = scored_classes(results), results["protocol"]["labels"]
     colours = dict(zip(labels["names"], labels["colours"], strict=True))
     keys = ["iou", "precision", "recall", "boundary_iou" if "boundary_miou" in results["metrics"] else "dice"]
@@ -39,7 +39,7 @@ def _class_sheet(results: Results) -> Sheet:
         for name in order
     ]
     header = ["class", "group", *map(metric_name, keys), "% of pixels", "images"]
-    return Sheet(header, rows, note=class_note(results), left=2, bar=2, swatches=[colours[name] for name in order])
+    return Table(header, rows, note=class_note(results), left=2, bar=2, swatches=[colours[name] for name in order])
 
 
 def _draw_frequency(classes: dict[str, Results], axes: Any) -> None:
@@ -80,7 +80,7 @@ def _name_points(axes: Any, points: dict[str, tuple[float, float]], width: float
 def _classes(results: Results) -> Section:
     labelled = {name: own for name, own in results["per_class"].items() if own["support"]}
     caption = "IoU against how common a class is, with 95% intervals. Names that would overlap are left out."
-    return Section("Classes", [_class_sheet(results), plot(partial(_draw_frequency, labelled), caption, (11, 4.2))])
+    return Section("Classes", [_class_table(results), plot(partial(_draw_frequency, labelled), caption, (11, 4.2))])
 
 
 def _draw_matrix(shares: np.ndarray, rows: list[str], columns: list[str], margin: float, axes: Any) -> None:
@@ -136,7 +136,7 @@ def _confusions(results: Results) -> Section:
         )
         for t, p in zip(*np.unravel_index(worst, wrong.shape), strict=True)
     ]
-    words: Block = Sheet(["the commonest confusions", "% of all errors"], rows) if rows else "No pixel is wrong."
+    words: Block = Table(["the commonest confusions", "% of all errors"], rows) if rows else "No pixel is wrong."
     figure = _matrix(matrix, names)
     small = np.count_nonzero(matrix.sum(axis=0) + np.append(matrix.sum(axis=1), 0)) <= 10
     return Section("Confusions", [Columns([figure, words])] if small else [figure, words])
@@ -200,10 +200,10 @@ def _calibration(results: Results) -> Section:
 def sections(results: Results, folder: RunFolder) -> Iterator[Section]:
     yield _classes(results)
     yield _confusions(results)
-    if slices := list(slice_sheets(results, ["miou", "pixel_accuracy", "miou_tail"])):
+    if slices := list(slice_tables(results, ["miou", "pixel_accuracy", "miou_tail"])):
         yield Section("Slices", slices)
     if "cover" in results:
-        yield Section("Coral cover", ["Each kind's share of the benthic pixels, in %.", cover_sheet(results)])
+        yield Section("Coral cover", ["Each kind's share of the benthic pixels, in %.", cover_table(results)])
     if "calibration" in results:
         yield _calibration(results)
     if examples := load_examples(folder.examples):

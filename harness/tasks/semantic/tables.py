@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from ...render.formatting import metric_name
-from ...render.table import Score, Sheet
-from ...render.terminal import Results, score_table, slice_tables
+from ...render.table import Score, Table
+from ...render.terminal import Results, terminal_score_table, terminal_slice_tables
 from ..tables import class_name, few_note
 
 
@@ -20,7 +20,7 @@ def class_note(results: Results) -> str:
     return f"{ranked} {few_note(results)}".strip()
 
 
-def _classes(results: Results) -> Sheet:
+def _classes(results: Results) -> Table:
     plain = ["precision", "recall", "boundary_iou" if "boundary_miou" in results["metrics"] else "dice"]
     rows = [
         (class_name(name, own), own["group"], Score.of(own, "iou"), *(Score(own[key]) for key in plain))
@@ -28,10 +28,10 @@ def _classes(results: Results) -> Sheet:
     ]
     short = {"precision": "prec.", "boundary_iou": "B-IoU"}
     header = ["class", "group", "IoU", *(short.get(key) or metric_name(key) for key in plain)]
-    return Sheet(header, rows, note=class_note(results), left=2)
+    return Table(header, rows, note=class_note(results), left=2)
 
 
-def cover_sheet(results: Results) -> Sheet:
+def cover_table(results: Results) -> Table:
     rows = [
         (
             kind,
@@ -42,16 +42,16 @@ def cover_sheet(results: Results) -> Sheet:
         )
         for kind, own in results["cover"].items()
     ]
-    return Sheet(["coral cover", "truth", "predicted", "difference", "error per image"], rows)
+    return Table(["coral cover", "truth", "predicted", "difference", "error per image"], rows)
 
 
 def other_scores(results: Results) -> list[str]:
     return [key for key in results["metrics"] if key != "miou" and "_cover_error" not in key]
 
 
-def sections(results: Results) -> Iterator[RenderableType | Sheet]:
+def sections(results: Results) -> Iterator[RenderableType | Table]:
     yield _classes(results)
-    yield from slice_tables(results, ["miou", "pixel_accuracy", "miou_tail"])
+    yield from terminal_slice_tables(results, ["miou", "pixel_accuracy", "miou_tail"])
     if "cover" in results:
-        yield cover_sheet(results)
-    yield score_table(results, other_scores(results))
+        yield cover_table(results)
+    yield terminal_score_table(results, other_scores(results))

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from ...data.formats.masks import write_class_mask
-from ...errors import UserError, some
+from ...errors import UserError, format_list
 from ...inference.channels import LabelMismatch, match_channels
 from ...inference.model import LoadedModel
 from ...inference.predictor import Predictor
 from ...inference.protocol import Inference
 from ...inference.saved_masks import SavedMaskPredictor, SavedMasks
 from ...inference.semantic import SemanticPredictor
-from ...metrics.base import MetricCallback, Scored
+from ...metrics.base import MetricCallback, SampleOutput
 from ...metrics.confusion import Confusion
 from ...results.examples import pick_examples, save_pictures, thumbnail
 from ...scores.statistic import Record
@@ -29,7 +29,9 @@ class SemanticTask(Task):
             model.check_contract()
             return SemanticPredictor(model.module, self.data.labels, inference, needs)
         if needs:
-            raise UserError(f"A metric needs the model's {some(needs)}, which saved masks do not hold. Leave it out.")
+            raise UserError(
+                f"A metric needs the model's {format_list(needs)}, which saved masks do not hold. Leave it out."
+            )
         return SavedMaskPredictor(SavedMasks(model.module.path, self.data, model.module.resize))
 
     def unused_settings(self) -> dict[str, str]:
@@ -47,7 +49,7 @@ class SemanticTask(Task):
             return str(error)
         return None
 
-    def save_prediction(self, folder: Path, scored: Scored) -> None:
+    def save_prediction(self, folder: Path, scored: SampleOutput) -> None:
         path = prediction_path(folder, scored.sample.id, ".png")
         write_class_mask(path, scored.prediction.labels.cpu().numpy(), self.data.labels)
 

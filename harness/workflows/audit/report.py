@@ -15,7 +15,7 @@ from ...files import write_json
 from ...render.figures import picture, short
 from ...render.formatting import printable
 from ...render.page import Block, Card, Facts, Gallery, Page, Section, write_page
-from ...render.table import Cell, Score, Sheet
+from ...render.table import Cell, Score, Table
 from ...render.terminal import show
 from .findings import ERRORS, TITLES
 
@@ -78,7 +78,7 @@ def _unit(found: Found) -> str:
     return "objects" if found["task"] == "instance" else "labelled pixels"
 
 
-def _share_sheet(found: Found, parts: Mapping[str, Found], title: str, detailed: bool = False) -> Sheet:
+def _share_table(found: Found, parts: Mapping[str, Found], title: str, detailed: bool = False) -> Table:
     def cells(entry: Found) -> list[Cell]:
         objects = [entry["amount"]] * (found["task"] == "instance")
         return [_share(entry), *objects, entry["images"]] if detailed else [_share(entry)]
@@ -87,20 +87,20 @@ def _share_sheet(found: Found, parts: Mapping[str, Found], title: str, detailed:
     header = ["class", *(text for name in parts for text in (short(name), *more))]
     names, colours = found["labels"]["names"], found["labels"]["colours"]
     rows = [[name, *(cell for own in parts.values() for cell in cells(own["classes"][name]))] for name in names]
-    return Sheet(header, rows, title, swatches=colours)
+    return Table(header, rows, title, swatches=colours)
 
 
 def _labelled(found: Found) -> dict[str, Found]:
     return {name: own for name, own in found["splits"].items() if "classes" in own}
 
 
-def _slice_sheets(found: Found) -> Iterator[Sheet]:
+def _slice_tables(found: Found) -> Iterator[Table]:
     for split, own in _labelled(found).items():
         for kind, slices in own["slices"].items():
             values = list(slices) if len(slices) > 1 else []
             for start in range(0, len(values), _MOST_COLUMNS):
                 parts = {value: slices[value] for value in values[start : start + _MOST_COLUMNS]}
-                yield _share_sheet(found, parts, f"{split}, by {kind}".removeprefix("all, "))
+                yield _share_table(found, parts, f"{split}, by {kind}".removeprefix("all, "))
 
 
 def _gallery(examples: Sequence[Example], kind: str, **options: Any) -> list[Block]:
@@ -127,13 +127,13 @@ def _finding_blocks(found: Found, examples: Sequence[Example], severity: str) ->
 def _sections(found: Found, examples: Sequence[Example]) -> Iterator[Section]:
     rows = [[TITLES[kind], own[0]["severity"], len(own)] for kind, own in _by_kind(found)]
     if rows:
-        yield Section("Summary", [Sheet(["finding", "severity", "number"], rows, left=2)])
+        yield Section("Summary", [Table(["finding", "severity", "number"], rows, left=2)])
     for severity in (severity for severity in _ON_PAGE if found[f"{severity}s"]):
         yield Section(f"{severity.capitalize()}s", list(_finding_blocks(found, examples, severity)))
     if labelled := _labelled(found):
-        shares = _share_sheet(found, labelled, "By split", detailed=True)
+        shares = _share_table(found, labelled, "By split", detailed=True)
         note = f"Each class's share of the {_unit(found)} in %, and the number of images that hold it."
-        yield Section("Class shares", [note, shares, *_slice_sheets(found)])
+        yield Section("Class shares", [note, shares, *_slice_tables(found)])
     labels = found["labels"] or {"names": [], "colours": []}
     legend = list(zip(labels["names"], labels["colours"], strict=True))[:_MOST_CLASSES]
     if gallery := _gallery(examples, SAMPLES, columns=3, legend=legend):
@@ -153,9 +153,9 @@ def write_audit(folder: Path, found: Found, examples: Sequence[Example]) -> None
     write_json(folder / FILE, {"format_version": FORMAT_VERSION, **found})
 
 
-def _parts(found: Found, page: Path) -> Iterator[RenderableType | Sheet]:
+def _parts(found: Found, page: Path) -> Iterator[RenderableType | Table]:
     if (labelled := _labelled(found)) and len(found["labels"]["names"]) <= _MOST_CLASSES:
-        yield _share_sheet(found, labelled, f"Shares of the {_unit(found)}, in %")
+        yield _share_table(found, labelled, f"Shares of the {_unit(found)}, in %")
     for kind, findings in sorted(_by_kind(found), key=lambda pair: pair[0] in ERRORS):
         severity = findings[0]["severity"]
         most, style = _ON_TERMINAL[severity], "bold red" if kind in ERRORS else "bold yellow"

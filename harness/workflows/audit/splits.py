@@ -9,7 +9,7 @@ import numpy as np
 
 from ...data.formats.metadata import MISSING
 from ...data.sample import Item
-from ...errors import count, some
+from ...errors import count, format_list
 from ...files import natural_key
 from ...labels import LabelSpace, single_class_warning
 from .findings import Finding
@@ -77,7 +77,7 @@ def check_classes(splits: Splits, labels: LabelSpace, partial: bool) -> Iterator
     for name, own in totals.items():
         if missing := [label for index, label in enumerate(labels.names) if not own[index]]:
             where = f"{_part(name)}{', as far as it was read,' * partial} lacks"
-            yield Finding("missing_class", f"{where} {count(len(missing), 'class')}: {some(missing, 12)}.", name)
+            yield Finding("missing_class", f"{where} {count(len(missing), 'class')}: {format_list(missing, 12)}.", name)
 
 
 def check_single_class(splits: Splits, labels: LabelSpace, partial: bool) -> Iterator[Finding]:

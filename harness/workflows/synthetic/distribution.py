@@ -14,13 +14,13 @@ from ...data.sample import Item, Sample
 from ...data.splits import split_name
 from ...data.synthetic import ID_PREFIX, domains_of, synthetic_items
 from ...engine.callbacks import progress_bar
-from ...engine.evaluation import Origin
+from ...engine.evaluation import RunInfo
 from ...engine.leakage import history_of
 from ...engine.module import SampleLoader, to_device
 from ...engine.plan import check_labels, check_pairs, scoring_batch_size
 from ...engine.provenance import environment
 from ...engine.runtime import Runtime, plain_failures
-from ...errors import UserError, require_between, require_whole, some
+from ...errors import UserError, format_list, require_between, require_whole
 from ...files import write_text
 from ...inference.model import LoadedModel
 from ...inference.predictor import Predictor
@@ -63,7 +63,7 @@ def list_sets(data: SegmentationData, copy_splits: Sequence[str] | None) -> list
     if not (synthetic := synthetic_items(data, real)):
         raise UserError("Give the synthetic pairs to check: dataset.synthetic.root=DIR or .name=HUB_ID.")
     if foreign := sorted(set(domains_of(synthetic)) - set(domains_of(real.items))) * bool(domains_of(real.items)):
-        warn(f"No real training image is of the domain {some(foreign)}, so those pairs count only in the whole.")
+        warn(f"No real training image is of the domain {format_list(foreign)}, so those pairs count only in the whole.")
     parts = [(Split("synthetic", synthetic, len(synthetic)), "synthetic"), (real, "real")]
     if copy_splits is not None and not isinstance(copy_splits, list | tuple):
         raise UserError("copies.splits is a list, as in copies.splits=[test].")
@@ -141,7 +141,7 @@ def _survey(job: DistributionCheck, surveyor: _Surveyor, items: Sequence[Item], 
     load, workers = SampleLoader(job.data, None, True), runtime.workers(job.num_workers)
     loader = evaluation_loader(items, load, surveyor.features.batch_size, workers, runtime.rank, runtime.world_size)
     own: list[Record] = []
-    with progress_bar(len(items), 0, "Looking", "image", runtime.is_first) as bar, _predicting(runtime):
+    with progress_bar(len(items), 0, "Looking", "image", runtime.is_rank_zero) as bar, _predicting(runtime):
         for batch in loader:
             own += surveyor.records(to_device(batch, runtime.device))
             bar.update(min(len(batch) * runtime.world_size, bar.total - bar.n))
@@ -183,7 +183,7 @@ def _describe_weights(model: LoadedModel) -> dict[str, Any]:
     return {"weights": model.weights, "hash": fingerprint.weights, "fingerprint": fingerprint.digest}
 
 
-def run_check(job: DistributionCheck, folder: RunFolder, runtime: Runtime, origin: Origin) -> dict[str, Any] | None:
+def run_check(job: DistributionCheck, folder: RunFolder, runtime: Runtime, run_info: RunInfo) -> dict[str, Any] | None:
     """Every rank calls this, with the folder claimed. Rank 0 gets the content of distribution.json."""
     data = job.data
     require_between("copies.similarity", job.copy_similarity, 0.01, 1)
@@ -195,13 +195,15 @@ def run_check(job: DistributionCheck, folder: RunFolder, runtime: Runtime, origi
     if train.partial:
         warn(f"This is a partial check: dataset.limit keeps {len(train.items):,} real images of each split.")
     records = _survey(job, surveyor, items, runtime)
-    if not runtime.is_first:
+    if not runtime.is_rank_zero:
         return None
     sets = Surveyed(*([r for r in records if r["role"] == role] for role in ("synthetic", "real", "held_out")))
     searched = [record for record in records if record["role"] != "synthetic"]
     found = check_distribution(sets, searched, data.labels.names, job.copy_similarity)
     if found["too_few_to_test"]:
-        warn(f"There are too few images to test for a shift ({some(found['too_few_to_test'])}). Give more of both.")
+        warn(
+            f"There are too few images to test for a shift ({format_list(found['too_few_to_test'])}). Give more of both."
+        )
     protocol = {"dataset": data.name, "labels": data.labels.describe(), **surveyor.features.describe()}
     models = {"extractor": job.extractor, "judge": job.judge}
     weights = {key: model and _describe_weights(model) for key, model in models.items()}
@@ -209,10 +211,10 @@ def run_check(job: DistributionCheck, folder: RunFolder, runtime: Runtime, origi
         **found,
         "score_names": score_names(protocol["extractor"]["name"]),
         "protocol": {**protocol, "judge": surveyor.judge and surveyor.judge.describe()},
-        "provenance": {**origin.provenance, **environment(), **weights, "synthetic": data.options.synthetic},
-        "warnings": list(origin.warnings),
+        "provenance": {**run_info.provenance, **environment(), **weights, "synthetic": data.options.synthetic},
+        "warnings": list(run_info.warnings),
     }
     folder.bind("distribution", {})
-    if origin.config is not None:
-        write_text(folder.config_file, origin.config)
+    if run_info.config is not None:
+        write_text(folder.config_file, run_info.config)
     return write_distribution(folder.path, content, list(_examples(found, surveyor, items, runtime, job.examples)))

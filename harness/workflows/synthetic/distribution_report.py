@@ -11,7 +11,7 @@ from ...errors import count
 from ...files import check_version, plain, read_json, write_json
 from ...render.figures import picture
 from ...render.page import Block, Gallery, Page, Section, write_page
-from ...render.table import Cell, PValue, Score, Sheet
+from ...render.table import Cell, PValue, Score, Table
 from ...render.terminal import Results, show
 from ...tasks.image_sets.tables import NO_PREDICTOR
 from .shift_tests import ALPHA
@@ -45,7 +45,7 @@ def _groups(found: Results) -> dict[str, Results]:
     return domains if found["all"] in domains.values() else {**domains, "All": found["all"]}
 
 
-def _label_sheet(name: str, labels: Results) -> Sheet:
+def _label_table(name: str, labels: Results) -> Table:
     ranked = sorted(labels["per_class"].items(), key=lambda entry: -(entry[1]["real"] or 0))
     rows = [
         (key, own["group"], *(Score(own[k]) for k in ("real", "synthetic", "mixed")), _fixed(own["times_seen"]))
@@ -61,10 +61,10 @@ def _label_sheet(name: str, labels: Results) -> Sheet:
             f"real to real {_fixed(stick['real'], 3)}."
         )
     header = ["class", "group", "real %", "synthetic %", "mixed %", "times seen"]
-    return Sheet(header, rows, f"{name}: labels", note, left=2)
+    return Table(header, rows, f"{name}: labels", note, left=2)
 
 
-def _feature_sheet(name: str, own: Results, names: Mapping[str, str]) -> Sheet:
+def _feature_table(name: str, own: Results, names: Mapping[str, str]) -> Table:
     images, keys = own["images"], ("fid", "kid", "precision", "recall")
     sizes = f"{own['num_synthetic']:,} and {own['num_real']:,}"
     rows: list[Sequence[Cell]] = [("synthetic to real", sizes, *(Score.of(images, key) for key in keys))]
@@ -73,10 +73,10 @@ def _feature_sheet(name: str, own: Results, names: Mapping[str, str]) -> Sheet:
         for side, title in [("generated", "synthetic to real"), ("real", "real to real (yardstick)")]:
             rows.append((title, sizes, *(Score(stick[side][key], key=key) for key in keys)))
     header = ["distance", "images", *names.values(), "precision", "recall"]
-    return Sheet(header, rows, f"{name}: images", "Only rows with sets of one size compare.", left=2)
+    return Table(header, rows, f"{name}: images", "Only rows with sets of one size compare.", left=2)
 
 
-def _check_sheet(name: str, own: Results) -> Sheet:
+def _check_table(name: str, own: Results) -> Table:
     def outcome(check: Results) -> list[Cell]:
         return [PValue(check.get("p_value")), {True: "FAILS", False: "passes", None: "too few"}[check["differs"]]]
 
@@ -93,14 +93,14 @@ def _check_sheet(name: str, own: Results) -> Sheet:
     if agreement := own["agreement"]:
         rows.append(["judge's accuracy", *gap(agreement, 100), *outcome(agreement)])
         rows.append(["· mIoU", *gap(agreement["miou"], 100)[:2], *blank])
-    return Sheet(["check", "synthetic", "real", "gap", "beyond labels", "p", "outcome"], rows, f"{name}: checks")
+    return Table(["check", "synthetic", "real", "gap", "beyond labels", "p", "outcome"], rows, f"{name}: checks")
 
 
-def _sheets(name: str, own: Results, found: Results) -> list[Sheet]:
-    return [_label_sheet(name, own["labels"]), _feature_sheet(name, own, found["score_names"]), _check_sheet(name, own)]
+def _tables(name: str, own: Results, found: Results) -> list[Table]:
+    return [_label_table(name, own["labels"]), _feature_table(name, own, found["score_names"]), _check_table(name, own)]
 
 
-def _copies(copies: Results) -> Iterator[Sheet | str]:
+def _copies(copies: Results) -> Iterator[Table | str]:
     searched = ", ".join(f"{number:,} {split}" for split, number in copies["searched"].items())
     ours, theirs = ("{median:.2f} (highest {highest:.2f})".format(**own) for own in copies["nearest"].values())
     yield (
@@ -110,7 +110,7 @@ def _copies(copies: Results) -> Iterator[Sheet | str]:
     )
     if pairs := copies["pairs"][:_MOST_COPIES]:
         rows = [(pair["id"], pair["split"], pair["of"], _fixed(pair["similarity"])) for pair in pairs]
-        yield Sheet(["synthetic image", "split", "real image", "similarity"], rows, left=3)
+        yield Table(["synthetic image", "split", "real image", "similarity"], rows, left=3)
 
 
 def verdict(found: Results) -> str:
@@ -130,7 +130,7 @@ def _page(found: Results, examples: Sequence[Example]) -> Page:
         return [Gallery(pictures, columns=6, **options)] if pictures else []
 
     labels = found["protocol"]["labels"]
-    sections = [Section(name, _sheets(name, own, found)) for name, own in _groups(found).items()]
+    sections = [Section(name, _tables(name, own, found)) for name, own in _groups(found).items()]
     sections.append(Section("Copies", [*_copies(found["copies"]), *gallery("copies")]))
     if worst := gallery("agreement", legend=list(zip(labels["names"], labels["colours"], strict=True))):
         sections.append(Section("Pairs that disagree most", worst))
@@ -159,7 +159,7 @@ def read_distribution(folder: Path) -> dict[str, Any]:
 
 
 def print_distribution(found: Results, folder: Path) -> None:
-    parts: list[Sheet | str] = [sheet for name, own in _groups(found).items() for sheet in _sheets(name, own, found)]
+    parts: list[Table | str] = [table for name, own in _groups(found).items() for table in _tables(name, own, found)]
     parts += [*_copies(found["copies"]), " ".join(_notes(found))]
     sentences = [f"Intended. {sentence}" for sentence in found["intended"]]
     sentences += [f"Unintended. {finding['text']}" for finding in found["findings"]]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import count, some
+from ...errors import count, format_list
 from ...scores.confusions import Confusions
 from ...scores.distances import SEED, SUBSET_SIZE, SUBSETS, equal_draws, precision_recall, yardstick
 from ...scores.frequency import frequency_groups
@@ -177,7 +177,7 @@ def intended_shift(compared: Mapping[str, Any]) -> str:
         for name, own in tail.items()
         if own["mixed"]
     ]
-    return f"after mixing, training sees {some(seen, 6)}." if seen else "there is no tail class to see more of."
+    return f"after mixing, training sees {format_list(seen, 6)}." if seen else "there is no tail class to see more of."
 
 
 def unintended_shifts(compared: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -191,7 +191,7 @@ def unintended_shifts(compared: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if colour["differs"]:
         large = {name: own for name, own in colour["measures"].items() if own["large"]}
         gaps = [f"{name} {own['synthetic']:.1f} against {own['real']:.1f}" for name, own in large.items()]
-        yield "colour", f"the synthetic images differ in colour or texture: {some(gaps)}."
+        yield "colour", f"the synthetic images differ in colour or texture: {format_list(gaps)}."
     if outlines["differs"]:
         values = f"{outlines['synthetic']:.2f} against {outlines['real']:.2f}; 1 is chance"
         yield "outlines", f"the masks' outlines follow their images less well than real ones do ({values})."
@@ -204,7 +204,7 @@ def copy_findings(copies: Mapping[str, Any]) -> Iterator[str]:
     for split in copies["searched"]:
         if pairs := [f"{pair['id']} is {pair['of']}" for pair in copies["pairs"] if pair["split"] == split]:
             harm = "They add nothing new." if split == "train" else "Training on them inflates that split's score."
-            yield f"{count(len(pairs), 'synthetic image')} copied from the {split} split: {some(pairs, 3)}. {harm}"
+            yield f"{count(len(pairs), 'synthetic image')} copied from the {split} split: {format_list(pairs, 3)}. {harm}"
 
 
 def check_distribution(

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...analysis.comparison import compare_settings
 from ...analysis.verdict import Evidence, excludes_zero, is_significant, verdict
-from ...errors import some
+from ...errors import format_list
 from ...files import plain
 from ...results.run import Run, Setting
 from ...scores.differences import Difference
@@ -107,7 +107,7 @@ def _unfair(arms: Mapping[str, Setting], train_domain: str) -> Iterator[str]:
     """What an override, or a failed job, has done to the design."""
     training = {name: [run.results["training"] for run in arm.runs] for name, arm in arms.items()}
     if absent := [name for name in ARMS if name not in arms]:
-        yield f"no run of the arm {some(absent)} finished."
+        yield f"no run of the arm {format_list(absent)} finished."
     if len({len(own) for own in training.values()}) > 1:
         yield "the arms have different numbers of seeds."
     if len({(one["steps"], one["global_batch_size"]) for own in training.values() for one in own}) > 1:

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.published import published_sheet
+from ...analysis.published import published_table
 from ...analysis.verdict import is_significant
 from ...errors import count
 from ...files import write_json, write_text
 from ...render.figures import BLUE, FULL, GREY, ORANGE, plot, short
 from ...render.formatting import metric_name, score_text
 from ...render.page import Block, Page, Section, write_page
-from ...render.table import Cell, Score, Sheet, to_csv, to_latex, to_markdown
+from ...render.table import Cell, Score, Table, to_csv, to_latex, to_markdown
 from ...render.terminal import show
 from ...scores.differences import Difference
 from ...scores.frequency import GROUPS
@@ -57,7 +57,7 @@ def _gain(case: Case, arm: str, baseline: str, metric: str) -> str | None:
     return _delta(gain, gain.row(metric)) if gain else None
 
 
-def _arm_sheet(cases: Sequence[Case], with_classes: bool) -> Sheet:
+def _arm_table(cases: Sequence[Case], with_classes: bool) -> Table:
     """The paper's table, for one scenario."""
     first = cases[0]
     classes = _classes(first) if with_classes and len(_classes(first)) <= _MOST_CLASS_COLUMNS else []
@@ -76,10 +76,10 @@ def _arm_sheet(cases: Sequence[Case], with_classes: bool) -> Sheet:
         f"{count(first.results['num_samples'], 'image')}, {count(seeds, 'seed')}, "
         f"{count(first.results['training']['steps'], 'step')} an arm. Tail: {', '.join(groups['tail']) or 'none'}."
     )
-    return Sheet(["model", "arm", *_SUMMARY.values(), *classes], rows, first.scenario, note, left=2)
+    return Table(["model", "arm", *_SUMMARY.values(), *classes], rows, first.scenario, note, left=2)
 
 
-def _difference_sheet(case: Case) -> Sheet:
+def _difference_table(case: Case) -> Table:
     keys = [*((metric, None) for metric in _SUMMARY), *(("iou", name) for name in _classes(case))]
     cells = [{(row.metric, row.name): _delta(gain, row) for row in gain.rows} for gain in case.gains.values()]
     rows = [
@@ -88,17 +88,17 @@ def _difference_sheet(case: Case) -> Sheet:
         for metric, name in keys
     ]
     header = ["score", "group", *(f"{arm} - {baseline}" for arm, baseline in case.gains)]
-    return Sheet(header, rows, f"{case.scenario}, {case.variant}: paired differences", left=2)
+    return Table(header, rows, f"{case.scenario}, {case.variant}: paired differences", left=2)
 
 
-def _gain_sheet(cases: Sequence[Case]) -> Sheet:
+def _gain_table(cases: Sequence[Case]) -> Table:
     columns = {"mIoU": ("real", "miou"), "tail mIoU": ("real", "miou_tail")}
     columns["tail, over oversampling"] = ("oversampled", "miou_tail")
     rows = [(c.scenario, c.variant, *(_gain(c, "synthetic", *key) for key in columns.values())) for c in cases]
-    return Sheet(["scenario", "model", *columns], rows, "What the synthetic pairs add", left=2)
+    return Table(["scenario", "model", *columns], rows, "What the synthetic pairs add", left=2)
 
 
-def _distance_sheet(cases: Sequence[Case]) -> Iterator[Sheet]:
+def _distance_table(cases: Sequence[Case]) -> Iterator[Table]:
     rows, names = [], {}
     for case in cases:
         if found := case.distribution:
@@ -113,7 +113,7 @@ def _distance_sheet(cases: Sequence[Case]) -> Iterator[Sheet]:
             f"From the pairs that were mixed in to the real training images. The last column is {names['fid']} "
             f"between sets of one size: synthetic to real, then real to real. {NO_PREDICTOR}"
         )
-        yield Sheet(header, rows, "Distance beside gain", note, left=2)
+        yield Table(header, rows, "Distance beside gain", note, left=2)
 
 
 def _shifts(cases: Sequence[Case]) -> list[str]:
@@ -167,35 +167,35 @@ def _draw_gains(case: Case, axes: Any) -> None:
     axes.legend(ncols=2, loc="lower right", bbox_to_anchor=(1, 0.98))
 
 
-def _published(cases: Sequence[Case]) -> list[Sheet]:
+def _published(cases: Sequence[Case]) -> list[Table]:
     means = {
         f"{case.variant}, {name}": {**case.results, "metrics": {"miou": arm.spread("miou").mean}, "intervals": {}}
         for case in cases
         for name, arm in case.arms.items()
     }
-    return [sheet] if (sheet := published_sheet(means)) else []
+    return [table] if (table := published_table(means)) else []
 
 
 def _section(scenario: str, cases: Sequence[Case]) -> Section:
-    blocks: list[Block] = [replace(_arm_sheet(cases, with_classes=True), title=""), *_published(cases)]
+    blocks: list[Block] = [replace(_arm_table(cases, with_classes=True), title=""), *_published(cases)]
     for case in (case for case in cases if case.gains):
-        blocks.append(_difference_sheet(case))
+        blocks.append(_difference_table(case))
         if "real" in case.arms:
             caption = f"{case.variant}: the change in each class, from head to tail, with 95% intervals over images."
             blocks.append(plot(partial(_draw_gains, case), caption, (FULL[0], 3)))
         blocks += [gain.sentence("miou") for (arm, _), gain in case.gains.items() if arm == "synthetic"]
     shifts = _shifts(cases)
-    return Section(scenario, [*blocks, *([Sheet(["distribution check"], [[text] for text in shifts])] * bool(shifts))])
+    return Section(scenario, [*blocks, *([Table(["distribution check"], [[text] for text in shifts])] * bool(shifts))])
 
 
-def _flat_sheet(described: Sequence[dict[str, Any]]) -> Sheet:
+def _flat_table(described: Sequence[dict[str, Any]]) -> Table:
     keys = ["arm", "baseline", "metric", "name", "delta", "low", "high", "p_holm", "seed_low", "seed_high"]
     rows = [
         [case["scenario"], case["variant"], *(row[key] for key in keys)]
         for case in described
         for row in case["differences"]
     ]
-    return Sheet(["scenario", "model", *keys], rows)
+    return Table(["scenario", "model", *keys], rows)
 
 
 def write_study(folder: Path, cases: Sequence[Case], warnings: Sequence[str]) -> None:
@@ -203,17 +203,17 @@ def write_study(folder: Path, cases: Sequence[Case], warnings: Sequence[str]) ->
     warnings = list(dict.fromkeys([*warnings, *(warning for case in cases for warning in case.warnings)]))
     scenarios, answers, described = _by_scenario(cases), list(_answers(cases)), list(map(describe_case, cases))
     notes = [_METHOD, *[_ONE_SEED] * any(len(arm.runs) < 2 for case in cases for arm in case.arms.values())]
-    summary = [_gain_sheet(cases), *_distance_sheet(cases)]
-    tables = [_arm_sheet(own, with_classes=True) for own in scenarios.values()]
-    tables += [_difference_sheet(case) for case in cases if case.gains]
-    document: list[Sheet | str] = [*answers, *summary, *tables, *notes, *(f"Warning: {text}" for text in warnings)]
+    summary = [_gain_table(cases), *_distance_table(cases)]
+    tables = [_arm_table(own, with_classes=True) for own in scenarios.values()]
+    tables += [_difference_table(case) for case in cases if case.gains]
+    document: list[Table | str] = [*answers, *summary, *tables, *notes, *(f"Warning: {text}" for text in warnings)]
     write_json(folder / "study.json", {"format_version": FORMAT_VERSION, "cases": described, "warnings": warnings})
     write_text(folder / "study.md", to_markdown(document))
     write_text(folder / "study.tex", to_latex(document))
-    write_text(folder / "study.csv", to_csv(_flat_sheet(described)))
+    write_text(folder / "study.csv", to_csv(_flat_table(described)))
     sections = [Section("Summary", summary), *(_section(name, own) for name, own in scenarios.items())]
     title = f"Do the synthetic pairs help on {cases[0].results['protocol']['dataset']}?"
     page = write_page(folder / "report.html", Page(title, sections, (), answers, notes, warnings, kind="study"))
-    brief = [_arm_sheet(own, with_classes=False) for own in scenarios.values()]
+    brief = [_arm_table(own, with_classes=False) for own in scenarios.values()]
     said = [f"Warning: {text}" for text in warnings]
     show([*brief, *summary, " ".join(notes), *["\n".join(said)] * bool(said), "\n".join(answers), f"Report: {page}"])
