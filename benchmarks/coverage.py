@@ -17,7 +17,7 @@ from segharness.scores.intervals import FEW_IMAGES, intervals
 from segharness.scores.jackknife import bounds
 from segharness.scores.paired import Paired
 from segharness.scores.statistic import Scoring, Statistic
-from segharness.scores.summary import read_records
+from segharness.tasks.scoring import read_records
 
 SCORES = {"semantic": ("miou", "miou_tail", "pixel_accuracy"), "instance": ("f1", "ap")}
 CLASS_SCORE = {"semantic": "class.iou", "instance": "class.ap"}

@@ -18,8 +18,8 @@ from segharness.inference.instance import read_output
 from segharness.inference.model import LoadedModel
 from segharness.inference.predictor import PredictionFiles
 from segharness.inference.protocol import Inference
-from segharness.scores.summary import summarise
 from segharness.tasks.instance.task import InstanceTask
+from segharness.tasks.scoring import summarise
 
 SIZE = (1024, 1536)
 NO_CAP = 100_000

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from benchmarks.simulated_runs import TASKS, protocol
 from segharness.results.folder import RunFolder
-from segharness.scores.summary import summarise
+from segharness.tasks.scoring import summarise
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .labels import LabelSpace
     from .metrics.base import MetricCallback
     from .results.run import Run
+    from .schema import MetricInfo
 
 __all__ = [
     "Comparison",
@@ -21,6 +22,7 @@ __all__ = [
     "Item",
     "LabelSpace",
     "MetricCallback",
+    "MetricInfo",
     "Run",
     "SegmentationData",
     "UserError",
@@ -32,13 +34,14 @@ __all__ = [
 
 # Each name is imported on first use, so that reading and comparing runs needs no torch.
 _HOMES = {
-    "Comparison": "results.comparison",
+    "Comparison": "analysis.comparison",
     "File": "data.sample",
     "FolderData": "data.folder",
     "Item": "data.sample",
     "LabelSpace": "labels",
     "MetricCallback": "metrics.base",
-    "Run": "results.runs",
+    "MetricInfo": "schema",
+    "Run": "results.run",
     "SegmentationData": "data.base",
     "UserError": "errors",
     **dict.fromkeys(["compare", "evaluate", "load", "score"], "api"),

@@ -19,11 +19,13 @@ from .errors import UserError, count, format_list
 from .files import as_path, digest, plain
 from .labels import MAX_VALUE, LabelSpace
 from .log import collect_warnings, warn
-from .results.folder import FORMAT_VERSION, RunFolder
+from .results.assembly import assemble_results
+from .results.folder import RunFolder
 from .results.run import Run
+from .schema import Record, RunProtocol, with_metric_part
 from .scores.matching import Rules
-from .scores.statistic import Record
-from .scores.summary import summarise
+from .tasks.scoring import summarise
+from .tasks.semantic.view import SemanticView
 
 if TYPE_CHECKING:
     from torch import nn
@@ -82,11 +84,9 @@ def _record(name: str, truth: Any, prediction: Any, labels: LabelSpace) -> Recor
     size = labels.void + 1
     counts = np.bincount((truth.astype(np.intp) * size + prediction).ravel())
     cells = np.flatnonzero(counts)
-    return {
-        "id": name,
-        "digests": {"truth": digest(str(truth.shape), np.ascontiguousarray(truth).data)},
-        "confusion": np.stack([*np.divmod(cells, size), counts[cells]], axis=1).tolist(),
-    }
+    truth_digest = digest(str(truth.shape), np.ascontiguousarray(truth).data)
+    confusion = np.stack([*np.divmod(cells, size), counts[cells]], axis=1).tolist()
+    return with_metric_part(Record(id=name, tags={}, digests={"truth": truth_digest}), "confusion", confusion)
 
 
 def score(
@@ -124,22 +124,17 @@ def score(
             raise UserError(f"There are {count(len(records), 'sample')}, but {key} has {len(values):,}. Give one each.")
     for number, record in enumerate(records):
         record["tags"] = {kind: values[number] for kind, values in columns.items()}
-    protocol = {"task": "semantic", "dataset": "arrays", "split": "test", "benchmark": False, "group": group}
+    protocol = {"task": SemanticView.name, "dataset": "arrays", "split": "test", "benchmark": False, "group": group}
     return _summarised(records, plain({**protocol, "labels": labels.describe()}), name, output_dir)
 
 
-def _summarised(records: list[Record], protocol: dict[str, Any], name: str, output_dir: PathLike | None) -> Run:
+def _summarised(records: list[Record], protocol: RunProtocol, name: str, output_dir: PathLike | None) -> Run:
     summary = summarise(records, protocol)
-    for message in summary.warnings:
-        warn(message)
-    truth = digest(*(part for record in records for part in (record["id"], record["digests"]["truth"])))
-    results = {"num_samples": len(records), "partial": False, **summary.scores, "protocol": protocol}
-    results |= {
-        "provenance": {"model": name or "predictions", "ground_truth_hash": truth},
-        "warnings": summary.warnings,
-    }
+    for warning in summary.warnings:
+        warn(warning.code, warning.text)
+    results = assemble_results(records, summary.scores, protocol, {"model": name or "predictions"}, summary.warnings)
     if output_dir is None:
-        return Run(plain({"format_version": FORMAT_VERSION, **results}), records=records, name=name)
+        return Run(plain(results), records=records, name=name)
     folder = RunFolder(as_path(output_dir))
     with folder.claim(resume=False):
         folder.bind("evaluation", {"protocol": protocol})

@@ -10,12 +10,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from .errors import UserError, format_list
 from .limits import check_limit
+from .schema import LabelDescription
 
 Colour = tuple[int, ...]
 MAX_VALUE = 65_535
@@ -89,11 +90,11 @@ class LabelSpace:
             colour_table={} if colours is None else dict(zip(shown, values, strict=True)),
         )
 
-    def describe(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "colour_table"}
+    def describe(self) -> LabelDescription:
+        return cast(LabelDescription, {key: value for key, value in asdict(self).items() if key != "colour_table"})
 
     @classmethod
-    def from_description(cls, described: dict[str, Any]) -> "LabelSpace":
+    def from_description(cls, described: LabelDescription) -> "LabelSpace":
         fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in described.items()}
         return cls(**{**fields, "colours": tuple(map(tuple, described["colours"]))})
 

@@ -4,11 +4,14 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
+from .schema import RunWarning
+
 log = logging.getLogger("segharness")
 
 
-def warn(message: str) -> None:
-    log.warning("%s", message)
+def warn(code: str, text: str) -> None:
+    """`code` names the kind of warning for programs; docs/formats.md lists the codes."""
+    log.warning("%s", text, extra={"code": code})
 
 
 def warn_of_unused(changed: Iterable[str], unused: Mapping[str, str]) -> None:
@@ -16,7 +19,7 @@ def warn_of_unused(changed: Iterable[str], unused: Mapping[str, str]) -> None:
     for key in changed:
         reasons = (reason for name, reason in unused.items() if key == name or key.startswith(f"{name}."))
         if (reason := next(reasons, None)) is not None:
-            warn(f"{key} has no effect: {reason}" + ("" if reason.endswith((".", "?")) else "."))
+            warn("no_effect", f"{key} has no effect: {reason}" + ("" if reason.endswith((".", "?")) else "."))
 
 
 def note(message: str) -> None:
@@ -34,17 +37,19 @@ def silenced(name: str) -> Iterator[None]:
 
 
 class _Collector(logging.Handler):
-    def __init__(self, messages: list[str]) -> None:
+    def __init__(self, warnings: list[RunWarning]) -> None:
         super().__init__(logging.WARNING)
-        self.messages = messages
+        self.warnings = warnings
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self.messages:
-            self.messages.append(message)
+        # A model warns through plain logging, and need not give a code.
+        warning = RunWarning(getattr(record, "code", "model"), record.getMessage())
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
 
 @contextmanager
-def collect_warnings(apart: list[str] | None = None) -> Iterator[list[str]]:
+def collect_warnings(apart: list[RunWarning] | None = None) -> Iterator[list[RunWarning]]:
     """Yield a list that gains each distinct warning, the models' included.
 
     Given a list as `apart`, the warnings go into that one alone, and not to the collectors further out.
@@ -55,7 +60,7 @@ def collect_warnings(apart: list[str] | None = None) -> Iterator[list[str]]:
         log.removeHandler(handler)
     log.addHandler(collector)
     try:
-        yield collector.messages
+        yield collector.warnings
     finally:
         log.removeHandler(collector)
         for handler in paused:

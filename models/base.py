@@ -119,7 +119,7 @@ class Model(nn.Module):
 
 def warn_unused(key: str, value: Any, reason: str) -> None:
     text = str(value).lower() if isinstance(value, bool) else value
-    logger.warning(f"model.{key}={text} has no effect: {reason}.")
+    logger.warning(f"model.{key}={text} has no effect: {reason}.", extra={"code": "no_effect"})
 
 
 def resized_layer(layer: Any, outputs: int) -> nn.Module:

@@ -18,8 +18,8 @@ from segharness.files import plain
 from segharness.inference.model import LoadedModel
 from segharness.inference.predictor import PredictionFiles
 from segharness.inference.protocol import Inference
-from segharness.scores.summary import summarise
 from segharness.tasks.instance.task import InstanceTask
+from segharness.tasks.scoring import summarise
 
 TWELVE = ["ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"]
 TWELVE += ["ar_1", "ar_10", "ar", "ar_small", "ar_medium", "ar_large"]

@@ -12,9 +12,9 @@ import pytest
 from hydra.utils import get_object
 
 import segharness
+from segharness.analysis.run_summary import print_results
 from segharness.files import plain
-from segharness.render.terminal import print_results
-from segharness.scores.summary import summarise
+from segharness.tasks.scoring import summarise
 from tests.helpers import CHECKOUT, run
 
 PINNED = CHECKOUT / "tests/pinned"

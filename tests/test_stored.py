@@ -7,7 +7,7 @@ import pytest
 
 import segharness
 from segharness.files import plain
-from segharness.scores.summary import summarise
+from segharness.tasks.scoring import summarise
 from tests.helpers import CHECKOUT, evaluate, results_of, run
 
 STORED = CHECKOUT / "tests/stored"

@@ -14,13 +14,16 @@ from ..files import plain
 from ..garbage_collection import collector_paused
 from ..log import warn
 from ..results.folder import differences as changed_keys
-from ..results.run import Run, Setting, group_seeds, is_sweep, sweep_runs
+from ..results.run import Run
+from ..schema import MetricInfo, Results, RunProtocol, info_of
 from ..scores.differences import Difference, Samples, correct, differences, family_of, pair_statistics
 from ..scores.seeds import Spread, welch_interval
 from ..scores.slices import groups_of, slice_members
 from ..scores.statistic import Scoring
-from ..scores.summary import read_records
+from ..tasks.registry import view_of
+from ..tasks.scoring import read_records, stored_info, upgraded
 from .published import published_rows
+from .settings import Setting, group_seeds, is_sweep, sweep_runs
 from .verdict import Evidence, spread_sentence, verdict
 
 FORMAT_VERSION = 1
@@ -59,16 +62,21 @@ class Comparison:
         return [self.baseline, *(contrast.setting for contrast in self.contrasts)]
 
     @property
-    def results(self) -> dict[str, Any]:
+    def results(self) -> Results:
         """Of the baseline's first run."""
         return self.baseline.runs[0].results
+
+    @property
+    def info(self) -> MetricInfo:
+        """Of the score that the runs are judged by."""
+        return info_of(self.results, self.metric)
 
     @property
     def verdict(self) -> str:
         """One sentence for each run that is set against the baseline."""
         if self.contrasts:
             return "\n".join(contrast.verdict for contrast in self.contrasts)
-        return spread_sentence(self.metric, self.baseline.spread(self.metric))
+        return spread_sentence(self.info, self.baseline.spread(self.metric))
 
     def as_dict(self) -> dict[str, Any]:
         """What `compare --json` writes."""
@@ -107,10 +115,9 @@ def _refuse_unless_paired(baseline: Run, run: Run) -> None:
     both, theirs, ours = f"{baseline.name} and {run.name}", baseline.results["protocol"], run.results["protocol"]
     if run.results["headline"] is None:
         raise UserError(f"{run.name} has no scores, as its split has no labels. Compare runs on a labelled split.")
-    if ours["task"] == "image_sets":
-        raise UserError(f"{run.name} holds FID and KID, which have no score for each image to pair. Read its report.")
     if theirs["task"] != ours["task"]:
         raise UserError(f"{both} are of different tasks, {theirs['task']} and {ours['task']}. Compare like with like.")
+    view_of(ours["task"]).check_comparable(baseline, run)
     before, after = _truths(baseline), _truths(run)
     if before.keys() != after.keys():
         raise UserError(
@@ -123,13 +130,7 @@ def _refuse_unless_paired(baseline: Run, run: Run) -> None:
             f"{both} have different ground truth for {format_list(changed, 3)}. Evaluate both on the same labels, with the "
             "same dataset.classes and dataset.ignore."
         )
-    names = [protocol.get("labels", {}).get("names", []) for protocol in (theirs, ours)]
-    agnostic = {bool(protocol.get("metrics", {}).get("class_agnostic")) for protocol in (theirs, ours)}
-    if names[0] != names[1] and len(agnostic) > 1:
-        raise UserError(
-            f"Of {both}, only one ignores classes. Make the other do so: "
-            "segharness rescore RUN metrics.class_agnostic=true."
-        )
+    names = [protocol["labels"]["names"] if "labels" in protocol else [] for protocol in (theirs, ours)]
     if names[0] != names[1]:
         raise UserError(
             f"{both} have different classes in their ground truth: {format_list(names[0])} against {format_list(names[1])}. "
@@ -140,8 +141,13 @@ def _refuse_unless_paired(baseline: Run, run: Run) -> None:
 def _read(run: Run, baseline: Run) -> Scoring:
     """In the baseline's order of images, and with its frequency groups."""
     by_id = {record["id"]: record for record in run.records}
-    protocol = {**run.results["protocol"], "train_pixels": baseline.results["protocol"].get("train_pixels")}
-    return read_records([by_id[record["id"]] for record in baseline.records], protocol)
+    protocol: RunProtocol = {
+        **run.results["protocol"],
+        "train_pixels": baseline.results["protocol"].get("train_pixels"),
+    }
+    return read_records(
+        [by_id[record["id"]] for record in baseline.records], protocol, user_info=stored_info(run.results)
+    )
 
 
 def _stored(setting: Setting, row: Difference) -> float:
@@ -154,7 +160,7 @@ def _stored(setting: Setting, row: Difference) -> float:
 
 
 def _untested(baseline: Setting, setting: Setting, tested: set[str], headline: str) -> Iterator[Difference]:
-    """Scores that the records alone cannot give, such as a user's own, and minor ones of large runs."""
+    """Scores that the records alone cannot give, such as a user's own, and costly ones of large runs."""
     for metric in baseline.runs[0].metrics:
         if metric not in tested and all(metric in run.metrics for run in (*baseline.runs, *setting.runs)):
             yield Difference(
@@ -166,7 +172,7 @@ def _contrast(comparison: Comparison, setting: Setting, samples: Samples, before
     baseline, metric = comparison.baseline, comparison.metric
     after = [_read(run, baseline.runs[0]) for run in setting.runs]
     matched = pair_statistics([one.statistics for one in before], [one.statistics for one in after], samples.size)
-    rows = differences(matched, samples, metric)
+    rows = differences(matched, samples, metric, before[0])
     rows += _untested(baseline, setting, {row.metric for row in rows if row.name is None}, metric)
     rows.sort(key=lambda row: row.family != "headline")
     for row in rows:
@@ -176,7 +182,7 @@ def _contrast(comparison: Comparison, setting: Setting, samples: Samples, before
     theirs, ours = ({**side.runs[0].results["protocol"], "train_pixels": None} for side in (baseline, setting))
     image_scores = [np.mean([one.image_scores for one in side], axis=0) for side in (before, after)]
     spreads = baseline.spread(metric), setting.spread(metric)
-    reach = 1 if all(0 <= spread.mean <= 1 for spread in spreads) else np.inf
+    reach = 1 if comparison.info.is_percent else np.inf
     seed_low, seed_high = np.clip(welch_interval(*spreads), -reach, reach).tolist()
     contrast = Contrast(
         setting,
@@ -187,14 +193,10 @@ def _contrast(comparison: Comparison, setting: Setting, samples: Samples, before
     )
     paired = next((paired for names, paired in matched.items() if metric in names), None)
     if samples.groups and paired:
-        gains = paired.within_groups(metric, samples.groups.units) * (-1 if _lower_is_better(comparison) else 1)
+        gains = paired.within_groups(metric, samples.groups.units) * (-1 if comparison.info.lower_is_better else 1)
         ahead, behind = int((gains > 1e-12).sum()), int((gains < -1e-12).sum())
         contrast.groups_favouring = {"run": ahead, "baseline": behind, "neither": len(gains) - ahead - behind}
     return contrast
-
-
-def _lower_is_better(comparison: Comparison) -> bool:
-    return comparison.metric in comparison.results.get("lower_is_better", ())
 
 
 def _warnings(settings: Sequence[Setting]) -> Iterator[str]:
@@ -205,23 +207,21 @@ def _warnings(settings: Sequence[Setting]) -> Iterator[str]:
             said.setdefault(warning, []).append(run.name)
     for warning, names in said.items():
         yield warning if len(names) == len(runs) else f"{format_list(names, 3)}: {warning}"
-    absent = [set(run.results.get("absent_classes", ())) for run in runs]
-    if uneven := sorted(set.union(*absent) - set.intersection(*absent)):
-        yield (
-            f"The runs' mIoUs are means over different classes: {format_list(uneven)} never occur in the ground truth, and "
-            "count, as 0, only for a run that predicts them."
-        )
-    if len({str(run.results.get("frequency_groups")) for run in runs}) > 1:
-        yield "The runs rank the classes differently. Head, middle and tail are the baseline's for all of them."
+    yield from view_of(runs[0].results["protocol"]["task"]).comparison_warnings(runs)
+
+
+def _upgraded_run(run: Run) -> Run:
+    return Run(upgraded(run.results), run.path, run.records, run.name)
 
 
 def compare_settings(settings: Sequence[Setting], metric: str | None = None) -> Comparison:
     """The first setting is the baseline. `metric` takes the headline's place."""
+    settings = [Setting(setting.name, [_upgraded_run(run) for run in setting.runs]) for setting in settings]
     baseline, runs = settings[0], [run for setting in settings for run in setting.runs]
     first = runs[0]
     for run in runs:
         _refuse_unless_paired(first, run)
-    metric = metric or first.results["headline"]
+    metric = metric or str(first.results["headline"])
     if lacking := [run for run in runs if metric not in run.metrics]:
         known = lacking[0].metrics
         raise UserError(
@@ -241,7 +241,7 @@ def compare_settings(settings: Sequence[Setting], metric: str | None = None) -> 
     comparison.contrasts = [_contrast(comparison, setting, samples, before) for setting in settings[1:]]
     correct([contrast.rows[0] for contrast in comparison.contrasts])
     for contrast in comparison.contrasts:
-        evidence = Evidence(contrast.rows[0], samples.size, _lower_is_better(comparison), group, contrast.seed_interval)
+        evidence = Evidence(contrast.rows[0], samples.size, comparison.info, group, contrast.seed_interval)
         contrast.verdict = verdict(contrast.setting.name, baseline.name, evidence)
     return comparison
 
@@ -271,8 +271,9 @@ def _settings_like(path: Path, model: Run | None) -> list[Setting]:
     if len(sets) > 1:
         protocol = chosen[0].runs[0].results["protocol"]
         warn(
+            "several_sets",
             f"{path} was scored on {len(sets)} sets of samples. Only its runs on {protocol['dataset']}, "
-            f"{protocol['split']} split, are compared."
+            f"{protocol['split']} split, are compared.",
         )
     return chosen
 

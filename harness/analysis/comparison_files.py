@@ -10,9 +10,9 @@ import numpy as np
 from ..errors import UserError
 from ..files import write_json, write_text
 from ..render.figures import BLUE, GREY, plot, short
-from ..render.formatting import metric_name
 from ..render.page import Block, Card, Columns, Page, Section, write_page
 from ..render.table import Score, Table, to_csv, to_latex, to_markdown
+from ..schema import info_of
 from .comparison import Comparison, Contrast
 from .comparison_tables import contrast_notes, contrast_tables, document, flat_table, method_notes, overview
 from .verdict import delta_cell
@@ -42,13 +42,16 @@ def _draw_gains(gains: np.ndarray, axes: Any) -> None:
 
 
 def _image_figures(comparison: Comparison, contrast: Contrast) -> Iterator[Block]:
-    scores = 100 * np.array(contrast.image_scores)
+    headline = info_of(comparison.results, str(comparison.results["headline"]))
+    scores = (100 if headline.is_percent else 1) * np.array(contrast.image_scores)
     if (scores := scores[:, ~np.isnan(scores).any(axis=0)]).size:
-        name, gains = metric_name(comparison.results["headline"]), scores[1] - scores[0]
+        name, gains = headline.label, scores[1] - scores[0]
         names = [comparison.baseline.name, contrast.setting.name]
         thinned = " A sample of the images is shown." * (len(gains) > _MOST_POINTS)
-        pairs = f"Each image's own {name}, in %. Above the line, the run is ahead.{thinned}"
-        counts = f"The run is ahead on {(gains > 0).sum():,} of the images, and behind on {(gains < 0).sum():,}."
+        unit = f", in {headline.unit}" if headline.unit else ""
+        side, leads = ("Below", -gains) if headline.lower_is_better else ("Above", gains)
+        pairs = f"Each image's own {name}{unit}. {side} the line, the run is ahead.{thinned}"
+        counts = f"The run is ahead on {(leads > 0).sum():,} of the images, and behind on {(leads < 0).sum():,}."
         yield Columns([plot(partial(_draw_pairs, scores, names), pairs), plot(partial(_draw_gains, gains), counts)])
 
 
@@ -65,10 +68,16 @@ def _sections(comparisons: Sequence[Comparison]) -> Iterator[Section]:
 def _cards(comparison: Comparison) -> Iterator[Card]:
     metric = comparison.metric
     if len(comparison.contrasts) == 1:
-        yield Card(f"difference in {metric_name(metric)}", delta_cell(comparison.contrasts[0].rows[0]))
+        yield Card(
+            f"difference in {comparison.info.label}", delta_cell(comparison.contrasts[0].rows[0], comparison.info)
+        )
         for setting in comparison.settings:
             seeds = len(setting.runs)
-            score = Score.of(setting.runs[0].results, metric) if seeds == 1 else Score(setting.spread(metric).mean)
+            score = (
+                Score.of(setting.runs[0].results, metric)
+                if seeds == 1
+                else Score(setting.spread(metric).mean, info=comparison.info)
+            )
             yield Card(setting.name, score, f"mean of {seeds} seeds" * (seeds > 1))
 
 

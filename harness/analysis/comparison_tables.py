@@ -4,21 +4,21 @@ from collections.abc import Iterator, Sequence
 from math import isnan
 
 from ..errors import count, format_list, plural
-from ..render.formatting import metric_name, score_text, slice_name
+from ..render.formatting import score_text, slice_name
 from ..render.table import Cell, PValue, Score, Table
-from ..results.run import Setting
+from ..schema import CLASS, MetricInfo, info_of
 from ..scores.differences import Difference
 from ..scores.intervals import too_few
-from ..tasks.tables import FEW_NOTE, class_name
+from ..tasks.tables import FEW_IMAGES_NOTE, class_name, score_heading
 from .comparison import Comparison, Contrast
 from .published import published_table
+from .settings import Setting
 from .verdict import delta_cell, is_significant
 
 METHOD = (
     "Differences are in points, with paired 95% intervals over images. p is from a paired permutation test, with "
     "Holm's correction within each table. * marks a difference that both support."
 )
-_MAIN = ("pixel_accuracy", "precision", "recall", "ap", "ap50", "ap75", "boundary_miou", "ece")
 _BRIEF_ROWS = 12
 _CSV = ["run", "baseline", "dataset", "family", "kind", "name", "metric", "baseline_value", "value", "delta", "low"]
 _CSV += ["high", "p_value", "p_holm", "group_low", "group_high", "seed_low", "seed_high", "seeds", "sd"]
@@ -29,15 +29,26 @@ def has_seeds(comparison: Comparison) -> bool:
 
 
 def _seed_table(comparison: Comparison) -> Table:
-    metric, rows = comparison.metric, []
+    metric, info, rows = comparison.metric, comparison.info, []
     for setting, contrast in zip(comparison.settings, [None, *comparison.contrasts], strict=True):
         spread = setting.spread(metric)
-        gain = Score(contrast.rows[0].delta, *contrast.seed_interval, digits=2, signed=True) if contrast else None
-        ends = " to ".join(score_text(metric, end) for end in (spread.lowest, spread.highest))
-        rows.append((setting.name, spread.runs, Score(spread.mean, digits=2), Score(spread.sd, digits=2), ends, gain))
+        gain = Score(contrast.rows[0].delta, *contrast.seed_interval, info, digits=2, signed=True) if contrast else None
+        ends = " to ".join(score_text(info, end) for end in (spread.lowest, spread.highest))
+        rows.append(
+            (
+                setting.name,
+                spread.runs,
+                Score(spread.mean, info=info, digits=2),
+                Score(spread.sd, info=info, digits=2),
+                ends,
+                gain,
+            )
+        )
     note = "sd is the standard deviation over seeds. The difference has Welch's 95% interval over seeds."
     columns = 6 if comparison.contrasts else 5
-    header = ["setting", "seeds", f"mean {metric_name(metric)}", "sd", "range", "difference"][:columns]
+    header = ["setting", "seeds", f"mean {score_heading(comparison.results, metric)}", "sd", "range", "difference"][
+        :columns
+    ]
     return Table(header, [row[:columns] for row in rows], _title(comparison), note if comparison.contrasts else "")
 
 
@@ -56,9 +67,11 @@ def overview(comparison: Comparison) -> Iterator[Table]:
     if has_seeds(comparison):
         yield _seed_table(comparison)
     else:
-        gains = [None, *(delta_cell(contrast.rows[0]) for contrast in comparison.contrasts)]
+        gains = [None, *(delta_cell(contrast.rows[0], comparison.info) for contrast in comparison.contrasts)]
         rows = [(s.name, Score.of(s.runs[0].results, metric, 2), gain) for s, gain in zip(settings, gains, strict=True)]
-        yield Table(["run", metric_name(metric), "minus the baseline"], rows, _title(comparison), bar=1)
+        yield Table(
+            ["run", score_heading(comparison.results, metric), "minus the baseline"], rows, _title(comparison), bar=1
+        )
     means = {s.name: {**s.runs[0].results, "metrics": _mean_metrics(s), "intervals": {}} for s in settings}
     if published := published_table(means if has_seeds(comparison) else {s.name: s.runs[0].results for s in settings}):
         yield published
@@ -69,7 +82,15 @@ def _label(comparison: Comparison, row: Difference) -> str:
         return class_name(row.name or "", comparison.results["per_class"][row.name])
     if row.family == "slice":
         return slice_name(row.name or "", comparison.results["slices"][row.kind][row.name])
-    return metric_name(row.metric)
+    return score_heading(comparison.results, row.metric)
+
+
+def _info(comparison: Comparison, row: Difference) -> MetricInfo:
+    return info_of(comparison.results, CLASS + row.metric if row.family == "class" else row.metric)
+
+
+def _group_interval(row: Difference, info: MetricInfo) -> str:
+    return Score(row.delta, row.group_low, row.group_high, info, digits=2, signed=True).interval
 
 
 def _table(comparison: Comparison, first: str, title: str, rows: Sequence[Difference], brief: bool) -> Table:
@@ -79,31 +100,36 @@ def _table(comparison: Comparison, first: str, title: str, rows: Sequence[Differ
         note = f"The {_BRIEF_ROWS} clearest of {len(shown)}, of which {clear} differ. --all shows the rest."
         shown = sorted(shown, key=lambda row: (isnan(row.p_value), row.p_value, -abs(row.delta)))[:_BRIEF_ROWS]
     grouped = not brief and any(not isnan(row.group_low) for row in shown)
-    cells: list[list[Cell]] = [
-        [
-            _label(comparison, row) + " *" * is_significant(row),
-            Score(row.baseline_value),
-            Score(row.value),
-            delta_cell(row),
-            PValue(None if isnan(row.p_holm) else row.p_holm),
-            *[Score(row.delta, row.group_low, row.group_high, digits=2, signed=True).interval or None] * grouped,
-        ]
-        for row in shown
-    ]
+    cells: list[list[Cell]] = []
+    for row in shown:
+        info, mark = _info(comparison, row), " *" if is_significant(row) else ""
+        cells.append(
+            [
+                _label(comparison, row) + mark,
+                Score(row.baseline_value, info=info),
+                Score(row.value, info=info),
+                delta_cell(row, info),
+                PValue(None if isnan(row.p_holm) else row.p_holm),
+            ]
+        )
+        if grouped:
+            cells[-1].append(_group_interval(row, info) or None)
     if first == "class" and any(comparison.results["per_class"][row.name].get("few_images") for row in shown):
-        note = f"{note} {FEW_NOTE}".strip()
+        note = f"{note} {FEW_IMAGES_NOTE}".strip()
     header = [first, "baseline", "run", "difference", "p", *[f"over {plural(comparison.group or '')}"] * grouped]
     return Table(header, cells, title, note, bar=3)
 
 
 def contrast_tables(comparison: Comparison, contrast: Contrast, brief: bool = False) -> Iterator[Table]:
     """One for each family. `brief` keeps to what a terminal can show."""
-    overall = [row for row in contrast.family("overall") if not brief or row.metric in _MAIN]
+    overall = [
+        row for row in contrast.family("overall") if not brief or _info(comparison, row).is_at_least("secondary")
+    ]
     tables = {("score", "Overall"): [*contrast.family("headline"), *overall]}
     tables["group", "By frequency group"] = contrast.family("frequency")
     for row in contrast.family("class") + contrast.family("slice"):
         kind = row.kind or "class"
-        tables.setdefault((kind, f"{metric_name(row.metric)} by {kind}"), []).append(row)
+        tables.setdefault((kind, f"{_info(comparison, row).label} by {kind}"), []).append(row)
     for (first, title), rows in tables.items():
         if (table := _table(comparison, first, title, rows, brief)).rows:
             yield table
@@ -119,7 +145,7 @@ def contrast_notes(comparison: Comparison, contrast: Contrast) -> Iterator[str]:
             f"Of {groups}, {favouring['run']} favour {contrast.setting.name}, {favouring['baseline']} "
             f"{comparison.baseline.name}{tied}."
         )
-        if interval := Score(row.delta, row.group_low, row.group_high, digits=2, signed=True).interval:
+        if interval := _group_interval(row, comparison.info):
             words += f" On other {plural(comparison.group)}, the difference could lie in {interval}."
         yield words
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..render.formatting import metric_name
 from ..render.table import Score, Table
+from ..schema import info_of
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def published_table(runs: Mapping[str, Mapping[str, Any]]) -> Table | None:
     entries = [(name, "measured", results) for name, results in runs.items()]
     entries += [(row["name"], "published", row) for row in published_rows(first)]
     return Table(
-        ["model", "origin", *map(metric_name, paper.metrics)],
+        ["model", "origin", *(info_of(first, key).label for key in paper.metrics)],
         [(name, origin, *(Score.of(entry, key, 2) for key in paper.metrics)) for name, origin, entry in entries],
         "Beside the published scores",
         f"Published rows are from {paper.source}, and have no interval or test. {paper.note}".strip(),

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from math import isnan
 
 from ..errors import count, plural
-from ..render.formatting import metric_name, score_text
+from ..render.formatting import score_text
 from ..render.table import Score
+from ..schema import MetricInfo
 from ..scores.differences import Difference
 from ..scores.intervals import too_few
 from ..scores.jackknife import LEVEL
@@ -18,7 +19,7 @@ _ALPHA = round(1 - LEVEL, 6)
 class Evidence:
     row: Difference
     images: int
-    lower_is_better: bool
+    info: MetricInfo
     group: str | None
     seed_interval: tuple[float, float]
 
@@ -32,37 +33,39 @@ def is_significant(row: Difference) -> bool:
     return row.p_holm <= _ALPHA and excludes_zero(row.low, row.high)
 
 
-def delta_cell(row: Difference) -> Score:
-    return Score(row.delta, row.low, row.high, row.metric, digits=2, signed=True)
+def delta_cell(row: Difference, info: MetricInfo) -> Score:
+    return Score(row.delta, row.low, row.high, info, digits=2, signed=True)
 
 
-def spread_sentence(metric: str, spread: Spread) -> str:
+def spread_sentence(info: MetricInfo, spread: Spread) -> str:
     """For a sweep with one setting."""
-    mean, sd = (score_text(metric, value, 2) for value in (spread.mean, spread.sd))
+    mean, sd = (score_text(info, value, 2) for value in (spread.mean, spread.sd))
     if spread.runs == 1:
-        return f"{metric_name(metric)} is {mean}, and no other run is on the same samples."
-    return f"Over {spread.runs} seeds, {metric_name(metric)} has a mean of {mean} and a standard deviation of {sd}."
+        return f"{info.label} is {mean}, and no other run is on the same samples."
+    return f"Over {spread.runs} seeds, {info.label} has a mean of {mean} and a standard deviation of {sd}."
 
 
 def verdict(name: str, baseline: str, evidence: Evidence) -> str:
-    row, metric = evidence.row, metric_name(evidence.row.metric)
-    size = f"{delta_cell(row)} points of {metric}"
+    row, info, metric = evidence.row, evidence.info, evidence.info.label
+    unit = "points" if info.is_percent else info.unit
+    size = f"{delta_cell(row, info)} {unit} of {metric}" if unit else f"{delta_cell(row, info)} in {metric}"
     if isnan(row.delta):
         return f"{name} cannot be compared with {baseline} on {metric}, which is undefined."
     if isnan(row.p_value):
         return f"{name} differs from {baseline} by {size}, a score that has no paired test."
-    where = f" on these {plural(evidence.group)}" if evidence.group else ""
-    where *= not excludes_zero(row.group_low, row.group_high)
+    where = ""
+    if evidence.group and not excludes_zero(row.group_low, row.group_high):
+        where = f" on these {plural(evidence.group)}"
     figures = f"{size}, " + ("p < 0.001" if row.p_holm < 0.001 else f"p = {row.p_holm:.3f}")
     if not is_significant(row):
         few = f", and with {count(evidence.images, 'image')} there can be none" if too_few(evidence.images) else ""
         how = "only weak" if row.p_holm <= _ALPHA else "no"
         return f"There is {how} evidence of a difference between {name} and {baseline}{where}{few} ({figures})."
-    side = "better" if (row.delta < 0) == evidence.lower_is_better else "worse"
+    side = "better" if (row.delta < 0) == info.lower_is_better else "worse"
     low, high = evidence.seed_interval
     if isnan(low) or excludes_zero(low, high):
         return f"{name} is {side} than {baseline}{where} ({figures})."
-    ends = " to ".join(score_text(row.metric, end, 2, signed=True) for end in (low, high))
+    ends = " to ".join(score_text(info, end, 2, signed=True) for end in (low, high))
     return (
         f"These runs of {name} are {side} than those of {baseline}{where} ({figures}), but other seeds could reverse "
         f"that ({ends})."

@@ -16,12 +16,12 @@ from ..analysis.comparison_files import (
     write_comparison,
 )
 from ..analysis.comparison_tables import document
+from ..analysis.settings import is_sweep
 from ..errors import UserError
 from ..files import as_path
 from ..log import warn
 from ..render.formatting import printable
 from ..render.terminal import show
-from ..results.run import is_sweep
 from .arguments import Parser
 
 
@@ -60,7 +60,7 @@ def run(arguments: Sequence[str]) -> int:
         refuse_run_folder(options.output_dir)
     comparisons = compare_all(options.runs, options.metric)
     for warning in warnings_of(comparisons):
-        warn(warning)
+        warn("compared_run", warning)
     show(part for comparison in comparisons for part in document(comparison, brief=not options.all))
     for name, path in files.items():
         WRITERS[name][1](path, comparisons)
@@ -70,6 +70,9 @@ def run(arguments: Sequence[str]) -> int:
         try:
             show([f"Report and tables: {write_comparison(_default_folder(options.runs), comparisons)}"])
         except UserError:
-            warn("No report was written, as this folder cannot be written to. Name another with --output-dir.")
+            warn(
+                "not_written",
+                "No report was written, as this folder cannot be written to. Name another with --output-dir.",
+            )
     show([Text(printable("\n".join(verdicts(comparisons))), style="bold")])
     return 0

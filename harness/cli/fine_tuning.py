@@ -15,6 +15,7 @@ from ..errors import UserError, did_you_mean, require_choice
 from ..inference.model import LoadedModel
 from ..log import collect_warnings, silenced, warn, warn_of_unused
 from ..results.folder import RunFolder
+from ..schema import RunWarning
 from ..tasks.task import task_of
 from ..training.adapt import fit_head
 from ..training.fit import fit
@@ -45,7 +46,7 @@ def _further_configs(config: Config) -> dict[str, Config]:
         plain = {"save_predictions": config["save_predictions"], "submission": False}
         configs[name] = {**copy.deepcopy(config), "dataset": given, **plain}
     for name in config["eval"].keys() - configs.keys():
-        warn(f"eval.{name} has no effect, as eval_datasets does not list it.{did_you_mean(name, configs)}")
+        warn("no_effect", f"eval.{name} has no effect, as eval_datasets does not list it.{did_you_mean(name, configs)}")
     return configs
 
 
@@ -55,7 +56,7 @@ class _Further:
 
     name: str
     config: Config
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[RunWarning] = field(default_factory=list)
 
     def check(self, model: LoadedModel, runtime: Runtime) -> Evaluation:
         try:

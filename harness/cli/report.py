@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from ..analysis.settings import is_sweep
 from ..errors import UserError
 from ..files import as_path
 from ..render.formatting import printable
 from ..results.folder import RunFolder
-from ..results.run import is_sweep
 from .arguments import Parser
 
 

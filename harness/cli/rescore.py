@@ -8,9 +8,10 @@ from typing import Any
 import yaml
 
 from ..analysis.rescoring import changed_protocol, rescore
+from ..analysis.run_summary import print_results
 from ..errors import UserError, did_you_mean, format_list
 from ..files import as_path, read_text, write_text
-from ..render.terminal import print_results, show
+from ..render.terminal import show
 from ..results.folder import RunFolder
 from ..scores.matching import Rules
 from .arguments import Parser

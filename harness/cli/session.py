@@ -8,18 +8,20 @@ from typing import Any
 import torch
 
 from ..analysis.report import write_report
+from ..analysis.run_summary import print_results
 from ..engine.evaluation import RunInfo
 from ..engine.runtime import Runtime
 from ..log import collect_warnings
-from ..render.terminal import print_results, show
+from ..render.terminal import show
 from ..results.folder import RunFolder
+from ..schema import Results, RunWarning
 from .config.compose import as_yaml
 from .console import mute
 from .launch.job import Job
 
 
 @contextmanager
-def running(job: Job, trainer: Mapping[str, Any]) -> Iterator[tuple[Runtime, list[str]]]:
+def running(job: Job, trainer: Mapping[str, Any]) -> Iterator[tuple[Runtime, list[RunWarning]]]:
     """Yield the runtime, and the list that gathers the run's warnings."""
     runtime = Runtime(trainer)
     with collect_warnings() as warnings, runtime.started(), ExitStack() as claims:
@@ -32,7 +34,7 @@ def running(job: Job, trainer: Mapping[str, Any]) -> Iterator[tuple[Runtime, lis
         yield runtime, warnings
 
 
-def run_info_of(job: Job, warnings: list[str], config: Mapping[str, Any] | None = None) -> RunInfo:
+def run_info_of(job: Job, warnings: list[RunWarning], config: Mapping[str, Any] | None = None) -> RunInfo:
     provenance = {
         "command": shlex.join(["segharness", job.command, *job.arguments]),
         "seed": job.config["seed"],
@@ -41,7 +43,7 @@ def run_info_of(job: Job, warnings: list[str], config: Mapping[str, Any] | None 
     return RunInfo(as_yaml(dict(config or job.config)), provenance, warnings)
 
 
-def present(job: Job, folder: RunFolder, results: Mapping[str, Any] | None) -> None:
+def present(job: Job, folder: RunFolder, results: Results | None) -> None:
     """Write the report and print the scores. Only the first rank has results, and a sweep has its own table."""
     if results is None:
         return

@@ -178,7 +178,7 @@ class SegmentationData(LightningDataModule):
 
     def _listed(self, split: str) -> list[Item]:
         for message in self.unused_settings():
-            warn(message)
+            warn("no_effect", message)
         items = sorted(self.list_items(split), key=lambda item: natural_key(item.id))
         if not items:
             where = f" in {self.root}" if self.root else ""
@@ -204,11 +204,15 @@ class SegmentationData(LightningDataModule):
     def warn_of_departures(self, split: Split) -> None:
         published = (self.published_sizes or {}).get(split.name)
         if self.generated:
-            warn(f"This data is generated, in the layout of {self.name}. It says nothing about real data.")
+            warn(
+                "generated_data",
+                f"This data is generated, in the layout of {self.name}. It says nothing about real data.",
+            )
         elif published is not None and split.full_size != published:
             warn(
+                "incomplete_benchmark",
                 f"The {split.name} split of {self.name} has {published:,} images, but this copy has "
-                f"{split.full_size:,}. Its scores do not compare with published ones."
+                f"{split.full_size:,}. Its scores do not compare with published ones.",
             )
 
     def load(self, item: Item, with_image: bool = True) -> Sample:

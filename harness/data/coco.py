@@ -162,7 +162,9 @@ class CocoData(InstanceData):
         """Some exports leave out the images without objects, on which every detection would be false."""
         if file.images and not paths and not self._is_export:
             names = format_list((image.name for image in file.images.values()), 3)
-            warn(f"None of the images of {file.path.name} ({names}) is in {root}. Check dataset.root.")
+            warn(
+                "unpaired_files", f"None of the images of {file.path.name} ({names}) is in {root}. Check dataset.root."
+            )
         beside = [path for folder in sorted({p.parent for p in paths}) for path in files_in(folder, IMAGE_EXTENSIONS)]
         listed = {clean_id(path.name) for path in paths}
         if any(clean_id(path.name) not in listed for path in beside):
@@ -171,8 +173,9 @@ class CocoData(InstanceData):
                     listed |= {image.name.rpartition("/")[2] for image in self.file(split).images.values()}
         if unlisted := [path for path in beside if clean_id(path.name) not in listed]:
             warn(
+                "unpaired_files",
                 f"{root} has {count(len(unlisted), 'image')} that {file.path.name} does not list: "
-                f"{format_list(unlisted, 3)}. Such images are not scored. If they belong to this split, add them to the file."
+                f"{format_list(unlisted, 3)}. Such images are not scored. If they belong to this split, add them to the file.",
             )
 
     def unused_settings(self) -> Iterator[str]:
@@ -202,10 +205,11 @@ class CocoData(InstanceData):
         super().warn_of_departures(split)
         file = self.file(split.name)
         if file.areas == "boxes":
-            warn(f"The areas in {file.path.name} are those of boxes, so objects are sized by their masks.")
+            warn("box_areas", f"The areas in {file.path.name} are those of boxes, so objects are sized by their masks.")
         flags = [entry.crowd for image in file.images.values() for entry in image.annotations]
         if 5 * sum(flags) > len(flags):
             warn(
+                "many_crowds",
                 f"{sum(flags):,} of the {count(len(flags), 'annotation')} in {file.path.name} are crowds, which "
-                "are not scored. If they are single objects, as CVAT's masks are, add dataset.crowds=objects."
+                "are not scored. If they are single objects, as CVAT's masks are, add dataset.crowds=objects.",
             )

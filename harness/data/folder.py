@@ -30,7 +30,10 @@ def list_pairs(paths: Paths, key: str, image_suffix: str = "", mask_suffix: str 
         _warn_of_skipped(folders, rules, {**images, **masks}.keys())
     if "images" in folders and masks and not images:
         named = f" whose name ends in {image_suffix}" if image_suffix else ""
-        warn(f"{key}.images={folders['images']} holds no image{named}, so no mask has one. Check the path.")
+        warn(
+            "unpaired_files",
+            f"{key}.images={folders['images']} holds no image{named}, so no mask has one. Check the path.",
+        )
     if shared:
         # In one folder, the shorter suffix also matches the other kind of file.
         loose, exact = (images, masks) if len(mask_suffix) > len(image_suffix) else (masks, images)
@@ -59,8 +62,9 @@ def _warn_of_skipped(
         skipped = [path for path, stem in stems.items() if not stem.endswith(suffix) and not _has_sample(stem, ids)]
         if skipped:
             warn(
+                "unpaired_files",
                 f"dataset.{kind.removesuffix('s')}_suffix={suffix} leaves out {count(len(skipped), 'file')} without "
-                f"a sample: {format_list(skipped, 3)}. To score them, rename them."
+                f"a sample: {format_list(skipped, 3)}. To score them, rename them.",
             )
 
 
@@ -89,7 +93,7 @@ def _one_level_down(files: dict[str, Path], partners: dict[str, Path], key: str,
         raise UserError(f"{key}={folder} is a level too high. Choose one of its folders: {format_list(fitting)}.")
     if not fitting:
         return files
-    warn(f"Nothing in {key}={folder} pairs by its path, so its folder {fitting[0]} is read.")
+    warn("folder_chosen", f"Nothing in {key}={folder} pairs by its path, so its folder {fitting[0]} is read.")
     return children[fitting[0]]
 
 

@@ -36,7 +36,10 @@ def _images_in(folder: Path, key: str) -> list[Path]:
     below = {parent for own in {path.parent for path in paths} for parent in (own, *own.parents)} - {folder}
     named = [own for own in below - set(folder.parents) if own.name.casefold() in names]
     if masks := {own for own in named if subfolder(own.parent, *IMAGE_FOLDERS, "leftImg8bit")}:
-        warn(f"{key} leaves out {format_list(sorted(masks), 3)}, since masks are not images to compare.")
+        warn(
+            "unpaired_files",
+            f"{key} leaves out {format_list(sorted(masks), 3)}, since masks are not images to compare.",
+        )
     return [path for path in paths if masks.isdisjoint(path.parents)]
 
 

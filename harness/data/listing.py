@@ -81,7 +81,7 @@ def walk(folder: Path, extensions: Sequence[str], _above: frozenset[Path] = froz
         elif entry.name.lower().endswith(tuple(extensions)):
             yield Path(entry.path)
         elif entry.is_symlink() and not os.path.exists(entry):  # noqa: PTH110
-            warn(f"{entry.path} is a broken link. If it led to a folder, those files are left out.")
+            warn("unpaired_files", f"{entry.path} is a broken link. If it led to a folder, those files are left out.")
 
 
 def clean_id(text: str) -> str:

@@ -197,8 +197,9 @@ class LoveDA(SegmentationData):
         if not self._folder("train").is_dir() or not self._tiles("train"):
             if self.train_domain != "all":
                 warn(
+                    "no_effect",
                     f"dataset.train_domain={self.train_domain} has no effect: an evaluation uses it only to rank the "
-                    f"classes by that domain's training masks, and {self._folder('train')} has none."
+                    f"classes by that domain's training masks, and {self._folder('train')} has none.",
                 )
             return None
         source = self._source_domain()
@@ -273,8 +274,9 @@ def _mask_folder(folder: Path, encoding: str) -> Path | None:
         return official
     if official and not converted:
         warn(
+            "label_encoding",
             f"{folder} has no {_GEOSEG_MASKS}, so {official.name} is read in GeoSeg's encoding. "
-            "If these are the official masks, every class is off by one: leave out dataset.encoding."
+            "If these are the official masks, every class is off by one: leave out dataset.encoding.",
         )
     return converted or official
 

@@ -30,8 +30,9 @@ def warn_of_ids(ids: Sequence[str], split: str) -> None:
     if problems:
         remedy = "the whole test split, with dataset.domain=all and no dataset.limit"
         warn(
+            "submission_refused",
             f"The test server will refuse submission.zip: it takes the {len(wanted):,} test tiles, and this one "
-            f"{' and '.join(problems)}. Use {remedy if split == 'test' else 'dataset.split=test'}."
+            f"{' and '.join(problems)}. Use {remedy if split == 'test' else 'dataset.split=test'}.",
         )
 
 
@@ -67,5 +68,6 @@ def check_submission(path: Path, ids: Sequence[str]) -> None:
                 odd_sizes.append(f"{name} is {picture.height} x {picture.width}")
     if odd_sizes:
         warn(
-            f"The test server will refuse submission.zip: it takes masks of 1024 x 1024, but {format_list(odd_sizes, 3)}."
+            "submission_refused",
+            f"The test server will refuse submission.zip: it takes masks of 1024 x 1024, but {format_list(odd_sizes, 3)}.",
         )

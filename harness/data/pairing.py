@@ -15,7 +15,7 @@ def check_labels(data: SegmentationData, split: Split, saving: bool = False) -> 
         raise UserError(data.no_labels(split.name))
     # The scores repeat this, but only after a training run has been spent.
     if data.task == "semantic" and split.labelled and len(data.labels) == 1:
-        warn(single_class_warning(data.labels, 0))
+        warn("single_class", single_class_warning(data.labels, 0))
 
 
 def describe_unpaired(unlabelled: Sequence[Item], imageless: Sequence[Item]) -> str:
@@ -45,4 +45,7 @@ def check_pairs(data: SegmentationData, split: Split, needs_images: bool) -> Non
     if unlabelled or (imageless and needs_images):
         raise UserError(f"{problem} Add the missing files, or remove their partners.")
     if imageless:
-        warn(f"{problem} Saved predictions need no image, so all are scored. Check that they belong to this split.")
+        warn(
+            "unpaired_files",
+            f"{problem} Saved predictions need no image, so all are scored. Check that they belong to this split.",
+        )

@@ -40,8 +40,9 @@ def synthetic_items(data: SegmentationData, real: Split) -> list[Item]:
     listed = [_adopted(item, real_domains) for item in list_synthetic_pairs(options, {*real_domains, *_USUAL_DOMAINS})]
     if shared := sorted(_image_files(listed) & _image_files(real.items)):
         warn(
+            "real_in_synthetic",
             f"dataset.synthetic.root={options.root} holds real training images ({format_list(shared, 2)}), and so perhaps "
-            "validation images too. Point it at a folder of synthetic pairs only."
+            "validation images too. Point it at a folder of synthetic pairs only.",
         )
     pairs = _of_domain(listed, options, sorted(real_domains.values()))
     # In this order a smaller count is a subset of a larger one.
@@ -88,7 +89,10 @@ def _quotas(ratios: Mapping[str, float], real: Sequence[Item], pair_domains: Seq
         )
     known = _USUAL_DOMAINS | set(map(name_key, [*sizes, *pair_domains]))
     for domain in sorted(by_key.keys() - known):
-        warn(f"dataset.synthetic.ratio.{domain} has no effect, since no image is of it.{did_you_mean(domain, known)}")
+        warn(
+            "no_effect",
+            f"dataset.synthetic.ratio.{domain} has no effect, since no image is of it.{did_you_mean(domain, known)}",
+        )
     return {domain: _at_ratio(by_key[name_key(domain)], size) for domain, size in sizes.items()}
 
 
@@ -104,7 +108,8 @@ def _quotas_first(pairs: Sequence[Item], quotas: Mapping[str, int]) -> list[Item
     short = [f"{quotas[domain] - n:,} of {quotas[domain]:,} for {domain}" for domain, n in left.items() if n]
     if short and len(rest) >= sum(left.values()):
         warn(
-            f"There are too few synthetic pairs for dataset.synthetic.ratio ({format_list(short)}), so others fill in."
+            "too_few_synthetic",
+            f"There are too few synthetic pairs for dataset.synthetic.ratio ({format_list(short)}), so others fill in.",
         )
     return within + rest
 

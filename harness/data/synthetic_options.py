@@ -58,4 +58,4 @@ class SyntheticOptions:
 
     def warn_if_changed(self, *keys: str, reason: str) -> None:
         for key in self.changed(*keys):
-            warn(f"dataset.synthetic.{key}={getattr(self, key)} has no effect, since {reason}.")
+            warn("no_effect", f"dataset.synthetic.{key}={getattr(self, key)} has no effect, since {reason}.")

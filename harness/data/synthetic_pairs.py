@@ -80,7 +80,7 @@ def _naming_synthetic_keys() -> Iterator[None]:
 def _on_disk(options: SyntheticOptions, split: str, known_domains: set[str]) -> list[Item]:
     root = existing_folder(str(options.root), "dataset.synthetic.root")
     for message in unused_revision(root, options.revision, "dataset.synthetic"):
-        warn(message)
+        warn("no_effect", message)
     as_table = options.layout == "table" and has_parquet(root)
     if not as_table and (folders := list(_pair_folders(root, root))):
         options.warn_if_changed(*_TABLE_KEYS, "layout", reason=f"{root} holds folders of pairs, and no table")
@@ -88,7 +88,8 @@ def _on_disk(options: SyntheticOptions, split: str, known_domains: set[str]) -> 
             folders = _of_split(folders, split, options)
         elif others := sorted({str(folder.place) for folder in folders if folder.split not in (None, split)}):
             warn(
-                f"The synthetic pairs include those in {format_list(others, 3)}. To leave them out, give a deeper root."
+                "folder_chosen",
+                f"The synthetic pairs include those in {format_list(others, 3)}. To leave them out, give a deeper root.",
             )
         return _from_folders(root, folders, options, known_domains)
     if not has_parquet(root):
@@ -185,8 +186,9 @@ def _warn_of_absent_rows(folder: _PairFolder, items: Sequence[Item], rows: Seque
     present = {item.id for item in items}
     if absent := [row for row in rows if row not in present]:
         warn(
+            "unpaired_files",
             f"{folder.images} lacks {count(len(absent), 'image')} that metadata.csv lists: {format_list(absent, 3)}. "
-            "If the copy is unfinished, other pairs are drawn from it than from a whole one."
+            "If the copy is unfinished, other pairs are drawn from it than from a whole one.",
         )
 
 

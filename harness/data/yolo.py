@@ -205,8 +205,9 @@ class YoloData(InstanceData):
         super().warn_of_departures(split)
         if bare := _without_file(split.items):
             warn(
+                "unpaired_files",
                 f"There is no label file for {len(bare):,} of {count(len(split.items), 'image')}: {format_list(bare, 3)}. "
-                "Such an image counts as having no objects."
+                "Such an image counts as having no objects.",
             )
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -13,18 +12,18 @@ from ..files import digest, write_text
 from ..inference.fingerprint import Fingerprint
 from ..log import note, warn, warn_of_unused
 from ..metrics.adapter import TorchMetric
-from ..metrics.base import MetricCallback, SampleOutput
+from ..metrics.base import SampleOutput
+from ..results.assembly import assemble_results, joint_digest
 from ..results.examples import write_examples
 from ..results.folder import RunFolder
 from ..results.journal import open_journal
-from ..scores import custom
-from ..scores.statistic import Record
-from ..scores.summary import Summary, summarise
+from ..schema import MetricInfo, Provenance, Record, Results, RunWarning
+from ..scores.summary import Summary, describe_metrics
 from .callbacks import PredictionWriter, progress_bar
 from .leakage import assess_leakage, history_of
 from .module import EvaluationModule, predict_batch, starvation
 from .plan import Evaluation, Plan, make_plan
-from .provenance import environment, joint_digest
+from .provenance import environment
 from .resuming import bind_to_model
 from .runtime import Runtime, one_thread, plain_failures
 
@@ -35,7 +34,7 @@ class RunInfo:
 
     config: str | None = None
     provenance: Mapping[str, Any] = field(default_factory=dict)
-    warnings: Sequence[str] = ()
+    warnings: Sequence[RunWarning] = ()
     """The list that `collect_warnings` fills while the run lasts."""
     changed_settings: Sequence[str] = ()
     """The dotted keys that the user gave another value than the default."""
@@ -48,10 +47,10 @@ class _Share:
     records: list[Record]
     states: dict[str, Any]
     seconds: dict[str, float]
-    warnings: list[str]
+    warnings: list[RunWarning]
 
 
-def evaluate(job: Evaluation, folder: RunFolder, runtime: Runtime, run_info: RunInfo) -> dict[str, Any] | None:
+def evaluate(job: Evaluation, folder: RunFolder, runtime: Runtime, run_info: RunInfo) -> Results | None:
     """Every rank calls this, with the folder claimed. Rank 0 gets the results."""
     _warn_before(job, runtime)
     plan = make_plan(job, runtime)
@@ -76,15 +75,19 @@ def _warn_before(job: Evaluation, runtime: Runtime) -> None:
     if job.data.holds_out and split.name != "test":
         options = job.data.options
         warn(
+            "held_out_validation",
             f"The data has no validation split, so its {split.name} split is {split.full_size:,} of its images, cut by "
-            f"dataset.val_fraction={options.val_fraction} and dataset.split_seed={options.split_seed}."
+            f"dataset.val_fraction={options.val_fraction} and dataset.split_seed={options.split_seed}.",
         )
     if split.partial:
-        warn(f"This is a partial result: dataset.limit keeps {len(split.items):,} of {split.full_size:,} images.")
+        warn(
+            "partial",
+            f"This is a partial result: dataset.limit keeps {len(split.items):,} of {split.full_size:,} images.",
+        )
     if job.model.is_live:
         runtime.warn_of_slow_precision()
     if job.model.untrained:
-        warn("The model's head is untrained: its weights are random, so these scores measure chance.")
+        warn("untrained", "The model's head is untrained: its weights are random, so these scores measure chance.")
 
 
 def _begin(
@@ -154,8 +157,7 @@ def _score(plan: Plan, folder: RunFolder, runtime: Runtime, done: set[str], run_
 def _summarise(plan: Plan, records: list[Record], shares: Sequence[_Share]) -> Summary:
     if not plan.metrics:
         return Summary({"headline": None, "metrics": {}, "per_class": {}, "slices": {}, "intervals": {}}, [], ())
-    own = [metric for metric in plan.metrics if type(metric).summarise is not MetricCallback.summarise]
-    summary = summarise(records, plan.protocol, [partial(custom.score, m.name, m.summarise) for m in own])
+    summary = plan.summarise(records)
     for metric in plan.metrics:
         if isinstance(metric, TorchMetric):
             for name, value in metric.result([share.states[metric.name] for share in shares]).items():
@@ -164,6 +166,8 @@ def _summarise(plan: Plan, records: list[Record], shares: Sequence[_Share]) -> S
                 summary.scores.setdefault("torchmetrics", {})[name] = value
                 if not isinstance(value, list):
                     summary.scores["metrics"][name] = value
+    declared = {key: MetricInfo(**info) for key, info in summary.scores["metric_info"].items()}
+    summary.scores["metric_info"] = describe_metrics(summary.scores, declared)
     return summary
 
 
@@ -198,9 +202,9 @@ def _finish(
     job, model = plan.job, plan.job.model
     summary = _summarise(plan, records, shares)
     exposure = assess_leakage(history_of(model), job.data, plan.split, records, summary.scores["slices"])
-    for message in [*(message for share in shares[1:] for message in share.warnings), *summary.warnings]:
-        if message not in run_info.warnings:
-            warn(message)
+    for warning in [*(warning for share in shares[1:] for warning in share.warnings), *summary.warnings]:
+        if warning not in run_info.warnings:
+            warn(warning.code, warning.text)
     if job.save_predictions or job.submission:
         plan.task.collect_predictions(folder.predictions, records)
     if job.submission:
@@ -223,16 +227,9 @@ def _finish(
         "model_arguments": model.arguments,
         "dataset_root": job.data.root,
         "dataset_revision": job.data.revision,
-        "ground_truth_hash": joint_digest(records, "truth"),
     }
-    results = {
-        "num_samples": len(records),
-        "partial": plan.split.partial,
-        **summary.scores,
-        "exposure": exposure,
-        **({"training": model.card["training"]} if "training" in model.card else {}),
-        "protocol": plan.protocol,
-        "provenance": provenance,
-        "warnings": list(run_info.warnings),
-    }
+    about_the_run = (plan.split.partial, exposure, model.card.get("training"))
+    results = assemble_results(
+        records, summary.scores, plan.protocol, cast(Provenance, provenance), run_info.warnings, *about_the_run
+    )
     folder.finish(records, results)

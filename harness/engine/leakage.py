@@ -10,10 +10,11 @@ from ..errors import count, format_list
 from ..files import digest, natural_key
 from ..inference.model import LoadedModel
 from ..log import warn
-from ..scores.statistic import Record
+from ..schema import Leakage, Record
 
 # The default names of users' own data, which do not tell one dataset from another.
 _UNNAMED = {"folder", "hub", "coco", "yolo", "instance_masks"}
+_CODES = {"training": "trained_on_scored_images", "selection": "selected_on_scored_images"}
 _VERBS = {"training": "was trained on", "selection": "was chosen by its score on"}
 
 
@@ -52,7 +53,7 @@ def history_of(model: LoadedModel) -> dict[str, Any]:
 
 def assess_leakage(
     history: Mapping[str, Any], data: SegmentationData, split: Split, records: Sequence[Record], slices: dict[str, Any]
-) -> dict[str, Any]:
+) -> Leakage:
     """The `exposure` key of a result. Warns of scored images and groups that the model had seen."""
     same = [entry for entry in history["seen"] if _dataset_key(entry["dataset"]) == _dataset_key(data.name)]
     shared_images: dict[str, int] = {}
@@ -70,12 +71,14 @@ def assess_leakage(
         shared_images[role], shared_groups[role] = len(met), met_groups
         if met:
             warn(
+                _CODES[role],
                 f"The model {verb} {len(met):,} of the {count(len(records), 'scored image')} ({format_list(met, 3)}), "
-                f"so this score of the {split.name} split is optimistic."
+                f"so this score of the {split.name} split is optimistic.",
             )
         elif met_groups:
             warn(
-                f"The model {verb} other images of the same {data.group}: {format_list(met_groups)}. The score is optimistic."
+                _CODES[role],
+                f"The model {verb} other images of the same {data.group}: {format_list(met_groups)}. The score is optimistic.",
             )
     if history["complete"]:
         met_domains = {r["tags"].get("domain") for r in records if r["id"] in met_ids}

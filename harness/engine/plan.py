@@ -2,17 +2,23 @@
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from ..data.base import SegmentationData, Split
 from ..data.loading import evaluation_loader
 from ..data.pairing import check_labels, check_pairs
 from ..errors import UserError, format_list, require_whole
+from ..files import plain
 from ..inference.model import LoadedModel
 from ..inference.predictor import Predictor
 from ..inference.protocol import Inference
 from ..metrics.adapter import TorchMetric
 from ..metrics.base import MetricCallback
+from ..schema import Record, RunProtocol
+from ..scores.summary import Summary
+from ..scores.user_metrics import score_by_code
+from ..tasks.scoring import summarise
 from ..tasks.task import Task, task_of
 from .module import SampleLoader
 from .prefetch import Prefetched
@@ -63,7 +69,7 @@ class Plan:
     metrics: list[MetricCallback]
     predictor: Predictor
     load: SampleLoader
-    protocol: dict[str, Any]
+    protocol: RunProtocol
 
     def loader(self, runtime: Runtime, skip: Container[str] = ()) -> Any:
         """This rank's share of the samples."""
@@ -72,7 +78,14 @@ class Plan:
         loader = evaluation_loader(items, self.load, *sizes, runtime.rank, runtime.world_size, runtime.pins_memory)
         return Prefetched(loader, runtime.device) if runtime.pins_memory else loader
 
-    def protocol_to_resume(self, runtime: Runtime) -> dict[str, Any]:
+    def summarise(self, records: Sequence[Record], with_intervals: bool = True) -> Summary:
+        """The scores of the task and of the user's metrics that keep records."""
+        by_code = [metric for metric in self.metrics if type(metric).summarise is not MetricCallback.summarise]
+        scorers = [partial(score_by_code, metric.name, metric.summarise) for metric in by_code]
+        info = {key: facts for metric in self.metrics for key, facts in metric.metric_info.items()}
+        return summarise(records, self.protocol, scorers, info, with_intervals)
+
+    def protocol_to_resume(self, runtime: Runtime) -> RunProtocol:
         """The protocol as it was asked for, since a run may go on on another kind of device."""
         return {**self.protocol, "tf32": runtime.tf32} if "tf32" in self.protocol else self.protocol
 
@@ -145,4 +158,8 @@ def make_plan(job: Evaluation, runtime: Runtime) -> Plan:
         ),
         "metrics": _metric_settings(metrics),
     }
-    return Plan(job, task, split, metrics, predictor, SampleLoader(data, saved, model.is_live), protocol)
+    if ratios := {metric.name: plain(dict(metric.ratios)) for metric in metrics if metric.ratios}:
+        protocol["ratios"] = ratios
+    return Plan(
+        job, task, split, metrics, predictor, SampleLoader(data, saved, model.is_live), cast(RunProtocol, protocol)
+    )

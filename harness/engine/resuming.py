@@ -21,6 +21,7 @@ def bind_to_model(folder: RunFolder, stage: str, identity: Mapping[str, Any], mo
         strict["code"] = model.code
     if folder.bind(stage, {**identity, "model": strict}, watched={"model_code": model.code}):
         warn(
+            "code_changed",
             f"The model's source code changed since the {stage} in {folder.path} began. If the change alters "
-            "predictions, this result mixes two models: start anew in another output_dir."
+            "predictions, this result mixes two models: start anew in another output_dir.",
         )

@@ -176,8 +176,9 @@ class Runtime:
     def warn_of_slow_precision(self) -> None:
         if self.device.type == "cpu" and self.precision.startswith("bf16") and not has_native_bf16():
             warn(
+                "slow_precision",
                 f"This processor has no native bf16, so trainer.precision={self.precision} is many times slower "
-                "than 32-true."
+                "than 32-true.",
             )
 
     def describe(self) -> dict[str, Any]:

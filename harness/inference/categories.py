@@ -66,8 +66,9 @@ def match_classes(
             )
         if len(labels) > 1:
             warn(
+                "classes_by_position",
                 f"The weights name no classes, so they are taken in the dataset's order: {format_list(labels.names, 20)}. "
-                "State them with model.classes=[...]."
+                "State them with model.classes=[...].",
             )
         found = list(range(len(labels)))
     elif None in found and not set(found) >= set(range(len(labels))):
@@ -76,6 +77,7 @@ def match_classes(
         )
     if dropped := [outputs[i] or i for i, index in enumerate(found) if index is None]:
         warn(
-            f"Detections of these classes of the model are dropped, as they are not scored here: {format_list(dropped)}."
+            "detections_dropped",
+            f"Detections of these classes of the model are dropped, as they are not scored here: {format_list(dropped)}.",
         )
     return found

@@ -58,5 +58,5 @@ def _by_position(outputs: Sequence[str | None], found: list[int | None], labels:
             "the names differ, add model.classes=ordered, or name each output with model.classes=[...]."
         )
     if named:
-        warn(f"Outputs were matched to classes by position, though some names differ: {pairs}.")
+        warn("classes_by_position", f"Outputs were matched to classes by position, though some names differ: {pairs}.")
     return classes

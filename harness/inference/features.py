@@ -42,7 +42,10 @@ class FeatureCache:
                     np.save(file, vector)
         except UserError:
             self._writable = False
-            warn(f"Features are not cached, as {self.folder} cannot be written. Set SEGHARNESS_CACHE to a folder.")
+            warn(
+                "cache_unwritable",
+                f"Features are not cached, as {self.folder} cannot be written. Set SEGHARNESS_CACHE to a folder.",
+            )
 
 
 def _in_full_precision(device: torch.device) -> bool:

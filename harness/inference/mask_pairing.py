@@ -70,7 +70,10 @@ class MaskPairing:
         self._check_folders(owners)
         self._warn_of_labels(owners)
         if strays:
-            warn(f"{self._folder} has {strays}. Such files are not scored: check that no labels are missing.")
+            warn(
+                "unpaired_files",
+                f"{self._folder} has {strays}. Such files are not scored: check that no labels are missing.",
+            )
         return {item.id: self._files[key] for key, item in owners.items()}
 
     def _candidates(self, item: Item) -> list[str]:
@@ -126,8 +129,9 @@ class MaskPairing:
         if doubtful:
             pairs = (f"{n:,} in {folder} with samples in {place}" for (folder, place), n in doubtful.items())
             warn(
+                "paired_across_folders",
                 f"Predictions were paired by file name alone, across folders: {format_list(pairs, 3)}. "
-                "Check that they are of the same images."
+                "Check that they are of the same images.",
             )
 
     def _other_place(self, key: str, item: Item) -> str | None:
@@ -147,8 +151,9 @@ class MaskPairing:
         labels = {key: item.truth.path for key, item in owners.items() if isinstance(item.truth, File)}
         if same := [self._files[key] for key, path in labels.items() if _same_file(self._files[key], path)]:
             warn(
+                "labels_as_predictions",
                 f"For {len(same):,} of {count(len(owners), 'sample')} the prediction is the label file itself, so "
-                f"it cannot be wrong: {format_list(same, 3)}. Point model.path at the model's masks."
+                f"it cannot be wrong: {format_list(same, 3)}. Point model.path at the model's masks.",
             )
 
 

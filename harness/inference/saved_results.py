@@ -173,9 +173,12 @@ class SavedResults(SavedPredictions):
         if elsewhere:
             note(f"Left out {count(elsewhere, 'result')} for images of the dataset that are not being scored.")
         if self._boxes and not all(entry.get("segmentation") for entry in entries):
-            warn(f"Some results in {self.path.name} have no mask. Their boxes stand in, so read only the box scores.")
+            warn(
+                "boxes_as_masks",
+                f"Some results in {self.path.name} have no mask. Their boxes stand in, so read only the box scores.",
+            )
         if dropped:
-            warn(f"Dropped {count(dropped, 'result')} of categories that are not scored here.")
+            warn("detections_dropped", f"Dropped {count(dropped, 'result')} of categories that are not scored here.")
         self._warn_of_left_out([item for item in items if image_id_of(item) not in answered], len(items))
         self._results = dict(results)
 
@@ -185,9 +188,10 @@ class SavedResults(SavedPredictions):
         objects = {sample: int((~truth.crowd).sum()) for sample, truth in truths if truth is not None}
         if left_out := [sample for sample, number in objects.items() if number]:
             warn(
+                "images_without_results",
                 f"{self.path.name} has no result for {count(len(left_out), 'image')} with objects, of the {total:,} "
                 f"being scored: {format_list(left_out, 3)}. That makes {count(sum(objects.values()), 'missed object')}. "
-                "If the model was not run on them, the scores are too low: run it on the whole split."
+                "If the model was not run on them, the scores are too low: run it on the whole split.",
             )
 
     def content(self, item: Item) -> bytes:

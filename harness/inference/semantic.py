@@ -91,8 +91,9 @@ class SemanticPredictor(Predictor):
         if not inference.window and size[0] * size[1] > _LARGE_INPUT and not self._advised_tiles:
             self._advised_tiles = True
             warn(
+                "large_image",
                 f"{sample.id} goes through the model whole, at {size[0]:,} x {size[1]:,} pixels, and memory may run "
-                "out. For sliding-window inference, add inference=tiled inference.window=1024."
+                "out. For sliding-window inference, add inference=tiled inference.window=1024.",
             )
         return _View(sample, size, flipped, grid)
 

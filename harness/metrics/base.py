@@ -1,12 +1,14 @@
 """The callback that every metric extends."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from ..data.sample import Sample
+from ..schema import MetricInfo, RatioTerm, Record, with_metric_part
 
 
 @dataclass
@@ -15,7 +17,7 @@ class SampleOutput:
 
     sample: Sample
     prediction: Any
-    record: dict[str, Any] = field(default_factory=dict)
+    record: Record = field(default_factory=lambda: Record(id="", tags={}, digests={}))
 
 
 class MetricCallback(Callback):
@@ -25,6 +27,13 @@ class MetricCallback(Callback):
     """The key of this metric's part in a record."""
     needs: frozenset[str] = frozenset()
     """What a semantic prediction must hold besides labels: `confidence`, `probabilities`."""
+    metric_info: Mapping[str, MetricInfo] = MappingProxyType({})
+    """The label, unit and direction of each score. Without them, a score in [0, 1] is a percentage, higher being better."""
+    ratios: Mapping[str, tuple[RatioTerm, RatioTerm]] = MappingProxyType({})
+    """Scores that are one sum over the images divided by another, which need no `summarise` and get paired tests.
+
+    Each term is a key or position in what `record` returns, a list of them to add up, or None to count the images.
+    """
 
     def record(self, sample: Sample, prediction: Any) -> Any:
         """Return numbers, lists and dicts that JSON can hold."""
@@ -44,7 +53,7 @@ class MetricCallback(Callback):
 
     def add_to(self, batch: Sequence[SampleOutput]) -> None:
         for scored in batch:
-            scored.record[self.name] = self.record(scored.sample, scored.prediction)
+            scored.record = with_metric_part(scored.record, self.name, self.record(scored.sample, scored.prediction))
 
     def on_test_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
         self.add_to(outputs)

@@ -102,3 +102,8 @@ def short(name: str, most: int = 28) -> str:
 
 def css_colour(colour: Sequence[int] | str) -> str:
     return colour if isinstance(colour, str) else "#{:02x}{:02x}{:02x}".format(*map(int, colour))
+
+
+def rgb(colour: str) -> tuple[int, ...]:
+    """From `#rrggbb`."""
+    return tuple(bytes.fromhex(colour.removeprefix("#")))

@@ -5,9 +5,10 @@ import io
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from ..schema import MetricInfo, info_of
 from .formatting import csv_text, printable, score_text
 
 
@@ -22,17 +23,24 @@ class Score:
     value: float | None
     low: float | None = None
     high: float | None = None
-    key: str = ""
-    """The score's name, which tells a percentage from a plain number."""
+    info: MetricInfo = field(default_factory=MetricInfo)
     digits: int = 1
     signed: bool = False
     """For a difference."""
 
     @classmethod
-    def of(cls, entry: Mapping[str, Any], key: str, digits: int = 1, over: str = "intervals") -> "Score":
-        """From a run's results, or from one of its slices or classes."""
+    def of(
+        cls,
+        entry: Mapping[str, Any],
+        key: str,
+        digits: int = 1,
+        over: str = "intervals",
+        info: MetricInfo | None = None,
+    ) -> "Score":
+        """From a run's results, or from one of its slices or classes, for which `info` says what the score is."""
         ends = entry.get(over, {}).get(key, {})
-        return cls(entry.get("metrics", entry).get(key), ends.get("low"), ends.get("high"), key, digits)
+        value = entry.get("metrics", entry).get(key)
+        return cls(value, ends.get("low"), ends.get("high"), info or info_of(entry, key), digits)
 
     @property
     def has_interval(self) -> bool:
@@ -40,11 +48,11 @@ class Score:
 
     @property
     def number(self) -> str:
-        return score_text(self.key, self.value, self.digits, self.signed)
+        return score_text(self.info, self.value, self.digits, self.signed)
 
     @property
     def interval(self) -> str:
-        ends = (score_text(self.key, end, self.digits, self.signed) for end in (self.low, self.high))
+        ends = (score_text(self.info, end, self.digits, self.signed) for end in (self.low, self.high))
         return "[{}, {}]".format(*ends) if self.has_interval else ""
 
     def __str__(self) -> str:
@@ -160,5 +168,5 @@ def to_csv(table: Table) -> str:
     writer = csv.writer(text)
     ends = [("", " low", " high") if column in ranged else ("",) for column in range(len(table.header))]
     writer.writerow(csv_text(name + end) for name, own in zip(table.header, ends, strict=True) for end in own)
-    writer.writerows([field for column, cell in enumerate(row) for field in fields(column, cell)] for row in table.rows)
+    writer.writerows([value for column, cell in enumerate(row) for value in fields(column, cell)] for row in table.rows)
     return text.getvalue()

@@ -1,7 +1,6 @@
-"""A run's results on the terminal."""
+"""Tables and text on the terminal."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from importlib import import_module
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich import box
@@ -9,14 +8,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from ..analysis.published import published_table
-from ..tasks.tables import interval_notes, score_table, slice_tables, training_notes
-from .formatting import printable, protocol_sentence, score_name
+from .formatting import printable
 from .table import Score, Table, cell_text
-
-Results = Mapping[str, Any]
-
-_MOST_SLICES = 40
 
 
 def make_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> RichTable:
@@ -62,35 +55,3 @@ def show(parts: Iterable[RenderableType | Table]) -> None:
             text = Text(printable(part)) if isinstance(part, str) else part
             # In a log, a sentence or a path stays on one line.
             console.print(text, soft_wrap=isinstance(text, Text) and not console.is_terminal)
-
-
-def terminal_slice_tables(results: Results, columns: Sequence[str]) -> Iterator[RenderableType]:
-    """Only the first column gets its interval, so that a table fits 80 columns."""
-    for table in slice_tables(results, columns, with_intervals=1):
-        yield rich_table(Table(table.header, table.rows[:_MOST_SLICES]))
-        if len(table.rows) > _MOST_SLICES:
-            yield f"results.json has {len(table.rows) - _MOST_SLICES} more."
-
-
-def terminal_score_table(results: Results, keys: Iterable[str]) -> RichTable:
-    return rich_table(score_table(results, keys))
-
-
-def _parts(results: Results) -> Iterator[RenderableType | Table]:
-    headline = results["headline"]
-    if headline is None:
-        yield f"No scores, as the split has no labels: {protocol_sentence(results)}"
-        return
-    yield from import_module(f".table_{results['protocol']['task']}", __package__).sections(results)
-    if published := published_table({"this run": results}):
-        yield published
-    if notes := [*training_notes(results), *interval_notes(results)]:
-        yield "\n".join(notes)
-    partial = "  (partial)" if results["partial"] else ""
-    line = (f"{score_name(results, headline)} {Score.of(results, headline, 2)}{partial}", "bold")
-    yield Text.assemble(line, "\n", printable(protocol_sentence(results)))
-
-
-def print_results(results: Results) -> None:
-    """The headline comes last, where the eye is when the command ends."""
-    show(_parts(results))

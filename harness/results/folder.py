@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ..errors import UserError, format_list
 from ..files import check_version, plain, read_json, write_json
 from ..locks import try_lock
-from ..scores.statistic import Record
+from ..schema import Record, Results
 from .journal import load_records, read_journal, write_records
 
 FORMAT_VERSION = 1
@@ -53,6 +53,10 @@ class RunFolder:
     @property
     def config_file(self) -> Path:
         return self.path / "config.yaml"
+
+    @property
+    def report_file(self) -> Path:
+        return self.path / "report.html"
 
     @property
     def journal(self) -> Path:
@@ -146,17 +150,17 @@ class RunFolder:
             return {record["id"]: record for record in self.records()}
         return read_journal(self.journal)
 
-    def finish(self, records: Sequence[Record], results: Mapping[str, Any]) -> None:
+    def finish(self, records: Sequence[Record], results: Results) -> None:
         write_records(self.records_file, records)
-        write_json(self.results_file, {"format_version": FORMAT_VERSION, **results})
+        write_json(self.results_file, results)
         shutil.rmtree(self.journal, ignore_errors=True)
 
-    def results(self) -> dict[str, Any]:
+    def results(self) -> Results:
         if not self.finished:
             started = self._identity_file.is_file()
             advice = "Finish it with resume=true." if started else "Give the output_dir of a run."
             raise UserError(f"{self.path} has no results.json, so it is not a finished run. {advice}")
-        return self._read(self.results_file)
+        return cast(Results, self._read(self.results_file))
 
     def records(self) -> list[Record]:
         expected = self.results()["num_samples"]

@@ -10,7 +10,7 @@ from typing import IO
 from ..errors import UserError
 from ..files import atomic_file, cannot_write, read_bytes
 from ..log import note
-from ..scores.statistic import Record
+from ..schema import Record
 
 
 def _line(record: Record) -> bytes:

@@ -1,17 +1,13 @@
-"""Finished runs, alone or grouped by the setting that they share."""
+"""A finished run."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from ..analysis import sweeps
-from ..errors import UserError, count
-from ..files import check_version, read_json
-from ..log import warn
-from ..scores.seeds import Spread
-from ..scores.statistic import Record
+from ..errors import count
+from ..render.table import Score
+from ..schema import ClassScores, Interval, MetricInfo, Record, Results, SliceScores
 from .folder import RunFolder
 
 
@@ -19,7 +15,7 @@ class Run:
     """The scores of one evaluation. `results` is the content of results.json, and `path` its folder, if it has one."""
 
     def __init__(
-        self, results: dict[str, Any], path: Path | None = None, records: list[Record] | None = None, name: str = ""
+        self, results: Results, path: Path | None = None, records: list[Record] | None = None, name: str = ""
     ) -> None:
         self.results, self.path, self._records = results, path, records
         self.name = name or str(path or "")
@@ -39,62 +35,26 @@ class Run:
         return self.results["metrics"]
 
     @property
-    def intervals(self) -> dict[str, dict[str, Any]]:
+    def intervals(self) -> dict[str, Interval]:
         return self.results["intervals"]
 
     @property
-    def per_class(self) -> dict[str, dict[str, Any]]:
+    def per_class(self) -> dict[str, ClassScores]:
         return self.results["per_class"]
 
     @property
-    def slices(self) -> dict[str, dict[str, Any]]:
+    def slices(self) -> dict[str, dict[str, SliceScores]]:
         return self.results["slices"]
 
     def __repr__(self) -> str:
-        from ..render.table import Score
-
         headline = self.results["headline"]
-        score = f"{headline} {Score.of(self.results, headline)}" if headline else "no scores"
+        score = "no scores"
+        if headline is not None:
+            # Release 0.1 stored no facts of its scores. Those with a name of their own were the plain numbers.
+            info = (
+                MetricInfo(unit="")
+                if headline in cast(Mapping[str, Any], self.results).get("score_names", ())
+                else None
+            )
+            score = f"{headline} {Score.of(self.results, headline, info=info)}"
         return f"<Run {self.name or 'in memory'}: {score}, {count(self.results['num_samples'], 'image')}>"
-
-
-@dataclass(frozen=True)
-class Setting:
-    """Runs that differ only in their seed. A run on its own is a setting too."""
-
-    name: str
-    runs: Sequence[Run]
-
-    @property
-    def source(self) -> str:
-        """A lone run's path as it was given, and otherwise the name."""
-        return self.runs[0].name if len(self.runs) == 1 else self.name
-
-    def spread(self, metric: str) -> Spread:
-        return Spread.of([run.metrics.get(metric) for run in self.runs])
-
-
-def is_sweep(path: Path) -> bool:
-    return (path / "sweep.json").is_file() and not RunFolder(path).finished
-
-
-def sweep_runs(path: Path) -> list[tuple[Mapping[str, str], Run]]:
-    """Each finished run with its swept overrides, those of `eval_datasets` included."""
-    table = read_json(path / "sweep.json")
-    version = table.get("format_version") if isinstance(table, dict) else None
-    check_version(version, sweeps.FORMAT_VERSION, path / "sweep.json")
-    if failed := sum(bool(row["error"]) for row in table["runs"]):
-        warn(f"{failed} of the jobs in {path} failed, and are left out.")
-    runs = [(row["overrides"], Run.load(path / row["run"])) for row in table["runs"] if not row["error"]]
-    if not runs:
-        raise UserError(f"No job of the sweep in {path} finished. Run it again with resume=true.")
-    return runs
-
-
-def group_seeds(runs: Sequence[tuple[Mapping[str, str], Run]]) -> list[Setting]:
-    """One setting for each set of overrides, apart from the seed, in the order of their first runs."""
-    grouped: dict[str, list[Run]] = {}
-    for overrides, run in runs:
-        name = " ".join(f"{key}={value}" for key, value in overrides.items() if key != "seed")
-        grouped.setdefault(name or "all seeds", []).append(run)
-    return [Setting(name, members) for name, members in grouped.items()]

@@ -1,12 +1,17 @@
 """Boundary IoU, read from the counts of each image's bands."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
+from ..schema import MetricInfo, Record, RunProtocol, metric_part
 from .semantic import class_iou
-from .statistic import Pooled, Record, Scores, Scoring, defined_mean
+from .statistic import Pooled, Scores, Scoring, defined_mean
+
+METRICS = {
+    "boundary_miou": MetricInfo("Boundary mIoU", prominence="secondary"),
+    "class.boundary_iou": MetricInfo("Boundary IoU", prominence="secondary"),
+}
 
 
 def _read(totals: np.ndarray) -> Scores:
@@ -14,5 +19,5 @@ def _read(totals: np.ndarray) -> Scores:
     return {"boundary_miou": defined_mean(iou), "class.boundary_iou": iou}
 
 
-def score(records: Sequence[Record], protocol: Mapping[str, Any]) -> Scoring:
-    return Scoring([Pooled(np.array([record["boundary"] for record in records], np.float64), _read)])
+def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
+    return Scoring([Pooled(np.array([metric_part(record, "boundary") for record in records], np.float64), _read)])

@@ -1,17 +1,21 @@
 """Whether a model's confidence can be believed, read from each image's histograms of it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from .statistic import Pooled, Record, Scores, Scoring, ratio
+from ..schema import MetricInfo, Record, RunProtocol, metric_part
+from .statistic import Pooled, Scores, Scoring, ratio
 
 UNIT = 2**20
 """Confidences are summed as whole numbers of this many parts, so that the order cannot matter."""
 LEVELS = (*np.linspace(0.025, 0.9, 36).tolist(), *(1 - np.geomspace(0.1, 1e-6, 28)[1:]).tolist())
 """The steps of the coverage curve. They crowd towards 1, as confidences do."""
 _COVERAGES = (90, 75, 50)
+METRICS = {
+    "ece": MetricInfo("ECE", direction="lower", prominence="secondary"),
+    **{f"accuracy_at_{share}": MetricInfo(f"accuracy, surest {share}% of pixels") for share in _COVERAGES},
+}
 
 
 def _read_error(totals: np.ndarray) -> Scores:
@@ -30,8 +34,9 @@ def _read_coverage(totals: np.ndarray) -> Scores:
     return scores
 
 
-def score(records: Sequence[Record], protocol: Mapping[str, Any]) -> Scoring:
-    bins, levels = (np.array([r["calibration"][key] for r in records], np.float64) for key in ("bins", "levels"))
+def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
+    histograms = [metric_part(record, "calibration") for record in records]
+    bins, levels = (np.array([part[key] for part in histograms], np.float64) for key in ("bins", "levels"))
     pixels, right, confidence = bins.sum(axis=0)
     edges = np.linspace(0, 1, len(pixels) + 1)
     columns = {"low": edges[:-1], "high": edges[1:], "pixels": pixels.astype(np.int64)}
@@ -48,5 +53,4 @@ def score(records: Sequence[Record], protocol: Mapping[str, Any]) -> Scoring:
     return Scoring(
         [Pooled(bins, _read_error), Pooled(levels, _read_coverage)],
         {"calibration": {"bins": shown, "curve": curve}},
-        lower_is_better=frozenset({"ece"}),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .statistic import Record
+from ..schema import Record, metric_part
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,9 @@ class Confusions:
 
     @classmethod
     def of(cls, records: Sequence[Record], classes: int) -> "Confusions":
-        cells = np.array([cell for record in records for cell in record["confusion"]], np.int64).reshape(-1, 3)
-        image = np.repeat(np.arange(len(records)), [len(record["confusion"]) for record in records])
+        matrices = [metric_part(record, "confusion") for record in records]
+        cells = np.array([cell for matrix in matrices for cell in matrix], np.int64).reshape(-1, 3)
+        image = np.repeat(np.arange(len(records)), [len(matrix) for matrix in matrices])
         return cls(len(records), classes, image, *cells.T)
 
     @property

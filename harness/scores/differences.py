@@ -6,18 +6,18 @@ from math import lcm, nan
 
 import numpy as np
 
+from ..schema import CLASS
 from .frequency import GROUPS
 from .intervals import too_few
-from .jackknife import FEWER_BLOCKS, MINOR, bounds
+from .jackknife import FEWER_BLOCKS, bounds
 from .paired import Paired, holm
 from .slices import Groups
-from .statistic import CLASS, Pooled, Statistic
+from .statistic import Pooled, Scoring, Statistic
 
-_CLASS_SCORES = ("iou", "f1", "ap", "boundary_iou")
 # Holm's correction multiplies the smallest p-value by the family's size, so a large family needs more draws.
 _DRAWS, _SLICE_DRAWS, _DRAWS_PER_TEST = 4999, 999, 40
-_MINOR_UP_TO = 500
-"""With more images, a minor score is tested only if it is the one asked for."""
+_COSTLY_UP_TO = 500
+"""With more images, a costly score is tested only if it is the one asked for."""
 
 
 @dataclass
@@ -84,12 +84,16 @@ def draws_for(tests: int, least: int = _DRAWS) -> int:
     return max(least, _DRAWS_PER_TEST * tests)
 
 
-def _whole_split(paired: Paired, samples: Samples, headline: str) -> Iterator[Difference]:
-    everything, groups = samples.everything, samples.groups
+def _unbounded(scoring: Scoring) -> set[str]:
+    return {key for key, info in scoring.metric_info.items() if not info.is_percent}
+
+
+def _whole_split(paired: Paired, samples: Samples, headline: str, scoring: Scoring) -> Iterator[Difference]:
+    everything, groups, unbounded = samples.everything, samples.groups, _unbounded(scoring)
     replicates = None if too_few(samples.size) else paired.leave_out(everything)
-    ends = bounds(replicates, lowest=-1) if replicates else {}
+    ends = bounds(replicates, -1, unbounded) if replicates else {}
     grouped = groups is not None and not too_few(samples.size, len(groups.names))
-    group_ends = bounds(paired.leave_out(everything, groups.units), lowest=-1) if groups and grouped else {}
+    group_ends = bounds(paired.leave_out(everything, groups.units), -1, unbounded) if groups and grouped else {}
     p_values = paired.p_values(everything, draws_for(len(samples.classes)))
     for key, rows in (replicates.whole if replicates else paired.difference(everything[None])).items():
         metric = key.removeprefix(CLASS)
@@ -97,19 +101,20 @@ def _whole_split(paired: Paired, samples: Samples, headline: str) -> Iterator[Di
         columns = np.stack([rows[0], *ends.get(key, none), p_values[key], none[0], *group_ends.get(key, none)])
         if key == metric:
             yield Difference(family_of(metric, headline), metric, *columns.tolist())
-        elif metric in _CLASS_SCORES:
+        elif key in scoring.metric_info and scoring.metric_info[key].is_at_least("secondary"):
             for name, numbers in zip(samples.classes, columns.T.tolist(), strict=True):
                 yield Difference("class", metric, *numbers, name=name)  # type: ignore[misc]
 
 
-def _slices(paired: Paired, samples: Samples, metric: str) -> Iterator[Difference]:
+def _slices(paired: Paired, samples: Samples, metric: str, scoring: Scoring) -> Iterator[Difference]:
     kinds = [kind for kind, _ in samples.slices]
     for (kind, value), members in samples.slices.items():
         if members.all():
             continue
         row = Difference("slice", metric, float(paired.difference(members[None])[metric][0]), name=value, kind=kind)
         if not too_few(int(members.sum())):
-            row.low, row.high = map(float, bounds(paired.leave_out(members, blocks=FEWER_BLOCKS), lowest=-1)[metric])
+            replicates = paired.leave_out(members, blocks=FEWER_BLOCKS)
+            row.low, row.high = map(float, bounds(replicates, -1, _unbounded(scoring))[metric])
         draws = draws_for(kinds.count(kind), _SLICE_DRAWS)
         row.p_value = float(paired.p_values(members, draws, FEWER_BLOCKS)[metric])
         yield row
@@ -120,14 +125,19 @@ def correct(family: Sequence[Difference]) -> None:
         row.p_holm = adjusted
 
 
-def differences(matched: Mapping[tuple[str, ...], Paired], samples: Samples, headline: str) -> list[Difference]:
-    """Slices are tested on the headline alone. Each class score, and each kind of slice, is a family of its own."""
+def differences(
+    matched: Mapping[tuple[str, ...], Paired], samples: Samples, headline: str, scoring: Scoring
+) -> list[Difference]:
+    """Slices are tested on the headline alone. Each class score, and each kind of slice, is a family of its own.
+
+    `scoring` is the baseline's, which says what kind each score is. A class score is tested if it is prominent.
+    """
     rows: list[Difference] = []
     for names, paired in matched.items():
-        if samples.size <= _MINOR_UP_TO or not set(names) <= MINOR - {headline}:
-            rows += _whole_split(paired, samples, headline)
+        if samples.size <= _COSTLY_UP_TO or not set(names) <= scoring.costly - {headline}:
+            rows += _whole_split(paired, samples, headline, scoring)
         if headline in names:
-            rows += _slices(paired, samples, headline)
+            rows += _slices(paired, samples, headline, scoring)
     families: dict[object, list[Difference]] = {}
     for row in rows:
         families.setdefault((row.family, row.kind, row.family == "class" and row.metric), []).append(row)

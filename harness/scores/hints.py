@@ -4,16 +4,18 @@ import numpy as np
 
 from ..errors import format_list
 from ..labels import LabelSpace, single_class_warning
+from ..schema import RunWarning
 from .statistic import defined_mean, ratio
 
 # A relabelling is worth a hint when it adds this much mIoU and multiplies it by this much.
 _GAIN, _FACTOR = 0.15, 1.5
 
 
-def suspicions(matrix: np.ndarray, labels: LabelSpace) -> list[str]:
+def suspicions(matrix: np.ndarray, labels: LabelSpace) -> list[RunWarning]:
     """`matrix` is the pooled one, with the row and column of the ignored value."""
     numbering = _relabelling(matrix[:-1], labels) or _counted_from_zero(matrix, labels)
-    return [hint for hint in (_single_class(matrix, labels), numbering) if hint]
+    hints = {"single_class": _single_class(matrix, labels), "class_numbering": numbering}
+    return [RunWarning(code, text) for code, text in hints.items() if text]
 
 
 def _counted_from_zero(matrix: np.ndarray, labels: LabelSpace) -> str | None:

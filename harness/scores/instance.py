@@ -1,6 +1,6 @@
 """Instance scores, read from match records."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -9,18 +9,51 @@ import numpy as np
 
 from ..errors import count, format_list
 from ..labels import LabelSpace
+from ..schema import CLASS, MetricInfo, Record, RunProtocol, RunWarning, metric_part
 from .average_precision import IOU_THRESHOLDS, RECALLS, AveragePrecision
 from .instance_errors import SIZES, MatchResult, f1_scores
 from .matching import ANY_SIZE, FALSE, IGNORED, TRUE, DetectionTable, Pairs, Part, Rules, match
-from .statistic import CLASS, Pooled, Record, Scores, Scoring, Statistic, defined_mean, ratio
+from .statistic import Pooled, Scores, Scoring, Statistic, defined_mean, ratio
 
 ANY_OBJECT = LabelSpace.of(["object"])
 """The classes of a class-agnostic run."""
+METRICS = {
+    "f1": MetricInfo("F1", prominence="primary"),
+    "precision": MetricInfo(prominence="primary"),
+    "recall": MetricInfo(prominence="primary"),
+    "ap": MetricInfo("AP", prominence="primary"),
+    "ap50": MetricInfo("AP50", prominence="secondary"),
+    "ap75": MetricInfo("AP75", prominence="secondary"),
+    "ar": MetricInfo("AR"),
+    "matched_iou": MetricInfo("mask IoU of matches"),
+    "instance_miou": MetricInfo("mask IoU, misses as 0"),
+    "box_ap": MetricInfo("box AP"),
+    **{
+        key: MetricInfo(label, prominence="detail")
+        for key, label in {
+            "f1_ap_ar": "harmonic mean of AP and AR",
+            "f1_ignoring_unlabelled": "F1 if detections on no label were ignored",
+            "ap_ignoring_unlabelled": "AP if detections on no label were ignored",
+            "ar_1": "AR, 1 detection an image",
+            "ar_10": "AR, 10 detections an image",
+            **{f"ap_{size}": f"AP, {size} objects" for size in SIZES},
+            **{f"ar_{size}": f"AR, {size} objects" for size in SIZES},
+            "box_ap50": "box AP50",
+            "box_ap75": "box AP75",
+            "box_ar": "box AR",
+        }.items()
+    },
+    "class.f1": MetricInfo("F1", prominence="primary"),
+    "class.ap": MetricInfo("AP", prominence="primary"),
+    "class.ap50": MetricInfo("AP50"),
+}
+_COSTLY = frozenset({"ap_ignoring_unlabelled", *(f"ap_{size}" for size in SIZES)})
+"""Each takes as long as AP itself."""
 _CAUTIOUS = 0.15
 _AT_50, _AT_75, _AT_90 = 0, 5, 8
 
 
-def match_result_of(parts: Sequence[Part], protocol: Mapping[str, Any]) -> MatchResult:
+def match_result_of(parts: Sequence[Part], protocol: RunProtocol) -> MatchResult:
     return MatchResult(DetectionTable(parts, Rules.of(protocol["metrics"]), len(protocol["labels"]["names"])))
 
 
@@ -94,46 +127,60 @@ def _pr_curves(ap: AveragePrecision, names: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _warnings(verdicts: MatchResult, protocol: Mapping[str, Any]) -> Iterator[str]:
+def _warnings(verdicts: MatchResult, protocol: RunProtocol) -> Iterator[RunWarning]:
     scenes, rules, counts = verdicts.scenes, verdicts.scenes.rules, verdicts.counts()
     scores = f1_scores(*(np.array(counts[key]) for key in ("true_positives", "detections", "objects")))
     objects = scenes.tally(~scenes.crowd, objects=True).sum(axis=0)
     if not counts["objects"]:
-        yield "No image has a labelled object, so AP is undefined and every detection is false. Check the labels."
+        yield RunWarning(
+            "no_objects",
+            "No image has a labelled object, so AP is undefined and every detection is false. Check the labels.",
+        )
     if cut := len(np.unique(scenes.image[~scenes.kept])):
-        yield (
+        yield RunWarning(
+            "detections_capped",
             f"metrics.max_detections={rules.max_detections} drops {count(int((~scenes.kept).sum()), 'detection')} "
-            f"in {count(cut, 'image')}, so crowded scenes are under-scored. The default is no cap."
+            f"in {count(cut, 'image')}, so crowded scenes are under-scored. The default is no cap.",
         )
     if scores["precision"] - scores["recall"] > _CAUTIOUS:
-        yield (
+        yield RunWarning(
+            "cautious_model",
             f"The model is cautious: {scores['precision']:.0%} of its detections are right, but it finds only "
             f"{scores['recall']:.0%} of the objects. See recall by size and by density, and try a lower "
-            "metrics.score_threshold with segharness rescore."
+            "metrics.score_threshold with segharness rescore.",
         )
     if "outputs" in protocol and not rules.class_agnostic:
         names = protocol["labels"]["names"]
         if unknown := [name for c, name in enumerate(names) if objects[c] and name not in protocol["outputs"]]:
-            yield (
+            yield RunWarning(
+                "classes_without_output",
                 f"The model has no class for {format_list(unknown)}, so all such objects are missed. To ask only "
-                "whether objects are found, add metrics.class_agnostic=true."
+                "whether objects are found, add metrics.class_agnostic=true.",
             )
     if (floor := protocol.get("model_settings", {}).get("score_floor", 0)) > rules.score_threshold:
-        yield f"The model drops detections that score under {floor:g}, which is above metrics.score_threshold."
+        yield RunWarning(
+            "score_floor",
+            f"The model drops detections that score under {floor:g}, which is above metrics.score_threshold.",
+        )
     if len(scenes.score) and not 0 <= scenes.score.min() <= scenes.score.max() <= 1:
-        yield (
+        yield RunWarning(
+            "score_range",
             f"Scores run from {scenes.score.min():g} to {scenes.score.max():g}, not from 0 to 1. AP holds, but "
-            f"F1 counts all that score at least {rules.score_threshold:g}."
+            f"F1 counts all that score at least {rules.score_threshold:g}.",
         )
     if empty := int((~scenes.crowd & (scenes.object_area == 0)).sum()):
-        yield f"The labels hold {count(empty, 'object')} without a pixel, which no detection can match."
+        yield RunWarning(
+            "empty_objects", f"The labels hold {count(empty, 'object')} without a pixel, which no detection can match."
+        )
     if (specks := int((scenes.object_area < 3).sum())) > max(len(scenes.crowd) / 4, 10):
-        yield f"{specks:,} labelled objects have under 3 pixels. Were the masks smoothed or resized?"
+        yield RunWarning(
+            "tiny_objects", f"{specks:,} labelled objects have under 3 pixels. Were the masks smoothed or resized?"
+        )
 
 
-def score(records: Sequence[Record], protocol: Mapping[str, Any]) -> Scoring:
+def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     names, ids = protocol["labels"]["names"], [record["id"] for record in records]
-    verdicts = match_result_of([record["matches"] for record in records], protocol)
+    verdicts = match_result_of([metric_part(record, "matches") for record in records], protocol)
     scenes = verdicts.scenes
     whole = _Sweep(scenes, scenes.pairs)
     right, detections = scenes.tally(verdicts.right), scenes.tally(verdicts.detected)
@@ -168,5 +215,7 @@ def score(records: Sequence[Record], protocol: Mapping[str, Any]) -> Scoring:
         },
         warnings=list(_warnings(verdicts, protocol)),
         headline="f1",
+        class_headline="f1",
+        costly=_COSTLY,
         image_scores=verdicts.image_f1().tolist(),
     )

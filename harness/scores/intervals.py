@@ -1,14 +1,14 @@
 """The intervals of a run, as results.json holds them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from ..errors import count
+from ..schema import CLASS, ClassScores, Interval
 from .jackknife import BLOCKS, FEWEST_IMAGES, Bounds, bounds, leave_out, method_of
-from .statistic import CLASS, Statistic
+from .statistic import Statistic
 
 FEW_IMAGES = 10
 """A class that is labelled in fewer images is flagged."""
@@ -22,10 +22,10 @@ class Intervals:
     reason: str = "The score is undefined, or rests on a single image or group."
     """Why a score has no interval, if it has none."""
 
-    def overall(self, names: Sequence[str]) -> dict[str, dict[str, Any]]:
+    def overall(self, names: Sequence[str]) -> dict[str, Interval]:
         return {name: self._entry(name) for name in names}
 
-    def _entry(self, name: str) -> dict[str, Any]:
+    def _entry(self, name: str) -> Interval:
         low, high = self.ends.get(name, (np.nan, np.nan))
         if np.isnan(low):
             return {"low": None, "high": None, "method": None, "reason": self.reason}
@@ -52,7 +52,11 @@ def too_few(images: int, groups: int | None = None) -> str | None:
 
 
 def intervals(
-    statistics: Sequence[Statistic], members: np.ndarray, units: np.ndarray | None = None, blocks: int = BLOCKS
+    statistics: Sequence[Statistic],
+    members: np.ndarray,
+    units: np.ndarray | None = None,
+    blocks: int = BLOCKS,
+    unbounded: Container[str] = (),
 ) -> Intervals:
     """Over the images of a boolean row, or over their groups if `units` numbers them."""
     images, groups = int(members.sum()), None if units is None else int(units.max()) + 1
@@ -61,12 +65,12 @@ def intervals(
     found = Intervals()
     for statistic in statistics:
         replicates = leave_out(statistic, members, units, blocks)
-        found.ends |= bounds(replicates)
+        found.ends |= bounds(replicates, unbounded=unbounded)
         found.methods |= method_of(replicates, groups or images, "groups" if groups else "images")
     return found
 
 
-def rests_on_few(facts: Mapping[str, Any]) -> bool:
-    """`facts` are a class's entry of `per_class`."""
-    scored = not np.isnan(facts.get("iou", facts.get("f1", 0)))
-    return bool(scored and facts.get("images", FEW_IMAGES) < FEW_IMAGES)
+def rests_on_few(entry: ClassScores, class_headline: str | None) -> bool:
+    """Whether a class has a score, and is labelled in too few images to trust it."""
+    has_score = class_headline is None or not np.isnan(entry[class_headline])
+    return bool(has_score and entry.get("images", FEW_IMAGES) < FEW_IMAGES)

@@ -1,11 +1,12 @@
 """The jackknife: how far a score moves when some of its images are left out."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from .statistic import CLASS, UNBOUNDED, Pooled, Scores, Statistic
+from ..schema import CLASS
+from .statistic import Pooled, Scores, Statistic
 
 LEVEL = 0.95
 FEWEST_IMAGES = 5
@@ -13,9 +14,7 @@ FEWEST_IMAGES = 5
 BLOCKS = 20
 """A statistic that is not pooled is read afresh for each leave-out, so it gets no more than this many."""
 FEWER_BLOCKS = 10
-"""For slices, of which a run may have hundreds, and for minor scores."""
-MINOR = frozenset({"ap_small", "ap_medium", "ap_large", "ap_ignoring_unlabelled"})
-"""Each costs as much as AP itself, and so is resampled less."""
+"""For slices, of which a run may have hundreds, and for costly scores."""
 
 Bounds = dict[str, tuple[np.ndarray, np.ndarray]]
 """Each score's lower and upper end, NaN where it has no interval."""
@@ -74,14 +73,17 @@ def _margin(name: str, whole: np.ndarray, left_out: np.ndarray) -> np.ndarray:
     return t_quantile(np.maximum(telling - 1, 1)) * error
 
 
-def bounds(replicates: Replicates, lowest: float = 0.0) -> Bounds:
-    """Student's interval around each score, clipped to its range. A difference's range starts at -1."""
+def bounds(replicates: Replicates, lowest: float = 0.0, unbounded: Container[str] = ()) -> Bounds:
+    """Student's interval around each score, clipped to its range. A difference's range starts at -1.
+
+    The scores in `unbounded` are not fractions, and are never clipped.
+    """
     ends = {}
     for name, left_out in replicates.left_out.items():
         value = replicates.whole[name][0]
         margin = _margin(name, value, left_out)
         # A user's score may have another range, which shows when it lies outside this one.
-        inside = (lowest <= value) & (value <= 1) & (name not in UNBOUNDED)
+        inside = (lowest <= value) & (value <= 1) & (name not in unbounded)
         low, high = np.where(inside, lowest, -np.inf), np.where(inside, 1, np.inf)
         ends[name] = (np.maximum(value - margin, low), np.minimum(value + margin, high))
     return ends

@@ -2,16 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ..errors import UserError, count, format_list
 from ..labels import LabelSpace
+from ..schema import MetricInfo, Record, RunProtocol, RunWarning
 from .confusions import Confusions
 from .frequency import frequency_groups
 from .hints import suspicions
-from .statistic import Pooled, Record, Scores, Scoring, defined_mean, ratio
+from .statistic import Pooled, Scores, Scoring, defined_mean, ratio
+
+METRICS = {
+    "miou": MetricInfo("mIoU", prominence="primary"),
+    "miou_absent_as_one": MetricInfo("mIoU, absent classes as 1"),
+    "miou_absent_as_zero": MetricInfo("mIoU, absent classes as 0"),
+    "pixel_accuracy": MetricInfo(prominence="primary"),
+    "miou_head": MetricInfo("mIoU, head classes"),
+    "miou_middle": MetricInfo("mIoU, middle classes"),
+    "miou_tail": MetricInfo("mIoU, tail classes", prominence="primary"),
+    "miou_per_image": MetricInfo("mIoU, averaged per image"),
+    "class.iou": MetricInfo("IoU", prominence="primary"),
+    "class.dice": MetricInfo("Dice"),
+}
 
 
 def class_iou(counts: np.ndarray) -> np.ndarray:
@@ -43,7 +56,7 @@ def mean_over_images(name: str, values: np.ndarray) -> Pooled:
     return Pooled(counts, lambda totals: {name: ratio(totals[..., 0], totals[..., 1])})
 
 
-def score(records: Sequence[Record], protocol: Mapping[str, Any]) -> Scoring:
+def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     labels = LabelSpace.from_description(protocol["labels"])
     confusions = Confusions.of(records, len(labels))
     counts, matrix = confusions.class_counts(), confusions.pooled()
@@ -64,10 +77,12 @@ def score(records: Sequence[Record], protocol: Mapping[str, Any]) -> Scoring:
     }
     warnings = suspicions(matrix, labels)
     if absent:
-        warnings.append(
-            f"The three mIoU conventions differ, as {count(len(absent), 'class')} never occur"
-            f"{'s' * (len(absent) == 1)} in truth or prediction: {format_list(absent, 40)}."
+        verb = "occurs" if len(absent) == 1 else "occur"
+        text = (
+            f"The three mIoU conventions differ, as {count(len(absent), 'class')} never {verb} in truth or "
+            f"prediction: {format_list(absent, 40)}."
         )
+        warnings.append(RunWarning("absent_classes", text))
     return Scoring(
         statistics=[Pooled(counts, partial(_read, groups)), mean_over_images("miou_per_image", image_miou)],
         details={
@@ -82,5 +97,6 @@ def score(records: Sequence[Record], protocol: Mapping[str, Any]) -> Scoring:
         },
         warnings=warnings,
         headline="miou",
+        class_headline="iou",
         image_scores=image_miou.tolist(),
     )

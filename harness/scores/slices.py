@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..files import natural_key
-from .statistic import Record
+from ..schema import Record
 
 MOST_VALUES = 200
 """A column with more values than this is a measurement or a name, and makes no slices."""

@@ -6,13 +6,11 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-Record = dict[str, Any]
+from ..schema import MetricInfo, Record, RunProtocol, RunWarning
+
 Scores = dict[str, np.ndarray]
 """For M choices of images: an overall score is (M,), and one whose name starts with `class.` is (M, classes).
 An undefined score is NaN."""
-CLASS = "class."
-UNBOUNDED = frozenset({"fid", "kid"})
-"""Plain numbers. Every other score lies in [0, 1], and is shown as a percentage."""
 
 
 class Statistic(Protocol):
@@ -48,11 +46,28 @@ class Scoring:
     details: dict[str, Any] = field(default_factory=dict)
     """Further top-level keys of results.json. A task that cannot be resampled has no statistics, and gives its own
     `metrics` and `intervals` here."""
-    warnings: list[str] = field(default_factory=list)
-    lower_is_better: frozenset[str] = frozenset()
+    warnings: list[RunWarning] = field(default_factory=list)
     headline: str | None = None
     image_scores: Sequence[float] = ()
     """A score for each image, by which the worst and the best are picked. NaN where there is none."""
+    class_headline: str | None = None
+    """The score of a class that is undefined if the class never occurs."""
+    costly: frozenset[str] = frozenset()
+    """Minor scores that take long to read, and so are resampled less."""
+    metric_info: dict[str, MetricInfo] = field(default_factory=dict)
+    """The declared facts of the scores, which `read_records` fills in."""
+
+    def add(self, other: "Scoring") -> None:
+        self.statistics += other.statistics
+        self.details |= other.details
+        self.warnings += other.warnings
+        self.costly |= other.costly
+        if self.headline is None:
+            self.headline, self.class_headline = other.headline, other.class_headline
+            self.image_scores = other.image_scores
+
+
+Scorer = Callable[[Sequence[Record], RunProtocol], Scoring]
 
 
 def ratio(above: np.ndarray, below: np.ndarray, empty: float = np.nan) -> np.ndarray:

@@ -1,59 +1,27 @@
-"""From a run's records and protocol to the scores in results.json."""
+"""From what was read of a run's records to the scores in results.json, with their slices and intervals."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from ..errors import UserError, format_list
-from . import boundary, calibration, cover, image_sets, instance, semantic
+from ..schema import CLASS, MetricInfo, Record, RunProtocol, RunWarning, ScoreResults, SliceScores, StoredMetricInfo
 from .intervals import intervals, rests_on_few
-from .jackknife import FEWER_BLOCKS, LEVEL, MINOR
+from .jackknife import FEWER_BLOCKS, LEVEL
 from .slices import MOST_VALUES, groups_of, slice_members
-from .statistic import CLASS, Record, Scores, Scoring, Statistic
+from .statistic import Scores, Scoring
 
-Scorer = Callable[[Sequence[Record], Mapping[str, Any]], Scoring]
-
-_TASK_SCORERS: dict[str, Scorer] = {
-    "semantic": semantic.score,
-    "instance": instance.score,
-    "image_sets": image_sets.score,
-}
-
-
-def _built_in_scorers(protocol: Mapping[str, Any]) -> list[Scorer]:
-    """The protocol decides, since a user's metric may give its part of a record any name."""
-    scorers = [_TASK_SCORERS[protocol["task"]]]
-    if "cover" in protocol:
-        scorers.append(cover.score)
-    if "calibration_bins" in protocol.get("metrics", {}):
-        scorers.append(calibration.score)
-    if "boundary_ratio" in protocol.get("metrics", {}):
-        scorers.append(boundary.score)
-    return scorers
+SliceMembers = Mapping[tuple[str, str], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Summary:
-    scores: dict[str, Any]
-    """`headline`, `metrics`, `per_class`, `slices`, `intervals` and the tasks' own keys of results.json."""
-    warnings: list[str]
+    scores: ScoreResults
+    """With the task's own keys of results.json."""
+    warnings: list[RunWarning]
     image_scores: Sequence[float]
-
-
-def read_records(records: Sequence[Record], protocol: Mapping[str, Any], extra: Sequence[Scorer] = ()) -> Scoring:
-    """Join the readings of every metric in the records. The task's own comes first."""
-    scorers = [*_built_in_scorers(protocol), *extra]
-    whole = Scoring([])
-    for part in (scorer(records, protocol) for scorer in scorers):
-        whole.statistics += part.statistics
-        whole.details |= part.details
-        whole.warnings += part.warnings
-        whole.lower_is_better |= part.lower_is_better
-        if whole.headline is None:
-            whole.headline, whole.image_scores = part.headline, part.image_scores
-    return whole
 
 
 def all_scores(scoring: Scoring, chosen: np.ndarray) -> Scores:
@@ -61,70 +29,101 @@ def all_scores(scoring: Scoring, chosen: np.ndarray) -> Scores:
 
 
 def _merged(parts: Sequence[Scores]) -> Scores:
-    scores: Scores = {}
-    for own in parts:
-        if clashing := scores.keys() & own.keys():
+    merged: Scores = {}
+    for scores in parts:
+        if clashing := merged.keys() & scores.keys():
             raise UserError(f"Two metrics both give {format_list(clashing)}. Rename the score in metrics.extra.")
-        scores |= own
-    return scores
+        merged |= scores
+    return merged
 
 
-def _add_intervals(
-    summary: dict[str, Any],
-    named: Sequence[tuple[Statistic, Scores]],
-    records: Sequence[Record],
-    members: Mapping[tuple[str, str], np.ndarray],
-    group: str | None,
-) -> None:
-    statistics = [statistic for statistic, scores in named if not scores.keys() <= MINOR]
-    minor = [statistic for statistic, scores in named if scores.keys() <= MINOR]
-    names, everything = [name for name in summary["metrics"] if name not in MINOR], np.ones(len(records), bool)
-    over_images = intervals(statistics, everything) | intervals(minor, everything, blocks=FEWER_BLOCKS)
-    summary["intervals"] = over_images.overall(list(summary["metrics"]))
-    summary["interval_level"] = LEVEL
-    for index, own in enumerate(summary["per_class"].values()):
-        own |= {"intervals": over_images.of_class(index), "few_images": rests_on_few(own)}
-    for (kind, value), chosen in members.items():
-        summary["slices"][kind][value]["intervals"] = intervals(statistics, chosen, blocks=FEWER_BLOCKS).overall(names)
-    if groups := groups_of(records, group):
-        over_groups = intervals(statistics, everything, groups.units)
-        summary["groups"] = {"kind": groups.kind, "count": len(groups.names)}
-        summary["group_intervals"] = over_groups.overall(names)
-        for index, own in enumerate(summary["per_class"].values()):
-            own["group_intervals"] = over_groups.of_class(index)
+def describe_metrics(scores: ScoreResults, declared: Mapping[str, MetricInfo]) -> dict[str, StoredMetricInfo]:
+    """The facts of each score that the run has: the declared ones in their order, then the others."""
+    class_keys = {CLASS + key for entry in scores["per_class"].values() for key in entry}
+    facts = {key: info for key, info in declared.items() if key in scores["metrics"] or key in class_keys}
+    for key in scores["metrics"]:
+        if key not in facts:
+            facts[key] = MetricInfo() if _is_fraction(scores, key) else MetricInfo(unit="")
+    return {key: info.labelled(key).describe() for key, info in facts.items()}
 
 
-def summarise(
-    records: Sequence[Record], protocol: Mapping[str, Any], extra: Sequence[Scorer] = (), with_intervals: bool = True
+def _is_fraction(scores: ScoreResults, key: str) -> bool:
+    slices = [entry for entries in scores["slices"].values() for entry in entries.values()]
+    values = [scores["metrics"][key], *(entry["metrics"].get(key) for entry in slices)]
+    return not any(value is not None and (value < 0 or value > 1) for value in values)
+
+
+def summarise_scoring(
+    scoring: Scoring, records: Sequence[Record], protocol: RunProtocol, with_intervals: bool = True
 ) -> Summary:
-    scoring = read_records(records, protocol, extra)
     members, too_fine = slice_members(records)
+    # Row 0 is the whole split, and each slice has a row after it.
     rows = np.stack([np.ones(len(records), bool), *members.values()])
-    named = [(statistic, statistic.scores(rows)) for statistic in scoring.statistics]
-    scores = _merged([own for _, own in named])
-    names = protocol["labels"]["names"] if "labels" in protocol else []
+    by_statistic = [statistic.scores(rows) for statistic in scoring.statistics]
+    scores = _merged(by_statistic)
 
-    def metrics(row: int) -> dict[str, float]:
-        return {name: float(values[row]) for name, values in scores.items() if not name.startswith(CLASS)}
+    def overall_scores(row: int) -> dict[str, float | None]:
+        return {key: float(values[row]) for key, values in scores.items() if not key.startswith(CLASS)}
 
-    by_class = {name.removeprefix(CLASS): values[0] for name, values in scores.items() if name.startswith(CLASS)}
-    facts = scoring.details.get("per_class", {})
-    slices: dict[str, Any] = {}
+    class_scores = {key.removeprefix(CLASS): values[0] for key, values in scores.items() if key.startswith(CLASS)}
+    class_facts = scoring.details.get("per_class", {})
+    class_names = protocol["labels"]["names"] if "labels" in protocol else []
+    slices: dict[str, dict[str, SliceScores]] = {}
     for row, ((kind, value), chosen) in enumerate(members.items(), start=1):
-        slices.setdefault(kind, {})[value] = {"num_samples": int(chosen.sum()), "metrics": metrics(row)}
-    summary = {
+        slices.setdefault(kind, {})[value] = {"num_samples": int(chosen.sum()), "metrics": overall_scores(row)}
+    common: ScoreResults = {
         "headline": scoring.headline,
-        "metrics": metrics(0),
+        "metrics": overall_scores(0),
         "per_class": {
-            name: {**{key: float(values[c]) for key, values in by_class.items()}, **facts.get(name, {})}
-            for c, name in enumerate(names)
+            name: {**{key: float(values[index]) for key, values in class_scores.items()}, **class_facts.get(name, {})}
+            for index, name in enumerate(class_names)
         },
         "slices": slices,
         "intervals": {},
-        "lower_is_better": sorted(scoring.lower_is_better),
-        **{key: value for key, value in scoring.details.items() if key != "per_class"},
     }
+    details = {key: value for key, value in scoring.details.items() if key != "per_class"}
+    results = cast(ScoreResults, {**common, **details})
+    results["metric_info"] = describe_metrics(results, scoring.metric_info)
+    results["lower_is_better"] = sorted(
+        key for key, info in results["metric_info"].items() if info["direction"] == "lower"
+    )
     if with_intervals and scoring.statistics:
-        _add_intervals(summary, named, records, members, protocol.get("group"))
-    fine = [f"The column {kind} has over {MOST_VALUES} values, so it gets no slices." for kind in too_fine]
-    return Summary(summary, scoring.warnings + fine, scoring.image_scores)
+        _add_intervals(results, scoring, by_statistic, records, members, protocol.get("group"))
+    unsliced = [
+        RunWarning("too_many_slices", f"The column {kind} has over {MOST_VALUES} values, so it gets no slices.")
+        for kind in too_fine
+    ]
+    return Summary(results, scoring.warnings + unsliced, scoring.image_scores)
+
+
+def _add_intervals(
+    results: ScoreResults,
+    scoring: Scoring,
+    by_statistic: Sequence[Scores],
+    records: Sequence[Record],
+    members: SliceMembers,
+    group: str | None,
+) -> None:
+    """Costly scores get an interval over the images of the whole split only."""
+    is_costly = [scores.keys() <= scoring.costly for scores in by_statistic]
+    cheap = [statistic for statistic, costly in zip(scoring.statistics, is_costly, strict=True) if not costly]
+    costly = [statistic for statistic, costly in zip(scoring.statistics, is_costly, strict=True) if costly]
+    cheap_keys = [key for key in results["metrics"] if key not in scoring.costly]
+    unbounded = {key for key, info in results["metric_info"].items() if not MetricInfo(**info).is_percent}
+    everything = np.ones(len(records), bool)
+
+    over_images = intervals(cheap, everything, unbounded=unbounded)
+    over_images |= intervals(costly, everything, blocks=FEWER_BLOCKS, unbounded=unbounded)
+    results["intervals"] = over_images.overall(list(results["metrics"]))
+    results["interval_level"] = LEVEL
+    for index, entry in enumerate(results["per_class"].values()):
+        entry |= {"intervals": over_images.of_class(index), "few_images": rests_on_few(entry, scoring.class_headline)}
+    for (kind, value), chosen in members.items():
+        over_slice = intervals(cheap, chosen, blocks=FEWER_BLOCKS, unbounded=unbounded)
+        results["slices"][kind][value]["intervals"] = over_slice.overall(cheap_keys)
+    if groups := groups_of(records, group):
+        over_groups = intervals(cheap, everything, groups.units, unbounded=unbounded)
+        results["groups"] = {"kind": groups.kind, "count": len(groups.names)}
+        results["group_intervals"] = over_groups.overall(cheap_keys)
+        for index, entry in enumerate(results["per_class"].values()):
+            entry["group_intervals"] = over_groups.of_class(index)

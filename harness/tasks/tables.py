@@ -1,78 +1,104 @@
-"""The tables and sentences about one run that the terminal and the report share."""
+"""The tables and sentences about a run that all tasks share, for the terminal and the report alike."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..errors import count, format_list, plural
-from ..render.formatting import metric_name, slice_name
+from ..render.formatting import slice_name
 from ..render.table import Cell, Score, Table
+from ..schema import CLASS, ClassScores, Prominence, Results, info_of
 from ..scores.intervals import FEW_IMAGES
-from ..scores.statistic import UNBOUNDED
 
-Results = Mapping[str, Any]
-
-FEW_NOTE = f"† Labelled in fewer than {FEW_IMAGES} images: neither its score nor its interval is reliable."
+FEW_IMAGES_NOTE = f"† Labelled in fewer than {FEW_IMAGES} images: neither its score nor its interval is reliable."
+_MOST_SLICES_ON_TERMINAL = 40
 
 
-def class_name(name: str, entry: Mapping[str, Any]) -> str:
+def scores_at_least(results: Results, prominence: Prominence) -> list[str]:
+    """The headline, then the scores that are at least this prominent, in the order in which they were declared."""
+    keys = [key for key in results["metric_info"] if info_of(results, key).is_at_least(prominence)]
+    return [key for key in dict.fromkeys([str(results["headline"]), *keys]) if key in results["metrics"]]
+
+
+def score_heading(results: Results, key: str) -> str:
+    """A score's label in a table whose other numbers are percentages."""
+    info = info_of(results, key)
+    return info.label if info.is_percent else f"{info.label} ({info.unit or 'not in %'})"
+
+
+def class_score_label(results: Results, key: str) -> str:
+    return info_of(results, CLASS + key).label
+
+
+def class_name(name: str, entry: ClassScores) -> str:
     """With a dagger if its score rests on a few images."""
     return f"{name} †" if entry.get("few_images") else name
 
 
-def few_note(results: Results) -> str:
-    return FEW_NOTE if any(entry.get("few_images") for entry in results["per_class"].values()) else ""
+def few_images_note(results: Results) -> str:
+    return FEW_IMAGES_NOTE if any(entry.get("few_images") for entry in results["per_class"].values()) else ""
 
 
-def score_table(results: Results, keys: Iterable[str], title: str = "") -> Table:
+def score_table(results: Results, keys: Iterable[str]) -> Table:
     """With a second column where there are intervals over groups."""
-    keys = list(keys)
-    columns = {"value" if UNBOUNDED & set(keys) else "%": "intervals"}
-    if any(ends["low"] is not None for ends in results.get("group_intervals", {}).values()):
+    columns = {"%": "intervals"}
+    if any(interval["low"] is not None for interval in results.get("group_intervals", {}).values()):
         columns = {"%, over images": "intervals", f"over {plural(results['groups']['kind'])}": "group_intervals"}
     rows: list[list[Cell]] = [
-        [metric_name(key), *(Score.of(results, key, 1, over) for over in columns.values())] for key in keys
+        [score_heading(results, key), *(Score.of(results, key, over=over) for over in columns.values())] for key in keys
     ]
-    return Table(["score", *columns], rows, title)
+    return Table(["score", *columns], rows)
 
 
-def slice_tables(results: Results, columns: Sequence[str], with_intervals: int | None = None) -> Iterator[Table]:
+def slice_tables(results: Results, keys: Sequence[str], with_intervals: int | None = None) -> Iterator[Table]:
     """One for each kind of slice. `with_intervals` is the number of columns that show theirs."""
-    over = {key: "intervals" if key in columns[:with_intervals] else "" for key in columns}
-    for kind, values in results["slices"].items():
+    over = {key: "intervals" if key in keys[:with_intervals] else "" for key in keys}
+    infos = {key: info_of(results, key) for key in keys}
+    for kind, entries in results["slices"].items():
         rows = [
-            (slice_name(value, own), own["num_samples"], *(Score.of(own, key, over=over[key]) for key in columns))
-            for value, own in values.items()
+            (
+                slice_name(value, entry),
+                entry["num_samples"],
+                *(Score.of(entry, key, over=over[key], info=infos[key]) for key in keys),
+            )
+            for value, entry in entries.items()
         ]
-        yield Table([kind, "images", *map(metric_name, columns)], rows, bar=2)
+        yield Table([kind, "images", *(score_heading(results, key) for key in keys)], rows, bar=2)
+
+
+def brief_slice_tables(results: Results, keys: Sequence[str]) -> Iterator[Table | str]:
+    """Only the first column gets its interval, so that a table fits 80 columns."""
+    for table in slice_tables(results, keys, with_intervals=1):
+        yield Table(table.header, table.rows[:_MOST_SLICES_ON_TERMINAL])
+        if len(table.rows) > _MOST_SLICES_ON_TERMINAL:
+            yield f"results.json has {len(table.rows) - _MOST_SLICES_ON_TERMINAL} more."
 
 
 def interval_notes(results: Results) -> Iterator[str]:
     """Which question the headline's intervals answer, or why it has none."""
     headline = results["headline"]
-    ends = results["intervals"].get(headline)
-    if not ends or headline in UNBOUNDED:
+    if headline is None or headline not in results["intervals"]:
         return
-    if ends["low"] is None:
-        yield f"No interval is given. {ends['reason']}"
+    interval = results["intervals"][headline]
+    if interval["low"] is None:
+        yield f"No interval is given. {interval['reason']}"
     elif "groups" not in results:
         yield "Brackets hold 95% intervals: where the score could lie on other images like these."
     else:
-        kind, groups = results["groups"]["kind"], Score.of(results, headline, over="group_intervals")
+        kind, over_groups = results["groups"]["kind"], Score.of(results, headline, over="group_intervals")
         yield f"Brackets hold 95% intervals: where the score could lie on other images from these {plural(kind)}."
-        if groups.has_interval:
+        if over_groups.has_interval:
             yield (
-                f"On other {plural(kind)}, {metric_name(headline)} could lie in {groups.interval}, as found by leaving "
-                f"out each of the {count(results['groups']['count'], kind)} in turn."
+                f"On other {plural(kind)}, {over_groups.info.label} could lie in {over_groups.interval}, as found by "
+                f"leaving out each of the {count(results['groups']['count'], kind)} in turn."
             )
         else:
             yield f"There is no interval for other {plural(kind)}. {results['group_intervals'][headline]['reason']}"
 
 
 def training_notes(results: Results) -> Iterator[str]:
-    """What the model had seen."""
-    exposure = results.get("exposure") or {}
-    if exposure.get("zero_shot"):
-        seen = f" It saw {format_list(exposure['datasets'])}." if exposure["datasets"] else ""
+    """What the model was trained on."""
+    leakage = results.get("exposure")
+    if leakage and leakage["zero_shot"]:
+        seen = f" It saw {format_list(leakage['datasets'])}." if leakage["datasets"] else ""
         yield f"Zero-shot: the model saw nothing of {results['protocol']['dataset']} in training or selection.{seen}"
     if training := results.get("training"):
         synthetic = f" and {training['synthetic_images']:,} synthetic ones" if training["synthetic_images"] else ""

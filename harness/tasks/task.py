@@ -1,7 +1,6 @@
 """The questions that the engine asks of a task."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,9 @@ from ..inference.predictor import Predictor
 from ..inference.protocol import Inference
 from ..labels import name_key
 from ..metrics.base import MetricCallback, SampleOutput
-from ..scores.statistic import Record
+from ..schema import Record
 from ..scores.summary import Summary
+from .registry import view_of
 
 PredictAgain = Callable[[str], SampleOutput]
 """Loads a sample by its id, with its image where there is one, and predicts it."""
@@ -76,7 +76,7 @@ class Task:
 
 
 def task_of(data: SegmentationData, options: Mapping[str, Any]) -> Task:
-    return import_module(f"..{data.task}", __name__).TASK(data, options)
+    return view_of(data.task).task_class()(data, options)
 
 
 def prediction_path(folder: Path, sample_id: str, extension: str) -> Path:

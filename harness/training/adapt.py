@@ -24,8 +24,9 @@ def fit_head(model: LoadedModel, task: Task) -> None:
             note(f"The model gets a new head with {count(len(names), 'output')}.")
         else:
             warn(
+                "new_head",
                 f"The weights were made for other classes ({count(len(outputs), 'output')}), so the model "
-                f"got a new head for those of {task.data.name}."
+                f"got a new head for those of {task.data.name}.",
             )
         module.new_head(names)
     elif mismatch:
@@ -72,7 +73,9 @@ def _add_lora(model: Any, lora: Lora) -> None:
             layer.eval()
     biases = (parameter for name, parameter in backbone.named_parameters() if name.rpartition(".")[2] == "bias")
     if config.bias != "none" and not any(bias.requires_grad for bias in biases):
-        warn(f"lora.bias={lora.bias} has no effect, as those layers of the backbone have no bias to train.")
+        warn(
+            "no_effect", f"lora.bias={lora.bias} has no effect, as those layers of the backbone have no bias to train."
+        )
 
 
 def merged(model: Any) -> Any:

@@ -15,8 +15,9 @@ from ..engine.runtime import Runtime
 from ..errors import UserError, require_choice
 from ..log import note
 from ..render.formatting import metric_name, percent
-from ..scores.statistic import CLASS, Record
-from ..scores.summary import all_scores, read_records
+from ..schema import CLASS, Record
+from ..scores.summary import all_scores
+from ..tasks.scoring import read_records
 from .checkpoint import read_card, save_checkpoint
 
 

@@ -79,7 +79,10 @@ def _card(job: Training, train: Split, extra: list[Item], val: Split, amounts: n
     data, model = job.evaluation.data, job.evaluation.model
     seen = [describe_seen(data, train, "training"), describe_seen(data, val, "selection")]
     if shared := len(set(seen[0]["images"]) & set(seen[1]["images"])):
-        warn(f"The validation split shares {count(shared, 'image')} with the training split, which skews selection.")
+        warn(
+            "validation_in_training",
+            f"The validation split shares {count(shared, 'image')} with the training split, which skews selection.",
+        )
     if extra:
         seen.append(describe_seen(data, Split("train", extra, len(extra)), "training"))
     before = history_of(model)
@@ -154,7 +157,7 @@ def _prepare_model(job: Training, runtime: Runtime) -> None:
         if runtime.device.type == "cuda":
             synchronise_batch_norm(model)
         elif job.sync_batchnorm is True:
-            warn("PyTorch synchronises batch norm on GPUs only, so each process keeps its own statistics.")
+            warn("no_effect", "PyTorch synchronises batch norm on GPUs only, so each process keeps its own statistics.")
 
 
 def fit(job: Training, folder: RunFolder, runtime: Runtime, config: str) -> Path:
@@ -167,7 +170,10 @@ def fit(job: Training, folder: RunFolder, runtime: Runtime, config: str) -> Path
     validation = make_plan(only_scores, runtime)
     if data.holds_out:
         by = f", keeping each {data.group} whole" if data.group else ""
-        warn(f"No validation split was given, so {count(val.full_size, 'training image')} were held out{by}.")
+        warn(
+            "held_out_validation",
+            f"No validation split was given, so {count(val.full_size, 'training image')} were held out{by}.",
+        )
     runtime.warn_of_slow_precision()
     workers = runtime.workers(job.evaluation.num_workers)
     extra = synthetic_items(data, train)

@@ -84,8 +84,9 @@ class SemanticObjective(nn.Module):
         super().__init__()
         if callable(getattr(model, "loss", None)):
             warn(
+                "no_effect",
                 f"{type(model).__name__}.loss has no effect: a semantic model is trained with the loss that the keys "
-                "loss.cross_entropy, loss.dice and loss.focal describe."
+                "loss.cross_entropy, loss.dice and loss.focal describe.",
             )
         self.channels = match_channels(output_names(model), labels)
         table = [*map(self.channels.classes.index, range(len(labels))), IGNORED]

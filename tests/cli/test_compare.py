@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from benchmarks.simulated_runs import protocol, semantic_records
+from segharness.analysis.run_summary import print_results
 from segharness.analysis.sweeps import conclude_sweep
 from segharness.labels import LabelSpace
-from segharness.render.terminal import print_results
 from tests.helpers import evaluate, records_of, results_of, run
 from tests.results.runs import AWKWARD, compared, save_run, simulated
 

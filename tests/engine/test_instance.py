@@ -15,8 +15,8 @@ from segharness.inference.channels import LabelMismatch
 from segharness.inference.instance import read_output
 from segharness.labels import LabelSpace
 from segharness.results.examples import load_examples
-from segharness.scores.summary import summarise
 from segharness.tasks.instance.task import InstanceTask
+from segharness.tasks.scoring import summarise
 from tests.helpers import CHECKOUT, evaluate, finish, records_of, results_of, run, spawn
 from tests.models.tiny import save_mask2former
 from tests.scenes import coco, entry, exactly, grid, paint, painter, predictions, reference, rle, saved, square, write

@@ -5,7 +5,7 @@ import json
 from benchmarks.simulated_runs import TASKS, protocol
 from segharness.files import digest
 from segharness.results.folder import RunFolder
-from segharness.scores.summary import summarise
+from segharness.tasks.scoring import summarise
 from tests.helpers import run
 
 AWKWARD = ["<script>alert(1)</script>", "=1+1", "a_b & c", "[bold]x|y $\\frac{", "珊瑚\x1b[2J"]

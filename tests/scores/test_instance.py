@@ -8,8 +8,9 @@ from segharness.data.rle_masks import RleMasks
 from segharness.errors import UserError
 from segharness.metrics import matches
 from segharness.scores import instance
-from segharness.scores.summary import all_scores, summarise
+from segharness.scores.summary import all_scores
 from segharness.tasks.instance.tables import findings
+from segharness.tasks.scoring import summarise
 from tests.scenes import (
     TWELVE,
     coco,

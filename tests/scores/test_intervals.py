@@ -5,11 +5,11 @@ import pytest
 from scipy import stats
 
 from benchmarks.simulated_runs import instance_records, protocol, semantic_records
-from segharness.scores.custom import Custom
 from segharness.scores.intervals import intervals
 from segharness.scores.jackknife import BLOCKS
 from segharness.scores.semantic import mean_over_images
-from segharness.scores.summary import summarise
+from segharness.scores.user_metrics import Summarised
+from segharness.tasks.scoring import summarise
 
 
 def scores_of(records, rules, **options):
@@ -89,7 +89,7 @@ def test_a_score_that_is_not_pooled_is_read_a_bounded_number_of_times():
         sizes.append(len(parts))
         return {"median": np.median(parts)}
 
-    found = intervals([Custom(np.linspace(0, 1, 1000), summarise_parts)], np.ones(1000, bool))
+    found = intervals([Summarised(np.linspace(0, 1, 1000), summarise_parts)], np.ones(1000, bool))
     assert sizes == [1000] + [1000 - 1000 // BLOCKS] * BLOCKS
     assert found.overall(["median"])["median"]["method"] == f"jackknife over 1000 images in {BLOCKS} blocks"
 

@@ -3,12 +3,11 @@ import pytest
 from scipy import stats
 
 from benchmarks.simulated_runs import instance_records, protocol, semantic_records
-from segharness.scores.custom import Custom
 from segharness.scores.jackknife import bounds
 from segharness.scores.paired import Paired, holm
 from segharness.scores.seeds import Spread, welch_interval
 from segharness.scores.semantic import mean_over_images
-from segharness.scores.summary import read_records
+from segharness.tasks.scoring import read_records
 
 
 def scipy_p(statistic, first, second):

@@ -13,7 +13,7 @@ from segharness.files import plain
 from segharness.metrics import confusion
 from segharness.metrics.confusion import sparse_cells
 from segharness.scores.frequency import frequency_groups
-from segharness.scores.summary import summarise
+from segharness.tasks.scoring import summarise
 
 
 def count_pairs(truth, prediction, size):

@@ -82,8 +82,9 @@ def _split_common_keys(config: Config, key: str) -> tuple[Config, Config]:
             arguments[name] = common.pop(name)
         elif common[name] not in (None, getattr(DataOptions, name)) and name != "synthetic":
             warn(
+                "no_effect",
                 f"{key}.{name} is a setting of every dataset, which segharness applies itself. It does not reach the "
-                f"argument `{name}` of {config['_target_']}: rename that argument to set it."
+                f"argument `{name}` of {config['_target_']}: rename that argument to set it.",
             )
     if "split" in arguments and _is_valid_option("split", arguments["split"]):
         common["split"] = arguments["split"]

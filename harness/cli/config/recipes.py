@@ -114,7 +114,10 @@ def build_training(config: Config, evaluation: Evaluation, processes: int, logs:
     wanted = recipe.get("global_batch_size", 8)
     batching = plan_batching(given, wanted, config["max_batch_size"] or wanted, processes)
     if batching.global_size != wanted:
-        warn(f"The global batch size is {batching.global_size}, where the recipe {recipe.get('name')} has {wanted}.")
+        warn(
+            "batch_size_changed",
+            f"The global batch size is {batching.global_size}, where the recipe {recipe.get('name')} has {wanted}.",
+        )
     config |= {"batch_size": batching.size, "global_batch_size": batching.global_size}
     trainer["accumulate_grad_batches"] = batching.accumulation
     return Training(

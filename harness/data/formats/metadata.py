@@ -94,7 +94,8 @@ def _warn_of_spellings(table: dict[str, dict[str, str]], columns: Sequence[str],
             spellings[_meaning(value)].add(value)
         if alike := sorted(" and ".join(map(repr, sorted(own))) for own in spellings.values() if len(own) > 1):
             warn(
-                f"{path}, column {column}: {format_list(alike, 3)} count as different values. If they are one, spell it so."
+                "metadata",
+                f"{path}, column {column}: {format_list(alike, 3)} count as different values. If they are one, spell it so.",
             )
 
 
@@ -111,7 +112,10 @@ def add_metadata(items: Sequence[Item], path: Path, aliases: Callable[[Item], li
                 f"No id in {path} ({format_list(table, 3)}) is a sample's ({format_list(absent, 3)}). "
                 "Use the samples' ids or file names."
             )
-        warn(f"{path} has no row for {count(len(absent), 'sample')}: {format_list(absent)}. They slice as {MISSING}.")
+        warn(
+            "metadata",
+            f"{path} has no row for {count(len(absent), 'sample')}: {format_list(absent)}. They slice as {MISSING}.",
+        )
     return [
         replace(item, tags={**item.tags, **{name: (facts or {}).get(name) or MISSING for name in columns}})
         for item, facts in zip(items, found, strict=True)

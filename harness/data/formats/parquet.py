@@ -151,7 +151,7 @@ def _cached_table(name: str, split: str, config: str | None, revision: str | Non
 
 
 def _warn_of_cache(name: str, revision: str | None) -> None:
-    warn(f"The Hub cannot be reached, so {name} comes from the cache, at revision {revision}.")
+    warn("offline_copy", f"The Hub cannot be reached, so {name} comes from the cache, at revision {revision}.")
 
 
 class HubRepository:

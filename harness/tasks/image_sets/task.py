@@ -53,6 +53,3 @@ class ImageSetsTask(Task):
 
     def describe(self, model: LoadedModel) -> dict[str, Any]:
         return {"sets": self.data.sources()} if isinstance(self.data, ImageSets) else {}
-
-
-TASK = ImageSetsTask

@@ -1,6 +1,6 @@
 """The report's sections for an instance run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,16 +21,18 @@ from ...render.figures import (
     open_picture,
     picture,
     plot,
+    rgb,
     short,
 )
-from ...render.formatting import metric_name, percent
+from ...render.formatting import percent
+from ...render.overlays import overlay
 from ...render.page import Block, Columns, Gallery, Section
 from ...render.table import Score, Table
-from ...render.terminal import Results
 from ...results.examples import load_examples
 from ...results.folder import RunFolder
-from ..tables import class_name, few_note, slice_tables
-from .tables import density_table, size_table
+from ...scores.instance import METRICS
+from ..tables import score_table, scores_at_least, slice_tables
+from .tables import InstanceResults, class_table, density_table, size_table
 
 _YELLOW = "#f0e442"
 # What became of an object or a detection: its name in words, and its colour.
@@ -47,21 +49,6 @@ _STATUS = {
 }
 _FINE = ("found", "correct", "crowd", "in_crowd")
 _LINES = ("-", "--", ":")
-
-
-def _classes(results: Results) -> Section:
-    keys = ["f1", "ap", "precision", "recall", "ap50"]
-    rows: list[tuple[Any, ...]] = [
-        (
-            class_name(name, own),
-            *(Score.of(own, key, over="intervals" if key in keys[:2] else "") for key in keys),
-            *(own[key] for key in ("support", "detections")),
-        )
-        for name, own in results["per_class"].items()
-        if own["support"] or own["detections"]
-    ]
-    header = ["class", *map(metric_name, keys), "objects", "detections"]
-    return Section("Classes", [Table(header, rows, note=few_note(results), bar=1)])
 
 
 def _percents(values: Sequence[float | None]) -> np.ndarray:
@@ -81,9 +68,16 @@ def _draw_curves(recall: list[float], curves: dict[str, list[float | None]], axe
     )
 
 
-def _draw_f1(curve: Results, used: float, axes: Any) -> None:
+def _draw_f1(curve: Mapping[str, Any], used: float, axes: Any) -> None:
     for key, colour, line in [("f1", INK, "-"), ("precision", BLUE, "--"), ("recall", ORANGE, ":")]:
-        axes.plot(curve["thresholds"], _percents(curve[key]), line, color=colour, label=metric_name(key), lw=1.8)
+        axes.plot(
+            curve["thresholds"],
+            _percents(curve[key]),
+            line,
+            color=colour,
+            label=METRICS[key].labelled(key).label,
+            lw=1.8,
+        )
     axes.axvline(used, color=GREY, lw=1)
     if best := curve["best"]:
         axes.plot(best["threshold"], 100 * best["f1"], "o", color=INK, clip_on=False)
@@ -91,7 +85,7 @@ def _draw_f1(curve: Results, used: float, axes: Any) -> None:
     axes.legend(loc="lower right", bbox_to_anchor=(1, 0.99), ncols=3, borderpad=0)
 
 
-def _curves(results: Results) -> Section:
+def _curves(results: InstanceResults) -> Section:
     curves, f1 = results["pr_curves"], results["f1_curve"]
     by_iou = {f"mask IoU {iou}": values for iou, values in curves["precision"].items()}
     caption = "F1 against the score threshold. The line marks the one used."
@@ -112,7 +106,7 @@ def _curves(results: Results) -> Section:
     return Section("Precision and recall", [Columns(figures)])
 
 
-def _errors(results: Results) -> Section:
+def _errors(results: InstanceResults) -> Section:
     counts = results["counts"]
     kinds = {
         "missed: an object that no detection matches": counts["missed"],
@@ -131,21 +125,11 @@ def _errors(results: Results) -> Section:
     return Section("Errors", [words, Table(["error", "count", "% of errors"], rows, bar=2), breakdown])
 
 
-def _painted(base: np.ndarray, ids: np.ndarray, colours: Sequence[str | None], fill: float = 0.4) -> np.ndarray:
-    """Tint and outline each object of an id map. One whose colour is None is left out."""
-    table = np.array([tuple(bytes.fromhex((colour or "#000000")[1:])) for colour in (None, *colours)], np.float32)
-    ids = np.minimum(ids, len(colours))
-    around = np.pad(ids, 2, "edge")
-    edge = (
-        (around[:-4, 2:-2] != ids) | (around[4:, 2:-2] != ids) | (around[2:-2, :-4] != ids) | (around[2:-2, 4:] != ids)
-    )
-    weight = np.array([False, *map(bool, colours)])[ids] * np.where(edge, np.float32(1), np.float32(fill))
-    painted, at = base.astype(np.uint8), weight.nonzero()
-    painted[at] = base[at] + (table[ids[at]] - base[at]) * weight[at][:, None]
-    return painted
+def _painted(photo: np.ndarray, ids: np.ndarray, colours: Sequence[str | None], fill: float = 0.4) -> np.ndarray:
+    return overlay(photo, ids, [rgb(colour) if colour else None for colour in colours], fill, outline=2)
 
 
-def _layers(example: Results, folder: RunFolder) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _layers(example: Mapping[str, Any], folder: RunFolder) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The photo, or a dark ground where there is none, and the id maps."""
     parts = {part: open_picture(folder.examples, name) for part, name in example["files"].items()}
     width, height = parts["prediction"].size
@@ -161,7 +145,7 @@ def _photo(pixels: np.ndarray, caption: str) -> Picture:
     return picture(Image.fromarray(pixels), caption, photo=True)
 
 
-def _example(example: Results, folder: RunFolder) -> Gallery:
+def _example(example: Mapping[str, Any], folder: RunFolder) -> Gallery:
     photo, maps = _layers(example, folder)
     grey = np.asarray(Image.fromarray(photo).convert("L").point(lambda value: value * 3 // 4).convert("RGB"))
     pictures = [_photo(photo, "image")] if "image" in example["files"] else []
@@ -178,7 +162,7 @@ def _example(example: Results, folder: RunFolder) -> Gallery:
     return Gallery([*pictures, _photo(errors, "errors only")], title, legend=list(legend.items()))
 
 
-def _review(results: Results, crops: Sequence[Results], folder: RunFolder) -> Section:
+def _review(results: InstanceResults, crops: Sequence[Mapping[str, Any]], folder: RunFolder) -> Section:
     review = results["review"]
     blocks: list[Block] = [
         f"Confident detections that touch no label: {review['total']:,}. They count as false, but some may be real "
@@ -198,14 +182,15 @@ def _review(results: Results, crops: Sequence[Results], folder: RunFolder) -> Se
     return Section("On no label", [*blocks, Gallery(pictures, columns=6) if pictures else listed])
 
 
-def sections(results: Results, folder: RunFolder) -> Iterator[Section]:
-    yield _classes(results)
+def report_sections(results: InstanceResults, folder: RunFolder) -> Iterator[Section]:
+    yield Section("Classes", [class_table(results)])
     yield _curves(results)
     yield _errors(results)
-    if slices := list(slice_tables(results, ["f1", "precision", "recall", "ap"])):
+    if slices := list(slice_tables(results, scores_at_least(results, "primary"))):
         yield Section("Slices", slices)
     examples = load_examples(folder.examples)
     if results["review"]["total"]:
         yield _review(results, [example for example in examples if example["rank"] == "review"], folder)
     if galleries := [_example(example, folder) for example in examples if example["rank"] != "review"]:
         yield Section("Examples", ["The worst, median and best images, by their own F1.", *galleries])
+    yield Section("All scores", [score_table(results, results["metrics"])])

@@ -1,17 +1,15 @@
-"""The terminal's tables for an instance run."""
+"""The tables of an instance run."""
 
 from collections.abc import Iterator
-
-from rich.console import RenderableType
+from typing import Any, TypedDict
 
 from ...errors import count
-from ...render.formatting import metric_name, percent
-from ...render.table import Score, Table
-from ...render.terminal import Results, terminal_score_table, terminal_slice_tables
-from ..tables import class_name, few_note
+from ...render.formatting import percent
+from ...render.table import Cell, Score, Table
+from ...schema import Results
+from ..tables import class_name, class_score_label, few_images_note
 
-_MAIN = ("precision", "recall", "ap", "ap50", "ap75", "ar", "matched_iou", "instance_miou", "box_ap")
-_FALSE_KINDS = {
+_FALSE_POSITIVE_KINDS = {
     "duplicate": "duplicate",
     "poor_outline": "poor outline",
     "wrong_class": "wrong class",
@@ -19,35 +17,79 @@ _FALSE_KINDS = {
 }
 
 
-def class_table(results: Results) -> Table:
-    plain = ("precision", "recall", "ap")
-    rows = [
-        (class_name(name, own), own["support"], Score.of(own, "f1"), *(Score(own[key]) for key in plain))
-        for name, own in results["per_class"].items()
-        if own["support"] or own["detections"]
-    ]
-    return Table(["class", "objects", "F1", *map(metric_name, plain)], rows, note=few_note(results), bar=2)
+class Counts(TypedDict):
+    objects: int
+    detections: int
+    true_positives: int
+    false_positives: int
+    missed: int
 
 
-def size_table(results: Results) -> Table:
+class Review(TypedDict):
+    """Confident detections that touch no label."""
+
+    total: int
+    detections: list[dict[str, Any]]
+
+
+class InstanceResults(Results):
+    counts: Counts
+    false_positives: dict[str, int]
+    by_size: dict[str, dict[str, Any]]
+    by_density: dict[str, dict[str, Any]]
+    count_error: dict[str, Any]
+    f1_curve: dict[str, Any]
+    pr_curves: dict[str, Any]
+    review: Review
+
+
+def class_table(results: InstanceResults, brief: bool = False) -> Table:
+    """`brief` fits a terminal."""
+    columns = ["support", "f1", "precision", "recall", "ap"]
+    with_interval = ["f1"]
+    if not brief:
+        columns = ["f1", "ap", "precision", "recall", "ap50", "support", "detections"]
+        with_interval = ["f1", "ap"]
+    count_labels = {"support": "objects", "detections": "detections"}
+    rows = []
+    for name, entry in results["per_class"].items():
+        if entry["support"] or entry["detections"]:
+            cells: list[Cell] = [
+                entry[key]
+                if key in count_labels
+                else Score.of(entry, key, over="intervals" if key in with_interval else "")
+                for key in columns
+            ]
+            rows.append([class_name(name, entry), *cells])
+    header = ["class", *(count_labels.get(key) or class_score_label(results, key) for key in columns)]
+    return Table(header, rows, note=few_images_note(results), bar=1 + columns.index("f1"))
+
+
+def size_table(results: InstanceResults) -> Table:
     rows = [
-        (name, own["objects"], Score.of(own, "precision"), Score.of(own, "recall"), Score.of(results, f"ap_{name}"))
-        for name, own in results["by_size"].items()
+        (
+            size,
+            entry["objects"],
+            Score.of(entry, "precision"),
+            Score.of(entry, "recall"),
+            Score.of(results, f"ap_{size}"),
+        )
+        for size, entry in results["by_size"].items()
     ]
     source = "the area in the annotations" if results["protocol"].get("object_size") == "file" else "its mask's area"
     note = f"Small is under 32 x 32 pixels, and large from 96 x 96. An object's size is {source}."
     return Table(["size", "objects", "precision", "recall", "AP"], rows, note=note)
 
 
-def density_table(results: Results) -> Table:
+def density_table(results: InstanceResults) -> Table:
     rows = [
-        (name, own["images"], Score.of(own, "precision"), Score.of(own, "recall"))
-        for name, own in results["by_density"].items()
+        (density, entry["images"], Score.of(entry, "precision"), Score.of(entry, "recall"))
+        for density, entry in results["by_density"].items()
     ]
     return Table(["objects an image", "images", "precision", "recall"], rows)
 
 
-def findings(results: Results) -> Iterator[str]:
+def findings(results: InstanceResults) -> Iterator[str]:
     """What the scores leave unsaid, in sentences."""
     counts, metrics, error = results["counts"], results["metrics"], results["count_error"]
     yield (
@@ -55,7 +97,7 @@ def findings(results: Results) -> Iterator[str]:
         f"{error['mean_absolute']:.1f} an image, with a bias of {error['mean']:+.1f}."
     )
     if counts["false_positives"]:
-        kinds = (f"{number:,} {_FALSE_KINDS[kind]}" for kind, number in results["false_positives"].items())
+        kinds = [f"{number:,} {_FALSE_POSITIVE_KINDS[kind]}" for kind, number in results["false_positives"].items()]
         yield f"{count(counts['false_positives'], 'false positive')}: {', '.join(kinds)}."
     if results["review"]["total"]:
         yield (
@@ -68,15 +110,3 @@ def findings(results: Results) -> Iterator[str]:
             f"The best F1 is {percent(best['f1'])}, at a score threshold of {best['threshold']}. "
             f"That is tuned on the test set (the {results['protocol']['split']} split), so it is optimistic."
         )
-
-
-def sections(results: Results) -> Iterator[RenderableType | Table]:
-    if len(results["per_class"]) > 1:
-        yield class_table(results)
-    yield size_table(results)
-    yield density_table(results)
-    yield from terminal_slice_tables(results, ["f1", "precision", "recall", "ap"])
-    built_in = ("f1", "ap_", "ar_", "box_", *_MAIN)
-    extra = [key for key in results["metrics"] if not key.startswith(built_in)]
-    yield terminal_score_table(results, [*(key for key in _MAIN if key in results["metrics"]), *extra])
-    yield "\n".join(findings(results))

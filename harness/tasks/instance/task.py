@@ -24,9 +24,9 @@ from ...metrics.base import MetricCallback, SampleOutput
 from ...metrics.matches import Matches
 from ...results.examples import LONGEST_SIDE, pick_examples, save_pictures, thumbnail
 from ...results.folder import RunFolder
+from ...schema import Record
 from ...scores.instance import ANY_OBJECT, match_result_of
 from ...scores.matching import Rules
-from ...scores.statistic import Record
 from ...scores.summary import Summary
 from ..task import PredictAgain, Task
 
@@ -155,6 +155,3 @@ def _crops(
             if image is not None:
                 parts["image"] = image.permute(1, 2, 0)[window]
             yield entry, {name: thumbnail(part.cpu().numpy()) for name, part in parts.items()}
-
-
-TASK = InstanceTask

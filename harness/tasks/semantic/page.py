@@ -1,48 +1,28 @@
 """The report's sections for a semantic run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from ...render.figures import BLUE, GREY, INK, ORANGE, VERMILION, Picture, open_picture, picture, plot, short
-from ...render.formatting import metric_name, percent
+from ...render.figures import BLUE, GREY, INK, ORANGE, VERMILION, Picture, open_picture, picture, plot, rgb, short
+from ...render.formatting import percent
 from ...render.page import Block, Columns, Gallery, Section
 from ...render.table import Score, Table
-from ...render.terminal import Results
 from ...results.examples import load_examples
 from ...results.folder import RunFolder
-from ..tables import class_name, slice_tables
-from .tables import class_note, cover_table, scored_classes
+from ...schema import ClassScores, LabelDescription
+from ..tables import score_table, scores_at_least, slice_tables
+from .tables import SemanticResults, class_table, cover_table
 
 _MATRIX_CLASSES, _CONFUSIONS, _LEGEND_CLASSES = 40, 8, 30
 _GROUP_MARKS = {"head": (BLUE, "o"), "middle": (GREY, "s"), "tail": (ORANGE, "^")}
-_RIGHT, _WRONG, _IGNORED = (226, 232, 238), tuple(bytes.fromhex(VERMILION[1:])), (0, 0, 0)
+_RIGHT, _WRONG, _IGNORED = (226, 232, 238), rgb(VERMILION), (0, 0, 0)
 
 
-def _class_table(results: Results) -> Table:
-    classes, labels = scored_classes(results), results["protocol"]["labels"]
-    colours = dict(zip(labels["names"], labels["colours"], strict=True))
-    keys = ["iou", "precision", "recall", "boundary_iou" if "boundary_miou" in results["metrics"] else "dice"]
-    order = sorted(classes, key=lambda name: -classes[name]["support"])
-    total = sum(own["support"] for own in classes.values())
-    rows = [
-        (
-            class_name(name, own := classes[name]),
-            own["group"],
-            *(Score.of(own, key, over="intervals" if key.endswith("iou") else "") for key in keys),
-            Score(own["support"] / total, digits=2),
-            own["images"],
-        )
-        for name in order
-    ]
-    header = ["class", "group", *map(metric_name, keys), "% of pixels", "images"]
-    return Table(header, rows, note=class_note(results), left=2, bar=2, swatches=[colours[name] for name in order])
-
-
-def _draw_frequency(classes: dict[str, Results], axes: Any) -> None:
+def _draw_frequency(classes: dict[str, ClassScores], axes: Any) -> None:
     total = sum(own["support"] for own in classes.values())
     points = {name: (np.log10(100 * own["support"] / total), 100 * own["iou"]) for name, own in classes.items()}
     for group, (colour, marker) in _GROUP_MARKS.items():
@@ -77,10 +57,10 @@ def _name_points(axes: Any, points: dict[str, tuple[float, float]], width: float
             axes.text(start, max(y, 2.5), label, fontsize=8.5, va="center", clip_on=True)
 
 
-def _classes(results: Results) -> Section:
+def _classes(results: SemanticResults) -> Section:
     labelled = {name: own for name, own in results["per_class"].items() if own["support"]}
     caption = "IoU against how common a class is, with 95% intervals. Names that would overlap are left out."
-    return Section("Classes", [_class_table(results), plot(partial(_draw_frequency, labelled), caption, (11, 4.2))])
+    return Section("Classes", [class_table(results), plot(partial(_draw_frequency, labelled), caption, (11, 4.2))])
 
 
 def _draw_matrix(shares: np.ndarray, rows: list[str], columns: list[str], margin: float, axes: Any) -> None:
@@ -124,7 +104,7 @@ def _matrix(matrix: np.ndarray, names: list[str]) -> Picture:
     return plot(partial(_draw_matrix, shares, labels[: len(rows)], labels, margin), caption, size)
 
 
-def _confusions(results: Results) -> Section:
+def _confusions(results: SemanticResults) -> Section:
     matrix, names = np.array(results["confusion"], np.int64), [*results["per_class"], "the ignored value"]
     wrong = matrix.copy()
     np.fill_diagonal(wrong, 0)
@@ -150,7 +130,7 @@ def _painted(indices: np.ndarray, colours: np.ndarray, caption: str) -> Picture:
     return picture(image, caption)
 
 
-def _example(example: Results, folder: RunFolder, labels: Results) -> Gallery:
+def _example(example: Mapping[str, Any], folder: RunFolder, labels: LabelDescription) -> Gallery:
     parts = {part: open_picture(folder.examples, name) for part, name in example["files"].items()}
     names, colours = [*labels["names"], "ignored"], np.array([*labels["colours"], _IGNORED], np.uint8)
     truth, prediction = (
@@ -169,7 +149,7 @@ def _example(example: Results, folder: RunFolder, labels: Results) -> Gallery:
     return Gallery(pictures, title, legend=legend)
 
 
-def _draw_reliability(bins: list[Results], axes: Any) -> None:
+def _draw_reliability(bins: list[Mapping[str, Any]], axes: Any) -> None:
     filled = [own for own in bins if own["pixels"]]
     confidence, accuracy, pixels = (
         np.array([own[key] for own in filled]) for key in ("confidence", "accuracy", "pixels")
@@ -182,12 +162,12 @@ def _draw_reliability(bins: list[Results], axes: Any) -> None:
     axes.legend(loc="upper left")
 
 
-def _draw_coverage(curve: Results, axes: Any) -> None:
+def _draw_coverage(curve: Mapping[str, Any], axes: Any) -> None:
     axes.plot(100 * np.array(curve["coverage"]), 100 * np.array(curve["accuracy"]), color=BLUE, clip_on=False)
     axes.set(xlim=(0, 100), ylim=(None, 100), xlabel="coverage: pixels kept, %", ylabel="accuracy on those, %")
 
 
-def _calibration(results: Results) -> Section:
+def _calibration(results: SemanticResults) -> Section:
     own = results["calibration"]
     below = "Points below the diagonal are overconfident."
     figures = [
@@ -197,10 +177,10 @@ def _calibration(results: Results) -> Section:
     return Section("Calibration", [Columns(figures)])
 
 
-def sections(results: Results, folder: RunFolder) -> Iterator[Section]:
+def report_sections(results: SemanticResults, folder: RunFolder) -> Iterator[Section]:
     yield _classes(results)
     yield _confusions(results)
-    if slices := list(slice_tables(results, ["miou", "pixel_accuracy", "miou_tail"])):
+    if slices := list(slice_tables(results, scores_at_least(results, "primary"))):
         yield Section("Slices", slices)
     if "cover" in results:
         yield Section("Coral cover", ["Each kind's share of the benthic pixels, in %.", cover_table(results)])
@@ -209,3 +189,4 @@ def sections(results: Results, folder: RunFolder) -> Iterator[Section]:
     if examples := load_examples(folder.examples):
         galleries = [_example(example, folder, results["protocol"]["labels"]) for example in examples]
         yield Section("Examples", ["The worst, median and best images, by their own mIoU.", *galleries])
+    yield Section("All scores", [score_table(results, results["metrics"])])

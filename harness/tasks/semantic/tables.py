@@ -1,57 +1,77 @@
-"""The terminal's tables for a semantic run."""
+"""The tables of a semantic run."""
 
-from collections.abc import Iterator
+from typing import Any, NotRequired, TypedDict
 
-from rich.console import RenderableType
+from ...render.table import Cell, Score, Table
+from ...schema import ClassScores, Results
+from ..tables import class_name, class_score_label, few_images_note
 
-from ...render.formatting import metric_name
-from ...render.table import Score, Table
-from ...render.terminal import Results, terminal_score_table, terminal_slice_tables
-from ..tables import class_name, few_note
-
-
-def scored_classes(results: Results) -> dict[str, Results]:
-    absent = set(results.get("absent_classes", ()))
-    return {name: own for name, own in results["per_class"].items() if name not in absent}
+_SHORT_LABELS = {"precision": "prec.", "boundary_iou": "B-IoU"}
 
 
-def class_note(results: Results) -> str:
-    ranked = f"Head, middle and tail are thirds by pixels in the {results['frequency_groups']['ranked_by']}."
-    return f"{ranked} {few_note(results)}".strip()
+class FrequencyGroups(TypedDict):
+    ranked_by: str
+    head: list[str]
+    middle: list[str]
+    tail: list[str]
 
 
-def _classes(results: Results) -> Table:
-    plain = ["precision", "recall", "boundary_iou" if "boundary_miou" in results["metrics"] else "dice"]
+class Cover(TypedDict):
+    truth: float | None
+    predicted: float | None
+    difference: float | None
+
+
+class SemanticResults(Results):
+    absent_classes: list[str]
+    frequency_groups: FrequencyGroups
+    confusion: list[list[int]]
+    """A row for each true class, and a last column for predictions of the ignored value."""
+    ignored_pixels: int
+    cover: NotRequired[dict[str, Cover]]
+    calibration: NotRequired[dict[str, Any]]
+
+
+def class_table(results: SemanticResults, brief: bool = False) -> Table:
+    """`brief` fits a terminal, and keeps the dataset's order. The whole table begins with the commonest class."""
+    classes = {name: entry for name, entry in results["per_class"].items() if name not in results["absent_classes"]}
+    keys = ["iou", "precision", "recall", "boundary_iou" if "boundary_miou" in results["metrics"] else "dice"]
+    with_interval = ["iou"] if brief else ["iou", "boundary_iou"]
+    labels = [class_score_label(results, key) for key in keys]
+    ranked_by = results["frequency_groups"]["ranked_by"]
+    note = f"Head, middle and tail are thirds by pixels in the {ranked_by}. {few_images_note(results)}".strip()
+
+    def cells(name: str, entry: ClassScores) -> list[Cell]:
+        scores = [Score.of(entry, key, over="intervals" if key in with_interval else "") for key in keys]
+        return [class_name(name, entry), entry["group"], *scores]
+
+    if brief:
+        header = ["class", "group", *(_SHORT_LABELS.get(key, label) for key, label in zip(keys, labels, strict=True))]
+        return Table(header, [cells(name, entry) for name, entry in classes.items()], note=note, left=2)
+
+    commonest_first = sorted(classes.items(), key=lambda pair: -pair[1]["support"])
+    pixels = sum(entry["support"] for entry in classes.values())
     rows = [
-        (class_name(name, own), own["group"], Score.of(own, "iou"), *(Score(own[key]) for key in plain))
-        for name, own in scored_classes(results).items()
+        [*cells(name, entry), Score(entry["support"] / pixels, digits=2), entry["images"]]
+        for name, entry in commonest_first
     ]
-    short = {"precision": "prec.", "boundary_iou": "B-IoU"}
-    header = ["class", "group", "IoU", *(short.get(key) or metric_name(key) for key in plain)]
-    return Table(header, rows, note=class_note(results), left=2)
+    label_space = results["protocol"]["labels"]
+    colours = dict(zip(label_space["names"], label_space["colours"], strict=True))
+    swatches = [colours[name] for name, _ in commonest_first]
+    return Table(
+        ["class", "group", *labels, "% of pixels", "images"], rows, note=note, left=2, bar=2, swatches=swatches
+    )
 
 
-def cover_table(results: Results) -> Table:
+def cover_table(results: SemanticResults) -> Table:
     rows = [
         (
             kind,
-            Score(own["truth"]),
-            Score(own["predicted"]),
-            Score(own["difference"], signed=True),
+            Score(cover["truth"]),
+            Score(cover["predicted"]),
+            Score(cover["difference"], signed=True),
             Score.of(results, f"{kind}_cover_error_per_image"),
         )
-        for kind, own in results["cover"].items()
+        for kind, cover in results["cover"].items()
     ]
     return Table(["coral cover", "truth", "predicted", "difference", "error per image"], rows)
-
-
-def other_scores(results: Results) -> list[str]:
-    return [key for key in results["metrics"] if key != "miou" and "_cover_error" not in key]
-
-
-def sections(results: Results) -> Iterator[RenderableType | Table]:
-    yield _classes(results)
-    yield from terminal_slice_tables(results, ["miou", "pixel_accuracy", "miou_tail"])
-    if "cover" in results:
-        yield cover_table(results)
-    yield terminal_score_table(results, other_scores(results))

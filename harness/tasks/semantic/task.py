@@ -15,7 +15,7 @@ from ...inference.semantic import SemanticPredictor
 from ...metrics.base import MetricCallback, SampleOutput
 from ...metrics.confusion import Confusion
 from ...results.examples import pick_examples, save_pictures, thumbnail
-from ...scores.statistic import Record
+from ...schema import Record
 from ...scores.summary import Summary
 from ..task import PredictAgain, Task, prediction_path
 
@@ -68,6 +68,3 @@ class SemanticTask(Task):
                 {"id": scored.sample.id, "rank": rank, "score": summary.image_scores[index], "files": files}
             )
         return examples
-
-
-TASK = SemanticTask

@@ -75,7 +75,7 @@ def run_audit(data: SegmentationData, least_similarity: float = 0.8, workers: in
             _read_labels(audit)
         audit.findings += [Finding(kind, message) for kind, message in faults]
         _inspect(audit, max(int(workers), 1))
-    audit.findings += [Finding("notice", message) for message in warnings]
+    audit.findings += [Finding("notice", warning.text) for warning in warnings]
     if data.has_labels:
         items = {name: split.items for name, split in audit.listed.items()}
         for name, own in items.items():

@@ -14,6 +14,7 @@ from ...data.instances import Instances
 from ...data.sample import Item, Source
 from ...errors import UserError
 from ...labels import LabelSpace
+from ...render.overlays import Colour, overlay
 from ...results.examples import thumbnail
 from .audit import Audit
 from .findings import Finding
@@ -69,7 +70,7 @@ def _view(data: SegmentationData, audit: Audit, item: Item, finding: Finding | N
     try:
         if finding and finding.kind == "unknown_values":
             unknown = _unknown(item.truth, audit.labels)
-            return _painted(photo, np.asarray(_fitted(unknown.astype(np.uint8))), np.array([_GROUND, MARK]), 1)
+            return _painted(photo, np.asarray(_fitted(unknown.astype(np.uint8))), [MARK], 1)
         truth, size, *_ = read_what_can_be(data, item.truth, size)
     except UserError:
         return photo
@@ -81,7 +82,7 @@ def _view(data: SegmentationData, audit: Audit, item: Item, finding: Finding | N
         ids, classes = (truth.numpy().astype(np.int32) + 1) % (audit.labels.void + 1), range(len(audit.labels))
     else:
         return photo
-    colours = np.array([_GROUND, *(audit.labels.colours[index] for index in classes)])
+    colours = [audit.labels.colours[index] for index in classes]
     view = _painted(photo, np.asarray(_fitted(ids)), colours, 0.4 if photo else 0.8)
     if finding and finding.box:
         x, y, width, height = (value * view.width / size[1] for value in finding.box)
@@ -98,11 +99,8 @@ def _unknown(source: Source, labels: LabelSpace) -> np.ndarray:
     return ~np.isin(pack_colours(pixels), pack_colours(np.array(colours, np.uint8).reshape(-1, 3)))
 
 
-def _painted(photo: Image.Image | None, ids: np.ndarray, colours: np.ndarray, fill: float) -> Image.Image:
+def _painted(photo: Image.Image | None, ids: np.ndarray, colours: Sequence[Colour], fill: float) -> Image.Image:
     """Tint each region but that of 0, and outline it."""
     size = (ids.shape[1], ids.shape[0])
-    base = np.asarray(photo.resize(size) if photo else Image.new("RGB", size, _GROUND), np.float32)
-    around = np.pad(ids, 1, "edge")
-    sides = (around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:])
-    weight = (ids > 0) * np.where(np.any([side != ids for side in sides], axis=0), 1, fill)
-    return Image.fromarray((base + (colours[ids] - base) * weight[..., None]).astype(np.uint8))
+    ground = photo.resize(size) if photo else Image.new("RGB", size, _GROUND)
+    return Image.fromarray(overlay(np.asarray(ground), ids, colours, fill, outline=1))

@@ -30,8 +30,8 @@ from ...metrics.appearance import colour, outline_contrast, signature
 from ...metrics.confusion import Confusion
 from ...results.examples import thumbnail
 from ...results.folder import RunFolder
+from ...schema import Record
 from ...scores.image_sets import score_names
-from ...scores.statistic import Record
 from ...tasks.image_sets.task import feature_predictor
 from ...tasks.task import task_of
 from .distribution_report import Example, write_distribution
@@ -63,7 +63,10 @@ def list_sets(data: SegmentationData, copy_splits: Sequence[str] | None) -> list
     if not (synthetic := synthetic_items(data, real)):
         raise UserError("Give the synthetic pairs to check: dataset.synthetic.root=DIR or .name=HUB_ID.")
     if foreign := sorted(set(domains_of(synthetic)) - set(domains_of(real.items))) * bool(domains_of(real.items)):
-        warn(f"No real training image is of the domain {format_list(foreign)}, so those pairs count only in the whole.")
+        warn(
+            "synthetic_domain",
+            f"No real training image is of the domain {format_list(foreign)}, so those pairs count only in the whole.",
+        )
     parts = [(Split("synthetic", synthetic, len(synthetic)), "synthetic"), (real, "real")]
     if copy_splits is not None and not isinstance(copy_splits, list | tuple):
         raise UserError("copies.splits is a list, as in copies.splits=[test].")
@@ -75,7 +78,7 @@ def list_sets(data: SegmentationData, copy_splits: Sequence[str] | None) -> list
         except UserError as error:
             if name in asked:
                 raise
-            warn(f"The {name} split was not searched for copies. {error}")
+            warn("split_not_searched", f"The {name} split was not searched for copies. {error}")
     listed: dict[tuple[str, str], Item] = {}
     for split, role in parts:
         for item in (item for item in split.items if item.image is not None):
@@ -127,7 +130,10 @@ def _surveyor(job: DistributionCheck, runtime: Runtime) -> _Surveyor:
         if not job.judge.is_live or job.judge.untrained:
             raise UserError("The judge must be a trained model. Give judge.weights=FILE, a checkpoint of train.py.")
         if any(entry.get("synthetic") for entry in history_of(job.judge)["seen"]):
-            warn("The judge was trained on synthetic pairs, so its agreement with them says little.")
+            warn(
+                "judge_saw_synthetic",
+                "The judge was trained on synthetic pairs, so its agreement with them says little.",
+            )
         judge = task_of(job.data, {}).predictor(job.judge, job.inference, frozenset())
     surveyor = _Surveyor(job.data, feature_predictor(job.extractor, job.data, job.feature_cache), judge)
     size = scoring_batch_size(job.batch_size, runtime)
@@ -193,7 +199,7 @@ def run_check(job: DistributionCheck, folder: RunFolder, runtime: Runtime, run_i
     if data.generated:
         data.warn_of_departures(train)
     if train.partial:
-        warn(f"This is a partial check: dataset.limit keeps {len(train.items):,} real images of each split.")
+        warn("partial", f"This is a partial check: dataset.limit keeps {len(train.items):,} real images of each split.")
     records = _survey(job, surveyor, items, runtime)
     if not runtime.is_rank_zero:
         return None
@@ -202,7 +208,8 @@ def run_check(job: DistributionCheck, folder: RunFolder, runtime: Runtime, run_i
     found = check_distribution(sets, searched, data.labels.names, job.copy_similarity)
     if found["too_few_to_test"]:
         warn(
-            f"There are too few images to test for a shift ({format_list(found['too_few_to_test'])}). Give more of both."
+            "too_few_images",
+            f"There are too few images to test for a shift ({format_list(found['too_few_to_test'])}). Give more of both.",
         )
     protocol = {"dataset": data.name, "labels": data.labels.describe(), **surveyor.features.describe()}
     models = {"extractor": job.extractor, "judge": job.judge}
@@ -212,7 +219,8 @@ def run_check(job: DistributionCheck, folder: RunFolder, runtime: Runtime, run_i
         "score_names": score_names(protocol["extractor"]["name"]),
         "protocol": {**protocol, "judge": surveyor.judge and surveyor.judge.describe()},
         "provenance": {**run_info.provenance, **environment(), **weights, "synthetic": data.options.synthetic},
-        "warnings": list(run_info.warnings),
+        "warnings": [warning.text for warning in run_info.warnings],
+        "warning_codes": [warning.code for warning in run_info.warnings],
     }
     folder.bind("distribution", {})
     if run_info.config is not None:

@@ -12,10 +12,14 @@ from ...files import check_version, plain, read_json, write_json
 from ...render.figures import picture
 from ...render.page import Block, Gallery, Page, Section, write_page
 from ...render.table import Cell, PValue, Score, Table
-from ...render.terminal import Results, show
+from ...render.terminal import show
+from ...schema import MetricInfo
+from ...scores import image_sets
 from ...tasks.image_sets.tables import NO_PREDICTOR
 from .shift_tests import ALPHA
 from .shifts import LEAST_EFFECT
+
+Results = Mapping[str, Any]
 
 FORMAT_VERSION = 1
 FILE = "distribution.json"
@@ -64,15 +68,21 @@ def _label_table(name: str, labels: Results) -> Table:
     return Table(header, rows, f"{name}: labels", note, left=2)
 
 
-def _feature_table(name: str, own: Results, names: Mapping[str, str]) -> Table:
-    images, keys = own["images"], ("fid", "kid", "precision", "recall")
+def distance_info(found: Results) -> dict[str, MetricInfo]:
+    return image_sets.metric_info(found["protocol"]["extractor"]["name"])
+
+
+def _feature_table(name: str, own: Results, distances: Mapping[str, MetricInfo]) -> Table:
+    images, keys = own["images"], {**distances, "precision": MetricInfo("precision"), "recall": MetricInfo("recall")}
     sizes = f"{own['num_synthetic']:,} and {own['num_real']:,}"
-    rows: list[Sequence[Cell]] = [("synthetic to real", sizes, *(Score.of(images, key) for key in keys))]
+    rows: list[Sequence[Cell]] = [
+        ("synthetic to real", sizes, *(Score.of(images, key, info=keys[key]) for key in keys))
+    ]
     if stick := images["yardstick"]:
         sizes = "{0:,} and {0:,}".format(stick["images"])
         for side, title in [("generated", "synthetic to real"), ("real", "real to real (yardstick)")]:
-            rows.append((title, sizes, *(Score(stick[side][key], key=key) for key in keys)))
-    header = ["distance", "images", *names.values(), "precision", "recall"]
+            rows.append((title, sizes, *(Score(stick[side][key], info=keys[key]) for key in keys)))
+    header = ["distance", "images", *(info.label for info in keys.values())]
     return Table(header, rows, f"{name}: images", "Only rows with sets of one size compare.", left=2)
 
 
@@ -97,7 +107,7 @@ def _check_table(name: str, own: Results) -> Table:
 
 
 def _tables(name: str, own: Results, found: Results) -> list[Table]:
-    return [_label_table(name, own["labels"]), _feature_table(name, own, found["score_names"]), _check_table(name, own)]
+    return [_label_table(name, own["labels"]), _feature_table(name, own, distance_info(found)), _check_table(name, own)]
 
 
 def _copies(copies: Results) -> Iterator[Table | str]:

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from ...errors import count, format_list
+from ...schema import Record
 from ...scores.confusions import Confusions
 from ...scores.distances import SEED, SUBSET_SIZE, SUBSETS, equal_draws, precision_recall, yardstick
 from ...scores.frequency import frequency_groups
 from ...scores.image_sets import distances
 from ...scores.semantic import class_iou
 from ...scores.similarity import nearest
-from ...scores.statistic import Record, defined_mean, ratio
+from ...scores.statistic import defined_mean, ratio
 from .shift_tests import ALPHA, Side, gap_beyond_labels, kernel_distance, largest_gap, shift_test, shortfall
 
 LEAST_EFFECT = 0.5

@@ -2,21 +2,25 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from ...analysis.comparison import compare_settings
+from ...analysis.settings import Setting
 from ...analysis.verdict import Evidence, excludes_zero, is_significant, verdict
 from ...errors import format_list
 from ...files import plain
-from ...results.run import Run, Setting
+from ...results.assembly import assemble_results
+from ...results.run import Run
+from ...schema import RunProtocol, info_of, warnings_of
 from ...scores.differences import Difference
 from ...scores.seeds import Spread, welch_interval
-from ...scores.summary import summarise
+from ...tasks.scoring import stored_info, summarise, upgraded
+from ...tasks.semantic.tables import SemanticResults
 
 FORMAT_VERSION = 1
 ARMS = ("real", "oversampled", "synthetic")
 _PAIRS = {"real": ("oversampled", "synthetic"), "oversampled": ("synthetic",)}
-_SELECTION = "was chosen by its score"
+_SELECTION = "selected_on_scored_images"
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,8 @@ class Gain:
 
     def sentence(self, metric: str) -> str:
         row, images = self.row(metric), self.arm.runs[0].results["num_samples"]
-        return verdict(self.arm.name, self.baseline.name, Evidence(row, images, False, None, self.seed_interval(row)))
+        info = info_of(self.arm.runs[0].results, metric)
+        return verdict(self.arm.name, self.baseline.name, Evidence(row, images, info, None, self.seed_interval(row)))
 
 
 @dataclass
@@ -73,9 +78,9 @@ class Case:
         return bool(to) and source != target
 
     @property
-    def results(self) -> dict[str, Any]:
+    def results(self) -> SemanticResults:
         """Of the first arm's first run."""
-        return next(iter(self.arms.values())).runs[0].results
+        return cast(SemanticResults, next(iter(self.arms.values())).runs[0].results)
 
 
 def spread_of(setting: Setting, metric: str, class_name: str | None = None) -> Spread:
@@ -86,14 +91,17 @@ def spread_of(setting: Setting, metric: str, class_name: str | None = None) -> S
 
 def _on_other_domains(run: Run, train_domain: str) -> Run:
     """A model of one domain is judged on the others alone, where it was neither trained nor chosen."""
-    records = [r for r in run.records if r["tags"].get("domain", train_domain) != train_domain]
+    results = upgraded(run.results)
+    records = [record for record in run.records if record["tags"].get("domain", train_domain) != train_domain]
     if train_domain == "all" or not records:
-        return run
-    protocol = {**run.results["protocol"], "benchmark": False}
-    summary = summarise(records, protocol, with_intervals=False)
-    own = {"protocol": protocol, "num_samples": len(records), "slices": run.slices}
-    warnings = [warning for warning in run.results["warnings"] if _SELECTION not in warning]
-    return Run(plain({**run.results, **summary.scores, **own, "warnings": warnings}), run.path, records)
+        return Run(results, run.path, run.records, run.name)
+    protocol: RunProtocol = {**results["protocol"], "benchmark": False}
+    scores = summarise(records, protocol, user_info=stored_info(results), with_intervals=False).scores
+    scores["slices"] = run.slices
+    warnings = [warning for warning in warnings_of(results) if warning.code != _SELECTION]
+    about_the_run = (results["partial"], results.get("exposure"), results.get("training"))
+    narrowed = assemble_results(records, scores, protocol, results["provenance"], warnings, *about_the_run)
+    return Run(plain(narrowed), run.path, records)
 
 
 def _scenario(run: Run, train_domain: str) -> str:
@@ -135,8 +143,9 @@ def _case(members: Sequence[ArmRun]) -> Case:
     case.warnings = [
         f"{scenario}, {first.variant}: {problem}" for problem in dict.fromkeys(_unfair(arms, first.train_domain))
     ]
-    said = [warning for own in runs.values() for run in own for warning in run.results["warnings"]]
-    case.warnings += [f"{scenario}: {warning}" if _SELECTION in warning else warning for warning in said]
+    for run in (run for arm in arms.values() for run in arm.runs):
+        for warning in warnings_of(run.results):
+            case.warnings.append(f"{scenario}: {warning.text}" if warning.code == _SELECTION else warning.text)
     for baseline, others in _PAIRS.items():
         if baseline in arms and (present := [arms[name] for name in others if name in arms]):
             for contrast in compare_settings([arms[baseline], *present]).contrasts:

@@ -14,14 +14,16 @@ from ...analysis.verdict import is_significant
 from ...errors import count
 from ...files import write_json, write_text
 from ...render.figures import BLUE, FULL, GREY, ORANGE, plot, short
-from ...render.formatting import metric_name, score_text
+from ...render.formatting import score_text
 from ...render.page import Block, Page, Section, write_page
 from ...render.table import Cell, Score, Table, to_csv, to_latex, to_markdown
 from ...render.terminal import show
+from ...schema import MetricInfo, info_of
 from ...scores.differences import Difference
 from ...scores.frequency import GROUPS
 from ...scores.seeds import Spread
 from ...tasks.image_sets.tables import NO_PREDICTOR
+from .distribution_report import distance_info
 from .study import FORMAT_VERSION, Case, Gain, describe_case, spread_of
 
 _SUMMARY = {"miou": "mIoU", **{f"miou_{group}": group for group in GROUPS}}
@@ -44,7 +46,9 @@ def _classes(case: Case) -> list[str]:
 
 
 def _mean(spread: Spread) -> str:
-    return score_text("", spread.mean) + (f" ± {score_text('', spread.sd)}" if np.isfinite(spread.sd) else "")
+    return score_text(MetricInfo(), spread.mean) + (
+        f" ± {score_text(MetricInfo(), spread.sd)}" if np.isfinite(spread.sd) else ""
+    )
 
 
 def _delta(gain: Gain, row: Difference) -> str:
@@ -83,7 +87,7 @@ def _difference_table(case: Case) -> Table:
     keys = [*((metric, None) for metric in _SUMMARY), *(("iou", name) for name in _classes(case))]
     cells = [{(row.metric, row.name): _delta(gain, row) for row in gain.rows} for gain in case.gains.values()]
     rows = [
-        [name or metric_name(metric), case.results["per_class"][name]["group"] if name else ""]
+        [name or info_of(case.results, metric).label, case.results["per_class"][name]["group"] if name else ""]
         + [column.get((metric, name)) for column in cells]
         for metric, name in keys
     ]
@@ -103,9 +107,9 @@ def _distance_table(cases: Sequence[Case]) -> Iterator[Table]:
     for case in cases:
         if found := case.distribution:
             images, names = found["all"]["images"], found["score_names"]
-            stick = images["yardstick"]
-            halves = stick and " / ".join(score_text("fid", stick[side]["fid"]) for side in ("generated", "real"))
-            scores = (Score.of(images, key) for key in names)
+            stick, info = images["yardstick"], distance_info(found)
+            halves = stick and " / ".join(score_text(info["fid"], stick[side]["fid"]) for side in ("generated", "real"))
+            scores = (Score.of(images, key, info=info[key]) for key in names)
             rows.append((case.scenario, case.variant, _gain(case, "synthetic", "real", "miou"), *scores, halves))
     if rows:
         header = ["scenario", "model", "mIoU gain", *names.values(), "at equal sizes / yardstick"]

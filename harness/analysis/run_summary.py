@@ -1,0 +1,36 @@
+"""A run's results on the terminal."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from ..render.formatting import printable
+from ..render.table import Score, Table
+from ..render.terminal import show
+from ..schema import Results
+from ..tasks.registry import view_of
+from ..tasks.scoring import upgraded
+from ..tasks.tables import interval_notes, training_notes
+from .published import published_table
+
+
+def print_results(results: Results) -> None:
+    """The headline comes last, where the eye is when the command ends."""
+    show(_parts(upgraded(results)))
+
+
+def _parts(results: Results) -> Iterator[Table | Text | str]:
+    view, headline = view_of(results["protocol"]["task"]), results["headline"]
+    if headline is None:
+        yield f"No scores, as the split has no labels: {view.protocol_sentence(results)}"
+        return
+    yield from view.terminal_tables(results)
+    if published := published_table({"this run": results}):
+        yield published
+    if notes := [*training_notes(results), *interval_notes(results)]:
+        yield "\n".join(notes)
+    score = Score.of(results, headline, digits=2)
+    unit = "" if score.info.is_percent else f" {score.info.unit}".rstrip()
+    partial = "  (partial)" if results["partial"] else ""
+    line = printable(f"{score.info.label} {score}{unit}{partial}")
+    yield Text.assemble((line, "bold"), "\n", printable(view.protocol_sentence(results)))

@@ -1,0 +1,55 @@
+"""Runs grouped by the setting that they share, and the runs of a sweep."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import UserError
+from ..files import check_version, read_json
+from ..log import warn
+from ..results.folder import RunFolder
+from ..results.run import Run
+from ..scores.seeds import Spread
+from . import sweeps
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Runs that differ only in their seed. A run on its own is a setting too."""
+
+    name: str
+    runs: Sequence[Run]
+
+    @property
+    def source(self) -> str:
+        """A lone run's path as it was given, and otherwise the name."""
+        return self.runs[0].name if len(self.runs) == 1 else self.name
+
+    def spread(self, metric: str) -> Spread:
+        return Spread.of([run.metrics.get(metric) for run in self.runs])
+
+
+def is_sweep(path: Path) -> bool:
+    return (path / "sweep.json").is_file() and not RunFolder(path).finished
+
+
+def sweep_runs(path: Path) -> list[tuple[Mapping[str, str], Run]]:
+    """Each finished run with its swept overrides, those of `eval_datasets` included."""
+    table = read_json(path / "sweep.json")
+    version = table.get("format_version") if isinstance(table, dict) else None
+    check_version(version, sweeps.FORMAT_VERSION, path / "sweep.json")
+    if failed := sum(bool(row["error"]) for row in table["runs"]):
+        warn("failed_jobs", f"{failed} of the jobs in {path} failed, and are left out.")
+    runs = [(row["overrides"], Run.load(path / row["run"])) for row in table["runs"] if not row["error"]]
+    if not runs:
+        raise UserError(f"No job of the sweep in {path} finished. Run it again with resume=true.")
+    return runs
+
+
+def group_seeds(runs: Sequence[tuple[Mapping[str, str], Run]]) -> list[Setting]:
+    """One setting for each set of overrides, apart from the seed, in the order of their first runs."""
+    grouped: dict[str, list[Run]] = {}
+    for overrides, run in runs:
+        name = " ".join(f"{key}={value}" for key, value in overrides.items() if key != "seed")
+        grouped.setdefault(name or "all seeds", []).append(run)
+    return [Setting(name, members) for name, members in grouped.items()]

@@ -1,0 +1,27 @@
+"""Regions drawn over a photo."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+Colour = Sequence[int]
+
+
+def overlay(
+    photo: np.ndarray, ids: np.ndarray, colours: Sequence[Colour | None], fill: float, outline: int
+) -> np.ndarray:
+    """Tint and outline each region of an id map. Id 1 has the first colour, and 0 is the background.
+
+    `fill` is the tint's opacity, and `outline` the width in pixels. A region whose colour is None is left out.
+    """
+    ids = np.minimum(ids, len(colours))
+    is_drawn = np.array([False, *(colour is not None for colour in colours)])
+    rgb = np.array([(0, 0, 0), *((0, 0, 0) if colour is None else colour for colour in colours)], np.float32)
+    padded, far = np.pad(ids, outline, "edge"), 2 * outline
+    inner = np.s_[outline:-outline]
+    neighbours = [padded[:-far, inner], padded[far:, inner], padded[inner, :-far], padded[inner, far:]]
+    on_edge = np.any([neighbour != ids for neighbour in neighbours], axis=0)
+    opacity = is_drawn[ids] * np.where(on_edge, np.float32(1), np.float32(fill))
+    painted, where = photo.astype(np.uint8), opacity.nonzero()
+    painted[where] = photo[where] + (rgb[ids[where]] - photo[where]) * opacity[where][:, None]
+    return painted

@@ -1,0 +1,40 @@
+"""Putting results.json together."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from ..files import digest
+from ..schema import Leakage, Provenance, Record, Results, RunProtocol, RunWarning, ScoreResults, TrainingSummary
+from .folder import FORMAT_VERSION
+
+
+def joint_digest(records: Sequence[Record], kind: str) -> str | None:
+    """One digest for the samples' `truth`, `image` or `prediction`; None if they have none."""
+    if not all(kind in record["digests"] for record in records):
+        return None
+    return digest(*(part for record in records for part in (record["id"], record["digests"][kind])))
+
+
+def assemble_results(
+    records: Sequence[Record],
+    scores: ScoreResults,
+    protocol: RunProtocol,
+    provenance: Provenance,
+    warnings: Sequence[RunWarning],
+    partial: bool = False,
+    leakage: Leakage | None = None,
+    training: TrainingSummary | None = None,
+) -> Results:
+    about_the_model = {"exposure": leakage, "training": training}
+    results = {
+        "format_version": FORMAT_VERSION,
+        "num_samples": len(records),
+        "partial": partial,
+        **scores,
+        **{key: value for key, value in about_the_model.items() if value is not None},
+        "protocol": protocol,
+        "provenance": {**provenance, "ground_truth_hash": joint_digest(records, "truth")},
+        "warnings": [warning.text for warning in warnings],
+        "warning_codes": [warning.code for warning in warnings],
+    }
+    return cast(Results, results)

@@ -1,0 +1,109 @@
+"""The scores and tables of an instance run."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, cast
+
+from ...errors import UserError, count
+from ...render.page import Section
+from ...render.table import Table
+from ...results.examples import load_examples
+from ...results.folder import RunFolder
+from ...results.run import Run
+from ...schema import MetricInfo, Results, RunProtocol
+from ...scores import instance
+from ...scores.matching import Rules
+from ...scores.statistic import Scorer
+from ...scores.summary import Summary
+from ..tables import brief_slice_tables, score_table, scores_at_least
+from ..view import TaskView
+from .page import report_sections
+from .tables import InstanceResults, class_table, density_table, findings, size_table
+
+if TYPE_CHECKING:
+    from ..task import Task
+
+
+class InstanceView(TaskView):
+    name = "instance"
+
+    def task_class(self) -> "type[Task]":
+        from .task import InstanceTask
+
+        return InstanceTask
+
+    def scorers(self, protocol: RunProtocol) -> list[Scorer]:
+        return [instance.score]
+
+    def metric_info(self, protocol: RunProtocol) -> dict[str, MetricInfo]:
+        return instance.METRICS
+
+    def terminal_tables(self, results: Results) -> Iterator[Table | str]:
+        instance_results = cast(InstanceResults, results)
+        if len(results["per_class"]) > 1:
+            yield class_table(instance_results, brief=True)
+        yield size_table(instance_results)
+        yield density_table(instance_results)
+        yield from brief_slice_tables(results, scores_at_least(results, "primary"))
+        # The headline has a line of its own.
+        yield score_table(results, scores_at_least(results, "standard")[1:])
+        yield "\n".join(findings(instance_results))
+
+    def page_sections(self, results: Results, folder: RunFolder) -> Iterator[Section]:
+        return report_sections(cast(InstanceResults, results), folder)
+
+    def scoring_phrases(self, protocol: RunProtocol) -> list[str]:
+        settings = protocol["metrics"]
+        if "score_threshold" not in settings:  # The split has no labels.
+            return []
+        caps = []
+        if settings["max_detections"] is not None:
+            caps.append(f"at most {count(settings['max_detections'], 'detection')} an image and class")
+        if (model_cap := protocol.get("model_settings", {}).get("max_detections")) is not None:
+            caps.append(f"at most {count(model_cap, 'detection')} an image from the model")
+        rules = [
+            f"score at least {settings['score_threshold']:g}",
+            f"mask IoU at least {settings['iou_threshold']:g}",
+            *(caps or ["no cap on detections"]),
+        ]
+        if settings.get("class_agnostic"):
+            rules.append("classes ignored")
+        return [", ".join(rules)]
+
+    def check_comparable(self, baseline: Run, run: Run) -> None:
+        first, second = baseline.results["protocol"], run.results["protocol"]
+        one_is_agnostic = Rules.of(first["metrics"]).class_agnostic != Rules.of(second["metrics"]).class_agnostic
+        if one_is_agnostic and first["labels"]["names"] != second["labels"]["names"]:
+            raise UserError(
+                f"Of {baseline.name} and {run.name}, only one ignores classes. Make the other do so: "
+                "segharness rescore RUN metrics.class_agnostic=true."
+            )
+
+    def rescored_protocol(self, folder: RunFolder, changes: Mapping[str, Any]) -> RunProtocol:
+        results = folder.results()
+        if results["headline"] is None:
+            return super().rescored_protocol(folder, changes)
+        protocol = results["protocol"]
+        before, rules = Rules.of(protocol["metrics"]), Rules.of({**protocol["metrics"], **changes})
+        if before.class_agnostic and not rules.class_agnostic:
+            raise UserError(f"{folder.path} ignored classes, so its records cannot tell them. Evaluate again.")
+        if rules.box_ap and not before.box_ap:
+            raise UserError(f"The records of {folder.path} lack the labels' boxes. Evaluate with metrics.box_ap=true.")
+        labels = instance.ANY_OBJECT.describe() if rules.class_agnostic else protocol["labels"]
+        return {**protocol, "labels": labels, "metrics": asdict(rules)}
+
+    def rescored_examples(self, folder: RunFolder, protocol: RunProtocol, summary: Summary) -> list[dict[str, Any]]:
+        """The same pictures with new outcomes. Without the model, no other image can be drawn."""
+        review = cast(InstanceResults, summary.scores)["review"]["detections"]
+        to_review = {(entry["id"], entry["detection"]) for entry in review}
+        examples = []
+        for example in load_examples(folder.examples):
+            if example["rank"] == "review":
+                if (example["id"], example["detection"]) in to_review:
+                    examples.append(example)
+                continue
+            matched = instance.match_result_of([example["matches"]], protocol)
+            if not math.isnan(f1 := matched.image_f1()[0]):
+                examples.append({**example, **matched.statuses(), "score": f1})
+        return examples

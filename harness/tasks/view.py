@@ -1,0 +1,81 @@
+"""What is asked of a task once the records exist. None of it needs torch."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..errors import UserError, count
+from ..render.formatting import inference_phrase
+from ..render.page import Section
+from ..render.table import Table
+from ..results.folder import RunFolder
+from ..results.run import Run
+from ..schema import MetricInfo, Results, RunProtocol
+from ..scores.statistic import Scorer
+from .tables import brief_slice_tables, score_table, scores_at_least, slice_tables
+
+if TYPE_CHECKING:
+    from ..scores.summary import Summary
+    from .task import Task
+
+
+class TaskView:
+    """A task's scores and tables. Only `name`, `task_class` and `scorers` have no default."""
+
+    name: str
+    """What a dataset gives as its `task`."""
+
+    def task_class(self) -> "type[Task]":
+        """The half that needs torch. Import it here, so that reading runs stays quick."""
+        raise NotImplementedError
+
+    def scorers(self, protocol: RunProtocol) -> list[Scorer]:
+        """What reads the records. The first names the headline."""
+        raise NotImplementedError
+
+    def metric_info(self, protocol: RunProtocol) -> dict[str, MetricInfo]:
+        """The facts of the scorers' scores, in the order in which tables list them."""
+        return {}
+
+    def terminal_tables(self, results: Results) -> Iterator[Table | str]:
+        """What is printed before the headline."""
+        yield from brief_slice_tables(results, scores_at_least(results, "primary"))
+        yield score_table(results, scores_at_least(results, "standard"))
+
+    def page_sections(self, results: Results, folder: RunFolder) -> Iterator[Section]:
+        """The body of report.html."""
+        if tables := list(slice_tables(results, scores_at_least(results, "primary"))):
+            yield Section("Slices", tables)
+        yield Section("All scores", [score_table(results, results["metrics"])])
+
+    def data_phrase(self, protocol: RunProtocol) -> str:
+        return f"{protocol['dataset']}, {protocol['split']} split"
+
+    def scoring_phrases(self, protocol: RunProtocol) -> list[str]:
+        """The task's own rules, for the sentence that states the protocol."""
+        return []
+
+    def protocol_sentence(self, results: Results) -> str:
+        protocol, size = results["protocol"], count(results["num_samples"], "image")
+        if results["partial"]:
+            size = f"the first {size} only"
+        phrases = [f"{self.data_phrase(protocol)}, {size}"]
+        if "inference" in protocol:
+            phrases.append(inference_phrase(protocol["inference"]))
+        phrases += self.scoring_phrases(protocol)
+        if "precision" in protocol:
+            phrases.append(f"precision {protocol['precision']}")
+        return "; ".join(phrases) + "."
+
+    def check_comparable(self, baseline: Run, run: Run) -> None:
+        """Refuse two runs of this task whose records cannot be paired."""
+
+    def comparison_warnings(self, runs: Sequence[Run]) -> Iterable[str]:
+        return ()
+
+    def rescored_protocol(self, folder: RunFolder, changes: Mapping[str, Any]) -> RunProtocol:
+        """The protocol with other `metrics.*` keys. Refuses what the records cannot serve."""
+        raise UserError(f"{folder.path} is not a scored instance run, so it has no thresholds to change.")
+
+    def rescored_examples(self, folder: RunFolder, protocol: RunProtocol, summary: "Summary") -> list[dict[str, Any]]:
+        """The index of the folder's example pictures under the new protocol."""
+        return []
