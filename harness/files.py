@@ -69,7 +69,7 @@ def plain(value: Any) -> Any:
         return plain(value.tolist())
     if isinstance(value, float) and not math.isfinite(value):
         return None
-    return str(value) if isinstance(value, Path) else value
+    return str(value) if isinstance(value, Path | bytes) else value
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -45,8 +45,15 @@ def interpolated_keys(config: Any) -> list[str]:
     return sorted({dots[:1] + key for dots, key in references})
 
 
+class _Dumper(yaml.SafeDumper):
+    """OmegaConf allows a path as a value. It is saved as text, since reading a run folder builds no objects."""
+
+
+_Dumper.add_multi_representer(Path, lambda dumper, path: dumper.represent_str(str(path)))
+
+
 def as_yaml(config: Config) -> str:
-    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def code_folders(flags: Sequence[str]) -> list[str]:
