@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from ..engine.cluster import launched_as_rank
 from ..errors import UserError, require_choice
-from ..files import as_path, digest
+from ..files import as_path, digest, read_text
 from ..notices import note
 from ..results.distribution import FILE, read_distribution
 from ..results.runs import Run
@@ -58,7 +60,9 @@ def _distribution_job(job: Job, judge: Job | None, folder: Path) -> Job:
     study, common = job.config["study"], shipped_config(".", "common")
     config: Config = {**common, **shipped_config(".", "distribution")}
     config = {key: value for key, value in config.items() if key not in ("defaults", "hydra")}
-    config |= {key: job.config[key] for key in ("dataset", "limits", "num_workers")}
+    config |= {key: job.config[key] for key in ("limits", "num_workers")}
+    # The sweep notes its jobs in JSON, which has turned integer keys into text.
+    config["dataset"] = yaml.safe_load(read_text(job.folder.config_file))["dataset"]
     config |= {"output_dir": str(folder), "trainer": {key: job.config["trainer"][key] for key in common["trainer"]}}
     config["trainer"] |= {"precision": "32-true", "tf32": False, "num_nodes": 1}
     config["model"] |= shipped_config("model", study["features"])
