@@ -1,32 +1,15 @@
 """Giving each of a machine's parallel jobs GPUs of its own."""
 
 import os
-import shutil
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from ..engine.cluster import visible_gpus
 from ..errors import UserError
 from ..locks import try_lock
 from ..notices import note
-
-_IDLE_MIB = 1024
-"""A desktop or a driver may hold this much on a GPU that nobody computes on."""
-
-
-def visible_gpus() -> dict[str, bool]:
-    """Each GPU's UUID, and whether it is idle. Empty without NVIDIA's tools."""
-    if shutil.which("nvidia-smi") is None:
-        return {}
-    query = ["nvidia-smi", "--query-gpu=index,uuid,memory.used", "--format=csv,noheader,nounits"]
-    listing = subprocess.run(query, capture_output=True, text=True, check=False).stdout
-    rows = [cells for line in listing.splitlines() if len(cells := [c.strip() for c in line.split(",")]) == 3]
-    if (allowed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        names = [name.strip() for name in allowed.split(",") if name.strip()]
-        rows = [row for row in rows if any(name == row[0] or row[1].startswith(name) for name in names)]
-    return {uuid: not used.isdigit() or int(used) < _IDLE_MIB for _, uuid, used in rows}
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """Devices and ranks: the Trainers of one job, and the little that its processes say to each other."""
 
+import atexit
 import logging
 import signal
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,14 +11,17 @@ from typing import Any, TypeVar
 
 import torch
 from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.utilities.distributed import _destroy_dist_connection
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.strategies import DDPStrategy
 from torch import distributed
 
-from ..errors import UserError, require_whole
+from ..errors import SWITCH_WORDS, UserError, count, require_whole
 from ..notices import warn
-from .cluster import cluster_environment, launched_as_rank, launcher_layout, usable_cores
+from .cluster import cores_per_rank, launched_as_rank, launcher_layout
+from .devices import probe, require_gpu_for_each_task, why_no_cuda
+from .joining import cluster_environment, waiting_for_ranks
 
 T = TypeVar("T")
 
@@ -29,6 +32,16 @@ _OUR_ARGUMENTS = (
     *("fast_dev_run", "overfit_batches", "max_time", "min_steps", "min_epochs", "num_sanity_val_steps"),
     *("strategy", "plugins", "callbacks", "logger", "enable_checkpointing", "use_distributed_sampler"),
 )
+_ONLY_IN_TRAINING = (
+    *("max_steps", "max_epochs", "val_check_interval", "check_val_every_n_epoch", "log_every_n_steps"),
+    *("accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm"),
+    *("sync_batchnorm", "find_unused_parameters", "enable_model_summary", "enable_autolog_hparams"),
+)
+_NEVER_USED = {
+    "reload_dataloaders_every_n_epochs": "the harness makes the loaders",
+    "default_root_dir": "output_dir says where a run is written",
+    "model_registry": "the harness writes its own checkpoints",
+}
 _CHATTER = (
     "does not have many workers",
     "GPU available but not used",
@@ -38,18 +51,9 @@ _CHATTER = (
 )
 
 
-class _KeepSigterm(Callback):
-    """Lightning's own handler makes a collective call, which hangs uneven ranks, and then exits with 0."""
-
-    def __init__(self) -> None:
-        self._handler = signal.getsignal(signal.SIGTERM)
-
-    def on_fit_start(self, *_: Any) -> None:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, self._handler)
-
-    def on_test_start(self, *_: Any) -> None:
-        self.on_fit_start()
+def _deterministic(value: Any) -> Any:
+    """Hydra hands `on` and `off` over as text, which Lightning ignores."""
+    return SWITCH_WORDS.get(value.lower(), value.lower()) if isinstance(value, str) else value
 
 
 def has_native_bf16() -> bool:
@@ -70,19 +74,37 @@ class Runtime:
             )
         self.tf32 = bool(self._options.pop("tf32", False))
         self._find_unused = bool(self._options.pop("find_unused_parameters", False))
+        if "deterministic" in self._options:
+            self._options["deterministic"] = _deterministic(self._options["deterministic"])
+        self._asked = dict(self._options)
         layout = launcher_layout()
         if isinstance(self._options["devices"], list):
             layout.pop("devices", None)
+        if "devices" in layout and self._options.get("accelerator", "auto") in ("auto", "gpu", "cuda"):
+            require_gpu_for_each_task(layout["devices"])
         self._options |= layout
         self._group: Any = None
         self._distributed = False
         with quiet_lightning():
-            probe = self._build(plugins=[LightningEnvironment()])
-        self.local_processes = probe.num_devices
-        self.world_size = self.local_processes * probe.num_nodes
+            trial = self._build(plugins=[LightningEnvironment()])
+        self.local_processes = trial.num_devices
+        self.world_size = self.local_processes * trial.num_nodes
         self.rank = 0
-        self.device = probe.strategy.root_device if self.world_size == 1 else torch.device("cpu")
-        self.precision = str(probe.precision)
+        self.device = trial.strategy.root_device if self.world_size == 1 else torch.device("cpu")
+        self.precision = str(trial.precision)
+
+    def unused_settings(self, training: bool) -> dict[str, str]:
+        """The `trainer.*` keys that do nothing in this job, each with the reason."""
+        unused = dict(_NEVER_USED)
+        if not training:
+            unused |= dict.fromkeys(_ONLY_IN_TRAINING, "only training reads it")
+        if self._options.get("deterministic") not in (None, True, False, "warn"):
+            unused["deterministic"] = "its values are true, false and warn"
+        for key, noun in [("devices", "process"), ("num_nodes", "node")]:
+            if self._asked.get(key, 1) not in (1, -1, "auto", self._options.get(key)):
+                each = " on each node" if key == "devices" else ""
+                unused[key] = f"srun or torchrun decides it, and chose {count(self._options[key], noun)}{each}"
+        return {f"trainer.{key}": reason for key, reason in unused.items()}
 
     def _build(self, **arguments: Any) -> Trainer:
         plain = {
@@ -95,7 +117,9 @@ class Runtime:
         try:
             return Trainer(**{**plain, **self._options, **arguments})
         except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
-            raise UserError(f"The trainer.* settings do not work here: {error}") from error
+            wants_gpu = self._options.get("accelerator") in ("gpu", "cuda")
+            cause = (why_no_cuda() if wants_gpu else None) or error
+            raise UserError(f"The trainer.* settings do not work here: {cause}") from error
 
     def trainer(self, callbacks: Sequence[Callback], **arguments: Any) -> Trainer:
         plugins = [
@@ -103,12 +127,21 @@ class Runtime:
             *arguments.pop("plugins", []),
         ]
         if self._distributed:
-            arguments["strategy"] = DDPStrategy(find_unused_parameters=self._find_unused, timeout=_PATIENCE)
-        return self._build(callbacks=[_KeepSigterm(), *callbacks], plugins=plugins, **arguments)
+            arguments["strategy"] = DDPStrategy(
+                find_unused_parameters=self._find_unused,
+                timeout=_PATIENCE,
+                # Windows has no NCCL.
+                process_group_backend=None if distributed.is_nccl_available() else "gloo",
+            )
+        trainer = self._build(callbacks=list(callbacks), plugins=plugins, **arguments)
+        # Lightning's handler of SIGTERM makes a collective call, which hangs uneven ranks, and then exits with 0.
+        # No argument turns it off, and no hook runs between its installation and the start of the loader.
+        trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+        return trainer
 
     @contextmanager
     def started(self) -> Iterator[None]:
-        """Join the other ranks, and fix the float32 precision for as long as the job lasts."""
+        """Try the device, join the other ranks, and fix the float32 precision for as long as the job lasts."""
         backends = torch.backends
         before = (backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32)
         backends.cuda.matmul.allow_tf32 = backends.cudnn.allow_tf32 = self.tf32
@@ -116,21 +149,32 @@ class Runtime:
             with quiet_lightning():
                 if self.world_size > 1:
                     self._join()
+                else:
+                    probe(self.device)
+                if self.device.type == "cpu" and self._options.get("accelerator") != "cpu" and (cause := why_no_cuda()):
+                    warn(f"This job runs on the CPU. {cause}")
                 yield
                 if self._distributed:
                     distributed.destroy_process_group()
         finally:
+            if self._distributed:
+                # After a failure, Lightning's exit handler would wait in NCCL for ranks that wait for this one.
+                atexit.unregister(_destroy_dist_connection)
             backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32 = before
 
     def _join(self) -> None:
         if not launched_as_rank():
             raise UserError("Several devices need one process each. Use the command line, or start with torchrun.")
         self._distributed = True
-        strategy = self.trainer([]).strategy
-        strategy.setup_environment()
-        self.rank, self.device = distributed.get_rank(), strategy.root_device
-        # Records are plain data on the host; NCCL would copy them to the GPU and back.
-        self._group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+        trainer = self.trainer([])
+        strategy: Any = trainer.strategy
+        self.device = strategy.root_device
+        probe(self.device)
+        with waiting_for_ranks(strategy.cluster_environment, self.world_size, trainer.num_nodes):
+            strategy.setup_environment()
+            # Records are plain data on the host; NCCL would copy them to the GPU and back.
+            self._group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+        self.rank = distributed.get_rank()
 
     @property
     def is_first(self) -> bool:
@@ -155,12 +199,20 @@ class Runtime:
             raise outcome[0]
         return outcome[0]
 
-    def gather(self, own: T) -> list[T]:
+    def on_any(self, condition: bool) -> bool:
+        """Whether it holds on any rank."""
+        if not self._distributed:
+            return condition
+        votes = torch.tensor([int(condition)], device="cpu")
+        distributed.all_reduce(votes, group=self._group)
+        return bool(votes)
+
+    def gather(self, share: T) -> list[T]:
         """Every rank's share, on rank 0. The others get an empty list."""
         if not self._distributed:
-            return [own]
+            return [share]
         shares: list[Any] = [None] * self.world_size if self.is_first else []
-        distributed.gather_object(own, shares or None, dst=0, group=self._group)
+        distributed.gather_object(share, shares or None, dst=0, group=self._group)
         return shares
 
     def workers(self, asked: int | str, with_model: bool = True) -> int:
@@ -168,7 +220,7 @@ class Runtime:
         if asked != "auto":
             require_whole("num_workers", asked, least=0)
             return int(asked)
-        share = usable_cores() // self.local_processes
+        share = cores_per_rank(self.local_processes)
         if not with_model:
             return min(share, 4)
         return min(share // 2, 4) if self.device.type == "cpu" else min(max(share - 1, 1), 8)
@@ -187,6 +239,10 @@ class Runtime:
             "name": torch.cuda.get_device_name(self.device) if cuda else torch.backends.cpu.get_cpu_capability(),
             "processes": self.world_size,
         }
+
+    def __str__(self) -> str:
+        name = "" if self.device.type == "mps" else f" ({self.describe()['name']})"
+        return f"{self.device}{name}" + (f", {self.world_size} processes" if self.world_size > 1 else "")
 
 
 @contextmanager
@@ -218,7 +274,7 @@ def one_thread() -> Iterator[None]:
 
 @contextmanager
 def plain_failures() -> Iterator[None]:
-    """Let Ctrl-C out of Lightning as itself, and put a dead loader worker into words."""
+    """Let Ctrl-C out of Lightning as itself, and put a dead loader worker or a refused operator into words."""
     on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         yield
@@ -229,6 +285,12 @@ def plain_failures() -> Iterator[None]:
         raise KeyboardInterrupt from None
     except RuntimeError as error:
         text = str(error)
+        if " does not have a deterministic implementation" in text:
+            raise UserError(
+                f"trainer.deterministic=true cannot be met: this job needs {text.partition(' does not have')[0]}, "
+                "which torch has in no deterministic form on this device. Use trainer.deterministic=warn, which "
+                "keeps every other operation deterministic, or false."
+            ) from error
         if not any(sign in text for sign in ("DataLoader worker (pid", "shared memory", "(shm)")):
             raise
         raise UserError(
