@@ -181,7 +181,8 @@ def test_a_command_gives_the_cpus_results_with_few_waits_and_only_what_mps_has(n
     outcome.ok()
     print(ledger)
 
-    assert bool(ledger.operators) == case.uses_device
+    after_probe = [line for line in ledger.operators.values() if not line.startswith("segharness.engine.devices")]
+    assert bool(after_probe) == case.uses_device
     assert scores_of(device) == pytest.approx(scores_of(cpu), rel=2e-3, abs=5e-4)
     if case.exact:
         assert records_of(device) == records_of(cpu)
@@ -205,6 +206,7 @@ def test_real_frames_give_the_reference_score_and_only_counts_come_back(shared_d
     print(ledger)
     results = results_of(tmp_path / "run")
     assert results["metrics"]["miou"] == pytest.approx(0.11762, abs=1e-5)
+    assert f"Device: cuda:0 ({NAME})" in outcome.err
     assert results["provenance"]["devices"].items() >= {"accelerator": "cuda", "name": NAME}.items()
     # Two frames go as bytes, three a pixel and one for its label. Two 40 x 40 matrices of int64 return.
     assert ledger.phases["test"].bytes_per_batch == pytest.approx((2 * 1024 * 2048 * 4, 2 * 40 * 40 * 8), rel=1e-3)
