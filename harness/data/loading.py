@@ -1,7 +1,13 @@
 """Loaders that give each sample to exactly one rank."""
 
+import multiprocessing
+import os
+import signal
+import sys
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from multiprocessing import resource_tracker
 from typing import Any
 
 from torch.utils.data import DataLoader, Dataset
@@ -24,10 +30,58 @@ class _Loaded(Dataset[Any]):
             return UserError(str(error))
 
 
+def _end_with_parent() -> None:
+    """torch's own watch fails under forkserver, where the parent that the system knows is the server."""
+    parent: Any = multiprocessing.parent_process()
+    parent.join()
+    os._exit(0)
+
+
+def _end_on_parents_sigterm() -> None:
+    """That is how torch, and Python as it exits, end a worker that lingers."""
+    parent: Any = multiprocessing.parent_process()
+    if sys.platform == "linux":
+        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent.pid:
+            pass
+        os._exit(0)
+
+
+def _start_worker(_: int) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    if sys.platform == "linux" and signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, []):
+        threading.Thread(target=_end_on_parents_sigterm, daemon=True).start()
+
+
+class _Loader(DataLoader[Any]):
+    """Its workers leave signals to a parent that handles them.
+
+    Terminals and schedulers signal every process of a job, and a dead worker would stop the parent in mid-step.
+    """
+
+    def __iter__(self) -> Any:
+        if sys.platform != "linux" or not self.num_workers or not callable(signal.getsignal(signal.SIGTERM)):
+            return super().__iter__()
+        if multiprocessing.get_start_method() != "fork":
+            # Starting it unblocks both signals.
+            resource_tracker.ensure_running()
+        # Workers inherit the mask, so it holds from their first moment, however they are started.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+        try:
+            return super().__iter__()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def list_loader(load: Callable[[Any], Any], batches: Any, workers: int, pin_memory: bool = False) -> DataLoader[Any]:
     """Load each entry of each batch. Batches stay lists, since images may differ in size; see `checked`."""
-    workers = min(workers, len(batches) - 1)
-    return DataLoader(_Loaded(load), batch_sampler=batches, collate_fn=list, num_workers=workers, pin_memory=pin_memory)
+    return _Loader(
+        _Loaded(load),
+        batch_sampler=batches,
+        collate_fn=list,
+        num_workers=min(workers, len(batches) - 1),
+        pin_memory=pin_memory,
+        worker_init_fn=_start_worker,
+    )
 
 
 def checked(batch: list[Any]) -> list[Any]:
