@@ -18,6 +18,7 @@ from ..results.wording import metric_name, percent
 from ..scores.statistic import CLASS, Record
 from ..scores.summary import all_scores, read_records
 from .checkpoint import read_card, save_checkpoint
+from .preemption import Preempted, Preemption
 
 
 def _log(trainer: Trainer, values: dict[str, float], step: int) -> None:
@@ -68,7 +69,7 @@ def validation_scores(
 
 
 class Checkpoints(Callback):
-    """Writes best.ckpt by validation score, and last.ckpt after each validation and every few minutes."""
+    """Writes best.ckpt by validation score, and last.ckpt after each validation, every few minutes and on SIGTERM."""
 
     def __init__(self, folder: Path, card: Mapping[str, Any], runtime: Runtime, minutes: float) -> None:
         self.best, self.last = folder / "best.ckpt", folder / "last.ckpt"
@@ -77,19 +78,39 @@ class Checkpoints(Callback):
         self._records: list[Record] = []
         # From the file itself: it may be newer than the last.ckpt that this run resumes from.
         self._best_score = read_card(str(self.best)).get("training", {}).get("score") or 0.0
+        self.validation_due: bool = read_card(str(self.last)).get("validation_due", False)
+        """Whether an earlier run stopped between a round's last step and the end of its validation."""
+        self.preemption = Preemption(runtime)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        # A round's last step waits for its validation, which a resumed run would otherwise skip.
+        if not _stepped(module, batch_idx):
+            return
+        if self.preemption.agreed():
+            self._stop(module, validation_due=trainer.is_last_batch)
+        # After a round's last step, its validation saves.
         due = time.monotonic() - self._saved_at >= self.seconds and not trainer.is_last_batch
-        if due and _stepped(module, batch_idx) and self.runtime.is_first:
+        if due and self.runtime.is_first:
             self._save(self.last, module, {}, module.resume_state())
 
     def on_validation_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:
         self._records += [scored.record for scored in outputs]
+        if self.preemption.signalled:
+            # A validation may outlast the scheduler's grace. This takes Lightning to the next hook.
+            raise StopIteration
 
     def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        if self.preemption.agreed():
+            self._stop(module, validation_due=True)
         shares, self._records = self.runtime.gather(self._records), []
         self.runtime.on_first(lambda: self._select(trainer, module, [r for share in shares for r in share]))
+        if self.preemption.agreed():
+            raise Preempted
+
+    def _stop(self, module: Any, validation_due: bool) -> None:
+        # The other ranks wait here, since a launcher ends them all once one is gone.
+        self.runtime.on_first(lambda: self._save(self.last, module, {}, module.resume_state(), validation_due))
+        note(f"SIGTERM: saved {self.last} after step {module.step:,}.")
+        raise Preempted
 
     def _select(self, trainer: Trainer, module: Any, records: list[Record]) -> None:
         order = {item.id: position for position, item in enumerate(module.validation.split.items)}
@@ -105,10 +126,18 @@ class Checkpoints(Callback):
         self._save(self.last, module, selection, module.resume_state())
         note(f"Step {module.step:,}: validation {metric_name(name)} {percent(score, 2)}{' (best)' if best else ''}")
 
-    def _save(self, path: Path, module: Any, selection: Mapping[str, Any], rest: Mapping[str, Any]) -> None:
+    def _save(
+        self,
+        path: Path,
+        module: Any,
+        selection: Mapping[str, Any],
+        rest: Mapping[str, Any],
+        validation_due: bool = False,
+    ) -> None:
         weights = module.finished_model().state_dict()
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise UserError(f"The weights are not finite at step {module.step}, so {path} stays. Lower optimizer.lr.")
         training = {**self.card["training"], "step": module.step, **selection}
-        save_checkpoint(path, weights, {**self.card, "training": training}, global_step=module.step, **rest)
+        card = {**self.card, "training": training, **({"validation_due": True} if validation_due else {})}
+        save_checkpoint(path, weights, card, global_step=module.step, **rest)
         self._saved_at = time.monotonic()
