@@ -175,7 +175,7 @@ def fit(job: Training, folder: RunFolder, runtime: Runtime, config: str) -> Path
     card = runtime.on_first(lambda: _card(job, train, extra, val, amounts))
     done = runtime.on_first(lambda: _begin(job, folder, runtime, validation, items, card, config))
     checkpoints = Checkpoints(folder.checkpoints, card, runtime, job.checkpoint_minutes)
-    if done >= budget.steps:
+    if done >= budget.steps and not checkpoints.validation_due:
         return checkpoints.best
     note(
         f"{f'Resuming after step {done:,} of' if done else 'Training for'} {count(budget.steps, 'step')} of "
@@ -196,12 +196,15 @@ def fit(job: Training, folder: RunFolder, runtime: Runtime, config: str) -> Path
             reload_dataloaders_every_n_epochs=1,
             accumulate_grad_batches=budget.batching.accumulation,
             gradient_clip_val=recipe.gradient_clip_val or None,
-            num_sanity_val_steps=0,
+            # Lightning's sanity check, in full, is the validation that SIGTERM cut off.
+            num_sanity_val_steps=-1 if checkpoints.validation_due else 0,
+            limit_train_batches=None if module.rounds else 0,
             log_every_n_steps=1,
             logger=list(job.loggers) or False,
         )
         try:
-            trainer.fit(module, val_dataloaders=validation.loader(runtime))
+            with checkpoints.preemption.deferred():
+                trainer.fit(module, val_dataloaders=validation.loader(runtime))
         except torch.OutOfMemoryError as error:
             raise UserError(
                 f"The device ran out of memory at a batch of {budget.batching.size}. Lower max_batch_size, which "
