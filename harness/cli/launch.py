@@ -1,7 +1,10 @@
 """From a command line to jobs, and from a job to its processes."""
 
+import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import import_module
 
@@ -14,9 +17,10 @@ from ..errors import UserError
 from ..files import as_path
 from ..limits import adjusted_limits
 from ..results.folder import RunFolder
-from .compose import code_folders, resolved, run_hydra, shipped
-from .console import console_messages, say
+from .compose import code_folders, interpolated_keys, resolved, run_hydra, shipped
+from .console import Stopped, console_messages, say, stop_on_sigterm
 from .job import RUNS, Job, timestamp
+from .lifeline import end_with
 from .overrides import first_choices, given_value, quote, split_arguments, swept_keys, typed_values
 from .processes import local_processes, supervise
 from .sweep import Sweep
@@ -51,6 +55,22 @@ def _run(job: Job) -> None:
     return supervise(job, processes)
 
 
+@contextmanager
+def _in_launchers_process(launcher: str, command_pid: int) -> Iterator[None]:
+    """A launcher may run a job in a process of its own, where nothing that the command set up holds."""
+    if launcher == "joblib" and os.getpid() != command_pid:
+        # It would go on to the jobs in its queue. Its ranks end with it in turn.
+        end_with(command_pid)
+    try:
+        # submitit's handler ignores SIGTERM, so that the job would work on until it is killed.
+        with console_messages(), stop_on_sigterm():
+            yield
+    except Stopped:
+        if launcher.startswith("submitit"):
+            raise SystemExit(128 + signal.SIGTERM) from None
+        raise
+
+
 @dataclass(frozen=True)
 class _Entry:
     """What Hydra calls for each job. Launchers pickle it, and may call it on another machine."""
@@ -58,11 +78,12 @@ class _Entry:
     template: Job
     sweep: Sweep
     swept: list[str]
+    command_pid: int
 
     def __call__(self, config: DictConfig) -> None:
         hydra = HydraConfig.get()
         choices = {group: str(name) for group, name in hydra.runtime.choices.items() if name is not None}
-        job = replace(self.template, config=resolved(config), choices=choices)
+        job = replace(self.template, interpolated=interpolated_keys(config), config=resolved(config), choices=choices)
         job.check()
         if hydra.mode != RunMode.MULTIRUN:
             return _run(job)
@@ -75,7 +96,7 @@ class _Entry:
         typed = typed_values(list(hydra.overrides.task))
         in_config = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
         job.swept = {key: typed[key] for key in [*swept_keys(in_config), *self.swept] if key in typed}
-        with console_messages():
+        with _in_launchers_process(choices["hydra/launcher"], self.command_pid):
             return self.sweep.run(job, hydra.job.num, run_here)
 
 
@@ -99,7 +120,7 @@ def launch(command: str, arguments: Sequence[str], examples: str) -> int:
             f"{root} holds a {'finished ' * RunFolder(root).finished}run, not a sweep. Choose another output_dir."
         )
     sweep = Sweep(root, timestamp())
-    entry = _Entry(template, sweep, swept_keys(overrides))
+    entry = _Entry(template, sweep, swept_keys(overrides), os.getpid())
     try:
         workspace = f"hydra.sweep.dir={quote(str(sweep.workspace))}"
         run_hydra(command, [*flags, *first_choices(overrides), *overrides, workspace], entry)

@@ -5,6 +5,7 @@ Lightning's own launcher repeats the command line, which would replay a whole sw
 
 import json
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -13,13 +14,16 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from ..engine.cluster import usable_cores
 from ..errors import UserError, require_whole
 from .console import Crashed, Stopped
 from .job import Job
+
+_GRACE_SECONDS = 300
+"""For a step and a checkpoint after SIGTERM. Ranks that take longer are stuck."""
 
 
 def local_processes(job: Job) -> int:
@@ -51,21 +55,51 @@ def _end(worker: "subprocess.Popen[bytes]") -> None:
             os.killpg(worker.pid, signal.SIGKILL)
         worker.kill()
     worker.wait()
-    if worker.stdin:
-        worker.stdin.close()
+
+
+def _let_save(workers: Sequence["subprocess.Popen[bytes]"], folder: Path) -> None:
+    """Pass SIGTERM on, and wait. No rank stops training before the checkpoint is written."""
+    # `timeout` signals a command twice: itself, and its group.
+    earlier = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        for worker in workers:
+            worker.terminate()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while time.monotonic() < deadline and not _is_over(workers, folder):
+            time.sleep(0.05)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    for failure in _failures(folder):
+        if failure["kind"] == "user":
+            raise UserError(failure["message"])
+
+
+def _failures(folder: Path) -> list[dict[str, Any]]:
+    return [json.loads(path.read_text(encoding="utf-8")) for path in folder.glob("failure-*.json")]
+
+
+def _is_over(workers: Sequence["subprocess.Popen[bytes]"], folder: Path) -> bool:
+    statuses = [worker.poll() for worker in workers]
+    return any(statuses) or None not in statuses or any(folder.glob("failure-*.json"))
 
 
 def _first_cause(folder: Path, statuses: Sequence[int | None]) -> BaseException:
     """When one rank dies, the others soon fail too, only because it is gone."""
+    if -signal.SIGTERM in statuses:
+        return Stopped()
     for rank, status in enumerate(statuses):
         if status is not None and status < 0 and not (folder / f"failure-{rank}.json").exists():
             hint = " It may have run out of memory." if -status == signal.SIGKILL else ""
             return Crashed(f"Rank {rank} was ended by {signal.Signals(-status).name}.{hint} resume=true goes on.")
-    failures = [json.loads(path.read_text()) for path in folder.glob("failure-*.json")]
-    if not failures:
+    if not (failures := _failures(folder)):
         return Crashed(f"A rank ended with status {next(status for status in statuses if status)}.")
     first = min(failures, key=lambda failure: (failure["kind"] == "crash", failure["time"]))
     return {"user": UserError, "stopped": Stopped, "crash": Crashed}[first["kind"]](first["message"])
+
+
+def _start_rank(folder: Path, environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    command = [sys.executable, "-P", "-m", f"{__package__}.worker", str(folder), str(os.getpid())]
+    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True)
 
 
 def supervise(job: Job, processes: int, environment: Mapping[str, str] | None = None) -> None:
@@ -76,19 +110,20 @@ def supervise(job: Job, processes: int, environment: Mapping[str, str] | None = 
         shared.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // processes, 1)))
     with tempfile.TemporaryDirectory(prefix="segharness-") as name, ExitStack() as cleanup:
         folder = Path(name)
-        (folder / "job.json").write_text(json.dumps({"job": asdict(job), "path": sys.path}))
+        # JSON would turn a config's integer keys into text. Only this user can write to the folder.
+        (folder / "job.pickle").write_bytes(pickle.dumps(sys.path) + pickle.dumps(job))
         workers = []
         for rank in range(processes):
-            command = [sys.executable, "-P", "-m", f"{__package__}.worker", name]
-            own = {**shared, "LOCAL_RANK": str(rank)}
-            # A worker ends when this pipe closes, which it does even if this process is killed.
-            workers.append(subprocess.Popen(command, env=own, stdin=subprocess.PIPE, start_new_session=True))
+            workers.append(_start_rank(folder, {**shared, "LOCAL_RANK": str(rank)}))
             cleanup.callback(_end, workers[-1])
-        while True:
-            statuses = [worker.poll() for worker in workers]
-            if any(statuses) or any(folder.glob("failure-*.json")):
-                time.sleep(0.1)
-                raise _first_cause(folder, [worker.poll() for worker in workers])
-            if None not in statuses:
-                return
-            time.sleep(0.05)
+        try:
+            while not _is_over(workers, folder):
+                time.sleep(0.05)
+        except (Stopped, SystemExit):
+            # submitit exits from a signal handler, when it has requeued a job that ran out of time.
+            if job.trains:
+                _let_save(workers, folder)
+            raise
+        if any(worker.poll() != 0 for worker in workers):
+            time.sleep(0.1)
+            raise _first_cause(folder, [worker.poll() for worker in workers])

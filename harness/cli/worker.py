@@ -1,10 +1,8 @@
 """One rank of a job, as `processes.supervise` starts it."""
 
-import json
 import os
-import signal
+import pickle
 import sys
-import threading
 import time
 import traceback
 from pathlib import Path
@@ -12,24 +10,19 @@ from pathlib import Path
 from ..errors import UserError
 from ..files import write_json
 from .console import Stopped, console_messages, stop_on_sigterm
-from .job import Job
 from .launch import run_here
+from .lifeline import end_with
 
 
-def _end_with_supervisor() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    if hasattr(os, "killpg"):
-        os.killpg(0, signal.SIGKILL)
-    os._exit(1)
-
-
-def _work(folder: Path) -> int:
-    given = json.loads((folder / "job.json").read_text())
-    sys.path[:] = given["path"]
+def work(folder: Path, supervisor: int) -> int:
+    end_with(supervisor)
     rank = os.environ["LOCAL_RANK"]
     try:
         with console_messages(), stop_on_sigterm():
-            run_here(Job(**given["job"]))
+            with (folder / "job.pickle").open("rb") as file:
+                sys.path[:] = pickle.load(file)
+                job = pickle.load(file)
+            run_here(job)
     except UserError as error:
         kind, message = "user", str(error)
     except (Stopped, KeyboardInterrupt):
@@ -43,5 +36,4 @@ def _work(folder: Path) -> int:
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_supervisor, daemon=True).start()
-    sys.exit(_work(Path(sys.argv[1])))
+    sys.exit(work(Path(sys.argv[1]), int(sys.argv[2])))
