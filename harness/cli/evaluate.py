@@ -1,10 +1,9 @@
 """`segharness evaluate`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ..notices import warn_of_unused
-from .changed_settings import NOT_IN_EVALUATION, changed_settings, unknown_settings
+from .changed_settings import NOT_IN_EVALUATION, unknown_settings
 from .job import Job
 from .launch import launch
 
@@ -25,9 +24,9 @@ def work(job: Job) -> None:
     from .build import build_data, build_evaluation, build_model, give_random_head
     from .session import origin_of, present, running
 
-    config, changed = job.config, changed_settings(job)
+    config = job.config
     with running(job, config["trainer"]) as (runtime, warnings):
-        warn_of_unused(changed, unknown_settings(job) | NOT_IN_EVALUATION)
+        warn_of_unused(job.changed, unknown_settings(job) | NOT_IN_EVALUATION)
         data = build_data(config["dataset"])
         # The first rank fetches the data; the others then find it in the cache.
         runtime.on_first(lambda: check_labels(data, data.split(), config["save_predictions"] or config["submission"]))
@@ -37,5 +36,4 @@ def work(job: Job) -> None:
         model = build_model(config["model"], job.choices.get("model", "model"), data.name)
         evaluation = build_evaluation(config, data, model)
         give_random_head(model, data, evaluation.metric_options)
-        origin = replace(origin_of(job, warnings), changed_settings=changed)
-        present(job, job.folder, evaluate(evaluation, job.folder, runtime, origin))
+        present(job, job.folder, evaluate(evaluation, job.folder, runtime, origin_of(job, warnings)))

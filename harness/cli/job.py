@@ -41,6 +41,8 @@ class Job:
     """The overrides that set this job apart within its sweep."""
     interpolated: list[str] = field(default_factory=list)
     """The keys that another key's `${...}` refers to."""
+    changed: list[str] = field(default_factory=list)
+    """The keys whose value is not the default, as noted when the job starts, before defaults are filled in."""
 
     def check(self) -> None:
         for group in ("dataset", "model"):

@@ -9,10 +9,11 @@ import torch
 
 from ..engine.evaluation import Origin
 from ..engine.runtime import Runtime
-from ..notices import collect_warnings
+from ..notices import collect_warnings, note, warn_of_unused
 from ..results.folder import RunFolder
 from ..results.report import write_report
 from ..results.table import print_results, show
+from .changed_settings import changed_settings
 from .compose import as_yaml
 from .console import mute
 from .job import Job
@@ -21,10 +22,13 @@ from .job import Job
 @contextmanager
 def running(job: Job, trainer: Mapping[str, Any]) -> Iterator[tuple[Runtime, list[str]]]:
     """Yield the runtime, and the list that gathers the run's warnings."""
+    job.changed = changed_settings(job)
     runtime = Runtime(trainer)
     with collect_warnings() as warnings, runtime.started(), ExitStack() as claims:
         if not runtime.is_first:
             mute()
+        note(f"Device: {runtime}")
+        warn_of_unused(job.changed, runtime.unused_settings(job.trains))
         # Under torchrun or srun, each rank has read the clock for itself.
         job.config["output_dir"] = runtime.on_first(job.choose_folder)
         runtime.on_first(lambda: claims.enter_context(job.folder.claim(job.config["resume"], job.trains)))
@@ -33,12 +37,14 @@ def running(job: Job, trainer: Mapping[str, Any]) -> Iterator[tuple[Runtime, lis
 
 
 def origin_of(job: Job, warnings: list[str], config: Mapping[str, Any] | None = None) -> Origin:
+    """`config` is that of a further dataset, to which the job's `dataset.*` keys do not apply."""
+    changed = [key for key in job.changed if config is None or not key.startswith("dataset.")]
     provenance = {
         "command": shlex.join(["segharness", job.command, *job.arguments]),
         "seed": job.config["seed"],
         "sweep": job.swept,
     }
-    return Origin(as_yaml(dict(config or job.config)), provenance, warnings)
+    return Origin(as_yaml(dict(config or job.config)), provenance, warnings, changed)
 
 
 def present(job: Job, folder: RunFolder, results: Mapping[str, Any] | None) -> None:
