@@ -15,7 +15,7 @@ import numpy as np
 from .errors import UserError, count, some
 from .files import as_path, digest, plain
 from .labels import MAX_VALUE, LabelSpace
-from .notices import collect_warnings, warn
+from .notices import collect_warnings, warn, warn_of_unused
 from .results.comparison import Comparison, compare_all
 from .results.comparison_files import write_comparison
 from .results.folder import FORMAT_VERSION, RunFolder
@@ -214,6 +214,7 @@ def evaluate(
         path = stack.enter_context(tempfile.TemporaryDirectory()) if output_dir is None else output_dir
         folder = RunFolder(as_path(path))
         with collect_warnings() as warnings, runtime.started(), folder.claim(resume=False):
+            warn_of_unused(changed, runtime.unused_settings(training=False))
             evaluation.evaluate(job, folder, runtime, evaluation.Origin(warnings=warnings, changed_settings=changed))
         if output_dir is not None:
             write_report(folder)
