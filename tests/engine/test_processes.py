@@ -1,20 +1,30 @@
 """Several ranks, and runs that end early."""
 
+import atexit
 import errno
 import io
+import math
+import multiprocessing
+import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from lightning.fabric.utilities.distributed import _destroy_dist_connection
 from sklearn.metrics import matthews_corrcoef
 
 from segharness.cli.processes import _meeting_point
 from segharness.results.journal import Journal, read_journal
+from tests.cli.test_train import same_weights, split_data, train
+from tests.forks import Command
 from tests.helpers import CHECKOUT, evaluate, finish, records_of, results_of, run, save, spawn
-from tests.stubs import oracle_data, own_model
+from tests.stubs import Oracle, oracle_data, own_model
 
+pytestmark = pytest.mark.usefixtures("forked_ranks")
 TWO = ["trainer.accelerator=cpu", "trainer.devices=2"]
 IMPORTABLE = {"PYTHONPATH": str(CHECKOUT)}
 TRUTHS = [[0, 0, 1, 1]] * 5
@@ -34,6 +44,7 @@ def failing(tmp_path, how):
     return [*model, "examples=0"]
 
 
+@pytest.mark.slow
 def test_torchrun_ranks_count_each_image_once_in_one_folder(tmp_path):
     truths, predictions = [[0, 0, 1, 1]] * 3, [[1, 1, 0, 0], [0, 0, 1, 1], [0, 0, 1, 1]]
     job = [*oracle_data(tmp_path, truths, predictions), *own_model("Oracle"), "metrics=mcc", "trainer.accelerator=cpu"]
@@ -56,25 +67,103 @@ def test_torchrun_ranks_count_each_image_once_in_one_folder(tmp_path):
     assert results["provenance"]["devices"]["processes"] == 2
 
 
-def test_slurm_ranks_score_fewer_images_than_ranks(tmp_path):
+def slurm_tasks(*command, **options):
+    """Two nodes of one task each."""
+    shared = {"SLURM_JOB_ID": "1", "SLURM_STEP_ID": "0", "SLURM_NTASKS": "2", "SLURM_NNODES": "2", "SLURM_LOCALID": "0"}
+    shared |= _meeting_point(1)
+    return [Command(*command, env={**shared, "SLURM_PROCID": rank, "SLURM_NODEID": rank}, **options) for rank in "01"]
+
+
+@pytest.mark.slow
+def test_slurm_ranks_score_fewer_images_than_ranks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     job = [*oracle_data(tmp_path, [[0, 0, 1, 1]], [[0, 1, 1, 1]]), *own_model("Oracle"), "trainer.accelerator=cpu"]
-    slurm = {"JOB_ID": 1, "STEP_ID": 0, "NTASKS": 2, "NNODES": 2, "LOCALID": 0, "JOB_NAME": "job"}
-    ranks = [
-        spawn(
-            "evaluate",
-            *job,
-            "metrics=mcc",
-            cwd=tmp_path,
-            env={**shared, **{f"SLURM_{key}": str(v) for key, v in {**slurm, "PROCID": rank, "NODEID": rank}.items()}},
-        )
-        for shared in [{**IMPORTABLE, **_meeting_point(1)}]
-        for rank in range(2)
-    ]
-    assert ["Run folder" in finish(rank).ok().out for rank in ranks] == [True, False]
+    outcomes = [task.finish().ok() for task in slurm_tasks("evaluate", *job, "metrics=mcc")]
+    assert ["Run folder" in outcome.out for outcome in outcomes] == [True, False]
+    assert [", 2 processes" in outcome.err for outcome in outcomes] == [True, False]
     (folder,) = (tmp_path / "runs").iterdir()
     assert results_of(folder)["metrics"]["miou"] == pytest.approx(7 / 12)
 
 
+@pytest.mark.slow
+def test_a_rank_that_fails_under_srun_exits_without_waiting_for_the_others(data, tmp_path):
+    def as_with_nccl():
+        """Lightning registers this for NCCL alone, where it waits for every rank."""
+        atexit.register(_destroy_dist_connection)
+        torch.distributed.destroy_process_group = lambda: os._exit(99)
+
+    job = [*data, *failing(tmp_path, "raise"), "trainer.accelerator=cpu", f"output_dir={tmp_path / 'run'}"]
+    outcomes = [task.finish() for task in slurm_tasks("evaluate", *job, before=as_with_nccl)]
+    assert [outcome.status for outcome in outcomes] == [1, 1]
+    assert "the real cause" in outcomes[1].err
+
+
+class Noting(Oracle):
+    def __init__(self, table, folder):
+        super().__init__()
+        Path(folder, f"table-{os.getpid()}").write_text(repr(table))
+
+
+@pytest.mark.slow
+def test_a_job_reaches_the_ranks_of_a_sweep_unchanged(tmp_path):
+    (tmp_path / "conf/model").mkdir(parents=True)
+    (tmp_path / "conf/model/mine.yaml").write_text(
+        f"_target_: {__name__}.Noting\nfolder: ${{notes}}\n"
+        "table: {7: 0, '7': 1, 0.5: .nan, true: null, raw: !!binary /wA=, limit: -.inf,"
+        " path: !!python/object/apply:pathlib.Path [a, b]}"
+    )
+    job = [*oracle_data(tmp_path, [[0, 1]], [[0, 1]]), "--config-dir", tmp_path / "conf", "model=mine", "examples=0"]
+    job += [f"+notes={tmp_path}"]
+    evaluate(tmp_path / "alone", *job)
+    run("evaluate", "--multirun", *job, *TWO, f"output_dir={tmp_path / 'sweep'}").ok()
+    table = {7: 0, "7": 1, 0.5: math.nan, True: None, "raw": b"\xff\0", "limit": -math.inf, "path": Path("a/b")}
+    assert [file.read_text() for file in tmp_path.glob("table-*")] == [repr(table)] * 3
+    # `notes` acts through the key that refers to it.
+    assert not any("notes" in warning for warning in results_of(tmp_path / "sweep/job")["warnings"])
+
+
+@pytest.mark.slow
+def test_two_ranks_evaluate_with_loader_workers_that_are_spawned(data, tmp_path):
+    """As on macOS and Windows. Each worker is a new interpreter, so only the rank with two images has one."""
+    job = [*data, *own_model("Oracle", outputs=3), "dataset.limit=3", "batch_size=1", "examples=0"]
+    spawning = {"before": lambda: multiprocessing.set_start_method("spawn", force=True)}
+    Command("evaluate", *job, *TWO, "num_workers=1", f"output_dir={tmp_path / 'run'}", **spawning).finish().ok()
+    evaluate(tmp_path / "alone", *job)
+    assert records_of(tmp_path / "run") == records_of(tmp_path / "alone")
+
+
+class KilledInScoring(Oracle):
+    """Trains, and is killed as its final scoring begins."""
+
+    def __init__(self):
+        super().__init__()
+        self.trained = False
+
+    def forward(self, images):
+        self.trained |= self.training
+        if not self.trained:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().forward(images)
+
+
+@pytest.mark.slow
+def test_loader_workers_of_a_fork_server_train_alike_and_end_with_a_killed_run(tmp_path):
+    """Python 3.14's default on Linux."""
+
+    def use_fork_server():
+        multiprocessing.set_start_method("forkserver", force=True)
+        multiprocessing.set_forkserver_preload(["segharness.training.objectives"])
+
+    job = [*split_data(tmp_path, {"train": 4, "val": 2, "test": 8}), "trainer.max_steps=2", "augment.rotation=10"]
+    model = f"+model._target_={__name__}.KilledInScoring"
+    command = ["train", *job, model, "batch_size=2", "num_workers=1", "logger=none", "trainer.accelerator=cpu"]
+    outcome = Command(*command, f"output_dir={tmp_path / 'run'}", before=use_fork_server).finish()
+    assert outcome.status == -9, outcome.err
+    train(tmp_path / "alone", *job, *own_model("Oracle"), "trainer.accelerator=cpu")
+    assert same_weights(tmp_path / "run", tmp_path / "alone")
+
+
+@pytest.mark.slow
 def test_an_empty_split_stops_every_rank(data, tmp_path):
     for file in tmp_path.rglob("*.png"):
         file.unlink()
@@ -82,6 +171,7 @@ def test_an_empty_split_stops_every_rank(data, tmp_path):
     assert not (tmp_path / "run/results.json").exists()
 
 
+@pytest.mark.slow
 def test_a_crash_in_one_rank_ends_all_with_its_cause(data, tmp_path):
     outcome = run("evaluate", *data, *failing(tmp_path, "raise"), *TWO, f"output_dir={tmp_path / 'run'}")
     assert outcome.status == 1
@@ -101,17 +191,17 @@ def resume_and_check(job, data, tmp_path, *overrides):
     assert records_of(tmp_path / "run") == records_of(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_run_killed_in_one_process_resumes_in_two(data, tmp_path):
     job = [*data, *failing(tmp_path, "SIGKILL")]
-    assert (
-        finish(spawn("evaluate", *job, "num_workers=1", f"output_dir={tmp_path / 'run'}", env=IMPORTABLE)).status == -9
-    )
+    assert Command("evaluate", *job, "num_workers=1", f"output_dir={tmp_path / 'run'}").finish().status == -9
     resume_and_check(job, data, tmp_path, *TWO)
 
 
+@pytest.mark.slow
 def test_killing_the_command_ends_its_ranks_and_the_run_resumes_in_one_process(data, tmp_path):
     job = [*data, *failing(tmp_path, "kill parent")]
-    assert finish(spawn("evaluate", *job, *TWO, f"output_dir={tmp_path / 'run'}", env=IMPORTABLE)).status == -9
+    assert Command("evaluate", *job, *TWO, f"output_dir={tmp_path / 'run'}").finish().status == -9
     resume_and_check(job, data, tmp_path, "batch_size=2")
 
 
@@ -175,6 +265,7 @@ def test_a_full_disk_is_explained_and_loses_no_finished_record(data, tmp_path, m
     resume_and_check(job, data, tmp_path)
 
 
+@pytest.mark.slow
 def test_two_runs_cannot_share_a_folder(data, tmp_path):
     hold = "import sys, pathlib\nfrom segharness.results.folder import RunFolder\n"
     hold += "with RunFolder(pathlib.Path(sys.argv[1])).claim(False): print(flush=True); input()"
