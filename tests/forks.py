@@ -20,7 +20,10 @@ class Fork:
     """Calls `function` in a session of its own, and exits with what it returns. It stands in for a `Popen`."""
 
     def __init__(self, function, *arguments, env=None, output=()):
+        start_method = multiprocessing.get_start_method()
+
         def begin():
+            multiprocessing.set_start_method(start_method, force=True)
             os.setsid()
             os.environ.update(env or {})
             for number, descriptor in enumerate(output, start=1):

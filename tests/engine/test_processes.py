@@ -122,12 +122,27 @@ def test_a_job_reaches_the_ranks_of_a_sweep_unchanged(tmp_path):
     assert not any("notes" in warning for warning in results_of(tmp_path / "sweep/job")["warnings"])
 
 
+def start_workers_by(method, notes):
+    """Make it the default, and note each process that is started by it."""
+    multiprocessing.set_start_method(method, force=True)
+    multiprocessing.set_forkserver_preload(["segharness.training.objectives", "segharness.engine.module"])
+    process = multiprocessing.get_context(method).Process
+
+    def start(worker, real=process._Popen):
+        with notes.open("a") as file:
+            file.write(f"{method}\n")
+        return real(worker)
+
+    process._Popen = staticmethod(start)
+
+
 @pytest.mark.slow
 def test_two_ranks_evaluate_with_loader_workers_that_are_spawned(data, tmp_path):
     """As on macOS and Windows. Each worker is a new interpreter, so only the rank with two images has one."""
     job = [*data, *own_model("Oracle", outputs=3), "dataset.limit=3", "batch_size=1", "examples=0"]
-    spawning = {"before": lambda: multiprocessing.set_start_method("spawn", force=True)}
+    spawning = {"before": lambda: start_workers_by("spawn", tmp_path / "workers")}
     Command("evaluate", *job, *TWO, "num_workers=1", f"output_dir={tmp_path / 'run'}", **spawning).finish().ok()
+    assert (tmp_path / "workers").read_text().split() == ["spawn"]
     evaluate(tmp_path / "alone", *job)
     assert records_of(tmp_path / "run") == records_of(tmp_path / "alone")
 
@@ -149,16 +164,14 @@ class KilledInScoring(Oracle):
 @pytest.mark.slow
 def test_loader_workers_of_a_fork_server_train_alike_and_end_with_a_killed_run(tmp_path):
     """Python 3.14's default on Linux."""
-
-    def use_fork_server():
-        multiprocessing.set_start_method("forkserver", force=True)
-        multiprocessing.set_forkserver_preload(["segharness.training.objectives"])
-
+    serving = {"before": lambda: start_workers_by("forkserver", tmp_path / "workers")}
     job = [*split_data(tmp_path, {"train": 4, "val": 2, "test": 8}), "trainer.max_steps=2", "augment.rotation=10"]
     model = f"+model._target_={__name__}.KilledInScoring"
     command = ["train", *job, model, "batch_size=2", "num_workers=1", "logger=none", "trainer.accelerator=cpu"]
-    outcome = Command(*command, f"output_dir={tmp_path / 'run'}", before=use_fork_server).finish()
+    outcome = Command(*command, f"output_dir={tmp_path / 'run'}", **serving).finish()
     assert outcome.status == -9, outcome.err
+    # For training, validation and the final scoring.
+    assert (tmp_path / "workers").read_text().split() == ["forkserver"] * 3
     train(tmp_path / "alone", *job, *own_model("Oracle"), "trainer.accelerator=cpu")
     assert same_weights(tmp_path / "run", tmp_path / "alone")
 
