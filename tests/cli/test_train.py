@@ -137,7 +137,8 @@ def test_a_killed_run_resumes_to_the_weights_of_an_uninterrupted_one(small, tmp_
     run(*command).refused("resume=true")
     run("evaluate", *small, command[-1], "resume=true").refused("holds a training run")
     run(*command, "resume=true", "optimizer.lr=1").refused("Cannot resume", "optimizer.lr")
-    assert "Resuming after step 5 of 8" in run(*command, "resume=true").ok().err
+    # The signal comes within the sixth step, which SIGTERM lets finish.
+    assert f"Resuming after step {6 if signal == 'SIGTERM' else 5} of 8" in run(*command, "resume=true").ok().err
     assert results_of(tmp_path / "run")["metrics"] == train(tmp_path / "whole", *job)["metrics"]
     assert same_weights(tmp_path / "run", tmp_path / "whole")
     assert "already finished" in run(*command, "resume=true").ok().err

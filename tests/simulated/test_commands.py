@@ -182,7 +182,7 @@ def test_a_command_gives_the_cpus_results_with_few_waits_and_only_what_mps_has(n
     print(ledger)
 
     after_probe = [line for line in ledger.operators.values() if not line.startswith("segharness.engine.devices")]
-    assert bool(after_probe) == case.uses_device
+    assert bool(after_probe) == case.uses_device, ledger.operators
     assert scores_of(device) == pytest.approx(scores_of(cpu), rel=2e-3, abs=5e-4)
     if case.exact:
         assert records_of(device) == records_of(cpu)
