@@ -14,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from .errors import UserError
+from .failures import cause_and_remedy
 from .limits import check_limit
 
 
@@ -28,19 +29,16 @@ def natural_key(text: str) -> tuple[list[tuple[str, int]], str]:
 
 
 def cannot_write(path: Path, error: OSError) -> UserError:
-    return UserError(
-        f"Cannot write {path}: {error.strerror or error}. Free some space, or write elsewhere. "
-        "A run keeps what it has finished, and goes on with resume=true."
-    )
+    return UserError(f"Cannot write {path}: {cause_and_remedy(error)}")
 
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[IO[bytes]]:
     """Yield a file that takes the place of `path` only once it is whole and on disk."""
-    if path.is_dir():
-        raise UserError(f"Cannot write {path}: it is a folder. Give a file name.")
-    draft = path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
     try:
+        if path.is_dir():
+            raise UserError(f"Cannot write {path}: it is a folder. Give a file name.")
+        draft = path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("wb") as file:
@@ -87,7 +85,7 @@ def _cannot_read(path: Path, error: OSError) -> UserError:
     with suppress(OSError):
         if path.is_symlink() and not path.exists():
             return UserError(f"{path} is a broken link to {path.readlink()}. Restore that file, or mend the link.")
-    return UserError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.")
+    return UserError(f"Cannot read {path}: {cause_and_remedy(error)}")
 
 
 def read_text(path: Path) -> str:

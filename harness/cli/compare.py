@@ -59,17 +59,20 @@ def run(arguments: Sequence[str]) -> int:
     if options.output_dir:
         refuse_run_folder(options.output_dir)
     comparisons = compare_all(options.runs, options.metric)
-    for warning in warnings_of(comparisons):
-        warn(warning)
-    show(part for comparison in comparisons for part in document(comparison, brief=not options.all))
     for name, path in files.items():
         WRITERS[name][1](path, comparisons)
+    page, warnings = None, warnings_of(comparisons)
     if options.output_dir:
-        show([f"Report and tables: {write_comparison(options.output_dir, comparisons)}"])
+        page = write_comparison(options.output_dir, comparisons)
     elif not files:
         try:
-            show([f"Report and tables: {write_comparison(_default_folder(options.runs), comparisons)}"])
-        except UserError:
-            warn("No report was written, as this folder cannot be written to. Name another with --output-dir.")
+            page = write_comparison(_default_folder(options.runs), comparisons)
+        except (UserError, PermissionError) as error:
+            warnings.append(f"No report was written; name another folder with --output-dir. {error}")
+    for warning in warnings:
+        warn(warning)
+    show(part for comparison in comparisons for part in document(comparison, brief=not options.all))
+    if page:
+        show([f"Report and tables: {page}"])
     show([Text(printable("\n".join(verdicts(comparisons))), style="bold")])
     return 0

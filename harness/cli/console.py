@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from ..notices import log
 from ..results.wording import printable
+from .streams import tolerant_streams
 
 
 class Stopped(BaseException):
@@ -56,7 +57,8 @@ def console_messages() -> Iterator[None]:
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        yield
+        with tolerant_streams():
+            yield
     finally:
         log.removeHandler(handler)
         log.setLevel(level)

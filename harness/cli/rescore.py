@@ -66,8 +66,9 @@ def run(arguments: Sequence[str]) -> int:
     with target.claim(resume=False):
         rescore(source, target, protocol, shlex.join(["segharness", "rescore", *arguments]))
         _write_config(source, target, changes)
-    print_results(target.results())
     from ..results.report import write_report
 
-    show([f"Run folder: {target.path}\nReport: {write_report(target)}"])
+    report = write_report(target)
+    print_results(target.results())
+    show([f"Run folder: {target.path}\nReport: {report}"])
     return 0
