@@ -53,6 +53,8 @@ def read_output(found: Any, sample: Sample, classes: Sequence[int | None]) -> De
 
 
 class InstancePredictor(Predictor):
+    memory_advice = "Each detection's mask has the image's size: cut the images smaller, or lower model.max_detections."
+
     def __init__(self, model: InstanceModel, labels: LabelSpace, classes: Sequence[int | None]) -> None:
         super().__init__()
         self.model, self.labels, self.classes = model, labels, classes

@@ -19,6 +19,8 @@ class Predictor(nn.Module):
     needs_images = True
     batch_size = 1
     """The most images or tiles in one forward pass."""
+    memory_advice = "Use smaller images, or a device with more memory."
+    """What to do when even a batch of one does not fit."""
 
     def describe(self) -> dict[str, Any]:
         """What decides the predictions, weights aside. It joins the protocol."""

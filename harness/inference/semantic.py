@@ -46,6 +46,8 @@ class _View:
 class SemanticPredictor(Predictor):
     """`needs` may hold `confidence` and `probabilities`, which cost the full-size logits."""
 
+    memory_advice = "Try inference=tiled inference.window=1024, or a smaller window."
+
     def __init__(
         self,
         model: SemanticModel,

@@ -9,12 +9,17 @@ from torch import Tensor
 from ..data.instances import Instances, image_id_of
 from ..data.runs import Runs, ascending, spread, take
 from ..data.sample import Sample
+from ..failures import explained_failures
 from ..inference.instance import Detections
 from ..scores.matching import Rules
 from .base import MetricCallback
 
 _CHUNK_RUNS = 2**17
 _DENSE_PAIRS = 2**19
+_MEMORY_ADVICE = (
+    "Every pair that overlaps is kept: remove duplicate detections (NMS) and labels, keep fewer detections per image, "
+    "or run with more memory."
+)
 
 
 def overlaps(found: Runs, truth: Runs) -> Tensor:
@@ -69,7 +74,9 @@ class Matches(MetricCallback):
             objects["size"] = truth.areas
         if self.rules.box_ap:
             objects["box"] = truth.runs.boxes_or(truth.boxes or [None] * len(truth))
-        shared = overlaps(prediction.runs, truth.runs).tolist()
+        activity = f"matching the {prediction.runs.count:,} detections of {sample.id} to its {len(truth):,} objects"
+        with explained_failures(activity, _MEMORY_ADVICE):
+            shared = overlaps(prediction.runs, truth.runs).tolist()
         return {
             "image_id": image_id_of(sample),
             "objects": objects,
