@@ -156,6 +156,8 @@ def _read_file(file: Path) -> Any:
             return load_file(file)
         return torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged file fails in a different way at every offset.
+        if isinstance(error, MemoryError) or "allocate memory" in str(error):
+            raise
         pickled = re.search(r"GLOBAL ([\w.]+)", str(error))
         if isinstance(error, pickle.UnpicklingError) and pickled:
             raise ValueError(

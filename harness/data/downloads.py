@@ -1,5 +1,6 @@
 """Fetching a published archive into the cache: resumed, checked, and unpacked safely."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -14,6 +15,7 @@ from urllib.request import Request, urlopen
 from tqdm import tqdm
 
 from ..errors import UserError
+from ..failures import cause_and_remedy
 from ..files import as_path
 from ..locks import try_lock
 from ..notices import note
@@ -113,14 +115,13 @@ def _unpack(archive: Path, target: Path) -> None:
                     raise UserError(f"{archive} holds {member.filename!r}, which leads out of its folder. Delete it.")
             needed, free = sum(m.file_size for m in opened.infolist()), shutil.disk_usage(archive.parent).free
             if needed > free:
-                raise OSError(f"it needs {needed:,} bytes, and {free:,} are free")
+                raise OSError(errno.ENOSPC, f"it needs {needed:,} bytes, and {free:,} are free")
             draft.mkdir()
             # zipfile writes a symbolic link as a plain file.
             opened.extractall(draft)
         draft.replace(target)
     except (OSError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(
-            f"Cannot unpack {archive}: {error}. Free some space, or set SEGHARNESS_CACHE to another folder."
-        ) from error
+        cause = cause_and_remedy(error) if isinstance(error, OSError) else f"{error}. Delete it."
+        raise UserError(f"Cannot unpack {archive}: {cause} SEGHARNESS_CACHE chooses another folder.") from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -13,6 +13,7 @@ from typing import Any
 from torch.utils.data import DataLoader, Dataset
 
 from ..errors import UserError
+from ..failures import explained_failures
 from .sample import Item
 
 
@@ -24,7 +25,8 @@ class _Loaded(Dataset[Any]):
 
     def __getitem__(self, entry: Any) -> Any:
         try:
-            return self.load(entry)
+            with explained_failures("loading a sample"):
+                return self.load(entry)
         except UserError as error:
             # Raised in a worker, it would come back wrapped in a traceback.
             return UserError(str(error))

@@ -89,7 +89,7 @@ def _read_array(data: bytes, source: Source) -> np.ndarray:
         shape = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(stream)[0]
         check_limit("pixels", int(np.prod(shape, dtype=object)), source)
         array = np.load(io.BytesIO(data), allow_pickle=False)
-    except UserError:
+    except (UserError, MemoryError):
         raise
     except Exception as error:  # numpy's header parser lets the tokenizer's own errors through
         raise UserError(f"{source} is not a readable array ({error}). Save it with numpy.save.") from error

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -153,6 +153,9 @@ class RunFolder:
 
     def results(self) -> dict[str, Any]:
         if not self.finished:
+            # From Python 3.14 on, `is_file` hides a missing permission.
+            with suppress(FileNotFoundError, NotADirectoryError):
+                self.results_file.stat()
             started = self._identity_file.is_file()
             advice = "Finish it with resume=true." if started else "Give the output_dir of a run."
             raise UserError(f"{self.path} has no results.json, so it is not a finished run. {advice}")

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..errors import UserError
+from ..failures import is_out_of_memory
 from ..files import as_path, atomic_file, check_version, plain
 
 FORMAT_VERSION = 1
@@ -18,6 +19,8 @@ def load_checkpoint(path: Path) -> Any:
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle fails in any number of ways
+        if isinstance(error, PermissionError) or is_out_of_memory(error):
+            raise
         raise UserError(f"{path} is damaged, or not a checkpoint of train.py. Restore it.") from error
 
 
