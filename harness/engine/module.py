@@ -11,7 +11,8 @@ from lightning.pytorch import LightningModule
 from ..data.base import SegmentationData
 from ..data.loading import checked
 from ..data.sample import Item, Sample
-from ..errors import UserError
+from ..errors import UserError, some
+from ..failures import is_out_of_memory
 from ..files import digest
 from ..inference.predictor import Predictor, SavedPredictions
 from ..metrics.base import Scored
@@ -53,11 +54,15 @@ def predict_within_memory(predictor: Predictor, batch: Sequence[Sample], shrink:
     while True:
         try:
             return predict_batch(predictor, batch)
-        except torch.OutOfMemoryError:
-            size = predictor.batch_size
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+        size = predictor.batch_size
         if size == 1 or not shrink:
-            advice = "inference=tiled with a smaller window" if size == 1 else "batch_size=auto"
-            raise UserError(f"The device ran out of memory at batch size {size}. Try {advice}.")
+            advice = predictor.memory_advice if size == 1 else "Try batch_size=auto."
+            raise UserError(
+                f"The device ran out of memory on {some(sample.id for sample in batch)}, at batch size {size}. {advice}"
+            )
         predictor.batch_size = size // 2
         torch.cuda.empty_cache()
         note(f"The device ran out of memory, so the batch size is now {size // 2}.")
