@@ -14,6 +14,7 @@ from ..files import as_path, digest, read_text
 from ..notices import note
 from ..results.distribution import FILE, read_distribution
 from ..results.runs import Run
+from ..results.sheet import Sheet
 from ..results.study import ARMS, ArmRun, study_cases
 from ..results.study_report import write_study
 from .compose import Config, shipped_config
@@ -87,8 +88,8 @@ def _check_pairs(job: Job, jobs: Sequence[Job], root: Path) -> dict[str, Any]:
     return read_distribution(folder)
 
 
-def conclude_study(root: Path, jobs: Sequence[Job]) -> None:
-    """`jobs` are those that finished. A check that fails costs only its own columns."""
+def conclude_study(root: Path, jobs: Sequence[Job]) -> list[Sheet | str]:
+    """`jobs` are those that finished. A check that fails costs only its own columns. Returns what to show."""
     checks: dict[str, dict[str, Any] | None] = {}
     runs, warnings = [], []
     for job in jobs:
@@ -101,4 +102,4 @@ def conclude_study(root: Path, jobs: Sequence[Job]) -> None:
                 warnings.append(f"The distribution check failed, and resume=true tries it again. {error}")
         run = Run.load(job.folder.path)
         runs.append(ArmRun(_arm(job), _train_domain(job), _variant(job), run, checks.get(data)))
-    write_study(root, study_cases(runs), warnings)
+    return write_study(root, study_cases(runs), warnings)

@@ -1,22 +1,26 @@
 """A sweep: a folder with one run for each job, and one table at the end."""
 
 import traceback
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..engine.cluster import launched_as_rank
 from ..errors import UserError, count
-from ..files import as_path, digest, natural_key, read_json, write_json
+from ..failures import explained_failures
+from ..files import as_path, digest, read_json, write_json
 from ..notices import note
-from ..results.sweeps import conclude_sweep
-from .console import Crashed, say
+from ..results.sheet import Sheet
+from ..results.sweep_jobs import LAUNCHES, UNFINISHED, SweepJob, all_outcomes, launch_outcomes, sweep_jobs
+from ..results.sweeps import write_sweep
+from ..results.table import show
+from .compose import shipped
+from .console import Crashed, Stopped, say
 from .gpus import own_gpus
 from .job import Job, slug
 from .processes import local_processes, supervise
-
-_UNFINISHED = "did not finish"
 
 
 def job_name(swept: dict[str, str]) -> str:
@@ -27,6 +31,12 @@ def job_name(swept: dict[str, str]) -> str:
     return name if exact else f"{name[:150]}-{digest(repr(swept))[:6]}"
 
 
+def _is_study_arm(job: Job) -> bool:
+    """A `study` key that names none of our arms is a user's own."""
+    study, arms = job.config.get("study"), shipped("arm")
+    return isinstance(study, dict) and (study.get("arm") in arms or job.choices.get("arm") in arms)
+
+
 @dataclass(frozen=True)
 class Sweep:
     root: Path
@@ -35,38 +45,38 @@ class Sweep:
     @property
     def workspace(self) -> Path:
         """For this launch's own files, and Hydra's."""
-        return self.root / ".launches" / self.began
+        return self.root / LAUNCHES / self.began
 
     @property
     def is_first_launch(self) -> bool:
         return all(launch == self.workspace for launch in self.workspace.parent.glob("*"))
 
     def outcomes(self) -> list[dict[str, Any]]:
-        paths = sorted(self.workspace.glob("job-*.json"), key=lambda path: natural_key(path.name))
-        return [read_json(path) for path in paths]
+        return launch_outcomes(self.workspace)
 
     def run(self, job: Job, number: int, run_here: Callable[[Job], None]) -> None:
         """Run one job and note how it ended. It does not raise, since Hydra would drop the table."""
         name = job_name(job.swept)
         given = job.config["output_dir"]
         job.config["output_dir"] = str((self.root if given is None else as_path(given)) / name)
-        outcome = {"overrides": job.swept, "folder": job.config["output_dir"], "error": _UNFINISHED}
+        outcome = {"overrides": job.swept, "folder": job.config["output_dir"], "error": UNFINISHED}
         outcome |= {"experiment": job.choices.get("experiment"), "job": asdict(job)}
         path = self.workspace / f"job-{number}.json"
         write_json(path, outcome)
         note(f"\nJob {number + 1}: {' '.join(f'{key}={value}' for key, value in job.swept.items())}")
         try:
-            if "study" in job.config:
-                from .study import check_study
+            with explained_failures(f"working in {job.folder.path}"):
+                if _is_study_arm(job):
+                    from .study import check_study
 
-                check_study(job.config)
-            job.folder.refuse_if_taken(job.config["resume"], job.trains)
-            run_here(job) if launched_as_rank() else self._in_own_processes(job)
+                    check_study(job.config)
+                job.folder.refuse_if_taken(job.config["resume"], job.trains)
+                run_here(job) if launched_as_rank() else self._in_own_processes(job)
         except Exception as error:
             cause = str(error) if isinstance(error, UserError | Crashed) else traceback.format_exc()
             say(f"Job {name} failed: {cause}")
             # Under srun each rank is here, and the later ones fail only because the first is gone.
-            if read_json(path)["error"] == _UNFINISHED:
+            if read_json(path)["error"] == UNFINISHED:
                 write_json(
                     path, {**outcome, "error": cause, "kind": "user" if isinstance(error, UserError) else "crash"}
                 )
@@ -86,17 +96,59 @@ class Sweep:
         with own_gpus(self.workspace, processes) as environment:
             supervise(job, processes, environment)
 
-    def conclude(self) -> int:
-        """Print and save the table, if there was a sweep. Returns the exit status."""
+    def _jobs(self) -> list[SweepJob]:
+        """Every job in the folder, of this launch or an earlier one."""
+        launched = [SweepJob(Path(one["folder"]), one["overrides"], one["error"]) for one in self.outcomes()]
+        return sweep_jobs(self.root, launched)
+
+    def _conclude_study(self, jobs: Sequence[SweepJob]) -> list[Sheet | str]:
+        succeeded = {Path(one["folder"]).name: one["job"] for one in all_outcomes(self.root) if not one["error"]}
+        arms: dict[str, Job] = {}
+        for entry in jobs:
+            if not entry.error and entry.path.name in succeeded:
+                job = Job(**succeeded[entry.path.name])
+                job = replace(job, config={**job.config, "output_dir": str(entry.path)}, swept=dict(entry.overrides))
+                if _is_study_arm(job):
+                    # A seed that two launches ran under different names counts once.
+                    arms.setdefault(str(job.swept), job)
+        if not arms:
+            return []
+        from .study import conclude_study
+
+        return conclude_study(self.root, list(arms.values()))
+
+    @contextmanager
+    def table_if_stopped(self) -> Iterator[None]:
+        """A study's report waits for the resumed sweep, since it may start a distribution check."""
+        try:
+            yield
+        except (KeyboardInterrupt, Stopped):
+            if self.outcomes():
+                show(write_sweep(self.root, self._jobs()))
+            raise
+
+    def conclude(self, launcher_error: Exception | None = None) -> int:
+        """Save and print the table, if there was a sweep. Returns the exit status."""
         if not (outcomes := self.outcomes()):
             return 0
-        conclude_sweep(self.root, outcomes)
-        finished = [Job(**outcome["job"]) for outcome in outcomes if not outcome["error"]]
-        if arms := [job for job in finished if "study" in job.config]:
-            from .study import conclude_study
-
-            conclude_study(self.root, arms)
+        jobs = self._jobs()
+        table = write_sweep(self.root, jobs)
+        try:
+            study = self._conclude_study(jobs)
+        finally:
+            show(table)
+        show(study)
         failed = [outcome for outcome in outcomes if outcome["error"]]
-        if failed:
-            say(f"{len(failed)} of {count(len(outcomes), 'job')} failed. resume=true runs only what is unfinished.")
+        kept = sum(SweepJob(Path(outcome["folder"]), {}).result_file is not None for outcome in failed)
+        total = count(len(outcomes), "job")
+        if len(failed) > kept:
+            say(f"{len(failed) - kept} of {total} failed. resume=true runs only what is unfinished.")
+        if kept:
+            say(
+                f"For {kept} of {total}, the table shows the finished run that the folder holds, despite the error. "
+                "resume=true skips a finished job; other settings need another output_dir."
+            )
+        if launcher_error is not None:
+            crashed = any(outcome.get("kind") == "crash" for outcome in failed)
+            return 2 if isinstance(launcher_error, UserError | OSError) and not crashed else 1
         return 0 if not failed else 2 if all(outcome.get("kind") == "user" for outcome in failed) else 1

@@ -19,7 +19,6 @@ from .page import Block, Page, Section, write_page
 from .published import published_sheet
 from .sheet import Cell, Score, Sheet, to_csv, to_latex, to_markdown
 from .study import FORMAT_VERSION, Case, Gain, describe_case, spread_of
-from .table import show
 from .table_image_sets import NO_PREDICTOR
 from .verdict import is_significant
 from .wording import metric_name, score_text
@@ -198,8 +197,8 @@ def _flat_sheet(described: Sequence[dict[str, Any]]) -> Sheet:
     return Sheet(["scenario", "model", *keys], rows)
 
 
-def write_study(folder: Path, cases: Sequence[Case], warnings: Sequence[str]) -> None:
-    """Write study.json, .md, .tex and .csv and report.html, and print the main tables."""
+def write_study(folder: Path, cases: Sequence[Case], warnings: Sequence[str]) -> list[Sheet | str]:
+    """Write study.json, .md, .tex and .csv and report.html. Returns the main tables, for `show`."""
     warnings = list(dict.fromkeys([*warnings, *(warning for case in cases for warning in case.warnings)]))
     scenarios, answers, described = _by_scenario(cases), list(_answers(cases)), list(map(describe_case, cases))
     notes = [_METHOD, *[_ONE_SEED] * any(len(arm.runs) < 2 for case in cases for arm in case.arms.values())]
@@ -215,5 +214,5 @@ def write_study(folder: Path, cases: Sequence[Case], warnings: Sequence[str]) ->
     title = f"Do the synthetic pairs help on {cases[0].results['protocol']['dataset']}?"
     page = write_page(folder / "report.html", Page(title, sections, (), answers, notes, warnings, kind="study"))
     brief = [_arm_sheet(own, with_classes=False) for own in scenarios.values()]
-    said = [f"Warning: {text}" for text in warnings]
-    show([*brief, *summary, " ".join(notes), *["\n".join(said)] * bool(said), "\n".join(answers), f"Report: {page}"])
+    warned = ["\n".join(f"Warning: {text}" for text in warnings)] if warnings else []
+    return [*brief, *summary, " ".join(notes), *warned, "\n".join(answers), f"Report: {page}"]

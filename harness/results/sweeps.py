@@ -3,35 +3,59 @@
 import csv
 import io
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rich.console import RenderableType
+
+from ..errors import UserError
 from ..files import write_json, write_text
+from ..notices import warn
 from .folder import RunFolder
-from .table import make_table, show
+from .sweep_jobs import FORMAT_VERSION, UNFINISHED, SweepJob
+from .table import make_table
 from .wording import csv_text, metric_name, percent
 
-FORMAT_VERSION = 1
+_UNSCORED: dict[str, Any] = {"dataset": None, "split": None, "metrics": {}, "warnings": []}
 _SHOWN = ("miou", "pixel_accuracy", "miou_tail", "f1", "precision", "recall", "ap")
 
 
-def _rows(root: Path, outcome: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+def _run_scores(folder: Path) -> dict[str, Any]:
+    results = RunFolder(folder).results()
+    scored = {key: results["protocol"][key] for key in ("dataset", "split")}
+    return scored | {key: results[key] for key in ("num_samples", "partial", "warnings", "metrics")}
+
+
+def _distribution_scores(folder: Path) -> dict[str, Any]:
+    from .distribution import read_distribution
+
+    check = read_distribution(folder)
+    scored = {"dataset": check["protocol"]["dataset"], "split": "synthetic", "partial": None}
+    scored |= {"num_samples": check["all"]["num_synthetic"], "warnings": check["warnings"]}
+    return scored | {"metrics": check["all"]["images"]["metrics"]}
+
+
+def _rows(root: Path, job: SweepJob) -> list[dict[str, Any]]:
     """A job's own run, and those of its `eval_datasets`."""
-    path = Path(outcome["folder"])
-    row = {
-        "overrides": outcome["overrides"],
-        "run": os.path.relpath(path, root),
-        "error": outcome["error"] or None,
-    }
-    if outcome["error"]:
-        yield {**row, "dataset": None, "split": None, "metrics": {}, "warnings": []}
-        return
-    for folder in [path, *sorted(file.parent for file in path.glob("*/results.json"))]:
-        results = RunFolder(folder).results()
-        scored = {key: results["protocol"][key] for key in ("dataset", "split")}
-        scored |= {key: results[key] for key in ("num_samples", "partial", "warnings")}
-        yield {**row, "run": os.path.relpath(folder, root), **scored, "metrics": results["metrics"]}
+
+    def row(folder: Path, error: str | None, scored: Mapping[str, Any]) -> dict[str, Any]:
+        return {"overrides": job.overrides, "run": os.path.relpath(folder, root), "error": error, **scored}
+
+    if job.error:
+        return [row(job.path, job.error, _UNSCORED)]
+    read = _run_scores if RunFolder(job.path).finished else _distribution_scores
+    try:
+        return [row(folder, None, read(folder)) for folder in job.run_folders]
+    except UserError as error:
+        warn(str(error))
+        return [row(job.path, str(error), _UNSCORED)]
+
+
+def _scored_on(row: Mapping[str, Any]) -> str:
+    if row["error"]:
+        return "UNFINISHED" if row["error"] == UNFINISHED else "FAILED"
+    return f"{row['dataset']} {row['split']}{' (partial)' if row['partial'] else ''}"
 
 
 def _csv(rows: Sequence[Mapping[str, Any]], keys: Sequence[str], metrics: Sequence[str]) -> str:
@@ -47,9 +71,9 @@ def _csv(rows: Sequence[Mapping[str, Any]], keys: Sequence[str], metrics: Sequen
     return text.getvalue()
 
 
-def conclude_sweep(root: Path, outcomes: Sequence[Mapping[str, Any]]) -> None:
-    """Write sweep.json and sweep.csv, and print the table."""
-    rows = [row for outcome in outcomes for row in _rows(root, outcome)]
+def write_sweep(root: Path, jobs: Sequence[SweepJob]) -> list[RenderableType]:
+    """Write sweep.json and sweep.csv. Returns the table, for `show`."""
+    rows = [row for job in jobs for row in _rows(root, job)]
     keys = list(dict.fromkeys(key for row in rows for key in row["overrides"]))
     metrics = list(dict.fromkeys(name for row in rows for name in row["metrics"]))
     write_json(root / "sweep.json", {"format_version": FORMAT_VERSION, "runs": rows})
@@ -58,11 +82,11 @@ def conclude_sweep(root: Path, outcomes: Sequence[Mapping[str, Any]]) -> None:
     cells = [
         [
             *(row["overrides"].get(key, "") for key in keys),
-            "FAILED" if row["error"] else f"{row['dataset']} {row['split']}{' (partial)' * row['partial']}",
+            _scored_on(row),
             len(row["warnings"]) or "",
             *(percent(row["metrics"].get(name), 2) for name in shown),
         ]
         for row in rows
     ]
     header = [*keys, "scored on", "warnings", *map(metric_name, shown)]
-    show([make_table(header, cells, left=len(keys) + 1), f"Table, with the warnings: {root / 'sweep.csv'}"])
+    return [make_table(header, cells, left=len(keys) + 1), f"Table, with the warnings: {root / 'sweep.csv'}"]

@@ -7,7 +7,8 @@ import pytest
 
 from benchmarks.simulated_runs import protocol, semantic_records
 from segharness.labels import LabelSpace
-from segharness.results.sweeps import conclude_sweep
+from segharness.results.sweep_jobs import SweepJob
+from segharness.results.sweeps import write_sweep
 from segharness.results.table import print_results
 from tests.helpers import evaluate, records_of, results_of, run
 from tests.results.runs import AWKWARD, compared, save_run, simulated
@@ -110,8 +111,8 @@ def sweep(root, skills):
     """`skills` has a list for each setting, with an entry for each seed."""
     jobs = [{"model": name, "seed": str(seed)} for name, own in skills.items() for seed in range(len(own))]
     folders = simulated(root, [skill for own in skills.values() for skill in own], images=80)
-    outcomes = [{"overrides": job, "folder": folder, "error": ""} for job, folder in zip(jobs, folders, strict=True)]
-    conclude_sweep(root, [*outcomes, {"overrides": {"model": "x", "seed": "0"}, "folder": root / "x", "error": "no"}])
+    finished = [SweepJob(folder, job) for job, folder in zip(jobs, folders, strict=True)]
+    write_sweep(root, [*finished, SweepJob(root / "x", {"model": "x", "seed": "0"}, "no")])
     return [results_of(folder)["metrics"]["miou"] for folder in folders]
 
 
@@ -161,6 +162,7 @@ def test_awkward_class_names_stay_text_in_every_format(tmp_path, monkeypatch, ca
         assert AWKWARD[0] not in (folder / name).read_text()
 
 
+@pytest.mark.slow
 def test_compare_report_and_the_api_import_neither_torch_nor_scipy_stats(tmp_path):
     a, b = map(str, simulated(tmp_path, (0, 1)))
     c, d = map(str, simulated(tmp_path / "instances", (0, 1), "instance"))
@@ -187,14 +189,14 @@ def test_no_other_commands_results_are_replaced(tmp_path):
 
 
 def test_a_run_meets_a_sweep_on_its_own_samples_and_each_job_counts_once(tmp_path):
-    root, outcomes = tmp_path / "sweep", []
+    root, jobs = tmp_path / "sweep", []
     rules, (*seeds, own) = protocol("semantic", 4), semantic_records(0, 12, 4, (0, 0.5, 1))
     for seed, records in enumerate(seeds):
         job = save_run(root / str(seed), records, rules)
         save_run(job / "again", records, rules)
         save_run(job / "other", records[:8], rules, dataset="other")
-        outcomes.append({"overrides": {"seed": str(seed)}, "folder": job, "error": ""})
-    conclude_sweep(root, outcomes)
+        jobs.append(SweepJob(job, {"seed": str(seed)}))
+    write_sweep(root, jobs)
     assert [len(setting["runs"]) for setting in compared(tmp_path, root)[0]["settings"]] == [2, 2]
     lone = save_run(tmp_path / "lone", own[:8], rules, dataset="other")
     found, _ = compared(tmp_path, root, lone)

@@ -15,6 +15,8 @@ from tests.helpers import records_of, results_of, run
 
 ARMS = ("real", "oversampled", "synthetic")
 
+pytestmark = pytest.mark.slow
+
 
 def sweep(root, folder, *overrides):
     """The real sweep, but with each job in this process."""
@@ -102,6 +104,23 @@ def test_a_failed_check_and_a_missing_arm_still_end_in_a_table_that_says_so(root
     assert "The distribution check failed" in outcome.out
     assert "no run of the arm oversampled" in outcome.out
     assert cases(folder)["Urban to Rural"]["distribution"] is None
+
+
+def test_a_seed_that_is_added_later_joins_the_study_of_the_earlier_runs(root, tmp_path):
+    folder = shutil.copytree(root / "sweep", tmp_path / "sweep")
+    sweep(root, folder, "dataset.train_domain=urban", "arm=real", "seed=1", "resume=true").ok()
+    seeds = {name: [len(case["arms"][arm]["runs"]) for arm in ARMS] for name, case in cases(folder).items()}
+    assert seeds == {"Both domains": [1, 1, 1], "Urban to Rural": [2, 1, 1]}
+    assert cases(folder)["Urban to Rural"]["distribution"] == cases(root / "sweep")["Urban to Rural"]["distribution"]
+
+
+def test_a_sweep_of_distribution_checks_ends_in_a_table(root, tmp_path, jobs_in_this_process):
+    data = ["dataset=loveda", f"dataset.root={root / 'real'}", f"dataset.synthetic.root={root / 'pairs'}"]
+    model = ["model=dinov2_features", f"model.weights={root / 'dinov2'}", "num_workers=0", "examples=0"]
+    run("distribution", "--multirun", *data, *model, f"output_dir={tmp_path}").ok()
+    (row,) = json.loads((tmp_path / "sweep.json").read_text())["runs"]
+    check = json.loads((tmp_path / row["run"] / "distribution.json").read_text())
+    assert row["metrics"]["fid"] == check["all"]["images"]["metrics"]["fid"] > 0
 
 
 def test_a_study_without_its_pairs_trains_nothing(root, tmp_path):
