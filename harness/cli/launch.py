@@ -14,6 +14,7 @@ from omegaconf import DictConfig
 
 from ..engine.cluster import launched_as_rank
 from ..errors import UserError
+from ..failures import explained_failures
 from ..files import as_path
 from ..limits import adjusted_limits
 from ..results.folder import RunFolder
@@ -40,7 +41,7 @@ def _help(command: str, examples: str) -> str:
 def run_here(job: Job) -> None:
     """Do this process's part of a job."""
     sys.path += [folder for folder in job.code_folders if folder not in sys.path]
-    with adjusted_limits(job.config["limits"]):
+    with adjusted_limits(job.config["limits"]), explained_failures(f"working in {job.config['output_dir'] or RUNS}"):
         import_module(f".{job.command}", __package__).work(job)
 
 
@@ -123,11 +124,12 @@ def launch(command: str, arguments: Sequence[str], examples: str) -> int:
     entry = _Entry(template, sweep, swept_keys(overrides), os.getpid())
     try:
         workspace = f"hydra.sweep.dir={quote(str(sweep.workspace))}"
-        run_hydra(command, [*flags, *first_choices(overrides), *overrides, workspace], entry)
+        with sweep.table_if_stopped():
+            run_hydra(command, [*flags, *first_choices(overrides), *overrides, workspace], entry)
     except Exception as error:
         if not sweep.outcomes():
             raise
         # A scheduler has killed a job, and the launcher gives up. The others' results are still worth a table.
         say(f"The launcher stopped early, so jobs may be missing or still running: {error}")
-        return sweep.conclude() or 1
+        return sweep.conclude(error)
     return sweep.conclude()
