@@ -18,6 +18,8 @@ FALSE, TRUE, IGNORED = 0, 1, 2
 """What becomes of a detection."""
 ANY_SIZE = (-np.inf, np.inf)
 _BOX_ROWS = 256
+_CROWDED = 64
+"""Candidates for each detection, past which a round settles too little to be worth it."""
 
 
 @dataclass(frozen=True)
@@ -188,6 +190,9 @@ def _greedy(scenes: Scenes, pairs: Pairs, open_pairs: np.ndarray) -> np.ndarray:
     strongest = np.empty(len(taken), int)
     while len(open_pairs):
         detection, other = pairs.detection[open_pairs], pairs.object[open_pairs]
+        if len(open_pairs) > _CROWDED * np.count_nonzero(_starts_group(detection)):
+            won.append(_one_by_one(scenes, pairs, open_pairs))
+            break
         rank, crowd = scenes.rank[detection], scenes.crowd[other]
         strongest[other] = len(matched)
         np.minimum.at(strongest, other, rank)
@@ -196,3 +201,18 @@ def _greedy(scenes: Scenes, pairs: Pairs, open_pairs: np.ndarray) -> np.ndarray:
         matched[detection[wins]], taken[other[wins]] = True, ~crowd[wins]
         open_pairs = open_pairs[~(matched[detection] | taken[other])]
     return np.concatenate(won)
+
+
+def _one_by_one(scenes: Scenes, pairs: Pairs, open_pairs: np.ndarray) -> np.ndarray:
+    """Thousands of detections that all want the same objects would take a round each."""
+    detection = pairs.detection[open_pairs]
+    starts = np.flatnonzero(_starts_group(detection))
+    choices = np.split(open_pairs, starts[1:])
+    won, free = [], np.ones(len(scenes.crowd), bool)
+    for index in np.argsort(scenes.rank[detection[starts]]):
+        available = choices[index][free[pairs.object[choices[index]]]]
+        if len(available):
+            won.append(available[0])
+            chosen = pairs.object[available[0]]
+            free[chosen] = scenes.crowd[chosen]
+    return np.array(won, int)
