@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from ..files import write_text
 from .figures import Picture, css_colour
@@ -115,7 +116,8 @@ def _shown(value: Any) -> Any:
     return printable(value) if type(value) is str and not value.isprintable() else value
 
 
-def render_page(page: Page) -> str:
+@cache
+def _page_template() -> Template:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -126,7 +128,11 @@ def render_page(page: Page) -> str:
     )
     environment.filters |= {"text": cell_text, "number": cell_number, "colour": css_colour, "place": _place}
     environment.filters |= {"span": _span, "widths": _widths, "kind": lambda block: type(block).__name__}
-    return environment.get_template("page.html").render(page=page, allowance=_Allowance())
+    return environment.get_template("page.html")
+
+
+def render_page(page: Page) -> str:
+    return _page_template().render(page=page, allowance=_Allowance())
 
 
 def write_page(path: Path, page: Page) -> Path:
