@@ -1,17 +1,20 @@
 """From a command line to jobs, and from a job to its processes."""
 
+import gc
 import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib import import_module
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from ..collector import collector_paused
 from ..engine.cluster import launched_as_rank
 from ..errors import UserError
 from ..failures import explained_failures
@@ -38,8 +41,18 @@ def _help(command: str, examples: str) -> str:
     return f"Usage: segharness {command} KEY=VALUE ...\n\n{examples}\n\n{listed}\n\n{_FLAGS}"
 
 
+@cache
+def _import_lightning() -> None:
+    """What its 4,000 modules hold is never garbage. Searching it, now and at exit, would take seconds."""
+    with collector_paused():
+        import lightning.pytorch  # noqa: F401
+
+        gc.freeze()
+
+
 def run_here(job: Job) -> None:
     """Do this process's part of a job."""
+    _import_lightning()
     sys.path += [folder for folder in job.code_folders if folder not in sys.path]
     with adjusted_limits(job.config["limits"]), explained_failures(f"working in {job.config['output_dir'] or RUNS}"):
         import_module(f".{job.command}", __package__).work(job)
