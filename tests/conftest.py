@@ -1,10 +1,14 @@
 import atexit
+import gc
 import os
 import shutil
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import pytest
+
+from tests import shortcuts
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -15,12 +19,16 @@ atexit.register(shutil.rmtree, os.environ["HF_DATASETS_CACHE"], ignore_errors=Tr
 
 
 @pytest.fixture(scope="session")
-def shared_data():
+def missing():
+    """Call it when something from outside the repository is not there. It skips, except under .ci/run."""
+    return pytest.fail if os.environ.get("SEGHARNESS_TESTS_STRICT") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def shared_data(missing):
     """Samples of the real datasets, which their licences keep out of this repository."""
     if not SHARED_DATA.is_dir():
-        if os.environ.get("CI"):
-            pytest.fail(f"CI must have the sample data in {SHARED_DATA}")
-        pytest.skip("the sample data is not here")
+        missing(f"the sample data is not in {SHARED_DATA}")
     return SHARED_DATA
 
 
@@ -50,7 +58,47 @@ def jobs_in_this_process(monkeypatch):
     monkeypatch.setattr("segharness.cli.sweep.supervise", lambda job, *_: run_here(job))
 
 
+@pytest.fixture
+def forked_ranks(monkeypatch):
+    """The supervisor's ranks are forks, which spares each its imports."""
+    from tests.forks import forked_rank
+
+    monkeypatch.setattr("segharness.cli.processes._start_rank", forked_rank)
+
+
+def pytest_configure(config):
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    shortcuts.parse_packaged_configs_once(patch)
+    shortcuts.compose_once(patch)
+    shortcuts.draw_equal_figures_once(patch)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from searching the imported libraries again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@cache
+def why_the_hub_is_out_of_reach():
+    from huggingface_hub import model_info
+
+    try:
+        model_info("facebook/dinov2-small", timeout=10)
+    except Exception as error:  # The client's transport errors share no base class with its own.
+        return f"needs the Hugging Face Hub: {error!r}"
+    return None
+
+
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("network") and (reason := why_the_hub_is_out_of_reach()):
+        pytest.skip(reason)
     if item.get_closest_marker("gpu"):
         import torch
 

@@ -104,7 +104,7 @@ def local_hub(name, root):
         server.name, server.root, server.downloads = name, root, []
         server.withheld = set()
         server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
         try:
             yield server
         finally:

@@ -6,7 +6,7 @@ import yaml
 from segharness.cli import defaults
 from segharness.cli.compose import shipped
 from segharness.demo.mushrooms import draw_real_beds, draw_synthetic_beds
-from tests.helpers import evaluate, results_of, run
+from tests.helpers import CHECKOUT, evaluate, results_of, run
 from tests.models.tiny import save_dinov2, save_mask2former, save_segformer
 
 ONE_STEP = ["trainer.max_steps=1", "batch_size=2", "num_workers=0", "logger=none", "examples=0", "dataset.limit=2"]
@@ -41,6 +41,13 @@ def test_every_option_of_every_group_composes():
         for group in GROUPS:
             for option in shipped(group):
                 assert compose("train", [f"{group}={option}"]).seed == 0
+
+
+def test_only_experiments_set_the_mode():
+    """`tests.shortcuts.compose_once` relies on it."""
+    for file in (CHECKOUT / "conf").rglob("*.yaml"):
+        if file.parent.name != "experiment":
+            assert "mode" not in (yaml.safe_load(file.read_text()) or {}).get("hydra", {}), file
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def test_reference_scores(job, shared_data, tmp_path, split, mode):
 
 
 @pytest.mark.parametrize("split", ["test", "val"])
-def test_two_processes_give_the_reference_scores(job, shared_data, tmp_path, split):
+def test_two_processes_give_the_reference_scores(job, shared_data, tmp_path, forked_ranks, split):
     results = evaluate(tmp_path, *job, f"dataset.split={split}", "trainer.accelerator=cpu", "trainer.devices=2")
     assert_expected(results, shared_data, split, "tiled")
     assert results["provenance"]["devices"]["processes"] == 2

@@ -265,6 +265,8 @@ def test_a_loader_worker_that_is_killed_ends_the_run_and_the_others(live, tmp_pa
             os.kill(os.getpid(), signal.SIGKILL)
         return real(self, item)
 
+    # torch would wait five seconds for each worker.
+    monkeypatch.setattr("torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL", 0.5)
     with monkeypatch.context() as patch:
         patch.setattr(SampleLoader, "__call__", load)
         refusal(tmp_path, *live, "num_workers=2").refused("A loader worker died", "resume=true")

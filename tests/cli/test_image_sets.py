@@ -9,7 +9,7 @@ from torch import nn
 from segharness.demo.mushrooms import draw_real_beds, draw_synthetic_beds
 from segharness.models.features import InceptionFeatures
 from tests.data.test_loveda import tile
-from tests.helpers import evaluate, finish, records_of, results_of, run, save, spawn
+from tests.helpers import evaluate, records_of, results_of, run, save
 
 
 class FirstRow(nn.Module):
@@ -93,13 +93,14 @@ def test_features_are_cached_by_content_and_by_weights(tmp_path):
     assert len(FirstRow.seen) == 10 + 9 + 1
 
 
-def test_a_resumed_run_on_two_processes_gives_the_same_scores(tmp_path, monkeypatch):
+def test_a_resumed_run_on_two_processes_gives_the_same_scores(tmp_path, monkeypatch, forked_ranks, capfd):
     data = [*sets(tmp_path, noise(5), noise(6, seed=1)), *STUB, "metrics.feature_cache=false"]
     whole = evaluate(tmp_path / "whole", *data)
     monkeypatch.setattr(FirstRow, "stop_after", 11 + 4, raising=False)
     assert run("evaluate", *data, f"output_dir={tmp_path / 'run'}").status == 130
     again = ["resume=true", "trainer.devices=2", "trainer.accelerator=cpu", "batch_size=2"]
-    assert "4 of 11 images" in finish(spawn("evaluate", *data, *again, f"output_dir={tmp_path / 'run'}")).ok().err
+    evaluate(tmp_path / "run", *data, *again)
+    assert "4 of 11 images" in capfd.readouterr().err
     assert records_of(tmp_path / "run") == records_of(tmp_path / "whole")
     for key in ("metrics", "intervals", "yardstick"):
         assert results_of(tmp_path / "run")[key] == whole[key]
@@ -176,6 +177,7 @@ def test_a_failed_download_of_inception_names_the_ways_out(tmp_path, monkeypatch
     outcome.refused("no route", "model.weights=FILE", "model=dinov2_features")
 
 
+@pytest.mark.network
 def test_dinov2_puts_loveda_nearer_to_itself_than_to_blurred_loveda_than_to_reefs(shared_data, tmp_path):
     def crops(paths, each):
         return [

@@ -53,6 +53,7 @@ def small(tmp_path):
     return [*split_data(tmp_path, {"train": 5, "val": 5, "test": 3}), *own_model("Small")]
 
 
+@pytest.mark.usefixtures("forked_ranks")
 @pytest.mark.parametrize("processes", [1, 2])
 def test_segformer_is_fine_tuned_on_real_frames_and_its_checkpoint_scores_the_same(shared_data, tmp_path, processes):
     data = ["dataset=coralscapes", f"dataset.root={shared_data / 'coralscapes'}"]
@@ -277,6 +278,7 @@ def test_mixed_precision_trains_and_warns_on_a_cpu_without_bf16(small, tmp_path,
     assert any("no native bf16" in warning for warning in results["warnings"])
 
 
+@pytest.mark.network
 @pytest.mark.parametrize("model", [["model=unet"], ["model=dinov2_linear", "model.weights=facebook/dinov2-small"]])
 def test_real_pretrained_backbones_train_and_count_as_generic(reef, tmp_path, model):
     job = ["dataset=coralscapes", f"dataset.root={reef}", *model, "inference=resized", "inference.size=[28,56]"]

@@ -7,16 +7,15 @@ from segharness.data.folder import FolderData
 from segharness.data.hub import HubData
 from segharness.errors import UserError
 from tests.helpers import evaluate, finish, results_of, run, save, spawn
-from tests.parquet import COMMIT, local_hub, write_coralscapes_parquet, write_parquet
+from tests.parquet import COMMIT, hub_in_this_process, local_hub, write_coralscapes_parquet, write_parquet
 
 
-def test_the_hub_serves_only_the_split_asked_for_and_the_cache_serves_it_offline(shared_data, tmp_path):
+def test_the_hub_serves_only_the_split_asked_for_and_the_cache_serves_it_offline(shared_data, tmp_path, monkeypatch):
     snapshot = write_coralscapes_parquet(shared_data / "coralscapes", tmp_path / "snapshot")
     truth_as_predictions = ["model=predictions", f"model.path={shared_data / 'coralscapes/gtFine'}", "examples=0"]
     job = ["evaluate", "dataset=coralscapes", *truth_as_predictions]
-    with local_hub("EPFL-ECEO/coralscapes", snapshot) as hub:
-        env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home"), "HF_HUB_CACHE": str(tmp_path / "hub")}
-        finish(spawn(*job, f"output_dir={tmp_path / 'online'}", env=env)).ok()
+    with hub_in_this_process("EPFL-ECEO/coralscapes", snapshot, tmp_path / "hub", monkeypatch) as hub:
+        run(*job, f"output_dir={tmp_path / 'online'}").ok()
     assert {name for name in hub.downloads if name.endswith(".parquet")} == {
         "data/test-00000-of-00002.parquet",
         "data/test-00001-of-00002.parquet",
@@ -27,6 +26,8 @@ def test_the_hub_serves_only_the_split_asked_for_and_the_cache_serves_it_offline
     assert online["provenance"]["ground_truth_hash"] == local["provenance"]["ground_truth_hash"]
     assert (online["per_class"], online["slices"]) == (local["per_class"], local["slices"])
 
+    # A process of its own has nothing but the files to go by.
+    env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home"), "HF_HUB_CACHE": str(tmp_path / "hub")}
     assert "comes from the cache" in finish(spawn(*job, f"output_dir={tmp_path / 'offline'}", env=env)).ok().err
     assert results_of(tmp_path / "offline")["provenance"]["dataset_revision"] == COMMIT
 

@@ -17,7 +17,7 @@ from segharness.inference.instance import read_output
 from segharness.labels import LabelSpace
 from segharness.results.examples import load_examples
 from segharness.scores.summary import summarise
-from tests.helpers import CHECKOUT, evaluate, finish, records_of, results_of, run, spawn
+from tests.helpers import evaluate, records_of, results_of, run
 from tests.models.tiny import save_mask2former
 from tests.scenes import coco, entry, exactly, grid, paint, painter, predictions, reference, rle, saved, square, write
 
@@ -82,9 +82,9 @@ def test_rescoring_imports_no_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_two_processes_give_the_same_scores_and_predictions(beds, tmp_path):
+def test_two_processes_give_the_same_scores_and_predictions(beds, tmp_path, forked_ranks):
     root, *_, live = beds
-    finish(spawn("evaluate", *live, "trainer.devices=2", "batch_size=2", f"output_dir={tmp_path}", cwd=CHECKOUT)).ok()
+    assert evaluate(tmp_path, *live, "trainer.devices=2", "batch_size=2")["provenance"]["devices"]["processes"] == 2
     assert results_of(tmp_path)["metrics"] == results_of(root / "run")["metrics"]
     assert (tmp_path / "predictions/results.json").read_text() == (root / "run/predictions/results.json").read_text()
 

@@ -11,16 +11,11 @@ from segharness.models.smp import load_smp
 from segharness.models.sources import fetch
 from segharness.models.weights import read_weights
 
-
-def downloaded(repo):
-    try:
-        return fetch(repo)
-    except OSError as error:
-        pytest.skip(str(error))
+pytestmark = pytest.mark.network
 
 
 def test_encoders_start_from_imagenet():
-    imagenet = read_weights(downloaded("timm/resnet18.a1_in1k")).state
+    imagenet = read_weights(fetch("timm/resnet18.a1_in1k")).state
     unet, maskrcnn = load_smp("unet", "tu-resnet18"), load_maskrcnn("small")
     for model, encoder in ((unet, unet.backbone.model), (maskrcnn, maskrcnn.backbone)):
         assert (model.untrained, model.history) == (True, "generic")
@@ -31,7 +26,7 @@ def test_encoders_start_from_imagenet():
 def test_dinov2_gives_the_features_of_transformers():
     from transformers import Dinov2Model
 
-    source = downloaded("facebook/dinov2-small")
+    source = fetch("facebook/dinov2-small")
     model, images = load_dinov2_linear(source.name), torch.randn(1, 3, 28, 42)
     assert (model.untrained, model.history) == (True, "generic")
     assert re.fullmatch("[0-9a-f]{40}", model.revision)

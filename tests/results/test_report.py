@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 
 import numpy as np
@@ -19,10 +18,10 @@ QUIET = "--disable-quic --no-first-run --disable-background-networking --disable
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(missing):
     chromium = shutil.which("chromium")
     if chromium is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+        missing("Chromium is not installed")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
