@@ -18,7 +18,7 @@ from .analysis.report import write_report
 from .errors import UserError, count, format_list
 from .files import as_path, digest, plain
 from .labels import MAX_VALUE, LabelSpace
-from .log import collect_warnings, warn
+from .log import collect_warnings, warn, warn_of_unused
 from .results.assembly import assemble_results
 from .results.folder import RunFolder
 from .results.run import Run
@@ -209,6 +209,7 @@ def evaluate(
         path = stack.enter_context(tempfile.TemporaryDirectory()) if output_dir is None else output_dir
         folder = RunFolder(as_path(path))
         with collect_warnings() as warnings, runtime.started(), folder.claim(resume=False):
+            warn_of_unused(changed, runtime.unused_settings(training=False))
             evaluation.evaluate(job, folder, runtime, evaluation.RunInfo(warnings=warnings, changed_settings=changed))
         if output_dir is not None:
             write_report(folder)

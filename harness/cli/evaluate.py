@@ -1,10 +1,9 @@
 """`segharness evaluate`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ..log import warn_of_unused
-from .config.changed_settings import NOT_IN_EVALUATION, changed_settings, unknown_settings
+from .config.changed_settings import NOT_IN_EVALUATION, unknown_settings
 from .launch.entry import launch
 from .launch.job import Job
 
@@ -25,9 +24,9 @@ def work(job: Job) -> None:
     from .config.build import build_data, build_evaluation, build_model, give_random_head
     from .session import present, run_info_of, running
 
-    config, changed = job.config, changed_settings(job)
+    config = job.config
     with running(job, config["trainer"]) as (runtime, warnings):
-        warn_of_unused(changed, unknown_settings(job) | NOT_IN_EVALUATION)
+        warn_of_unused(job.changed, unknown_settings(job) | NOT_IN_EVALUATION)
         data = build_data(config["dataset"])
         # The first rank fetches the data; the others then find it in the cache.
         runtime.on_rank_zero(
@@ -39,5 +38,4 @@ def work(job: Job) -> None:
         model = build_model(config["model"], job.choices.get("model", "model"), data.name)
         evaluation = build_evaluation(config, data, model)
         give_random_head(model, data, evaluation.metric_options)
-        run_info = replace(run_info_of(job, warnings), changed_settings=changed)
-        present(job, job.folder, evaluate(evaluation, job.folder, runtime, run_info))
+        present(job, job.folder, evaluate(evaluation, job.folder, runtime, run_info_of(job, warnings)))

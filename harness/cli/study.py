@@ -6,10 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from ..engine.cluster import launched_as_rank
 from ..errors import UserError, require_choice
-from ..files import as_path, digest
+from ..files import as_path, digest, read_text
 from ..log import note
+from ..render.table import Table
 from ..results.run import Run
 from ..workflows.synthetic.distribution_report import FILE, read_distribution
 from ..workflows.synthetic.study import ARMS, ArmRun, study_cases
@@ -58,7 +61,9 @@ def _distribution_job(job: Job, judge: Job | None, folder: Path) -> Job:
     study, common = job.config["study"], shipped_config(".", "common")
     config: Config = {**common, **shipped_config(".", "distribution")}
     config = {key: value for key, value in config.items() if key not in ("defaults", "hydra")}
-    config |= {key: job.config[key] for key in ("dataset", "limits", "num_workers")}
+    config |= {key: job.config[key] for key in ("limits", "num_workers")}
+    # The sweep notes its jobs in JSON, which has turned integer keys into text.
+    config["dataset"] = yaml.safe_load(read_text(job.folder.config_file))["dataset"]
     config |= {"output_dir": str(folder), "trainer": {key: job.config["trainer"][key] for key in common["trainer"]}}
     config["trainer"] |= {"precision": "32-true", "tf32": False, "num_nodes": 1}
     config["model"] |= shipped_config("model", study["features"])
@@ -83,8 +88,8 @@ def _check_pairs(job: Job, jobs: Sequence[Job], root: Path) -> dict[str, Any]:
     return read_distribution(folder)
 
 
-def conclude_study(root: Path, jobs: Sequence[Job]) -> None:
-    """`jobs` are those that finished. A check that fails costs only its own columns."""
+def conclude_study(root: Path, jobs: Sequence[Job]) -> list[Table | str]:
+    """`jobs` are those that finished. A check that fails costs only its own columns. Returns what to show."""
     checks: dict[str, dict[str, Any] | None] = {}
     runs, warnings = [], []
     for job in jobs:
@@ -97,4 +102,4 @@ def conclude_study(root: Path, jobs: Sequence[Job]) -> None:
                 warnings.append(f"The distribution check failed, and resume=true tries it again. {error}")
         run = Run.load(job.folder.path)
         runs.append(ArmRun(_arm(job), _train_domain(job), _variant(job), run, checks.get(data)))
-    write_study(root, study_cases(runs), warnings)
+    return write_study(root, study_cases(runs), warnings)

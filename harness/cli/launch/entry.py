@@ -1,8 +1,13 @@
 """From a command line to jobs, and from a job to its processes."""
 
+import gc
+import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib import import_module
 
 from hydra.core.hydra_config import HydraConfig
@@ -11,13 +16,16 @@ from omegaconf import DictConfig
 
 from ...engine.cluster import launched_as_rank
 from ...errors import UserError
+from ...failures import explained_failures
 from ...files import as_path
+from ...garbage_collection import collector_paused
 from ...limits import adjusted_limits
 from ...results.folder import RunFolder
-from ..config.compose import code_folders, resolved, run_hydra, shipped
+from ..config.compose import code_folders, interpolated_keys, resolved, run_hydra, shipped
 from ..config.overrides import first_choices, given_value, quote, split_arguments, swept_keys, typed_values
-from ..console import console_messages, say
+from ..console import Stopped, console_messages, say, stop_on_sigterm
 from .job import RUNS, Job, timestamp
+from .lifeline import end_with
 from .processes import local_processes, supervise
 from .sweep import Sweep
 
@@ -33,10 +41,20 @@ def _help(command: str, examples: str) -> str:
     return f"Usage: segharness {command} KEY=VALUE ...\n\n{examples}\n\n{listed}\n\n{_FLAGS}"
 
 
+@cache
+def _import_lightning() -> None:
+    """What its 4,000 modules hold is never garbage. Searching it, now and at exit, would take seconds."""
+    with collector_paused():
+        import lightning.pytorch  # noqa: F401
+
+        gc.freeze()
+
+
 def run_here(job: Job) -> None:
     """Do this process's part of a job."""
+    _import_lightning()
     sys.path += [folder for folder in job.code_folders if folder not in sys.path]
-    with adjusted_limits(job.config["limits"]):
+    with adjusted_limits(job.config["limits"]), explained_failures(f"working in {job.config['output_dir'] or RUNS}"):
         import_module(f".{job.command}", __package__).work(job)
 
 
@@ -51,6 +69,22 @@ def _run(job: Job) -> None:
     return supervise(job, processes)
 
 
+@contextmanager
+def _in_launchers_process(launcher: str, command_pid: int) -> Iterator[None]:
+    """A launcher may run a job in a process of its own, where nothing that the command set up holds."""
+    if launcher == "joblib" and os.getpid() != command_pid:
+        # It would go on to the jobs in its queue. Its ranks end with it in turn.
+        end_with(command_pid)
+    try:
+        # submitit's handler ignores SIGTERM, so that the job would work on until it is killed.
+        with console_messages(), stop_on_sigterm():
+            yield
+    except Stopped:
+        if launcher.startswith("submitit"):
+            raise SystemExit(128 + signal.SIGTERM) from None
+        raise
+
+
 @dataclass(frozen=True)
 class _Entry:
     """What Hydra calls for each job. Launchers pickle it, and may call it on another machine."""
@@ -58,11 +92,12 @@ class _Entry:
     template: Job
     sweep: Sweep
     swept: list[str]
+    command_pid: int
 
     def __call__(self, config: DictConfig) -> None:
         hydra = HydraConfig.get()
         choices = {group: str(name) for group, name in hydra.runtime.choices.items() if name is not None}
-        job = replace(self.template, config=resolved(config), choices=choices)
+        job = replace(self.template, interpolated=interpolated_keys(config), config=resolved(config), choices=choices)
         job.check()
         if hydra.mode != RunMode.MULTIRUN:
             return _run(job)
@@ -75,7 +110,7 @@ class _Entry:
         typed = typed_values(list(hydra.overrides.task))
         in_config = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
         job.swept = {key: typed[key] for key in [*swept_keys(in_config), *self.swept] if key in typed}
-        with console_messages():
+        with _in_launchers_process(choices["hydra/launcher"], self.command_pid):
             return self.sweep.run(job, hydra.job.num, run_here)
 
 
@@ -99,14 +134,15 @@ def launch(command: str, arguments: Sequence[str], examples: str) -> int:
             f"{root} holds a {'finished ' * RunFolder(root).finished}run, not a sweep. Choose another output_dir."
         )
     sweep = Sweep(root, timestamp())
-    entry = _Entry(template, sweep, swept_keys(overrides))
+    entry = _Entry(template, sweep, swept_keys(overrides), os.getpid())
     try:
         workspace = f"hydra.sweep.dir={quote(str(sweep.workspace))}"
-        run_hydra(command, [*flags, *first_choices(overrides), *overrides, workspace], entry)
+        with sweep.table_if_stopped():
+            run_hydra(command, [*flags, *first_choices(overrides), *overrides, workspace], entry)
     except Exception as error:
         if not sweep.outcomes():
             raise
         # A scheduler has killed a job, and the launcher gives up. The others' results are still worth a table.
         say(f"The launcher stopped early, so jobs may be missing or still running: {error}")
-        return sweep.conclude() or 1
+        return sweep.conclude(error)
     return sweep.conclude()

@@ -17,7 +17,6 @@ from ...render.figures import BLUE, FULL, GREY, ORANGE, plot, short
 from ...render.formatting import score_text
 from ...render.page import Block, Page, Section, write_page
 from ...render.table import Cell, Score, Table, to_csv, to_latex, to_markdown
-from ...render.terminal import show
 from ...schema import MetricInfo, info_of
 from ...scores.differences import Difference
 from ...scores.frequency import GROUPS
@@ -202,8 +201,8 @@ def _flat_table(described: Sequence[dict[str, Any]]) -> Table:
     return Table(["scenario", "model", *keys], rows)
 
 
-def write_study(folder: Path, cases: Sequence[Case], warnings: Sequence[str]) -> None:
-    """Write study.json, .md, .tex and .csv and report.html, and print the main tables."""
+def write_study(folder: Path, cases: Sequence[Case], warnings: Sequence[str]) -> list[Table | str]:
+    """Write study.json, .md, .tex and .csv and report.html. Returns the main tables, for `show`."""
     warnings = list(dict.fromkeys([*warnings, *(warning for case in cases for warning in case.warnings)]))
     scenarios, answers, described = _by_scenario(cases), list(_answers(cases)), list(map(describe_case, cases))
     notes = [_METHOD, *[_ONE_SEED] * any(len(arm.runs) < 2 for case in cases for arm in case.arms.values())]
@@ -219,5 +218,5 @@ def write_study(folder: Path, cases: Sequence[Case], warnings: Sequence[str]) ->
     title = f"Do the synthetic pairs help on {cases[0].results['protocol']['dataset']}?"
     page = write_page(folder / "report.html", Page(title, sections, (), answers, notes, warnings, kind="study"))
     brief = [_arm_table(own, with_classes=False) for own in scenarios.values()]
-    said = [f"Warning: {text}" for text in warnings]
-    show([*brief, *summary, " ".join(notes), *["\n".join(said)] * bool(said), "\n".join(answers), f"Report: {page}"])
+    warned = ["\n".join(f"Warning: {text}" for text in warnings)] if warnings else []
+    return [*brief, *summary, " ".join(notes), *warned, "\n".join(answers), f"Report: {page}"]
