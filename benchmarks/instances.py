@@ -69,7 +69,7 @@ def _saved_parts(folder: Path) -> tuple[Any, ...]:
     task, model = InstanceTask(data, {}), LoadedModel(PredictionFiles(str(folder / "results.json")))
     predictor, (metric,) = task.predictor(model, Inference(), frozenset()), task.metrics()
     predictor.saved_predictions().check(data.split().items)
-    load = SampleLoader(data, predictor.saved_predictions(), with_images=False)
+    load = SampleLoader(data, predictor)
     return data.split().items, load, predictor, metric, {**task.describe(model), "metrics": metric.settings()}
 
 

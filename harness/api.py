@@ -22,7 +22,7 @@ from .log import collect_warnings, warn, warn_of_unused
 from .results.assembly import assemble_results
 from .results.folder import RunFolder
 from .results.run import Run
-from .schema import Record, RunProtocol, with_metric_part
+from .schema import Provenance, Record, RunProtocol, with_metric_part
 from .scores.matching import Rules
 from .tasks.scoring import summarise
 from .tasks.semantic.view import SemanticView
@@ -132,7 +132,8 @@ def _summarised(records: list[Record], protocol: RunProtocol, name: str, output_
     summary = summarise(records, protocol)
     for warning in summary.warnings:
         warn(warning.code, warning.text)
-    results = assemble_results(records, summary.scores, protocol, {"model": name or "predictions"}, summary.warnings)
+    provenance: Provenance = {"model": name or "predictions"}
+    results = assemble_results(records, summary.scores, protocol, provenance, summary.warnings, {"partial": False})
     if output_dir is None:
         return Run(plain(results), records=records, name=name)
     folder = RunFolder(as_path(output_dir))
@@ -165,9 +166,9 @@ def evaluate(
     from torch import nn
 
     from .data.base import SegmentationData
-    from .engine import evaluation
     from .engine.borrowing import borrowed, global_state_kept
-    from .engine.plan import Evaluation
+    from .engine.evaluate import RunInfo, evaluate
+    from .engine.evaluation import EvaluationOptions, plan_evaluation, prepare
     from .engine.runtime import Runtime
     from .inference.model import LoadedModel
     from .inference.protocol import Inference
@@ -193,24 +194,27 @@ def evaluate(
         runtime = Runtime(trainer)
         if runtime.world_size > 1:
             raise UserError("segharness.evaluate runs in one process. For several devices, use the command line.")
-        options = {**vars(Rules()), **(matching or {})}
-        module = stack.enter_context(borrowed(model, task_of(data, options), runtime.precision))
-        job = Evaluation(
-            data,
-            LoadedModel(module, name or type(model).__name__),
+        options = EvaluationOptions(
             split,
             Inference(**(inference or {})),
-            options,
+            {**vars(Rules()), **(matching or {})},
             metrics,
             batch_size,
             num_workers,
-            examples=0 if output_dir is None else Evaluation.examples,
+            examples=0 if output_dir is None else EvaluationOptions.examples,
         )
         path = stack.enter_context(tempfile.TemporaryDirectory()) if output_dir is None else output_dir
         folder = RunFolder(as_path(path))
         with collect_warnings() as warnings, runtime.started(), folder.claim(resume=False):
             warn_of_unused(changed, runtime.unused_settings(training=False))
-            evaluation.evaluate(job, folder, runtime, evaluation.RunInfo(warnings=warnings, changed_settings=changed))
+            if split is None:
+                prepare(data, "test", runtime)
+            else:
+                # `setup` would list, and perhaps download, the default split.
+                data.prepare_data()
+            module = stack.enter_context(borrowed(model, task_of(data, options.metric_options), runtime.precision))
+            evaluation = plan_evaluation(data, LoadedModel(module, name or type(model).__name__), options, runtime)
+            evaluate(evaluation, folder, runtime, RunInfo(warnings=warnings, changed_settings=changed))
         if output_dir is not None:
             write_report(folder)
         return Run(folder.results(), None if output_dir is None else folder.path, folder.records(), name)

@@ -10,6 +10,10 @@ class UserError(Exception):
     """A fault in the user's files or settings. The message names the cause and the remedy."""
 
 
+class NotFinite(UserError):
+    """A model's output is NaN or infinite."""
+
+
 def format_list(things: Iterable[object], most: int = 5) -> str:
     """List the first few things, and count the rest."""
     names = [str(thing) for thing in things]

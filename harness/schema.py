@@ -151,12 +151,16 @@ class Interval(TypedDict):
     """Why there is none."""
 
 
+Relation = Literal["in_domain", "partly_seen", "cross_domain"]
+"""Of a scored domain to those that the model was trained on."""
+
+
 class SliceScores(TypedDict):
     num_samples: int
     metrics: dict[str, float | None]
     intervals: NotRequired[dict[str, Interval]]
     label: NotRequired[str]
-    relation: NotRequired[Literal["in_domain", "partly_seen", "cross_domain"]]
+    relation: NotRequired[Relation]
     trained_on: NotRequired[list[str]]
 
 
@@ -207,7 +211,7 @@ class TrainingSummary(TypedDict):
     settings: dict[str, Any]
     step: NotRequired[int]
     selected_by: NotRequired[str]
-    score: NotRequired[float]
+    score: NotRequired[float | None]
 
 
 class Provenance(TypedDict, total=False):
@@ -234,19 +238,33 @@ class Provenance(TypedDict, total=False):
     rescore_command: str
 
 
-class Results(ScoreResults):
+class PublishedScores(TypedDict):
+    """A paper's scores on the same split."""
+
+    source: str
+    note: str
+    rows: dict[str, dict[str, float]]
+
+
+class RunFacts(TypedDict):
+    """The keys of results.json that stay when its records are scored again."""
+
+    partial: bool
+    exposure: NotRequired[Leakage]
+    training: NotRequired[TrainingSummary]
+    published: NotRequired[PublishedScores]
+
+
+class Results(ScoreResults, RunFacts):
     """results.json."""
 
     format_version: int
     num_samples: int
-    partial: bool
     protocol: RunProtocol
     provenance: Provenance
     warnings: list[str]
     warning_codes: NotRequired[list[str]]
     """One for each warning."""
-    exposure: NotRequired[Leakage]
-    training: NotRequired[TrainingSummary]
 
 
 def warnings_of(results: Results) -> list[RunWarning]:
@@ -284,3 +302,5 @@ class CheckpointMetadata(TypedDict, total=False):
     history: TrainingHistory
     train_pixels: dict[str, int] | None
     training: TrainingSummary
+    validation_due: bool
+    """Whether SIGTERM came between a round's last step and the end of its validation."""

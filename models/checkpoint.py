@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,14 +10,7 @@ from .base import Model
 from .weights import Weights, load_state, read_weights
 
 # The only classes that a checkpoint can ask for.
-FAMILIES = {
-    "segformer": (".segformer", "Segformer"),
-    "transformers": (".transformers_semantic", "TransformersSemantic"),
-    "smp": (".smp", "Smp"),
-    "dinov2_linear": (".dinov2_linear", "Dinov2Linear"),
-    "maskrcnn": (".maskrcnn", "MaskRcnn"),
-    "mask2former": (".mask2former", "Mask2Former"),
-}
+FAMILIES = ("segformer", "transformers", "smp", "dinov2_linear", "maskrcnn", "mask2former")
 # Options with which Hydra, transformers, smp or timm would import code, open a file or download one.
 UNSAFE_KEY = re.compile(
     r"_.*|.*_implementation|auto_map|custom_pipelines|trust_remote_code|quantization_config|.*kernels?"
@@ -28,6 +20,19 @@ UNSAFE_KEY = re.compile(
 UNSAFE_TEXT = re.compile(r"\$\{|[:/\\]")
 
 M = TypeVar("M", bound=Model)
+
+
+def _class_of(family: str) -> Any:
+    """Imported here, since each of those modules imports this one."""
+    from .dinov2_linear import Dinov2Linear
+    from .mask2former import Mask2Former
+    from .maskrcnn import MaskRcnn
+    from .segformer import Segformer
+    from .smp import Smp
+    from .transformers_semantic import TransformersSemantic
+
+    classes = (Segformer, TransformersSemantic, Smp, Dinov2Linear, MaskRcnn, Mask2Former)
+    return next(cls for cls in classes if cls.family == family)
 
 
 def load_checkpoint(weights: str | Path | None = None) -> Model:
@@ -53,8 +58,7 @@ def restore(weights: Weights, expected: type[M], **options: Any) -> M:
     if not isinstance(spec, dict) or (unsafe := find_unsafe(spec)):
         culprit = unsafe if isinstance(spec, dict) else "model"
         raise ValueError(f"{name} is refused: {culprit} in its description is not plain architecture data.")
-    module, attribute = FAMILIES[spec["family"]]
-    cls = getattr(import_module(module, __package__), attribute)
+    cls = _class_of(spec["family"])
     if not issubclass(cls, expected):
         raise ValueError(f"{name} holds a {cls.family} model, not a {expected.family} one. Use model=checkpoint.")
     try:

@@ -11,7 +11,8 @@ from multiprocessing import forkserver
 
 import torch
 
-from segharness.cli import fine_tuning, worker  # noqa: F401 (imported once, for every fork)
+from segharness.cli.jobs import train  # noqa: F401 (imported once, for every fork)
+from segharness.cli.launch import worker
 from segharness.cli.main import main
 from tests.helpers import Outcome
 

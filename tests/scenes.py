@@ -82,7 +82,7 @@ def records_for(data, results, **rules):
     task, model = InstanceTask(data, rules), LoadedModel(PredictionFiles(str(results)))
     predictor, items, (metric,) = task.predictor(model, Inference(), frozenset()), data.split().items, task.metrics()
     predictor.saved_predictions().check(items)
-    batch = predict_batch(predictor, list(map(SampleLoader(data, predictor.saved_predictions(), False), items)))
+    batch = predict_batch(predictor, list(map(SampleLoader(data, predictor), items)))
     metric.add_to(batch)
     protocol = {"task": data.task, **task.describe(model), "metrics": metric.settings()}
     return [scored.record for scored in batch], protocol

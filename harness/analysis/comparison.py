@@ -127,13 +127,15 @@ def _refuse_unless_paired(baseline: Run, run: Run) -> None:
         )
     if changed := [key for key in before if before[key] != after[key]]:
         raise UserError(
-            f"{both} have different ground truth for {format_list(changed, 3)}. Evaluate both on the same labels, with the "
+            f"{both} have different ground truth for {format_list(changed, 3)}. Evaluate both on the same labels, "
+            "with the "
             "same dataset.classes and dataset.ignore."
         )
     names = [protocol["labels"]["names"] if "labels" in protocol else [] for protocol in (theirs, ours)]
     if names[0] != names[1]:
         raise UserError(
-            f"{both} have different classes in their ground truth: {format_list(names[0])} against {format_list(names[1])}. "
+            f"{both} have different classes in their ground truth: {format_list(names[0])} against "
+            f"{format_list(names[1])}. "
             "Evaluate both with the same dataset.classes."
         )
 

@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import UserError, format_list
 from ..files import atomic_file, read_bytes
 from ..log import warn
-from ..results.assembly import assemble_results
+from ..results.assembly import assemble_results, facts_of
 from ..results.examples import write_examples
 from ..results.folder import RunFolder
 from ..schema import Provenance, RunProtocol, RunWarning, warnings_of
@@ -43,8 +43,7 @@ def rescore(source: RunFolder, target: RunFolder, protocol: RunProtocol, command
                 _copy(source.examples / Path(name).name, target.examples / Path(name).name)
         write_examples(target.examples, examples)
     provenance: Provenance = {**old["provenance"], "rescored_from": str(source.path), "rescore_command": command}
-    about_the_run = (old["partial"], old.get("exposure"), old.get("training"))
-    target.finish(records, assemble_results(records, summary.scores, protocol, provenance, warnings, *about_the_run))
+    target.finish(records, assemble_results(records, summary.scores, protocol, provenance, warnings, facts_of(old)))
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import UserError
-from ..files import check_version, read_json
 from ..log import warn
 from ..results.folder import RunFolder
 from ..results.run import Run
+from ..results.sweep_jobs import LAUNCHES, sweep_jobs, tabled_jobs
 from ..scores.seeds import Spread
-from . import sweeps
 
 
 @dataclass(frozen=True)
@@ -30,17 +29,15 @@ class Setting:
 
 
 def is_sweep(path: Path) -> bool:
-    return (path / "sweep.json").is_file() and not RunFolder(path).finished
+    return ((path / "sweep.json").is_file() or (path / LAUNCHES).is_dir()) and not RunFolder(path).finished
 
 
 def sweep_runs(path: Path) -> list[tuple[Mapping[str, str], Run]]:
-    """Each finished run with its swept overrides, those of `eval_datasets` included."""
-    table = read_json(path / "sweep.json")
-    version = table.get("format_version") if isinstance(table, dict) else None
-    check_version(version, sweeps.FORMAT_VERSION, path / "sweep.json")
-    if failed := sum(bool(row["error"]) for row in table["runs"]):
-        warn("failed_jobs", f"{failed} of the jobs in {path} failed, and are left out.")
-    runs = [(row["overrides"], Run.load(path / row["run"])) for row in table["runs"] if not row["error"]]
+    """Each finished run in the folder with its swept overrides, those of `eval_datasets` included."""
+    jobs = sweep_jobs(path, tabled_jobs(path))
+    if failed := sum(bool(job.error) for job in jobs):
+        warn("failed_jobs", f"{failed} of the jobs in {path} failed or did not finish, and are left out.")
+    runs = [(job.overrides, Run.load(folder)) for job in jobs if not job.error for folder in job.run_folders]
     if not runs:
         raise UserError(f"No job of the sweep in {path} finished. Run it again with resume=true.")
     return runs

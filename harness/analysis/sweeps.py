@@ -1,92 +1,134 @@
 """The table of a sweep: each job's overrides and scores."""
 
-import csv
-import io
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-from rich.console import RenderableType
 
 from ..errors import UserError
 from ..files import write_json, write_text
 from ..log import warn
-from ..render.formatting import csv_text, metric_name, percent
-from ..render.terminal import make_table
+from ..render.table import Cell, Score, Table, to_csv
+from ..results.distribution_file import read_distribution
 from ..results.folder import RunFolder
 from ..results.sweep_jobs import FORMAT_VERSION, UNFINISHED, SweepJob
+from ..schema import MetricInfo, info_of
+from ..scores import image_sets
+from ..tasks.scoring import upgraded
+from ..tasks.tables import scores_at_least
 
-_UNSCORED: dict[str, Any] = {"dataset": None, "split": None, "metrics": {}, "warnings": []}
-_SHOWN = ("miou", "pixel_accuracy", "miou_tail", "f1", "precision", "recall", "ap")
-
-
-def _run_scores(folder: Path) -> dict[str, Any]:
-    results = RunFolder(folder).results()
-    scored = {key: results["protocol"][key] for key in ("dataset", "split")}
-    return scored | {key: results[key] for key in ("num_samples", "partial", "warnings", "metrics")}
+_CSV_FACTS = ("dataset", "split", "num_samples", "partial", "run", "error", "warnings")
 
 
-def _distribution_scores(folder: Path) -> dict[str, Any]:
-    from ..workflows.synthetic.distribution_report import read_distribution
+@dataclass(frozen=True)
+class _Row:
+    """One run, or a job that left none."""
 
+    overrides: Mapping[str, str]
+    run: str
+    """The folder, relative to the sweep's."""
+    error: str | None = None
+    dataset: str | None = None
+    split: str | None = None
+    num_samples: int | None = None
+    partial: bool | None = None
+    warnings: Sequence[str] = ()
+    metrics: Mapping[str, float | None] = field(default_factory=dict)
+    shown: Mapping[str, MetricInfo] = field(default_factory=dict)
+    """The scores that get a column on the terminal."""
+
+    def describe(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "shown"}
+
+    @property
+    def scored_on(self) -> str:
+        if self.error:
+            return "UNFINISHED" if self.error == UNFINISHED else "FAILED"
+        return f"{self.dataset} {self.split}{' (partial)' if self.partial else ''}"
+
+
+def _evaluation_row(job: SweepJob, folder: Path, root: Path) -> _Row:
+    results = upgraded(RunFolder(folder).results())
+    primary = [] if results["headline"] is None else scores_at_least(results, "primary")
+    return _Row(
+        job.overrides,
+        os.path.relpath(folder, root),
+        dataset=results["protocol"]["dataset"],
+        split=results["protocol"]["split"],
+        num_samples=results["num_samples"],
+        partial=results["partial"],
+        warnings=results["warnings"],
+        metrics=results["metrics"],
+        shown={key: info_of(results, key) for key in primary},
+    )
+
+
+def _distribution_row(job: SweepJob, folder: Path, root: Path) -> _Row:
     check = read_distribution(folder)
-    scored = {"dataset": check["protocol"]["dataset"], "split": "synthetic", "partial": None}
-    scored |= {"num_samples": check["all"]["num_synthetic"], "warnings": check["warnings"]}
-    return scored | {"metrics": check["all"]["images"]["metrics"]}
+    return _Row(
+        job.overrides,
+        os.path.relpath(folder, root),
+        dataset=check["protocol"]["dataset"],
+        split="synthetic",
+        num_samples=check["all"]["num_synthetic"],
+        warnings=check["warnings"],
+        metrics=check["all"]["images"]["metrics"],
+        shown=image_sets.metric_info(check["protocol"]["extractor"]["name"]),
+    )
 
 
-def _rows(root: Path, job: SweepJob) -> list[dict[str, Any]]:
+def _rows(job: SweepJob, root: Path) -> list[_Row]:
     """A job's own run, and those of its `eval_datasets`."""
-
-    def row(folder: Path, error: str | None, scored: Mapping[str, Any]) -> dict[str, Any]:
-        return {"overrides": job.overrides, "run": os.path.relpath(folder, root), "error": error, **scored}
-
     if job.error:
-        return [row(job.path, job.error, _UNSCORED)]
-    read = _run_scores if RunFolder(job.path).finished else _distribution_scores
+        return [_Row(job.overrides, os.path.relpath(job.path, root), job.error)]
+    read_row = _evaluation_row if RunFolder(job.path).finished else _distribution_row
     try:
-        return [row(folder, None, read(folder)) for folder in job.run_folders]
+        return [read_row(job, folder, root) for folder in job.run_folders]
     except UserError as error:
-        warn(str(error))
-        return [row(job.path, str(error), _UNSCORED)]
+        warn("failed_jobs", str(error))
+        return [_Row(job.overrides, os.path.relpath(job.path, root), str(error))]
 
 
-def _scored_on(row: Mapping[str, Any]) -> str:
-    if row["error"]:
-        return "UNFINISHED" if row["error"] == UNFINISHED else "FAILED"
-    return f"{row['dataset']} {row['split']}{' (partial)' if row['partial'] else ''}"
-
-
-def _csv(rows: Sequence[Mapping[str, Any]], keys: Sequence[str], metrics: Sequence[str]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    facts = ["dataset", "split", "num_samples", "partial", "run", "error", "warnings"]
-    writer.writerow(map(csv_text, [*keys, *metrics, *(f"scored_{f}" if f in keys else f for f in facts)]))
+def _full_table(rows: Sequence[_Row], swept_keys: Sequence[str]) -> Table:
+    metrics = list(dict.fromkeys(name for row in rows for name in row.metrics))
+    header = [*swept_keys, *metrics, *(f"scored_{fact}" if fact in swept_keys else fact for fact in _CSV_FACTS)]
+    lines: list[list[Cell]] = []
     for row in rows:
-        overrides = [csv_text(row["overrides"].get(key, "")) for key in keys]
-        shown = {**row, "warnings": " ".join(row["warnings"])}
-        about = (csv_text("" if shown.get(fact) is None else shown[fact]) for fact in facts)
-        writer.writerow([*overrides, *map(row["metrics"].get, metrics), *about])
-    return text.getvalue()
+        facts = {**row.describe(), "warnings": " ".join(row.warnings)}
+        lines.append(
+            [
+                *(row.overrides.get(key, "") for key in swept_keys),
+                *(row.metrics.get(name) for name in metrics),
+                *("" if facts[fact] is None else str(facts[fact]) for fact in _CSV_FACTS),
+            ]
+        )
+    return Table(header, lines)
 
 
-def write_sweep(root: Path, jobs: Sequence[SweepJob]) -> list[RenderableType]:
-    """Write sweep.json and sweep.csv. Returns the table, for `show`."""
-    rows = [row for job in jobs for row in _rows(root, job)]
-    keys = list(dict.fromkeys(key for row in rows for key in row["overrides"]))
-    metrics = list(dict.fromkeys(name for row in rows for name in row["metrics"]))
-    write_json(root / "sweep.json", {"format_version": FORMAT_VERSION, "runs": rows})
-    write_text(root / "sweep.csv", _csv(rows, keys, metrics))
-    shown = [name for name in _SHOWN if name in metrics]
-    cells = [
+def _brief_table(rows: Sequence[_Row], swept_keys: Sequence[str]) -> Table:
+    # Scores of one key and two labels, such as FID and FD-DINOv2, do not share a column.
+    columns = list(dict.fromkeys(column for row in rows for column in row.shown.items()))
+    lines: list[list[Cell]] = [
         [
-            *(row["overrides"].get(key, "") for key in keys),
-            _scored_on(row),
-            len(row["warnings"]) or "",
-            *(percent(row["metrics"].get(name), 2) for name in shown),
+            *(row.overrides.get(key, "") for key in swept_keys),
+            row.scored_on,
+            len(row.warnings) or "",
+            *(
+                Score(row.metrics[key], info=info, digits=2) if row.shown.get(key) == info else None
+                for key, info in columns
+            ),
         ]
         for row in rows
     ]
-    header = [*keys, "scored on", "warnings", *map(metric_name, shown)]
-    return [make_table(header, cells, left=len(keys) + 1), f"Table, with the warnings: {root / 'sweep.csv'}"]
+    header = [*swept_keys, "scored on", "warnings", *(info.label for _, info in columns)]
+    return Table(header, lines, left=len(swept_keys) + 1)
+
+
+def write_sweep(root: Path, jobs: Sequence[SweepJob]) -> list[Table | str]:
+    """Write sweep.json and sweep.csv. Returns the table, for `show`."""
+    rows = [row for job in jobs for row in _rows(job, root)]
+    swept_keys = list(dict.fromkeys(key for row in rows for key in row.overrides))
+    write_json(root / "sweep.json", {"format_version": FORMAT_VERSION, "runs": [row.describe() for row in rows]})
+    write_text(root / "sweep.csv", to_csv(_full_table(rows, swept_keys)))
+    return [_brief_table(rows, swept_keys), f"Table, with the warnings: {root / 'sweep.csv'}"]

@@ -11,7 +11,7 @@ from ..log import warn_of_unused
 from .config.changed_settings import changed_settings, unknown_settings
 from .config.compose import code_folders, interpolated_keys, resolved, run_hydra, shipped
 from .config.overrides import split_arguments
-from .launch.entry import run_here
+from .launch.entry import job_environment
 from .launch.job import Job
 
 _HELP = """\
@@ -46,7 +46,8 @@ def run(arguments: Sequence[str]) -> int:
         job = Job("audit", config, chosen, list(arguments), code_folders(flags), interpolated=interpolated)
         job.check()
         job.config["output_dir"] = job.choose_folder()
-        run_here(job)
+        with job_environment(job):
+            _audit(job)
 
     try:
         run_hydra("audit", [*flags, *overrides], start)
@@ -55,12 +56,12 @@ def run(arguments: Sequence[str]) -> int:
     return 0
 
 
-def work(job: Job) -> None:
+def _audit(job: Job) -> None:
     # Imported here, so that --help and a mistyped key need no torch.
     from ..workflows.audit.audit import run_audit
     from ..workflows.audit.pictures import draw_examples
     from ..workflows.audit.report import FILE, PAGE, print_audit, write_audit
-    from .config.build import build_data
+    from .config.datasets import build_data
     from .console import mute
 
     config, folder = job.config, job.folder.path
@@ -75,8 +76,8 @@ def work(job: Job) -> None:
         # Warnings become findings, and are shown with the others.
         mute()
         audit = run_audit(data, config["copies"]["similarity"], config["num_workers"])
-        found = audit.describe()
-        write_audit(folder, found, draw_examples(data, audit, config["examples"]))
-    print_audit(found, folder / PAGE)
-    if found["errors"]:
+        outcome = audit.describe()
+        write_audit(folder, outcome, draw_examples(data, audit, config["examples"]))
+    print_audit(outcome, folder / PAGE)
+    if outcome["errors"]:
         raise _ErrorsFound

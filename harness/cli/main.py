@@ -1,14 +1,14 @@
 """The outermost command, and the only place that sets an exit status."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module, metadata
+from pathlib import Path
 
 from ..errors import UserError, did_you_mean
 from ..failures import explained_failures
 from .console import Crashed, Stopped, console_messages, say, stop_on_sigterm
 
-# Each is a module of this package with a `run(arguments)`, imported only when called for.
 COMMANDS = {
     "evaluate": "score a model on a dataset",
     "train": "fine-tune a model, then score it",
@@ -25,25 +25,57 @@ def _usage() -> str:
     return (
         f"Usage: segharness COMMAND ...\n\n{listed}\n\n"
         "Try: segharness evaluate dataset=coralscapes model=segformer\n"
-        "Each command has its own --help."
+        "Each command has its own --help. For runs of a task of your own: segharness --import MODULE COMMAND ..."
     )
 
 
-def _run(command: str, arguments: Sequence[str]) -> int:
+def _command(name: str) -> Callable[[Sequence[str]], int]:
+    """Only the one that is called for is imported."""
+    match name:
+        case "evaluate":
+            from .evaluate import run
+        case "train":
+            from .train import run
+        case "compare":
+            from .compare import run
+        case "report":
+            from .report import run
+        case "rescore":
+            from .rescore import run
+        case "audit":
+            from .audit import run
+        case "distribution":
+            from .distribution import run
+        case _:
+            raise UserError(f"There is no command {name}.{did_you_mean(name, COMMANDS)}\n{_usage()}")
+    return run
+
+
+def _import_users_module(name: str) -> None:
+    """A run folder never says what to import, so the user names the module that registers a task."""
+    sys.path.append(str(Path.cwd()))
+    try:
+        import_module(name)
+    except (ImportError, ValueError, TypeError) as error:
+        raise UserError(f"Cannot import {name}: {error}. Run the command in its folder, or set PYTHONPATH.") from error
+
+
+def _run(words: Sequence[str]) -> int:
+    while len(words) > 1 and words[0] == "--import":
+        _import_users_module(words[1])
+        words = words[2:]
+    command, *arguments = words or ["--help"]
     if command in ("-h", "--help", "--version"):
         print(metadata.version("segharness") if command == "--version" else _usage())
         return 0
-    if command not in COMMANDS:
-        raise UserError(f"There is no command {command}.{did_you_mean(command, COMMANDS)}\n{_usage()}")
     with explained_failures(f"running segharness {command}"):
-        return import_module(f".{command}", __package__).run(arguments) or 0
+        return _command(command)(arguments)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
         with console_messages(), stop_on_sigterm():
-            return _run(command, arguments)
+            return _run(sys.argv[1:] if argv is None else argv)
     except UserError as error:
         status, message = 2, f"Error: {error}"
     except (KeyboardInterrupt, Stopped) as stop:

@@ -13,8 +13,8 @@ from ..errors import UserError, require_choice
 from ..files import as_path, digest, read_text
 from ..log import note
 from ..render.table import Table
+from ..results.distribution_file import FILE, read_distribution
 from ..results.run import Run
-from ..workflows.synthetic.distribution_report import FILE, read_distribution
 from ..workflows.synthetic.study import ARMS, ArmRun, study_cases
 from ..workflows.synthetic.study_report import write_study
 from .config.compose import Config, shipped_config
@@ -53,7 +53,7 @@ def _data_key(job: Job) -> str:
 
 def _variant(job: Job) -> str:
     rest = [f"{key}={value}" for key, value in job.swept.items() if key not in (*_DESIGN, "model")]
-    return " ".join([job.choices.get("model", "model"), *rest])
+    return " ".join([job.model_name, *rest])
 
 
 def _distribution_job(job: Job, judge: Job | None, folder: Path) -> Job:

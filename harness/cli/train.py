@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from .launch.entry import launch
-from .launch.job import Job
 
 _EXAMPLES = """\
   segharness train dataset=coralscapes model=segformer trainer.devices=4
@@ -13,10 +12,3 @@ _EXAMPLES = """\
 
 def run(arguments: Sequence[str]) -> int:
     return launch("train", arguments, _EXAMPLES)
-
-
-def work(job: Job) -> None:
-    # Imported here, so that --help, a mistyped key and a supervising process need no torch.
-    from .fine_tuning import train_and_evaluate
-
-    train_and_evaluate(job)

@@ -1,13 +1,47 @@
 """Random changes to an image and its masks. Masks only ever take the nearest pixel's value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..training.settings import Augment
+from ..errors import UserError, require_between, require_whole
 
 _TRIES = 10
+
+
+def _require_pair(key: str, value: Any, example: str) -> None:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise UserError(f"{key}={value} must be two numbers, as in {key}={example}.")
+
+
+@dataclass(frozen=True)
+class Augment:
+    """Applied in this order. `false` switches off what a recipe has on."""
+
+    resize: Sequence[int] | None = None
+    scale: Sequence[float] | None = None
+    rotation: float = 0.0
+    crop: int | None = None
+    flip: bool = False
+    vertical_flip: bool = False
+    colour: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.resize:
+            _require_pair("augment.resize", self.resize, "[512,1024]")
+            for side in self.resize:
+                require_whole("augment.resize", side)
+        if self.scale:
+            _require_pair("augment.scale", self.scale, "[0.5,2]")
+            require_between("augment.scale", self.scale[0], 0.01, 8)
+            require_between("augment.scale", self.scale[1], self.scale[0], 8)
+        if self.crop:
+            require_whole("augment.crop", self.crop)
+        require_between("augment.rotation", self.rotation or 0, 0, 180)
+        require_between("augment.colour", self.colour or 0, 0, 1)
 
 
 def _uniform(low: float, high: float) -> float:

@@ -2,65 +2,35 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
-from ..errors import UserError, did_you_mean, format_list, require_between, require_choice, require_whole
+from ..errors import UserError, count, did_you_mean, format_list
 from ..files import as_path, digest, natural_key
 from ..labels import LabelSpace
 from ..log import warn
+from .augment import Augment, augment
+from .benchmarks import PUBLISHED
 from .faults import NoSuchSplit, fault
 from .formats.images import read_image
 from .formats.masks import read_class_mask
 from .formats.metadata import MISSING, add_metadata
-from .loading import evaluation_loader
-from .sample import Item, Sample, Size, Source
+from .loading import evaluation_loader, list_loader
+from .options import DataOptions, LoaderOptions
+from .published import Published
+from .sample import Item, Sample, Size, Source, Split, size_text
+from .sampling import Batching, Draw, EpochBatches, TrainingBatches
 from .splits import hold_out, split_name
-
-
-@dataclass(frozen=True)
-class DataOptions:
-    """The `dataset.*` keys that every dataset has, so that no subclass needs to take them."""
-
-    split: str | None = None
-    limit: int | None = None
-    metadata: str | None = None
-    group: str | None = None
-    val_fraction: float = 0.2
-    split_seed: int = 0
-    white_level: float | None = None
-    palette: str = "auto"
-    synthetic: Mapping[str, Any] | None = None
-
-    def __post_init__(self) -> None:
-        if self.limit is not None:
-            require_whole("dataset.limit", self.limit)
-        if self.white_level is not None:
-            require_between("dataset.white_level", self.white_level, 1e-6, 2**32)
-        require_between("dataset.val_fraction", self.val_fraction, 0.001, 0.999)
-        require_choice("dataset.palette", self.palette, ["auto", "index", "colour"])
-
-
-@dataclass(frozen=True)
-class Split:
-    name: str
-    items: list[Item]
-    full_size: int
-    """The number of samples before `dataset.limit`."""
-
-    @property
-    def partial(self) -> bool:
-        return len(self.items) < self.full_size
-
-    @property
-    def labelled(self) -> bool:
-        return any(item.truth is not None for item in self.items)
+from .tensors import normalise, stack_padded
 
 
 class SegmentationData(LightningDataModule):
@@ -72,6 +42,9 @@ class SegmentationData(LightningDataModule):
     name: str
     labels: LabelSpace
     options = DataOptions()
+    loader_options = LoaderOptions()
+    amount_unit = "labelled pixels"
+    """What `class_amounts` counts."""
     default_split = "test"
     default_group: str | None = None
     """The slice kind whose samples belong together."""
@@ -88,6 +61,10 @@ class SegmentationData(LightningDataModule):
         super().__init__()
         self._splits: dict[str, Split] = {}
         self._listings: dict[str, list[Item]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Loader workers that are spawned get the dataset, and not the Trainer with its model."""
+        return {**vars(self), "trainer": None}
 
     def list_items(self, split: str) -> list[Item]:
         """List `train`, `val` or `test`, without reading the files."""
@@ -127,6 +104,10 @@ class SegmentationData(LightningDataModule):
         """Plain facts that the dataset's own scores need. They join the protocol."""
         return {}
 
+    def published_facts(self) -> Published:
+        """A benchmark's weights, protocols and scores. Any dataset under a benchmark's name has them."""
+        return PUBLISHED.get(self.name, Published())
+
     def no_labels(self, split: str) -> str:
         """What to say when scores are asked of a split without labels."""
         return (
@@ -145,6 +126,10 @@ class SegmentationData(LightningDataModule):
     @property
     def group(self) -> str | None:
         return self.options.group or self.default_group
+
+    @property
+    def has_class_masks(self) -> bool:
+        return self.task == "semantic"
 
     @property
     def holds_out(self) -> bool:
@@ -231,11 +216,103 @@ class SegmentationData(LightningDataModule):
             sample.size = size
         return sample
 
+    def class_amounts(self, items: Sequence[Item]) -> np.ndarray:
+        """int64 (items, classes): how much of each class each sample's labels hold."""
+        classes = len(self.labels)
+
+        def amounts_of(item: Item) -> list[int]:
+            return torch.bincount(self.counted_classes(self.load(item, False).truth), minlength=classes)[
+                :classes
+            ].tolist()
+
+        with ThreadPoolExecutor(4) as threads:
+            return np.array(list(threads.map(amounts_of, items)), np.int64).reshape(len(items), classes)
+
+    def counted_classes(self, truth: Any) -> torch.Tensor:
+        """The class index of each pixel."""
+        return truth.flatten()
+
+    def augment_sample(self, sample: Sample, options: Augment, focus: int | None) -> Sample:
+        """A random variant of a sample. A crop tries to keep the class `focus`."""
+        assert sample.image is not None
+        wanted = None if focus is None else lambda masks: bool((masks == focus).any())
+        image, masks = augment(sample.image, sample.truth[None], options, self.labels.void, wanted)
+        return replace(sample, image=image, truth=masks[0], size=(image.shape[1], image.shape[2]))
+
+    def as_tensors(
+        self, batch: Sequence[Sample], mean: Sequence[float] = (0, 0, 0), std: Sequence[float] = (1, 1, 1)
+    ) -> tuple[Any, Any]:
+        """(B, 3, H, W) normalised images and (B, H, W) class indices. Ignored and padded pixels are `labels.void`."""
+        images = [normalise(sample.image, mean, std) for sample in batch if sample.image is not None]
+        return stack_padded(images, 0), stack_padded([sample.truth.long() for sample in batch], self.labels.void)
+
+    def training_loader(
+        self, items: Sequence[Item], batches: TrainingBatches, options: Augment, workers: int, pin_memory: bool = False
+    ) -> DataLoader[Any]:
+        return list_loader(partial(self._load_draw, items, options), batches, workers, pin_memory)
+
+    def _load_draw(self, items: Sequence[Item], options: Augment, draw: Draw) -> Sample:
+        sample = self.load(items[draw.index])
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(draw.seed)
+            return self.augment_sample(sample, options, draw.focus)
+
+    # Lightning's hooks. A batch is a list of `Sample`s, which `as_tensors` stacks.
+
+    def configure_loaders(
+        self, batch_size: int = 1, num_workers: int = 0, augment: Mapping[str, Any] | None = None, seed: int = 0
+    ) -> Self:
+        """For a Trainer of your own. `augment` holds the `augment.*` keys of train.py."""
+        known = [field.name for field in fields(Augment)]
+        if unknown := [key for key in augment or {} if key not in known]:
+            raise UserError(f"augment has no key {format_list(unknown)}. Its keys are {format_list(known, 10)}.")
+        self.loader_options = LoaderOptions(batch_size, num_workers, Augment(**(augment or {})), seed)
+        return self
+
+    def prepare_data(self) -> None:
+        """Download what the Trainer is about to use, and no other split. Without a Trainer, `setup` downloads."""
+        if self.trainer is not None and self.trainer.state.fn is not None:
+            self._list_stage(self.trainer.state.fn)
+
+    def setup(self, stage: str) -> None:
+        self._list_stage(stage)
+
+    def _list_stage(self, stage: str) -> None:
+        if stage == "fit":
+            self.fitting_split("train")
+        if stage in ("fit", "validate"):
+            self.fitting_split("val")
+        else:
+            self.split()
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        """Shuffled and augmented, with the synthetic pairs of `options.synthetic`. Leftover images are dropped."""
+        from .pairing import check_trainable
+        from .synthetic import synthetic_items
+
+        split, options = self.fitting_split("train"), self.loader_options
+        check_trainable(self, split)
+        items = [*split.items, *synthetic_items(self, split)]
+        rank, world_size = self._ranks()
+        batching = Batching(options.batch_size, accumulation=1, processes=world_size)
+        if len(items) < batching.global_size:
+            raise UserError(
+                f"The training split has {count(len(items), 'image')}, too few for one batch of "
+                f"{batching.global_size}. Lower batch_size, or add images."
+            )
+        batches = EpochBatches(range(len(items) // batching.global_size), len(items), batching, rank, options.seed)
+        return self.training_loader(items, batches, options.augment, options.num_workers)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self._evaluation_loader(self.fitting_split("val"))
+
     def test_dataloader(self) -> DataLoader[Any]:
-        """For use in a Trainer of your own. The harness builds its loaders from `split` and `load`."""
-        ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        return evaluation_loader(self.split().items, self.load, 1, 0, *ranks)
+        """The split that `segharness evaluate` scores."""
+        return self._evaluation_loader(self.split())
 
+    def _evaluation_loader(self, split: Split) -> DataLoader[Any]:
+        options = self.loader_options
+        return evaluation_loader(split.items, self.load, options.batch_size, options.num_workers, *self._ranks())
 
-def size_text(size: Size | None) -> str:
-    return " x ".join(map(str, size or ()))
+    def _ranks(self) -> tuple[int, int]:
+        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)

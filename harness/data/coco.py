@@ -12,14 +12,13 @@ from ..errors import UserError, count, format_list, require_choice
 from ..files import as_path, natural_key
 from ..labels import LabelSpace
 from ..log import warn
-from .base import Split
 from .faults import DamagedSplit
 from .formats.coco_file import CocoFile, CocoImage, read_coco
 from .formats.images import IMAGE_EXTENSIONS, open_picture
 from .formats.rle import read_segmentations
 from .instances import CocoItem, Id, InstanceData, Instances
 from .listing import clean_id, existing_folder, files_in, find_root, subfolder, walk
-from .sample import File, Item, Size, Source
+from .sample import File, Item, Size, Source, Split
 from .splits import SPLIT_NAMES, OwnSplits, Paths, split_name
 
 ROBOFLOW_FILE = "_annotations.coco.json"
@@ -175,7 +174,8 @@ class CocoData(InstanceData):
             warn(
                 "unpaired_files",
                 f"{root} has {count(len(unlisted), 'image')} that {file.path.name} does not list: "
-                f"{format_list(unlisted, 3)}. Such images are not scored. If they belong to this split, add them to the file.",
+                f"{format_list(unlisted, 3)}. Such images are not scored. If they belong to this split, "
+                "add them to the file.",
             )
 
     def unused_settings(self) -> Iterator[str]:

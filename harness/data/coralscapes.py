@@ -7,14 +7,14 @@ from typing import Any
 
 from ..errors import UserError, format_list
 from ..labels import UNLABELLED, LabelSpace, name_key
-from .base import SegmentationData, Split
+from .base import SegmentationData
 from .formats.images import IMAGE_EXTENSIONS
 from .formats.masks import MASK_EXTENSIONS
 from .formats.parquet import has_parquet, hub_table, local_table, unused_revision
 from .hub import table_items
 from .listing import existing_folder, files_by_id, find_root, pair_files, subfolder
 from .own_labels import read_class_file
-from .sample import Item
+from .sample import Item, Split
 from .splits import SPLIT_NAMES
 
 HUB_ID = "EPFL-ECEO/coralscapes"

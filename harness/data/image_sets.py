@@ -7,10 +7,10 @@ import torch
 
 from ..errors import UserError, count, format_list
 from ..log import warn
-from .base import SegmentationData, Split
+from .base import SegmentationData
 from .formats.images import IMAGE_EXTENSIONS, read_image
 from .listing import IMAGE_FOLDERS, MASK_FOLDERS, clean_id, existing_folder, subfolder, walk
-from .sample import File, Item, Sample
+from .sample import File, Item, Sample, Split
 from .splits import split_name
 
 Side = str | SegmentationData | None
@@ -99,6 +99,14 @@ class ImageSets(SegmentationData):
             kept = [item for own in sides for item in own[: self.options.limit]]
             self._splits[self.default_split] = Split(self.default_split, kept, len(items))
         return self._splits[self.default_split]
+
+    def sides(self) -> dict[str, Split]:
+        """The real and the generated images, each as a split."""
+        whole, sides = self.split(), {}
+        for side in self._sides:
+            items = [item for item in whole.items if item.id.startswith(f"{side}/")]
+            sides[side] = Split(side, items, whole.full_size if whole.partial else len(items))
+        return sides
 
     def sources(self) -> dict[str, str]:
         """What each side is, in words."""

@@ -1,18 +1,21 @@
 """The objects of one image, and what the instance datasets share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..errors import UserError
 from ..files import digest
-from .base import SegmentationData, Split
+from .augment import Augment, augment
+from .base import SegmentationData
 from .listing import clean_id
 from .rle_masks import RleMasks
-from .sample import Item, Sample, Size
+from .sample import Item, Sample, Size, Split
+from .tensors import normalise
 
 Id = int | str
 """What COCO files call an image or a category."""
@@ -64,6 +67,32 @@ class Instances(Objects):
         return self, self.runs.size, digest(str(self.runs.size), *parts)
 
 
+@dataclass
+class InstanceTarget:
+    """The truth of a training sample, as torchvision's detection models take it. It has no crowd regions."""
+
+    masks: Tensor
+    """Boolean (N, H, W)."""
+    labels: Tensor
+    boxes: Tensor
+    """(N, 4): x0, y0, x1, y1."""
+
+    @classmethod
+    def of(cls, masks: Tensor, labels: Tensor) -> "InstanceTarget":
+        """Leaves out the objects that cover no pixel."""
+        from torchvision.ops import masks_to_boxes
+
+        visible = masks.flatten(1).amax(dim=1) > 0
+        masks = masks[visible].bool()
+        return cls(masks, labels[visible], masks_to_boxes(masks) + labels.new_tensor([0, 0, 1, 1]))
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> "InstanceTarget":
+        return InstanceTarget(*(tensor.to(device, non_blocking=non_blocking) for tensor in vars(self).values()))
+
+    def pin_memory(self) -> "InstanceTarget":
+        return InstanceTarget(*(tensor.pin_memory() for tensor in vars(self).values()))
+
+
 @dataclass(frozen=True)
 class CocoItem(Item):
     image_id: Id = 0
@@ -98,6 +127,7 @@ class InstanceData(SegmentationData):
     """A dataset whose `read_truth` gives `Instances`. Its `labels.values` are the category ids."""
 
     task = "instance"
+    amount_unit = "objects"
     only_split: str | None = None
     """Set where the dataset has files for no other."""
     unscored_categories: Mapping[Id, str] = {}
@@ -121,3 +151,31 @@ class InstanceData(SegmentationData):
 
     def load(self, item: Item, with_image: bool = True) -> Sample:
         return InstanceSample(**vars(super().load(item, with_image)), image_id=image_id_of(item))
+
+    def counted_classes(self, truth: Instances) -> Tensor:
+        """The class index of each object."""
+        return truth.labels[~truth.crowd]
+
+    def augment_sample(self, sample: Sample, options: Augment, focus: int | None) -> Sample:
+        assert sample.image is not None
+        single = ~sample.truth.crowd
+        labels, masks = sample.truth.labels[single], sample.truth.masks()[single].to(torch.uint8)
+        wanted = None if focus is None else lambda masks: bool(masks[1:][labels == focus].any())
+        # An empty first mask lets an image without objects through the same transforms.
+        image, masks = augment(sample.image, functional.pad(masks, (0, 0, 0, 0, 1, 0)), options, 0, wanted)
+        return replace(
+            sample, image=image, truth=InstanceTarget.of(masks[1:], labels), size=(image.shape[1], image.shape[2])
+        )
+
+    def as_tensors(
+        self, batch: Sequence[Sample], mean: Sequence[float] = (0, 0, 0), std: Sequence[float] = (1, 1, 1)
+    ) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
+        """A list of normalised images, and for each its `masks`, `labels` and `boxes`."""
+        images = [normalise(sample.image, mean, std) for sample in batch if sample.image is not None]
+        return images, [dict(vars(_as_target(sample.truth))) for sample in batch]
+
+
+def _as_target(truth: Instances | InstanceTarget) -> InstanceTarget:
+    if isinstance(truth, InstanceTarget):
+        return truth
+    return InstanceTarget.of(truth.masks()[~truth.crowd], truth.labels[~truth.crowd])

@@ -5,31 +5,50 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from multiprocessing import resource_tracker
 from typing import Any
 
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from ..errors import UserError
 from ..failures import explained_failures
 from .sample import Item
 
 
-class _Loaded(Dataset[Any]):
-    """Indexed by whatever the sampler yields."""
+class RankBatches(DistributedSampler[Any]):
+    """One rank's batches. As a DistributedSampler it keeps Lightning from sharing them out again, with padding."""
+
+    def __init__(self, batches: Sequence[Sequence[Any]]) -> None:
+        self._batches = batches
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._batches)
+
+
+class _LoadedBatches(Dataset[Any]):
+    """Its keys are whole batches, of whatever `load` takes."""
 
     def __init__(self, load: Callable[[Any], Any]) -> None:
         self.load = load
 
-    def __getitem__(self, entry: Any) -> Any:
+    def __getitem__(self, batch: Sequence[Any]) -> list[Any]:
         try:
             with explained_failures("loading a sample"):
-                return self.load(entry)
+                return [self.load(entry) for entry in batch]
         except UserError as error:
             # Raised in a worker, it would come back wrapped in a traceback.
-            return UserError(str(error))
+            return [UserError(str(error))]
+
+
+def _raise_handed_over(batch: list[Any]) -> list[Any]:
+    if batch and isinstance(batch[0], UserError):
+        raise batch[0]
+    return batch
 
 
 def _end_with_parent() -> None:
@@ -61,6 +80,9 @@ class _Loader(DataLoader[Any]):
     """
 
     def __iter__(self) -> Any:
+        return map(_raise_handed_over, self._start())
+
+    def _start(self) -> Iterator[list[Any]]:
         if sys.platform != "linux" or not self.num_workers or not callable(signal.getsignal(signal.SIGTERM)):
             return super().__iter__()
         if multiprocessing.get_start_method() != "fork":
@@ -74,11 +96,14 @@ class _Loader(DataLoader[Any]):
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def list_loader(load: Callable[[Any], Any], batches: Any, workers: int, pin_memory: bool = False) -> DataLoader[Any]:
-    """Load each entry of each batch. Batches stay lists, since images may differ in size; see `checked`."""
+def list_loader(
+    load: Callable[[Any], Any], batches: RankBatches, workers: int, pin_memory: bool = False
+) -> DataLoader[Any]:
+    """Load each entry of each batch. Batches stay lists, since images may differ in size."""
     return _Loader(
-        _Loaded(load),
-        batch_sampler=batches,
+        _LoadedBatches(load),
+        sampler=batches,
+        batch_size=None,
         collate_fn=list,
         num_workers=min(workers, len(batches) - 1),
         pin_memory=pin_memory,
@@ -86,21 +111,13 @@ def list_loader(load: Callable[[Any], Any], batches: Any, workers: int, pin_memo
     )
 
 
-def checked(batch: list[Any]) -> list[Any]:
-    """Raise the error that a loader handed over in place of a sample."""
-    for entry in batch:
-        if isinstance(entry, UserError):
-            raise entry
-    return batch
-
-
 def shard_batches(size: int, batch_size: int, rank: int, world_size: int) -> list[list[int]]:
     """One rank's batches, with no padding.
 
     Lightning runs no evaluation hook on a rank with an empty loader, so such a rank gets an empty batch.
     """
-    own = range(rank, size, world_size)
-    return [list(own[start : start + batch_size]) for start in range(0, len(own), batch_size)] or [[]]
+    shard = range(rank, size, world_size)
+    return [list(shard[start : start + batch_size]) for start in range(0, len(shard), batch_size)] or [[]]
 
 
 def _load_at(load: Callable[[Item], Any], items: Sequence[Item], index: int) -> Any:
@@ -116,5 +133,5 @@ def evaluation_loader(
     world_size: int = 1,
     pin_memory: bool = False,
 ) -> DataLoader[Any]:
-    batches = shard_batches(len(items), batch_size, rank, world_size)
+    batches = RankBatches(shard_batches(len(items), batch_size, rank, world_size))
     return list_loader(partial(_load_at, load, items), batches, num_workers, pin_memory)

@@ -13,15 +13,14 @@ from ..errors import UserError, format_list, require_choice
 from ..files import digest
 from ..labels import LabelSpace
 from ..log import warn
-from .base import SegmentationData, Split
-from .class_pixels import class_pixels
+from .base import SegmentationData
 from .downloads import cache_folder, fetch_archive
 from .faults import NoSuchSplit
 from .formats.images import IMAGE_EXTENSIONS
 from .formats.masks import MASK_EXTENSIONS, read_class_mask
 from .listing import existing_folder, files_by_id, find_root, pair_files, subfolder
 from .loveda_submission import warn_of_ids, write_submission
-from .sample import File, Item, Size, Source
+from .sample import File, Item, Size, Source, Split
 from .splits import SPLIT_NAMES
 
 ZENODO = "https://zenodo.org/records/5706578/files"
@@ -204,7 +203,7 @@ class LoveDA(SegmentationData):
             return None
         source = self._source_domain()
         masks = [item for item in source.list_items("train") if item.truth is not None]
-        return class_pixels(source, masks).sum(axis=0).tolist() if masks else None
+        return source.class_amounts(masks).sum(axis=0).tolist() if masks else None
 
     def no_labels(self, split: str) -> str:
         if split != "test":

@@ -69,5 +69,6 @@ def check_submission(path: Path, ids: Sequence[str]) -> None:
     if odd_sizes:
         warn(
             "submission_refused",
-            f"The test server will refuse submission.zip: it takes masks of 1024 x 1024, but {format_list(odd_sizes, 3)}.",
+            "The test server will refuse submission.zip: it takes masks of 1024 x 1024, "
+            f"but {format_list(odd_sizes, 3)}.",
         )

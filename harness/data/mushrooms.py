@@ -12,7 +12,6 @@ from typing import Any
 
 from ..errors import UserError, format_list, require_choice
 from ..labels import name_key
-from .base import Split
 from .coco import ROBOFLOW_FILE, CocoData, roboflow_splits
 from .folder import list_pairs
 from .formats.coco_file import CocoImage
@@ -21,7 +20,7 @@ from .hub import table_items
 from .instance_masks import IdMasks, one_class
 from .instances import Id, InstanceData, Instances
 from .listing import existing_folder, find_root, subfolder, walk
-from .sample import Item, Size, Source
+from .sample import Item, Size, Source, Split
 
 WHITE_BUTTON = "WB"
 SYNWBM = "ABC-iRobotics/SynWBM"

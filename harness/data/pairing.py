@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from ..errors import UserError, count, format_list
 from ..labels import single_class_warning
 from ..log import warn
-from .base import SegmentationData, Split
-from .sample import Item
+from .base import SegmentationData
+from .sample import Item, Split
 
 
 def check_labels(data: SegmentationData, split: Split, saving: bool = False) -> None:
@@ -14,7 +14,7 @@ def check_labels(data: SegmentationData, split: Split, saving: bool = False) -> 
     if data.has_labels and not split.labelled and not saving:
         raise UserError(data.no_labels(split.name))
     # The scores repeat this, but only after a training run has been spent.
-    if data.task == "semantic" and split.labelled and len(data.labels) == 1:
+    if data.has_class_masks and split.labelled and len(data.labels) == 1:
         warn("single_class", single_class_warning(data.labels, 0))
 
 
@@ -49,3 +49,8 @@ def check_pairs(data: SegmentationData, split: Split, needs_images: bool) -> Non
             "unpaired_files",
             f"{problem} Saved predictions need no image, so all are scored. Check that they belong to this split.",
         )
+
+
+def check_trainable(data: SegmentationData, split: Split) -> None:
+    check_labels(data, split)
+    check_pairs(data, split, needs_images=True)

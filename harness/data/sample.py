@@ -1,6 +1,8 @@
 """A sample before loading (`Item`) and after (`Sample`)."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,6 +15,10 @@ Size = tuple[int, int]
 """Height and width."""
 
 
+def size_text(size: Size | None) -> str:
+    return " x ".join(map(str, size or ()))
+
+
 class Source(Protocol):
     """Bytes kept somewhere. `str()` says where, for messages."""
 
@@ -21,6 +27,19 @@ class Source(Protocol):
         """The file name that the bytes have or had."""
 
     def read(self) -> bytes: ...
+
+
+_kept_contents: ContextVar[dict[Path, bytes] | None] = ContextVar("kept_contents", default=None)
+
+
+@contextmanager
+def each_file_read_once() -> Iterator[None]:
+    """Within the block, the bytes that are decoded are the very ones that are digested."""
+    token = _kept_contents.set({})
+    try:
+        yield
+    finally:
+        _kept_contents.reset(token)
 
 
 @dataclass(frozen=True)
@@ -32,7 +51,11 @@ class File:
         return self.path.name
 
     def read(self) -> bytes:
-        return read_bytes(self.path)
+        if (contents := _kept_contents.get()) is None:
+            return read_bytes(self.path)
+        if self.path not in contents:
+            contents[self.path] = read_bytes(self.path)
+        return contents[self.path]
 
     def __str__(self) -> str:
         return str(self.path)
@@ -46,6 +69,22 @@ class Item:
     truth: Source | None
     tags: Mapping[str, str] = field(default_factory=dict)
     """Slice kind to value, such as `{"site": "site1"}`."""
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    items: list[Item]
+    full_size: int
+    """The number of samples before `dataset.limit`."""
+
+    @property
+    def partial(self) -> bool:
+        return len(self.items) < self.full_size
+
+    @property
+    def labelled(self) -> bool:
+        return any(item.truth is not None for item in self.items)
 
 
 @dataclass

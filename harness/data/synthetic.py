@@ -9,8 +9,8 @@ from ..errors import UserError, count, did_you_mean, format_list
 from ..files import as_path, digest, natural_key
 from ..labels import name_key
 from ..log import note, warn
-from .base import SegmentationData, Split
-from .sample import File, Item
+from .base import SegmentationData
+from .sample import File, Item, Split
 from .synthetic_options import SyntheticOptions
 from .synthetic_pairs import list_synthetic_pairs
 
@@ -32,7 +32,7 @@ def synthetic_items(data: SegmentationData, real: Split) -> list[Item]:
         options.warn_if_changed(*vars(options), reason="neither dataset.synthetic.root nor .name gives any pairs")
     if not (options.use and options.has_source) or 0 in (options.count, options.ratio):
         return []
-    if data.task != "semantic":
+    if not data.has_class_masks:
         raise UserError(f"dataset.synthetic mixes class masks, and {data.name} is not a semantic dataset.")
     if clashing := [item.id for item in real.items if item.id.startswith(ID_PREFIX)]:
         raise UserError(f"The real samples {format_list(clashing, 3)} are named like synthetic ones. Rename them.")
@@ -41,7 +41,8 @@ def synthetic_items(data: SegmentationData, real: Split) -> list[Item]:
     if shared := sorted(_image_files(listed) & _image_files(real.items)):
         warn(
             "real_in_synthetic",
-            f"dataset.synthetic.root={options.root} holds real training images ({format_list(shared, 2)}), and so perhaps "
+            f"dataset.synthetic.root={options.root} holds real training images ({format_list(shared, 2)}), "
+            "and so perhaps "
             "validation images too. Point it at a folder of synthetic pairs only.",
         )
     pairs = _of_domain(listed, options, sorted(real_domains.values()))

@@ -89,7 +89,8 @@ def _on_disk(options: SyntheticOptions, split: str, known_domains: set[str]) -> 
         elif others := sorted({str(folder.place) for folder in folders if folder.split not in (None, split)}):
             warn(
                 "folder_chosen",
-                f"The synthetic pairs include those in {format_list(others, 3)}. To leave them out, give a deeper root.",
+                f"The synthetic pairs include those in {format_list(others, 3)}. To leave them out, "
+                "give a deeper root.",
             )
         return _from_folders(root, folders, options, known_domains)
     if not has_parquet(root):

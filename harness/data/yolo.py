@@ -13,7 +13,6 @@ from ..files import read_bytes, read_text
 from ..labels import LabelSpace
 from ..limits import check_limit
 from ..log import warn
-from .base import Split
 from .faults import NoSuchSplit, fault
 from .formats.coco_file import as_number
 from .formats.images import IMAGE_EXTENSIONS, open_picture
@@ -22,7 +21,7 @@ from .formats.rle import read_segmentations, rectangle
 from .instances import InstanceData, Instances
 from .listing import clean_id, existing_folder, files_by_id, find_root, subfolder
 from .own_labels import read_class_file
-from .sample import File, Item, Size, Source
+from .sample import File, Item, Size, Source, Split
 from .splits import SPLIT_NAMES
 
 _DESCRIPTIONS = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt")
@@ -166,7 +165,8 @@ class YoloData(InstanceData):
             bare = [path for key, path in pictures.items() if key not in texts]
             other_side = f", and no label file for {count(len(bare), 'image')}: {format_list(bare, 3)}" if bare else ""
             fault(
-                f"There is no image in {images} for {count(len(strays), 'label file')}: {format_list(strays, 3)}{other_side}. "
+                f"There is no image in {images} for {count(len(strays), 'label file')}: "
+                f"{format_list(strays, 3)}{other_side}. "
                 "YOLO's coordinates need the images' sizes. Add the images, or remove the files.",
                 "unpaired",
             )
@@ -206,7 +206,8 @@ class YoloData(InstanceData):
         if bare := _without_file(split.items):
             warn(
                 "unpaired_files",
-                f"There is no label file for {len(bare):,} of {count(len(split.items), 'image')}: {format_list(bare, 3)}. "
+                f"There is no label file for {len(bare):,} of {count(len(split.items), 'image')}: "
+                f"{format_list(bare, 3)}. "
                 "Such an image counts as having no objects.",
             )
 

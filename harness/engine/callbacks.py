@@ -18,16 +18,27 @@ def progress_bar(total: int, done: int, description: str, unit: str, shown: bool
     return tqdm(total=total, initial=done, desc=description, unit=unit, disable=not shown, **options)
 
 
+class ImageProgress(Callback):
+    """Ranks do not talk between batches, so the pace of rank 0 stands for all."""
+
+    def __init__(self, bar: "tqdm[Any]") -> None:
+        self.bar = bar
+
+    def on_test_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
+        self.bar.update(min(len(outputs) * trainer.world_size, self.bar.total - self.bar.n))
+
+    def on_test_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.bar.update(self.bar.total - self.bar.n)
+
+
 class PredictionWriter(Callback):
     """Saves each prediction, and only then journals its record: a record says that the sample is done."""
 
-    def __init__(self, journal: Journal, task: Task, predictions: Path | None, bar: "tqdm[Any]") -> None:
-        self.journal, self.task, self.predictions, self.bar = journal, task, predictions, bar
+    def __init__(self, journal: Journal, task: Task, predictions: Path | None) -> None:
+        self.journal, self.task, self.predictions = journal, task, predictions
 
     def on_test_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
-        for scored in outputs:
+        for output in outputs:
             if self.predictions is not None:
-                self.task.save_prediction(self.predictions, scored)
-            self.journal.add(scored.record)
-        # Ranks do not talk between batches, so the first one's pace stands for all.
-        self.bar.update(min(len(outputs) * trainer.world_size, self.bar.total - self.bar.n))
+                self.task.save_prediction(self.predictions, output)
+            self.journal.add(output.record)

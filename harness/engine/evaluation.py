@@ -1,235 +1,197 @@
-"""One evaluation, from a dataset and a model to a finished run folder."""
+"""What an evaluation is to do, checked before any image is scored."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from functools import partial
+from typing import Any, Literal, cast
 
-import torch
-
-from ..errors import UserError, count, require_choice
-from ..files import digest, write_text
-from ..inference.fingerprint import Fingerprint
-from ..log import note, warn, warn_of_unused
+from ..data.base import SegmentationData
+from ..data.loading import evaluation_loader
+from ..data.pairing import check_labels, check_pairs
+from ..data.sample import Sample, Split
+from ..errors import UserError, format_list, require_whole
+from ..files import plain
+from ..inference.model import LoadedModel
+from ..inference.predictor import Predictor, SavedPredictions
+from ..inference.protocol import Inference
 from ..metrics.adapter import TorchMetric
-from ..metrics.base import SampleOutput
-from ..results.assembly import assemble_results, joint_digest
-from ..results.examples import write_examples
-from ..results.folder import RunFolder
-from ..results.journal import open_journal
-from ..schema import MetricInfo, Provenance, Record, Results, RunWarning
-from ..scores.summary import Summary, describe_metrics
-from .callbacks import PredictionWriter, progress_bar
-from .leakage import assess_leakage, history_of
-from .module import EvaluationModule, predict_batch, starvation
-from .plan import Evaluation, Plan, make_plan
-from .provenance import environment
-from .resuming import bind_to_model
-from .runtime import Runtime, one_thread, plain_failures
+from ..metrics.base import MetricCallback
+from ..schema import Record, RunProtocol
+from ..scores.statistic import Scoring
+from ..scores.user_metrics import score_by_code
+from ..tasks.scoring import read_records
+from ..tasks.task import Task, task_of
+from .module import SampleLoader
+from .prefetch import Prefetched
+from .runtime import Runtime
+
+# On a CPU, a larger batch only leaves the cache.
+_AUTO_BATCH = {"cpu": 1, "cuda": 8}
+# Saved predictions take so little time each that the cost of a batch shows.
+_SAVED_BATCH = 4
+_MODEL_SETTINGS = (
+    *("inference", "compile", "seed", "model.classes", "model.allow_untrained"),
+    *("trainer.precision", "trainer.tf32", "trainer.deterministic"),
+)
 
 
 @dataclass(frozen=True)
-class RunInfo:
-    """What the caller knows of the run."""
+class EvaluationOptions:
+    """The config's keys that say how to score."""
 
-    config: str | None = None
-    provenance: Mapping[str, Any] = field(default_factory=dict)
-    warnings: Sequence[RunWarning] = ()
-    """The list that `collect_warnings` fills while the run lasts."""
-    changed_settings: Sequence[str] = ()
-    """The dotted keys that the user gave another value than the default."""
+    split: Split | str | None = None
+    """A split, or its name. None is the one that the dataset's options ask for."""
+    inference: Inference = field(default_factory=Inference)
+    metric_options: Mapping[str, Any] = field(default_factory=dict)
+    extra_metrics: Sequence[MetricCallback] = ()
+    batch_size: int | str = "auto"
+    num_workers: int | str = "auto"
+    save_predictions: bool = False
+    submission: bool = False
+    examples: int = 3
+    compile: bool | str = False
+    """Whether to run the model through `torch.compile`, or the name of its backend."""
+    resume: bool = False
+
+    @property
+    def writes_predictions(self) -> bool:
+        return self.save_predictions or self.submission
 
 
 @dataclass(frozen=True)
-class _Share:
-    """What one rank brings to the gather."""
+class Evaluation:
+    """A model on a split, once it has passed every check that needs no image. `plan_evaluation` makes one."""
 
-    records: list[Record]
-    states: dict[str, Any]
-    seconds: dict[str, float]
-    warnings: list[RunWarning]
+    data: SegmentationData
+    model: LoadedModel
+    options: EvaluationOptions
+    task: Task
+    split: Split
+    metrics: list[MetricCallback]
+    predictor: Predictor
+    load: SampleLoader
+    protocol: RunProtocol
+
+    def workers(self, runtime: Runtime) -> int:
+        return runtime.workers(self.options.num_workers, self.model.is_live)
+
+    def loader(self, runtime: Runtime, skip: Container[str] = ()) -> Iterable[list[Sample]]:
+        """This rank's share of the samples."""
+        loader = evaluation_loader(
+            [item for item in self.split.items if item.id not in skip],
+            self.load,
+            self.predictor.batch_size,
+            self.workers(runtime),
+            runtime.rank,
+            runtime.world_size,
+            runtime.pins_memory,
+        )
+        return Prefetched(loader, runtime.device) if runtime.pins_memory else loader
+
+    def scoring(self, records: Sequence[Record]) -> Scoring:
+        """What the task reads from the records, and the user's metrics that keep any."""
+        by_code = [metric for metric in self.metrics if type(metric).summarise is not MetricCallback.summarise]
+        scorers = [partial(score_by_code, metric.name, metric.summarise) for metric in by_code]
+        declared = {key: info for metric in self.metrics for key, info in metric.metric_info.items()}
+        return read_records(records, self.protocol, scorers, declared)
+
+    def protocol_to_resume(self, runtime: Runtime) -> RunProtocol:
+        """The protocol as it was asked for, since a run may go on on another kind of device."""
+        return {**self.protocol, "tf32": runtime.tf32} if "tf32" in self.protocol else self.protocol
+
+    def unused_settings(self, runtime: Runtime) -> dict[str, str]:
+        """The keys that do nothing in this evaluation, each with the reason."""
+        unused = {**self.options.inference.unused_settings(), **self.task.unused_settings()}
+        if runtime.device.type != "cuda":
+            unused["trainer.tf32"] = "only NVIDIA GPUs have TF32"
+        if not self.data.holds_out:
+            reason = "no validation split is held out of this data"
+            unused |= dict.fromkeys(["dataset.val_fraction", "dataset.split_seed"], reason)
+        if not self.metrics:
+            unused |= dict.fromkeys(["metrics", "examples"], "the split has no labels, so nothing is scored")
+        if not self.model.is_live:
+            unused |= dict.fromkeys(_MODEL_SETTINGS, "saved predictions are scored as they are, without a model")
+        return unused
 
 
-def evaluate(job: Evaluation, folder: RunFolder, runtime: Runtime, run_info: RunInfo) -> Results | None:
-    """Every rank calls this, with the folder claimed. Rank 0 gets the results."""
-    _warn_before(job, runtime)
-    plan = make_plan(job, runtime)
-    warn_of_unused(run_info.changed_settings, plan.unused_settings(runtime))
-    fingerprint = job.model.fingerprint() if job.model.is_live and runtime.is_rank_zero else None
-    stored: dict[str, Record] = {}
-    done, finished = runtime.on_rank_zero(lambda: _begin(plan, folder, runtime, fingerprint, run_info, stored))
-    if finished:
-        return folder.results() if runtime.is_rank_zero else None
-    shares = runtime.gather(_score(plan, folder, runtime, done, run_info))
+def prepare(data: SegmentationData, stage: Literal["fit", "test"], runtime: Runtime) -> None:
+    """Call the DataModule's hooks. Rank 0 goes first, so that the others find its downloads in the cache."""
+
+    def download() -> None:
+        data.prepare_data()
+        data.setup(stage)
+
+    runtime.on_rank_zero(download)
     if not runtime.is_rank_zero:
-        return None
-    stored |= {record["id"]: record for share in shares for record in share.records}
-    records = [stored[item.id] for item in plan.split.items]
-    _finish(plan, folder, runtime, records, shares, fingerprint, run_info)
-    return folder.results()
+        data.setup(stage)
 
 
-def _warn_before(job: Evaluation, runtime: Runtime) -> None:
-    split = job.chosen_split
-    job.data.warn_of_departures(split)
-    if job.data.holds_out and split.name != "test":
-        options = job.data.options
-        warn(
-            "held_out_validation",
-            f"The data has no validation split, so its {split.name} split is {split.full_size:,} of its images, cut by "
-            f"dataset.val_fraction={options.val_fraction} and dataset.split_seed={options.split_seed}.",
-        )
-    if split.partial:
-        warn(
-            "partial",
-            f"This is a partial result: dataset.limit keeps {len(split.items):,} of {split.full_size:,} images.",
-        )
-    if job.model.is_live:
-        runtime.warn_of_slow_precision()
-    if job.model.untrained:
-        warn("untrained", "The model's head is untrained: its weights are random, so these scores measure chance.")
+def scoring_batch_size(asked: int | str, runtime: Runtime, with_model: bool = True) -> int:
+    if asked == "auto":
+        return _AUTO_BATCH.get(runtime.device.type, 1) if with_model else _SAVED_BATCH
+    require_whole("batch_size", asked)
+    return int(asked)
 
 
-def _begin(
-    plan: Plan,
-    folder: RunFolder,
-    runtime: Runtime,
-    fingerprint: Fingerprint | None,
-    run_info: RunInfo,
-    stored: dict[str, Record],
-) -> tuple[set[str], bool]:
-    """Fill `stored` with the earlier records that still hold. Returns their ids, and whether the run is over."""
-    items = plan.split.items
-    identity = {
-        "weights": fingerprint and fingerprint.weights,
-        "samples": digest(*(f"{item.id}{sorted(item.tags.items())}" for item in items)),
-        "protocol": plan.protocol_to_resume(runtime),
-        "records": [metric.name for metric in plan.metrics],
-        "save_predictions": plan.job.save_predictions,
-        "submission": plan.job.submission,
+def plan_evaluation(
+    data: SegmentationData, model: LoadedModel, options: EvaluationOptions, runtime: Runtime
+) -> Evaluation:
+    require_whole("examples", options.examples, least=0)
+    task = task_of(data, options.metric_options)
+    split = options.split if isinstance(options.split, Split) else data.split(options.split)
+    check_labels(data, split, options.writes_predictions)
+    check_pairs(data, split, model.is_live)
+    if options.submission:
+        data.check_submission(split)
+
+    is_scored = split.labelled or not data.has_labels
+    metrics = [*task.metrics(), *options.extra_metrics] if is_scored else []
+    _check_metrics(metrics, options.resume)
+    predictor = task.predictor(model, options.inference, needs_of(metrics))
+    predictor.batch_size = scoring_batch_size(options.batch_size, runtime, model.is_live)
+    saved = predictor if isinstance(predictor, SavedPredictions) else None
+    if saved is not None:
+        saved.check(split.items)
+
+    protocol = {
+        "task": data.task,
+        "dataset": data.name,
+        "split": split.name,
+        "benchmark": data.is_benchmark(split),
+        "group": data.group,
+        "reading": {"white_level": data.options.white_level, "palette": data.options.palette},
+        **data.scoring(split),
+        **task.describe(model),
+        **predictor.describe(),
     }
-    bind_to_model(folder, "evaluation", identity, fingerprint)
-    stored |= folder.stored_records()
-    for item in (item for item in items if item.id in stored):
-        before = stored[item.id]["digests"]
-        if changed := [kind for kind, now in plan.load.file_digests(item).items() if before.get(kind) != now]:
-            raise UserError(
-                f"Cannot resume {folder.path}: the {changed[0].replace('_', ' ')} of {item.id} changed after it "
-                "was scored. Restore the file, or start anew in another output_dir."
-            )
-    if folder.finished:
-        note(f"{folder.path} is already finished.")
-    elif run_info.config is not None:
-        write_text(folder.config_file, run_info.config)
-    if stored and not folder.finished:
-        note(f"Resuming: {len(stored):,} of {count(len(items), 'image')} are already scored.")
-    return set(stored), folder.finished
+    if model.is_live:
+        protocol |= {"precision": runtime.precision, "tf32": runtime.tf32 and runtime.device.type == "cuda"}
+    protocol["metrics"] = _metric_settings(metrics)
+    if ratios := {metric.name: plain(dict(metric.ratios)) for metric in metrics if metric.ratios}:
+        protocol["ratios"] = ratios
+    load = SampleLoader(data, saved)
+    return Evaluation(data, model, options, task, split, metrics, predictor, load, cast(RunProtocol, protocol))
 
 
-def _compile(module: torch.nn.Module, backend: bool | str) -> None:
-    if backend is not True:
-        require_choice("compile", backend, ["true", "false", *torch.compiler.list_backends(exclude_tags=())])
-    module.compile(backend="inductor" if backend is True else backend)
+def needs_of(metrics: Sequence[MetricCallback]) -> frozenset[str]:
+    return frozenset().union(*(metric.needs for metric in metrics))
 
 
-def _score(plan: Plan, folder: RunFolder, runtime: Runtime, done: set[str], run_info: RunInfo) -> _Share:
-    job, items = plan.job, plan.split.items
-    loader = plan.loader(runtime, skip=done)
-    module = EvaluationModule(plan.predictor, shrink=job.batch_size == "auto").eval()
-    if job.compile and job.model.is_live:
-        _compile(job.model.module, job.compile)
-    predictions = folder.predictions if job.save_predictions or job.submission else None
-    with (
-        open_journal(folder.journal, runtime.rank) as journal,
-        progress_bar(len(items), len(done), "Scoring", "image", runtime.is_rank_zero) as bar,
-        plain_failures(),
-        nullcontext() if job.model.is_live else one_thread(),
-    ):
-        trainer = runtime.trainer([*plan.metrics, PredictionWriter(journal, plan.task, predictions, bar)])
-        trainer.test(module, loader, verbose=False)
-        bar.update(bar.total - bar.n)
-    if job.model.is_live and (advice := starvation(module.seconds, runtime.workers(job.num_workers))):
-        note(advice)
-    states = {metric.name: metric.state() for metric in plan.metrics if isinstance(metric, TorchMetric)}
-    return _Share(journal.records, states, module.seconds, list(run_info.warnings))
+def _check_metrics(metrics: Sequence[MetricCallback], resume: bool) -> None:
+    names = [*Record.__annotations__, *(metric.name for metric in metrics)]
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise UserError(f"The name {format_list(repeated)} is taken. Choose another in metrics.extra.")
+    if resume and (stateful := [metric.name for metric in metrics if isinstance(metric, TorchMetric)]):
+        raise UserError(
+            f"resume=true cannot be used with metrics.extra.{stateful[0]}: a torchmetrics metric keeps no "
+            "records to resume from. Leave one of the two out."
+        )
 
 
-def _summarise(plan: Plan, records: list[Record], shares: Sequence[_Share]) -> Summary:
-    if not plan.metrics:
-        return Summary({"headline": None, "metrics": {}, "per_class": {}, "slices": {}, "intervals": {}}, [], ())
-    summary = plan.summarise(records)
-    for metric in plan.metrics:
-        if isinstance(metric, TorchMetric):
-            for name, value in metric.result([share.states[metric.name] for share in shares]).items():
-                if name in summary.scores["metrics"]:
-                    raise UserError(f"metrics.extra.{name} has the name of a built-in score. Rename it.")
-                summary.scores.setdefault("torchmetrics", {})[name] = value
-                if not isinstance(value, list):
-                    summary.scores["metrics"][name] = value
-    declared = {key: MetricInfo(**info) for key, info in summary.scores["metric_info"].items()}
-    summary.scores["metric_info"] = describe_metrics(summary.scores, declared)
-    return summary
-
-
-def _save_examples(plan: Plan, folder: RunFolder, runtime: Runtime, records: list[Record], summary: Summary) -> None:
-    items = {item.id: item for item in plan.split.items}
-    precision = runtime.trainer([]).precision_plugin
-    plan.predictor.to(runtime.device).eval()
-
-    def again(sample_id: str) -> SampleOutput:
-        item = items[sample_id]
-        sample = plan.load(item)
-        if sample.image is None:
-            # Saved predictions are scored without images, so a missing or odd one costs only its thumbnail.
-            with suppress(UserError):
-                sample.image = plan.job.data.load(item).image
-        with torch.inference_mode(), precision.forward_context():
-            return predict_batch(plan.predictor, [sample.to(runtime.device)])[0]
-
-    if examples := plan.task.save_examples(folder.examples, records, summary, plan.job.examples, again):
-        write_examples(folder.examples, examples)
-
-
-def _finish(
-    plan: Plan,
-    folder: RunFolder,
-    runtime: Runtime,
-    records: list[Record],
-    shares: Sequence[_Share],
-    fingerprint: Fingerprint | None,
-    run_info: RunInfo,
-) -> None:
-    job, model = plan.job, plan.job.model
-    summary = _summarise(plan, records, shares)
-    exposure = assess_leakage(history_of(model), job.data, plan.split, records, summary.scores["slices"])
-    for warning in [*(warning for share in shares[1:] for warning in share.warnings), *summary.warnings]:
-        if warning not in run_info.warnings:
-            warn(warning.code, warning.text)
-    if job.save_predictions or job.submission:
-        plan.task.collect_predictions(folder.predictions, records)
-    if job.submission:
-        job.data.write_submission(plan.split, folder.predictions, folder.path / "submission.zip")
-    if job.examples and plan.metrics:
-        _save_examples(plan, folder, runtime, records, summary)
-    provenance = {
-        **run_info.provenance,
-        **environment(),
-        "devices": runtime.describe(),
-        "batch_size": plan.predictor.batch_size,
-        "num_workers": runtime.workers(job.num_workers, model.is_live),
-        "compile": job.compile if model.is_live else False,
-        "seconds": shares[0].seconds,
-        "model": model.name,
-        "weights": model.weights if model.is_live else model.module.path,
-        "weights_revision": getattr(model.module, "revision", None),
-        "weights_hash": fingerprint.weights if fingerprint else joint_digest(records, "prediction"),
-        "model_fingerprint": fingerprint and fingerprint.digest,
-        "model_arguments": model.arguments,
-        "dataset_root": job.data.root,
-        "dataset_revision": job.data.revision,
-    }
-    about_the_run = (plan.split.partial, exposure, model.card.get("training"))
-    results = assemble_results(
-        records, summary.scores, plan.protocol, cast(Provenance, provenance), run_info.warnings, *about_the_run
-    )
-    folder.finish(records, results)
+def _metric_settings(metrics: Sequence[MetricCallback]) -> dict[str, Any]:
+    """A key that an earlier metric has taken gets the later one's name in front."""
+    settings: dict[str, Any] = {}
+    for metric in metrics:
+        for key, value in metric.settings().items():
+            settings[f"{metric.name}.{key}" if key in settings else key] = value
+    return settings

@@ -59,7 +59,7 @@ def waiting_for_ranks(environment: ClusterEnvironment, ranks: int, nodes: int) -
     advice = "Check that all of them have started, and that every node can reach that address."
     on_one_machine = nodes == 1 or environment.main_address in ("127.0.0.1", "::1", "localhost")
     if not on_one_machine and (fault := host_name_fault()):
-        warn(fault)
+        warn("host_name", fault)
     reminder = threading.Timer(_QUIET_SECONDS, note, [f"Still waiting for {others}. {advice}"])
     reminder.daemon = True
     reminder.start()

@@ -1,16 +1,16 @@
 """What a model saw before it was scored, and what that means for the score."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from ..data.base import SegmentationData, Split
+from ..data.base import SegmentationData
 from ..data.formats.metadata import MISSING
+from ..data.sample import Split
 from ..data.synthetic import ID_PREFIX, synthetic_name
 from ..errors import count, format_list
 from ..files import digest, natural_key
 from ..inference.model import LoadedModel
 from ..log import warn
-from ..schema import Leakage, Record
+from ..schema import Leakage, Record, Relation, SeenSplit, SliceScores, TrainingHistory
 
 # The default names of users' own data, which do not tell one dataset from another.
 _UNNAMED = {"folder", "hub", "coco", "yolo", "instance_masks"}
@@ -22,7 +22,7 @@ def _dataset_key(name: str) -> str:
     return name.rpartition("/")[2].casefold()
 
 
-def describe_seen(data: SegmentationData, split: Split, role: str) -> dict[str, Any]:
+def describe_seen(data: SegmentationData, split: Split, role: str) -> SeenSplit:
     """What a checkpoint stores about a split that served for `training` or for `selection`."""
     kinds = sorted({"domain", data.group or "domain"})
     tags = {kind: sorted({item.tags[kind] for item in split.items if kind in item.tags}) for kind in kinds}
@@ -38,9 +38,9 @@ def describe_seen(data: SegmentationData, split: Split, role: str) -> dict[str, 
     }
 
 
-def history_of(model: LoadedModel) -> dict[str, Any]:
+def history_of(model: LoadedModel) -> TrainingHistory:
     """The datasets that the weights saw, and whether that list is known to be `complete`."""
-    stored = model.card.get("history")
+    stored = model.metadata.get("history")
     generic = getattr(model.module, "history", "unknown") == "generic"
     seen = list(stored["seen"]) if stored else []
     for declared in model.trained_on or []:
@@ -52,7 +52,11 @@ def history_of(model: LoadedModel) -> dict[str, Any]:
 
 
 def assess_leakage(
-    history: Mapping[str, Any], data: SegmentationData, split: Split, records: Sequence[Record], slices: dict[str, Any]
+    history: TrainingHistory,
+    data: SegmentationData,
+    split: Split,
+    records: Sequence[Record],
+    slices: Mapping[str, dict[str, SliceScores]],
 ) -> Leakage:
     """The `exposure` key of a result. Warns of scored images and groups that the model had seen."""
     same = [entry for entry in history["seen"] if _dataset_key(entry["dataset"]) == _dataset_key(data.name)]
@@ -78,7 +82,8 @@ def assess_leakage(
         elif met_groups:
             warn(
                 _CODES[role],
-                f"The model {verb} other images of the same {data.group}: {format_list(met_groups)}. The score is optimistic.",
+                f"The model {verb} other images of the same {data.group}: {format_list(met_groups)}. "
+                "The score is optimistic.",
             )
     if history["complete"]:
         met_domains = {r["tags"].get("domain") for r in records if r["id"] in met_ids}
@@ -95,12 +100,12 @@ def assess_leakage(
     }
 
 
-def _domains(entries: Sequence[Mapping[str, Any]]) -> set[str]:
+def _domains(entries: Sequence[SeenSplit]) -> set[str]:
     return {domain.casefold() for entry in entries for domain in entry["tags"].get("domain", [])}
 
 
 def _label_domains(
-    slices: dict[str, Any], real: Sequence[Mapping[str, Any]], others: Sequence[Mapping[str, Any]], met: set[str]
+    slices: Mapping[str, SliceScores], real: Sequence[SeenSplit], others: Sequence[SeenSplit], met: set[str]
 ) -> None:
     """Say of each domain's slice whether the model had seen that domain. In `met`, it saw scored images."""
     if not real or not all(entry["tags"].get("domain") for entry in real):
@@ -109,7 +114,8 @@ def _label_domains(
     unknown = MISSING in _domains(real) or any(e["dataset"] in _UNNAMED and not _domains([e]) for e in others)
     trained = sorted(_domains([entry for entry in real if entry["role"] != "selection"]) - {MISSING})
     source = " and ".join(domain.title() for domain in trained)
-    for name, own in slices.items():
+    for name, entry in slices.items():
+        relation: Relation
         domain, target = name.casefold(), name.title()
         if name == MISSING or not trained:
             continue
@@ -128,4 +134,4 @@ def _label_domains(
         else:
             relation, remark = "cross_domain", "cross-domain"
         route = target if domain in trained else f"{source} to {target}"
-        own |= {"label": f"{route} ({remark})", "relation": relation, "trained_on": trained}
+        entry.update({"label": f"{route} ({remark})", "relation": relation, "trained_on": trained})

@@ -9,8 +9,7 @@ import torch
 from lightning.pytorch import LightningModule
 
 from ..data.base import SegmentationData
-from ..data.loading import checked
-from ..data.sample import Item, Sample
+from ..data.sample import Item, Sample, each_file_read_once
 from ..errors import UserError, format_list
 from ..failures import is_out_of_memory
 from ..files import digest
@@ -24,20 +23,23 @@ class SampleLoader:
     """Reads all that one sample needs. It runs in the loader's workers."""
 
     data: SegmentationData
-    saved: SavedPredictions | None
-    with_images: bool
+    saved: SavedPredictions | None = None
+    """Saved predictions are read in place of the images."""
 
     def file_digests(self, item: Item) -> dict[str, str]:
         """Of the bytes behind a record, so that a resumed run can check them without decoding."""
-        sources = {"image": item.image if self.with_images else None, "truth_file": item.truth}
+        sources = {"image": item.image if self.saved is None else None, "truth_file": item.truth}
         digests = {name: digest(source.read()) for name, source in sources.items() if source is not None}
-        return digests if self.saved is None else {**digests, "prediction": digest(self.saved.content(item))}
+        if self.saved is not None:
+            digests["prediction"] = digest(self.saved.content(item))
+        return digests
 
     def __call__(self, item: Item) -> Sample:
-        sample = self.data.load(item, self.with_images)
-        sample.digests |= self.file_digests(item)
-        if self.saved is not None:
-            sample.saved = self.saved.read(item, sample)
+        with each_file_read_once():
+            sample = self.data.load(item, self.saved is None)
+            sample.digests |= self.file_digests(item)
+            if self.saved is not None:
+                sample.saved = self.saved.read(item, sample)
         return sample
 
 
@@ -61,18 +63,19 @@ def predict_within_memory(predictor: Predictor, batch: Sequence[Sample], shrink:
         if size == 1 or not shrink:
             advice = predictor.memory_advice if size == 1 else "Try batch_size=auto."
             raise UserError(
-                f"The device ran out of memory on {format_list(sample.id for sample in batch)}, at batch size {size}. {advice}"
+                f"The device ran out of memory on {format_list(sample.id for sample in batch)}, at batch size {size}. "
+                f"{advice}"
             )
         predictor.batch_size = size // 2
         torch.cuda.empty_cache()
         note(f"The device ran out of memory, so the batch size is now {size // 2}.")
 
 
-def to_device(batch: list[Any], device: torch.device) -> list[Sample]:
-    return [sample.to(device, non_blocking=device.type == "cuda") for sample in checked(batch)]
+def to_device(batch: Sequence[Sample], device: torch.device) -> list[Sample]:
+    return [sample.to(device, non_blocking=device.type == "cuda") for sample in batch]
 
 
-def starvation(seconds: Mapping[str, float], workers: int) -> str | None:
+def starvation_advice(seconds: Mapping[str, float], workers: int) -> str | None:
     """Advice, if the model spent much of a run of some length waiting for the loader."""
     total = sum(seconds.values())
     if total < 20 or seconds["data"] < total / 3:
@@ -105,9 +108,9 @@ class EvaluationModule(LightningModule):
 
     def test_step(self, batch: list[Sample], batch_idx: int) -> Any:
         self._lap("data")
-        scored = predict_within_memory(self.predictor, batch, self.shrink)
+        outputs = predict_within_memory(self.predictor, batch, self.shrink)
         self._lap("model")
-        return scored
+        return outputs
 
     def on_test_batch_end(self, *_: Any, **__: Any) -> None:
         self._lap("scoring")

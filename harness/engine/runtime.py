@@ -137,6 +137,8 @@ class Runtime:
         # Lightning's handler of SIGTERM makes a collective call, which hangs uneven ranks, and then exits with 0.
         # No argument turns it off, and no hook runs between its installation and the start of the loader.
         trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+        # Under `bf16-true` and the like, Lightning would round a sample's labels and scores along with its pixels.
+        trainer.precision_plugin.convert_input = lambda data: data  # type: ignore[method-assign]
         return trainer
 
     @contextmanager
@@ -152,7 +154,7 @@ class Runtime:
                 else:
                     probe(self.device)
                 if self.device.type == "cpu" and self._options.get("accelerator") != "cpu" and (cause := why_no_cuda()):
-                    warn(f"This job runs on the CPU. {cause}")
+                    warn("gpu_unused", f"This job runs on the CPU. {cause}")
                 yield
                 if self._distributed:
                     distributed.destroy_process_group()

@@ -67,17 +67,20 @@ def match_classes(
         if len(labels) > 1:
             warn(
                 "classes_by_position",
-                f"The weights name no classes, so they are taken in the dataset's order: {format_list(labels.names, 20)}. "
+                "The weights name no classes, so they are taken in the dataset's order: "
+                f"{format_list(labels.names, 20)}. "
                 "State them with model.classes=[...].",
             )
         found = list(range(len(labels)))
     elif None in found and not set(found) >= set(range(len(labels))):
         raise LabelMismatch(
-            f"The model's classes ({format_list(outputs)}) are not the dataset's ({format_list(labels.names)}). {_WAYS_OUT}"
+            f"The model's classes ({format_list(outputs)}) are not the dataset's ({format_list(labels.names)}). "
+            f"{_WAYS_OUT}"
         )
     if dropped := [outputs[i] or i for i, index in enumerate(found) if index is None]:
         warn(
             "detections_dropped",
-            f"Detections of these classes of the model are dropped, as they are not scored here: {format_list(dropped)}.",
+            "Detections of these classes of the model are dropped, "
+            f"as they are not scored here: {format_list(dropped)}.",
         )
     return found

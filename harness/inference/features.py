@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.sample import Sample
-from ..errors import UserError
+from ..errors import NotFinite, UserError
 from ..files import atomic_file, digest
 from ..log import warn
 from .predictor import Predictor, equal_size_batches
@@ -72,7 +72,7 @@ class FeaturePredictor(Predictor):
         for indices, batch in equal_size_batches(missing, self.batch_size):
             for index, vector in zip(indices, self._extract(batch), strict=True):
                 if not np.isfinite(vector).all():
-                    raise UserError(
+                    raise NotFinite(
                         f"The features of {samples[index].id} are NaN or infinite. "
                         "Check the weights, or try trainer.precision=32-true."
                     )

@@ -11,10 +11,11 @@ from ..contract import InstanceModel
 from ..data.instances import Objects
 from ..data.rle_masks import RleMasks
 from ..data.sample import Sample
-from ..errors import UserError, format_list
+from ..data.tensors import normalise
+from ..errors import NotFinite, UserError, format_list
 from ..labels import LabelSpace
 from ..limits import check_limit
-from .predictor import Predictor, equal_size_batches, normalise
+from .predictor import Predictor, equal_size_batches
 from .protocol import Inference
 
 
@@ -40,7 +41,7 @@ def read_output(found: Any, sample: Sample, classes: Sequence[int | None]) -> De
     check_limit("instances", number, f"The model's output for {sample.id}")
     corners, outputs, scores = found["boxes"].float(), found["labels"].long(), found["scores"].float()
     if not (scores.isfinite() & corners.isfinite().all(1) & (outputs >= 0) & (outputs < len(classes))).all():
-        raise UserError(
+        raise NotFinite(
             f"For {sample.id}, the model returned a score or a box that is NaN or infinite, or a label outside "
             f"0 to {len(classes) - 1}. Check the weights, or try trainer.precision=32-true."
         )
@@ -76,7 +77,7 @@ class InstancePredictor(Predictor):
             # Lightning's `bf16-true` and the like change the default type.
             outputs = self.model(normalise(images, self.model.mean, self.model.std).to(torch.get_default_dtype()))
         except FloatingPointError as error:
-            raise UserError(
+            raise NotFinite(
                 f"The model's outputs for {format_list(sample.id for sample in samples)} are NaN or infinite. "
                 "Check the weights, or try trainer.precision=32-true."
             ) from error

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..errors import UserError
+from ..schema import CheckpointMetadata
 from .fingerprint import Fingerprint, fingerprint
 
 
@@ -17,7 +18,7 @@ class LoadedModel:
     name: str = "model"
     family: str | None = None
     weights: str | None = None
-    card: dict[str, Any] = field(default_factory=dict)
+    metadata: CheckpointMetadata = field(default_factory=lambda: CheckpointMetadata())
     """What a checkpoint of ours says about itself."""
     trained_on: Sequence[str] | None = None
     """The datasets that the user says the weights saw."""

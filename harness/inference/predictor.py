@@ -16,7 +16,6 @@ Key = TypeVar("Key")
 class Predictor(nn.Module):
     """Turns samples into the task's predictions, from a model or from saved files."""
 
-    needs_images = True
     batch_size = 1
     """The most images or tiles in one forward pass."""
     memory_advice = "Use smaller images, or a device with more memory."
@@ -28,10 +27,6 @@ class Predictor(nn.Module):
 
     def predict(self, samples: Sequence[Sample]) -> list[Any]:
         raise NotImplementedError
-
-    def saved_predictions(self) -> "SavedPredictions | None":
-        """The files behind the predictions, if there is no model."""
-        return None
 
 
 @dataclass(frozen=True)
@@ -46,8 +41,8 @@ class PredictionFiles:
             raise UserError("model=predictions needs model.path: a folder of masks, or a COCO results file.")
 
 
-class SavedPredictions:
-    """Reads predictions that another tool wrote. It travels to the loader's workers."""
+class SavedPredictions(Predictor):
+    """Predictions that another tool wrote. The loader's workers read them."""
 
     def check(self, items: Sequence[Item]) -> None:
         """Refuse, before anything is scored, if the files do not fit these samples."""
@@ -57,15 +52,11 @@ class SavedPredictions:
         raise NotImplementedError
 
     def read(self, item: Item, sample: Sample) -> Any:
-        """The prediction, which the predictor then finds in `sample.saved`."""
+        """The prediction, which `predict` then finds in `sample.saved`."""
         raise NotImplementedError
 
-
-def normalise(image: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
-    """uint8 (..., 3, H, W) to what the model takes, on the image's device."""
-    constants = torch.tensor([tuple(mean), tuple(std)], dtype=torch.float32, device="cpu")
-    shift, scale = constants.to(image.device, non_blocking=True)[..., None, None]
-    return image.to(torch.float32, copy=True).div_(255).sub_(shift).div_(scale)
+    def predict(self, samples: Sequence[Sample]) -> list[Any]:
+        return [sample.saved for sample in samples]
 
 
 def equal_size_batches(inputs: Iterable[tuple[Key, Tensor]], most: int) -> Iterator[tuple[list[Key], Tensor]]:

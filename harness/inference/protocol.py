@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ..errors import UserError, require_between, require_choice, require_whole
+from ..schema import InferenceDescription
 
 
 @dataclass(frozen=True)
@@ -57,16 +57,16 @@ class Inference:
     def unused_settings(self) -> dict[str, str]:
         return {} if self.mode == "tiled" else {"inference.blend": "only overlapping tiles are blended"}
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> InferenceDescription:
         """The settings that have an effect, which also rebuild this protocol."""
-        own: dict[str, dict[str, Any]] = {
+        of_mode: dict[str, InferenceDescription] = {
             "whole": {},
             "tiled": {"window": self.window, "stride": self.step, "blend": self.blend},
             "resized": {"size": list(self.size or ())},
         }
         return {
             "mode": self.mode,
-            **own[self.mode],
+            **of_mode[self.mode],
             "flip": self.flip,
             "scales": list(map(float, self.scales)),
         }

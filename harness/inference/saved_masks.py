@@ -7,18 +7,19 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from ..data.base import SegmentationData, size_text
+from ..data.base import SegmentationData
 from ..data.formats.masks import read_class_mask
 from ..data.listing import existing_folder
-from ..data.sample import File, Item, Sample
+from ..data.sample import File, Item, Sample, size_text
 from ..errors import UserError
 from .mask_pairing import MaskPairing
-from .predictor import Predictor, SavedPredictions
+from .predictor import SavedPredictions
 from .semantic import SemanticPrediction
 
 
 class SavedMasks(SavedPredictions):
     def __init__(self, path: str, data: SegmentationData, resize: bool = False) -> None:
+        super().__init__()
         self.folder = existing_folder(path, "model.path")
         self.resize = resize
         self._data, self._labels = data, data.labels
@@ -44,19 +45,8 @@ class SavedMasks(SavedPredictions):
             )
         return functional.interpolate(mask[None, None].float(), sample.size, mode="nearest-exact")[0, 0].to(mask)
 
-
-class SavedMaskPredictor(Predictor):
-    needs_images = False
-
-    def __init__(self, files: SavedMasks) -> None:
-        super().__init__()
-        self.files = files
-
     def describe(self) -> dict[str, Any]:
-        return {"inference": {"mode": "saved", "resize": self.files.resize}}
+        return {"inference": {"mode": "saved", "resize": self.resize}}
 
     def predict(self, samples: Sequence[Sample]) -> list[SemanticPrediction]:
         return [SemanticPrediction(sample.saved) for sample in samples]
-
-    def saved_predictions(self) -> SavedMasks:
-        return self.files

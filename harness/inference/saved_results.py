@@ -22,7 +22,7 @@ from ..limits import check_limit
 from ..log import note, warn
 from .categories import ClassMap, class_index, read_class_map
 from .instance import Detections
-from .predictor import Predictor, SavedPredictions
+from .predictor import SavedPredictions
 
 RESULTS_FILE = "results.json"
 
@@ -69,6 +69,7 @@ class SavedResults(SavedPredictions):
         agnostic: bool = False,
         boxes: bool = False,
     ) -> None:
+        super().__init__()
         self.path = as_path(path) / RESULTS_FILE if as_path(path).is_dir() else as_path(path)
         if not self.path.is_file():
             raise UserError(f"{self.path} does not exist. For instances, model.path is a COCO results file.")
@@ -190,7 +191,8 @@ class SavedResults(SavedPredictions):
             warn(
                 "images_without_results",
                 f"{self.path.name} has no result for {count(len(left_out), 'image')} with objects, of the {total:,} "
-                f"being scored: {format_list(left_out, 3)}. That makes {count(sum(objects.values()), 'missed object')}. "
+                f"being scored: {format_list(left_out, 3)}. That makes "
+                f"{count(sum(objects.values()), 'missed object')}. "
                 "If the model was not run on them, the scores are too low: run it on the whole split.",
             )
 
@@ -210,19 +212,5 @@ class SavedResults(SavedPredictions):
             torch.tensor(runs.boxes_or([result.box for result in results]), dtype=torch.float64).view(-1, 4),
         )
 
-
-class SavedResultsPredictor(Predictor):
-    needs_images = False
-
-    def __init__(self, results: SavedResults) -> None:
-        super().__init__()
-        self.results = results
-
     def describe(self) -> dict[str, Any]:
-        return {"inference": {"mode": "saved"}, "class_map": self.results.class_map}
-
-    def predict(self, samples: Sequence[Sample]) -> list[Detections]:
-        return [sample.saved for sample in samples]
-
-    def saved_predictions(self) -> SavedResults:
-        return self.results
+        return {"inference": {"mode": "saved"}, "class_map": self.class_map}

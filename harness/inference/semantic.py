@@ -9,11 +9,12 @@ from torch import Tensor
 
 from ..contract import SemanticModel, output_names
 from ..data.sample import Sample, Size
-from ..errors import UserError
+from ..data.tensors import normalise
+from ..errors import NotFinite, UserError
 from ..labels import LabelSpace
 from ..log import warn
 from .channels import match_channels
-from .predictor import Predictor, equal_size_batches, normalise
+from .predictor import Predictor, equal_size_batches
 from .protocol import Inference
 from .tiles import Grid, blended
 from .upsampling import argmax, index_type, resize, upsampled_argmax
@@ -78,7 +79,7 @@ class SemanticPredictor(Predictor):
         # Checked once a batch, since reading a value makes the host wait for the device.
         finite = torch.stack([peak for _, peak in peaks]).isfinite().tolist()
         if not all(finite):
-            raise UserError(
+            raise NotFinite(
                 f"The model's logits for {peaks[finite.index(False)][0]} are NaN or infinite. "
                 "Check the weights, or try trainer.precision=32-true."
             )

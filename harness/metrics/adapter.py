@@ -60,15 +60,15 @@ class TorchMetric(MetricCallback):
         return prediction.labels[scored].long(), sample.truth[scored].long()
 
     def add_to(self, batch: Sequence[SampleOutput]) -> None:
-        for scored in batch:
-            predicted, truth = self._arguments(scored.sample, scored.prediction)
+        for output in batch:
+            predicted, truth = self._arguments(output.sample, output.prediction)
             try:
                 if truth.numel():
                     self.metric.to(truth.device).update(predicted, truth)
                     self._updated = True
             except (RuntimeError, ValueError, TypeError) as error:
                 raise UserError(
-                    f"metrics.extra.{self.name} refused {scored.sample.id}: {error}\n"
+                    f"metrics.extra.{self.name} refused {output.sample.id}: {error}\n"
                     f"Check its arguments, and its `inputs` ({', '.join(INPUTS)})."
                 ) from error
 

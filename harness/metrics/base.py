@@ -28,7 +28,7 @@ class MetricCallback(Callback):
     needs: frozenset[str] = frozenset()
     """What a semantic prediction must hold besides labels: `confidence`, `probabilities`."""
     metric_info: Mapping[str, MetricInfo] = MappingProxyType({})
-    """The label, unit and direction of each score. Without them, a score in [0, 1] is a percentage, higher being better."""
+    """The label, unit and direction of each score. By default, one in [0, 1] is a percentage to maximise."""
     ratios: Mapping[str, tuple[RatioTerm, RatioTerm]] = MappingProxyType({})
     """Scores that are one sum over the images divided by another, which need no `summarise` and get paired tests.
 
@@ -52,8 +52,8 @@ class MetricCallback(Callback):
         return f"metric:{self.name}"
 
     def add_to(self, batch: Sequence[SampleOutput]) -> None:
-        for scored in batch:
-            scored.record = with_metric_part(scored.record, self.name, self.record(scored.sample, scored.prediction))
+        for output in batch:
+            output.record = with_metric_part(output.record, self.name, self.record(output.sample, output.prediction))
 
     def on_test_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
         self.add_to(outputs)

@@ -46,4 +46,4 @@ class Confusion(MetricCallback):
         if batch:
             truths, predictions = [own.sample.truth for own in batch], [own.prediction.labels for own in batch]
             for scored, matrix in zip(batch, count_pairs(truths, predictions, self.size).cpu(), strict=True):
-                scored.record[self.name] = sparse_cells(matrix)
+                output.record[self.name] = sparse_cells(matrix)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from ..files import digest
-from ..schema import Leakage, Provenance, Record, Results, RunProtocol, RunWarning, ScoreResults, TrainingSummary
+from ..schema import Provenance, Record, Results, RunFacts, RunProtocol, RunWarning, ScoreResults
 from .folder import FORMAT_VERSION
 
 
@@ -21,20 +21,20 @@ def assemble_results(
     protocol: RunProtocol,
     provenance: Provenance,
     warnings: Sequence[RunWarning],
-    partial: bool = False,
-    leakage: Leakage | None = None,
-    training: TrainingSummary | None = None,
+    facts: RunFacts,
 ) -> Results:
-    about_the_model = {"exposure": leakage, "training": training}
     results = {
         "format_version": FORMAT_VERSION,
         "num_samples": len(records),
-        "partial": partial,
         **scores,
-        **{key: value for key, value in about_the_model.items() if value is not None},
+        **facts,
         "protocol": protocol,
         "provenance": {**provenance, "ground_truth_hash": joint_digest(records, "truth")},
         "warnings": [warning.text for warning in warnings],
         "warning_codes": [warning.code for warning in warnings],
     }
     return cast(Results, results)
+
+
+def facts_of(results: Results) -> RunFacts:
+    return cast(RunFacts, {key: value for key, value in results.items() if key in RunFacts.__annotations__})

@@ -16,15 +16,9 @@ from .journal import load_records, read_journal, write_records
 
 FORMAT_VERSION = 1
 """Of the whole folder: results.json, run.json, the records and the examples."""
-_OUTPUTS = (
-    "config.yaml",
-    "records.jsonl",
-    "report.html",
-    "submission.zip",
-    "examples",
-    "predictions",
-    "logs",
-)
+SUBFOLDERS = ("checkpoints", "examples", "journal", "logs", "predictions")
+_OUTPUTS = ("config.yaml", "records.jsonl", "report.html", "submission.zip", *SUBFOLDERS)
+"""All that a run may write, apart from run.json and results.json."""
 
 
 def differences(before: Any, after: Any, key: str = "") -> list[str]:
@@ -71,6 +65,10 @@ class RunFolder:
         return self.path / "predictions"
 
     @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
@@ -103,9 +101,9 @@ class RunFolder:
             raise UserError(
                 f"{self.path} holds an unfinished run. Add resume=true to go on, or choose another output_dir."
             )
-        if not ours and (found := [n for n in (*_OUTPUTS, "checkpoints", "journal") if (self.path / n).exists()]):
+        if not ours and (taken := [name for name in _OUTPUTS if (self.path / name).exists()]):
             raise UserError(
-                f"{self.path} has its own {format_list(found)}, which a run would replace. Choose another output_dir."
+                f"{self.path} has its own {format_list(taken)}, which a run would replace. Choose another output_dir."
             )
 
     @contextmanager

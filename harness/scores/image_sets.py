@@ -108,7 +108,8 @@ def _warnings(records: Sequence[Record], sets: Mapping[str, Any], names: Mapping
         warnings.append(
             RunWarning(
                 "mixed_formats",
-                f"The real images are {format_list(real['formats'])} and the generated ones {format_list(generated['formats'])}. "
+                f"The real images are {format_list(real['formats'])} and the generated ones "
+                f"{format_list(generated['formats'])}. "
                 "JPEG compression alone moves both scores: save the two sets alike.",
             )
         )
@@ -116,7 +117,8 @@ def _warnings(records: Sequence[Record], sets: Mapping[str, Any], names: Mapping
         warnings.append(
             RunWarning(
                 "mixed_sizes",
-                f"The real images are {format_list(real['sizes'], 2)} and the generated ones {format_list(generated['sizes'], 2)}. "
+                f"The real images are {format_list(real['sizes'], 2)} and the generated ones "
+                f"{format_list(generated['sizes'], 2)}. "
                 "Resizing from different sizes alone moves both scores.",
             )
         )

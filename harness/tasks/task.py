@@ -1,8 +1,10 @@
-"""The questions that the engine asks of a task."""
+"""What evaluation and training ask of a task."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ..data.base import SegmentationData
 from ..errors import UserError, did_you_mean
@@ -11,8 +13,9 @@ from ..inference.predictor import Predictor
 from ..inference.protocol import Inference
 from ..labels import name_key
 from ..metrics.base import MetricCallback, SampleOutput
-from ..schema import Record
+from ..schema import CheckpointMetadata, Record
 from ..scores.summary import Summary
+from .objective import Loss, Objective
 from .registry import view_of
 
 PredictAgain = Callable[[str], SampleOutput]
@@ -31,6 +34,9 @@ class Task:
     def metrics(self) -> list[MetricCallback]:
         """The callbacks that make the task's records."""
         raise NotImplementedError
+
+    def check_model_family(self, family: str | None) -> None:
+        """Refuse a kind of model before its weights are fetched."""
 
     def predictor(self, model: LoadedModel, inference: Inference, needs: frozenset[str]) -> Predictor:
         """Raises `LabelMismatch` if the model predicts other classes than the dataset has."""
@@ -61,7 +67,15 @@ class Task:
         )
         return None if fits else f"The model's classes {list(outputs)} are not the dataset's, {names}."
 
-    def save_prediction(self, folder: Path, scored: SampleOutput) -> None:
+    def objective(self, model: LoadedModel, loss: Loss, class_amounts: np.ndarray) -> Objective:
+        """`class_amounts` are the training split's pixels, or objects, of each class."""
+        raise UserError(f"Models cannot be trained on {self.data.name}. Use evaluate.py.")
+
+    def describe_training(self, class_amounts: np.ndarray) -> CheckpointMetadata:
+        """The task's part of a checkpoint's metadata."""
+        return {"train_pixels": None}
+
+    def save_prediction(self, folder: Path, output: SampleOutput) -> None:
         """Write one sample's prediction into `predictions/`, on the rank that made it."""
         raise UserError(f"save_predictions=true does not apply to {self.data.name}. Leave it out.")
 
@@ -69,7 +83,7 @@ class Task:
         """Join the samples' predictions, if the task's format is one file."""
 
     def save_examples(
-        self, folder: Path, records: Sequence[Record], summary: Summary, each: int, again: PredictAgain
+        self, folder: Path, records: Sequence[Record], summary: Summary, per_kind: int, predict_again: PredictAgain
     ) -> list[dict[str, Any]]:
         """Write thumbnails for the report, and return their index."""
         return []

@@ -5,21 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..data.sampling import Batching
 from ..errors import UserError, count, require_whole
 
 _MOST_VALIDATIONS = 20
-
-
-@dataclass(frozen=True)
-class Batching:
-    size: int
-    """Images in one forward pass of one process."""
-    accumulation: int
-    processes: int
-
-    @property
-    def global_size(self) -> int:
-        return self.size * self.accumulation * self.processes
 
 
 @dataclass(frozen=True)

@@ -2,24 +2,20 @@
 
 import math
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
 from tqdm import tqdm
 
 from ..engine.runtime import Runtime
-from ..errors import UserError, require_choice
+from ..errors import UserError
 from ..log import note
-from ..render.formatting import metric_name, percent
-from ..schema import CLASS, Record
-from ..scores.summary import all_scores
-from ..tasks.scoring import read_records
-from .checkpoint import read_card, save_checkpoint
+from ..schema import CheckpointMetadata, Record
+from .checkpoint import read_metadata, save_checkpoint
 from .preemption import Preempted, Preemption
+from .selection import ValidationScores
 
 
 def _log(trainer: Trainer, values: dict[str, float], step: int) -> None:
@@ -57,29 +53,18 @@ class Progress(Callback):
         self.bar.update()
 
 
-def validation_scores(
-    records: list[Record], protocol: Mapping[str, Any], select_by: str | None
-) -> tuple[str, dict[str, float]]:
-    """The name of the score that chooses the checkpoint, and all overall scores."""
-    scoring = read_records(records, protocol)
-    scores = all_scores(scoring, np.ones((1, len(records)), bool))
-    overall = {name: float(values[0]) for name, values in scores.items() if not name.startswith(CLASS)}
-    name = select_by or str(scoring.headline)
-    require_choice("select_by", name, [key for key in overall if key not in scoring.lower_is_better])
-    return name, overall
-
-
 class Checkpoints(Callback):
     """Writes best.ckpt by validation score, and last.ckpt after each validation, every few minutes and on SIGTERM."""
 
-    def __init__(self, folder: Path, card: Mapping[str, Any], runtime: Runtime, minutes: float) -> None:
+    def __init__(self, folder: Path, metadata: CheckpointMetadata, runtime: Runtime, minutes: float) -> None:
         self.best, self.last = folder / "best.ckpt", folder / "last.ckpt"
-        self.card, self.runtime, self.seconds = card, runtime, 60 * minutes
+        self.metadata, self.runtime, self.seconds = metadata, runtime, 60 * minutes
         self._saved_at = time.monotonic()
         self._records: list[Record] = []
         # From the file itself: it may be newer than the last.ckpt that this run resumes from.
-        self._best_score = read_card(str(self.best)).get("training", {}).get("score") or 0.0
-        self.validation_due: bool = read_card(str(self.last)).get("validation_due", False)
+        best = read_metadata(str(self.best))
+        self._best_score = best["training"].get("score") if "training" in best else None
+        self.validation_due: bool = read_metadata(str(self.last)).get("validation_due", False)
         """Whether an earlier run stopped between a round's last step and the end of its validation."""
         self.preemption = Preemption(runtime)
 
@@ -91,10 +76,10 @@ class Checkpoints(Callback):
         # After a round's last step, its validation saves.
         due = time.monotonic() - self._saved_at >= self.seconds and not trainer.is_last_batch
         if due and self.runtime.is_rank_zero:
-            self._save(self.last, module, {}, module.resume_state())
+            self._save(self.last, module)
 
     def on_validation_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:
-        self._records += [scored.record for scored in outputs]
+        self._records += [output.record for output in outputs]
         if self.preemption.signalled:
             # A validation may outlast the scheduler's grace. This takes Lightning to the next hook.
             raise StopIteration
@@ -103,42 +88,42 @@ class Checkpoints(Callback):
         if self.preemption.agreed():
             self._stop(module, validation_due=True)
         shares, self._records = self.runtime.gather(self._records), []
-        self.runtime.on_rank_zero(lambda: self._select(trainer, module, [r for share in shares for r in share]))
+        self.runtime.on_rank_zero(
+            lambda: self._select(trainer, module, [record for share in shares for record in share])
+        )
         if self.preemption.agreed():
             raise Preempted
 
     def _stop(self, module: Any, validation_due: bool) -> None:
         # The other ranks wait here, since a launcher ends them all once one is gone.
-        self.runtime.on_rank_zero(lambda: self._save(self.last, module, {}, module.resume_state(), validation_due))
+        self.runtime.on_rank_zero(lambda: self._save(self.last, module, validation_due=validation_due))
         note(f"SIGTERM: saved {self.last} after step {module.step:,}.")
         raise Preempted
 
     def _select(self, trainer: Trainer, module: Any, records: list[Record]) -> None:
         order = {item.id: position for position, item in enumerate(module.validation.split.items)}
         records.sort(key=lambda record: order[record["id"]])
-        name, scores = validation_scores(records, module.validation.protocol, module.recipe.select_by)
-        _log(trainer, {f"val/{key}": value for key, value in scores.items() if math.isfinite(value)}, module.step)
-        score = scores[name] if math.isfinite(scores[name]) else 0.0
-        selection = {"selected_by": name, "score": score}
-        best = score >= self._best_score
-        if best:
-            self._best_score = score
-            self._save(self.best, module, selection, {})
-        self._save(self.last, module, selection, module.resume_state())
-        note(f"Step {module.step:,}: validation {metric_name(name)} {percent(score, 2)}{' (best)' if best else ''}")
+        validated = ValidationScores.of(module.validation, records, module.recipe.select_by)
+        defined = {f"val/{key}": value for key, value in validated.scores.items() if math.isfinite(value)}
+        _log(trainer, defined, module.step)
+        is_best = validated.is_at_least_as_good_as(self._best_score)
+        if is_best:
+            self._best_score = validated.score
+            self._save(self.best, module, validated)
+        self._save(self.last, module, validated)
+        note(f"Step {module.step:,}: validation {validated}{' (best)' if is_best else ''}")
 
     def _save(
-        self,
-        path: Path,
-        module: Any,
-        selection: Mapping[str, Any],
-        rest: Mapping[str, Any],
-        validation_due: bool = False,
+        self, path: Path, module: Any, validated: ValidationScores | None = None, validation_due: bool = False
     ) -> None:
         weights = module.finished_model().state_dict()
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise UserError(f"The weights are not finite at step {module.step}, so {path} stays. Lower optimizer.lr.")
-        training = {**self.card["training"], "step": module.step, **selection}
-        card = {**self.card, "training": training, **({"validation_due": True} if validation_due else {})}
-        save_checkpoint(path, weights, card, global_step=module.step, **rest)
+        metadata: CheckpointMetadata = {**self.metadata, "training": {**self.metadata["training"], "step": module.step}}
+        if validated is not None:
+            metadata["training"].update({"selected_by": validated.select_by, "score": validated.score})
+        if validation_due:
+            metadata["validation_due"] = True
+        resume_state = module.resume_state() if path == self.last else {}
+        save_checkpoint(path, weights, metadata, global_step=module.step, **resume_state)
         self._saved_at = time.monotonic()

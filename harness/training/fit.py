@@ -1,44 +1,49 @@
 """One training run, from a dataset and a model to checkpoints."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch.utils.data import DataLoader
 
 from ..contract import output_names
-from ..data.base import Split
-from ..data.loading import list_loader
-from ..data.sample import Item
+from ..data.base import SegmentationData
+from ..data.pairing import check_trainable
+from ..data.sample import Item, Split
+from ..data.sampling import TrainingBatches
 from ..data.synthetic import synthetic_items
 from ..engine.callbacks import progress_bar
+from ..engine.evaluation import Evaluation, EvaluationOptions
 from ..engine.leakage import describe_seen, history_of
 from ..engine.module import predict_batch
-from ..engine.plan import Evaluation, Plan, check_labels, check_pairs, make_plan
 from ..engine.resuming import bind_to_model
 from ..engine.runtime import Runtime, plain_failures
 from ..errors import UserError, count, format_list, require_between, require_choice, require_whole
 from ..files import digest, write_text
+from ..inference.model import LoadedModel
 from ..log import note, warn
 from ..results.folder import RunFolder
+from ..schema import CheckpointMetadata
 from .adapt import adapt, synchronise_batch_norm
 from .budget import Budget
-from .callbacks import Checkpoints, Progress, validation_scores
-from .checkpoint import load_checkpoint, read_card
+from .callbacks import Checkpoints, Progress
+from .checkpoint import load_checkpoint, read_metadata
 from .module import TrainingModule
-from .objectives import Examples, InstanceObjective, SemanticObjective, class_amounts
-from .sampling import Steps
-from .settings import Loss, Recipe
+from .selection import ValidationScores, plan_validation
+from .settings import Recipe
 from .unused import as_applied
 
 
 @dataclass(frozen=True)
 class Training:
-    evaluation: Evaluation
-    """The data, the model with a head that fits, and the protocol that validation follows."""
+    data: SegmentationData
+    model: LoadedModel
+    """With a head that fits."""
+    scoring: EvaluationOptions
+    """The protocol that validation follows."""
     recipe: Recipe
     budget: Budget
     recipe_name: str = "custom"
@@ -53,82 +58,124 @@ class Training:
         require_between("checkpoint_minutes", self.checkpoint_minutes, 0, 1e9)
 
 
-def _survey(items: Sequence[Item], validation: Plan, select_by: str | None) -> np.ndarray:
-    """Read every label once, so that a bad file or score name stops the run now. Returns the amounts of `items`."""
-    held = validation.split.items
-    amounts, held_amounts = np.split(class_amounts(validation.job.data, [*items, *held]), [len(items)])
+def fit(training: Training, folder: RunFolder, runtime: Runtime, config: str) -> Path:
+    """Every rank calls this, with the folder claimed. Returns the path of the best checkpoint."""
+    data, model, budget, recipe = training.data, training.model, training.budget, training.recipe
+    real = data.fitting_split("train")
+    check_trainable(data, real)
+    validation = plan_validation(data, model, training.scoring, recipe.select_by, runtime)
+    if data.holds_out:
+        held_out = count(validation.split.full_size, "training image")
+        by_group = f", keeping each {data.group} whole" if data.group else ""
+        warn("held_out_validation", f"No validation split was given, so {held_out} were held out{by_group}.")
+    runtime.warn_of_slow_precision()
+    synthetic = synthetic_items(data, real)
+    items = [*real.items, *synthetic]
+    amounts = runtime.on_rank_zero(lambda: _read_all_labels(items, validation, recipe.select_by))
+    real_amounts = amounts[: len(real.items)].sum(axis=0)
+    objective = validation.task.objective(model, recipe.loss, real_amounts)
+    metadata = runtime.on_rank_zero(lambda: _metadata(training, real, synthetic, validation, real_amounts))
+    steps_done = runtime.on_rank_zero(lambda: _begin(training, folder, runtime, validation, items, metadata, config))
+    checkpoints = Checkpoints(folder.checkpoints, metadata, runtime, training.checkpoint_minutes)
+    if steps_done >= budget.steps and not checkpoints.validation_due:
+        return checkpoints.best
+    opening = f"Resuming after step {steps_done:,} of" if steps_done else "Training for"
+    note(
+        f"{opening} {count(budget.steps, 'step')} of {count(budget.batching.global_size, 'image')}, "
+        f"on {len(items):,} images, with the recipe {training.recipe_name}."
+    )
+    workers = runtime.workers(training.scoring.num_workers)
+
+    def loader(steps: range) -> DataLoader[Any]:
+        batches = TrainingBatches(
+            steps, len(items), budget.batching, runtime.rank, recipe.seed, recipe.sampling, amounts
+        )
+        return data.training_loader(items, batches, recipe.augment, workers, runtime.pins_memory)
+
+    _prepare_model(training, runtime)
+    resumed = load_checkpoint(checkpoints.last) if steps_done else None
+    module = TrainingModule(model.module, objective, recipe, budget, validation, loader, resumed)
+    _run_trainer(training, module, checkpoints, runtime)
+    return checkpoints.best
+
+
+def _read_all_labels(items: Sequence[Item], validation: Evaluation, select_by: str | None) -> np.ndarray:
+    """A bad file or score name stops the run now. Returns the class amounts of `items`."""
+    validation_items = validation.split.items
+    amounts, validation_amounts = np.split(validation.data.class_amounts([*items, *validation_items]), [len(items)])
     if not amounts.any():
         raise UserError(
             f"The labels of {format_list(item.id for item in items)} hold no class. Check the dataset's keys."
         )
     if select_by is not None:
-        _check_selection(validation, held[int(held_amounts.sum(axis=1).argmax())], select_by)
+        _check_select_by(validation, validation_items[int(validation_amounts.sum(axis=1).argmax())], select_by)
     return amounts
 
 
-def _check_selection(validation: Plan, item: Item, select_by: str) -> None:
+def _check_select_by(validation: Evaluation, item: Item, select_by: str) -> None:
     """Score one image with the starting weights, since only records tell which scores there are."""
     with torch.no_grad():
-        batch = predict_batch(validation.predictor.eval(), [validation.load(item)])
+        outputs = predict_batch(validation.predictor.eval(), [validation.load(item)])
     for metric in validation.metrics:
-        metric.add_to(batch)
-    validation_scores([batch[0].record], validation.protocol, select_by)
+        metric.add_to(outputs)
+    ValidationScores.of(validation, [outputs[0].record], select_by)
 
 
-def _card(job: Training, train: Split, extra: list[Item], val: Split, amounts: np.ndarray) -> dict[str, Any]:
-    data, model = job.evaluation.data, job.evaluation.model
-    seen = [describe_seen(data, train, "training"), describe_seen(data, val, "selection")]
+def _metadata(
+    training: Training, real: Split, synthetic: list[Item], validation: Evaluation, class_amounts: np.ndarray
+) -> CheckpointMetadata:
+    data, model, held_out = training.data, training.model, validation.split
+    seen = [describe_seen(data, real, "training"), describe_seen(data, held_out, "selection")]
     if shared := len(set(seen[0]["images"]) & set(seen[1]["images"])):
         warn(
             "validation_in_training",
             f"The validation split shares {count(shared, 'image')} with the training split, which skews selection.",
         )
-    if extra:
-        seen.append(describe_seen(data, Split("train", extra, len(extra)), "training"))
-    before = history_of(model)
-    pixels = dict(zip(data.labels.names, amounts[: len(train.items)].sum(axis=0).tolist(), strict=True))
+    if synthetic:
+        seen.append(describe_seen(data, Split("train", synthetic, len(synthetic)), "training"))
+    earlier = history_of(model)
     return {
         "model": model.module.spec() if hasattr(model.module, "spec") else None,
         "family": model.family,
         "classes": output_names(model.module),
         "dataset": data.name,
-        "inference": job.evaluation.inference.describe(),
-        "history": {"complete": before["complete"], "seen": before["seen"] + seen},
-        "train_pixels": pixels if data.task == "semantic" else None,
+        "inference": training.scoring.inference.describe(),
+        "history": {"complete": earlier["complete"], "seen": earlier["seen"] + seen},
+        **validation.task.describe_training(class_amounts),
         "training": {
-            "recipe": job.recipe_name,
+            "recipe": training.recipe_name,
             "started_from": model.weights,
-            "steps": job.budget.steps,
-            "global_batch_size": job.budget.batching.global_size,
-            "train_images": len(train.items),
-            "synthetic_images": len(extra),
-            "validation_images": len(val.items),
-            "held_out": [item.id for item in val.items] if data.holds_out else None,
-            "settings": asdict(as_applied(job.recipe, model.module)),
+            "steps": training.budget.steps,
+            "global_batch_size": training.budget.batching.global_size,
+            "train_images": len(real.items),
+            "synthetic_images": len(synthetic),
+            "validation_images": len(held_out.items),
+            "held_out": [item.id for item in held_out.items] if data.holds_out else None,
+            "settings": asdict(as_applied(training.recipe, model.module)),
         },
     }
 
 
 def _begin(
-    job: Training,
+    training: Training,
     folder: RunFolder,
     runtime: Runtime,
-    validation: Plan,
+    validation: Evaluation,
     items: list[Item],
-    card: Mapping[str, Any],
+    metadata: CheckpointMetadata,
     config: str,
 ) -> int:
     """Bind the folder to this training. Returns the steps already taken."""
     labels = [digest(item.truth.read()) for item in [*items, *validation.split.items] if item.truth is not None]
-    fingerprint = job.evaluation.model.fingerprint()
+    fingerprint = training.model.fingerprint()
     identity = {
         "initial_weights": fingerprint.weights,
-        "samples": digest(repr(card["history"]["seen"]), *labels),
+        "samples": digest(repr(metadata["history"]["seen"]), *labels),
         "protocol": validation.protocol_to_resume(runtime),
-        "validate_every": job.budget.validate_every,
-        "steps": job.budget.steps,
-        "global_batch_size": job.budget.batching.global_size,
-        "settings": asdict(job.recipe),
+        "validate_every": training.budget.validate_every,
+        "steps": training.budget.steps,
+        "global_batch_size": training.budget.batching.global_size,
+        "settings": asdict(training.recipe),
     }
     bind_to_model(folder, "training", identity, fingerprint)
     if not folder.finished:
@@ -136,79 +183,37 @@ def _begin(
     last = folder.checkpoints / "last.ckpt"
     if not last.is_file():
         return 0
-    read_card(str(last))
+    read_metadata(str(last))  # It refuses a later release's format.
     return int(load_checkpoint(last)["global_step"])
 
 
-def _objective(job: Training, amounts: np.ndarray) -> nn.Module:
-    data, model = job.evaluation.data, job.evaluation.model
-    if data.task == "semantic":
-        return SemanticObjective(model.module, data.labels, job.recipe.loss, amounts.sum(axis=0))
-    model.check_contract(["loss"])
-    if job.recipe.loss != Loss():
-        raise UserError("loss.* applies to semantic models; an instance model has its own loss. Leave it out.")
-    return InstanceObjective()
-
-
-def _prepare_model(job: Training, runtime: Runtime) -> None:
-    model = job.evaluation.model.module
-    adapt(model, job.recipe)
-    if job.sync_batchnorm and runtime.world_size > 1:
+def _prepare_model(training: Training, runtime: Runtime) -> None:
+    module = training.model.module
+    adapt(module, training.recipe)
+    if training.sync_batchnorm and runtime.world_size > 1:
         if runtime.device.type == "cuda":
-            synchronise_batch_norm(model)
-        elif job.sync_batchnorm is True:
+            synchronise_batch_norm(module)
+        elif training.sync_batchnorm is True:
             warn("no_effect", "PyTorch synchronises batch norm on GPUs only, so each process keeps its own statistics.")
 
 
-def fit(job: Training, folder: RunFolder, runtime: Runtime, config: str) -> Path:
-    """Every rank calls this, with the folder claimed. Returns the path of the best checkpoint."""
-    data, budget, recipe = job.evaluation.data, job.budget, job.recipe
-    train, val = data.fitting_split("train"), data.fitting_split("val")
-    check_labels(data, train)
-    check_pairs(data, train, needs_images=True)
-    only_scores = replace(job.evaluation, split=val, extra_metrics=(), save_predictions=False, submission=False)
-    validation = make_plan(only_scores, runtime)
-    if data.holds_out:
-        by = f", keeping each {data.group} whole" if data.group else ""
-        warn(
-            "held_out_validation",
-            f"No validation split was given, so {count(val.full_size, 'training image')} were held out{by}.",
-        )
-    runtime.warn_of_slow_precision()
-    workers = runtime.workers(job.evaluation.num_workers)
-    extra = synthetic_items(data, train)
-    items = [*train.items, *extra]
-    amounts = runtime.on_rank_zero(lambda: _survey(items, validation, recipe.select_by))
-    objective = _objective(job, amounts[: len(train.items)])
-    card = runtime.on_rank_zero(lambda: _card(job, train, extra, val, amounts))
-    done = runtime.on_rank_zero(lambda: _begin(job, folder, runtime, validation, items, card, config))
-    checkpoints = Checkpoints(folder.checkpoints, card, runtime, job.checkpoint_minutes)
-    if done >= budget.steps and not checkpoints.validation_due:
-        return checkpoints.best
-    note(
-        f"{f'Resuming after step {done:,} of' if done else 'Training for'} {count(budget.steps, 'step')} of "
-        f"{count(budget.batching.global_size, 'image')}, on {len(items):,} images, with the recipe {job.recipe_name}."
-    )
-
-    def loader(steps: range) -> Any:
-        batches = Steps(steps, budget.batching, runtime.rank, recipe.seed, amounts, recipe.sampling)
-        return list_loader(Examples(data, items, recipe.augment), batches, workers, runtime.pins_memory)
-
-    _prepare_model(job, runtime)
-    resumed = load_checkpoint(checkpoints.last) if done else None
-    module = TrainingModule(job.evaluation.model.module, objective, recipe, budget, validation, loader, resumed)
-    with progress_bar(budget.steps, done, "Training", "step", runtime.is_rank_zero) as bar, plain_failures():
+def _run_trainer(training: Training, module: TrainingModule, checkpoints: Checkpoints, runtime: Runtime) -> None:
+    budget, validation = training.budget, module.validation
+    with (
+        progress_bar(budget.steps, module.first_step, "Training", "step", runtime.is_rank_zero) as bar,
+        plain_failures(),
+    ):
         trainer = runtime.trainer(
-            [*validation.metrics, Progress(bar, job.log_every_n_steps), checkpoints],
+            [*validation.metrics, Progress(bar, training.log_every_n_steps), checkpoints],
             max_epochs=len(module.rounds),
             reload_dataloaders_every_n_epochs=1,
             accumulate_grad_batches=budget.batching.accumulation,
-            gradient_clip_val=recipe.gradient_clip_val or None,
+            gradient_clip_val=training.recipe.gradient_clip_val or None,
             # Lightning's sanity check, in full, is the validation that SIGTERM cut off.
             num_sanity_val_steps=-1 if checkpoints.validation_due else 0,
             limit_train_batches=None if module.rounds else 0,
             log_every_n_steps=1,
-            logger=list(job.loggers) or False,
+            logger=list(training.loggers) or False,
         )
         try:
             with checkpoints.preemption.deferred():
@@ -218,4 +223,3 @@ def fit(job: Training, folder: RunFolder, runtime: Runtime, config: str) -> Path
                 f"The device ran out of memory at a batch of {budget.batching.size}. Lower max_batch_size, which "
                 "keeps the global batch, or try trainer.precision=bf16-mixed."
             ) from error
-    return checkpoints.best

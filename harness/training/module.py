@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..data.loading import checked
+from ..data.sample import Sample
+from ..engine.evaluation import Evaluation, needs_of
 from ..engine.module import predict_within_memory, to_device
-from ..engine.plan import Plan
-from ..errors import UserError
+from ..errors import NotFinite, UserError
+from ..inference.predictor import Predictor
+from ..tasks.objective import Objective
 from .adapt import merged
 from .budget import Budget
-from .objectives import Example
 from .optimizers import build_optimizer, rate_factor
 from .settings import Recipe
 
@@ -30,10 +31,10 @@ class TrainingModule(LightningModule):
     def __init__(
         self,
         model: Any,
-        objective: nn.Module,
+        objective: Objective,
         recipe: Recipe,
         budget: Budget,
-        validation: Plan,
+        validation: Evaluation,
         loader: Callable[[range], Any],
         resumed: dict[str, Any] | None = None,
     ) -> None:
@@ -42,7 +43,7 @@ class TrainingModule(LightningModule):
         self.validation, self._loader, self._resumed = validation, loader, resumed
         self.first_step: int = resumed["global_step"] if resumed else 0
         self.rounds = budget.rounds(self.first_step)
-        self._predictor: list[Any] = []  # in a list, so that it does not become a submodule
+        self._predictor: list[Predictor] = []  # in a list, so that it does not become a submodule
         if resumed:
             weights = {key.removeprefix("model."): value for key, value in resumed["state_dict"].items()}
             model.load_state_dict(resumed.get("unmerged_state_dict") or weights)
@@ -81,11 +82,9 @@ class TrainingModule(LightningModule):
         return self._loader(self.rounds[self.current_epoch])
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        if self.trainer.training:
-            return super().transfer_batch_to_device(checked(batch), device, dataloader_idx)
         return to_device(batch, device)
 
-    def training_step(self, batch: Sequence[Example], batch_idx: int) -> Tensor:
+    def training_step(self, batch: Sequence[Sample], batch_idx: int) -> Tensor:
         # Dropout then draws the same whether or not the run was interrupted.
         where = [self.recipe.seed, 2, self.step, batch_idx % self.budget.batching.accumulation, self.global_rank]
         torch.manual_seed(int(np.random.default_rng(where).integers(2**62)))
@@ -99,16 +98,15 @@ class TrainingModule(LightningModule):
     def validation_step(self, batch: list[Any], batch_idx: int) -> Any:
         if batch_idx == 0:
             # Only now has DDP given every rank the same batch-norm statistics.
-            plan = self.validation
-            predictor = plan.task.predictor(
-                replace(plan.job.model, module=self.finished_model()), plan.job.inference, frozenset()
-            )
-            predictor.batch_size = plan.predictor.batch_size
+            validation = self.validation
+            model = replace(validation.model, module=self.finished_model())
+            predictor = validation.task.predictor(model, validation.options.inference, needs_of(validation.metrics))
+            predictor.batch_size = validation.predictor.batch_size
             self._predictor = [predictor]
         try:
             return predict_within_memory(self._predictor[0], batch, shrink=True)
         except UserError as error:
-            advice = " Lower optimizer.lr if training has diverged." * ("NaN" in str(error))
+            advice = " Lower optimizer.lr if training has diverged." if isinstance(error, NotFinite) else ""
             raise UserError(f"Validation failed at step {self.step}. {error}{advice}") from error
 
     def on_validation_end(self) -> None:

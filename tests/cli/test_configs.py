@@ -5,6 +5,7 @@ import yaml
 
 from segharness.cli.config import defaults
 from segharness.cli.config.compose import shipped
+from segharness.data.coralscapes import Coralscapes
 from segharness.demo.mushrooms import draw_real_beds, draw_synthetic_beds
 from tests.helpers import CHECKOUT, evaluate, results_of, run
 from tests.models.tiny import save_dinov2, save_mask2former, save_segformer
@@ -133,5 +134,4 @@ def test_an_instance_model_overfits(beds, tmp_path):
 )
 def test_evaluation_takes_the_published_weights_and_training_a_generic_backbone(size, training, expected):
     model = yaml.safe_load(run("evaluate", "model=segformer", f"model.size={size}", "--cfg", "job").ok().out)["model"]
-    defaults.resolve_weights(model, "segformer", "coralscapes", training)
-    assert model["weights"] == expected
+    assert defaults.with_default_weights(model, "segformer", Coralscapes(), training)["weights"] == expected

@@ -246,7 +246,7 @@ def test_the_batch_halves_when_memory_runs_out(live, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Oracle, "forward", forward)
     refusal(tmp_path, *live, "batch_size=2").refused("out of memory", "batch_size=auto")
-    monkeypatch.setattr("segharness.engine.plan._AUTO_BATCH", {"cpu": 4})
+    monkeypatch.setattr("segharness.engine.evaluation._AUTO_BATCH", {"cpu": 4})
     results = evaluate(tmp_path / "run", *live)
     assert (results["metrics"]["miou"], results["provenance"]["batch_size"]) == (0.5, 1)
 

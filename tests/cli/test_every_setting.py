@@ -165,7 +165,7 @@ def outcome_of(folder):
 @pytest.fixture
 def misjudged_keys(tmp_path, monkeypatch):
     """Gives the keys that change nothing and draw no warning, and those that are warned of and do change something."""
-    monkeypatch.setattr("segharness.cli.session.write_report", lambda folder: None)
+    monkeypatch.setattr("segharness.cli.jobs.session.write_report", lambda folder: None)
 
     def attempt(job, name, changes):
         job = copy.deepcopy(job)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from segharness.data.loading import checked, list_loader
+from segharness.data.loading import RankBatches, list_loader
 from segharness.engine.runtime import one_thread
 from segharness.errors import UserError
 from tests.helpers import results_of, run, save, saved_masks
@@ -124,7 +124,7 @@ def test_a_full_disk_in_a_sweeps_job_is_no_crash_but_a_bug_still_is(live, tmp_pa
 @pytest.mark.slow
 def test_a_loader_worker_hands_over_an_allocation_failure():
     with pytest.raises(UserError, match="out of memory while loading") as failure:
-        checked(next(iter(list_loader(np.empty, [[2**58], [1]], workers=1))))
+        next(iter(list_loader(np.empty, RankBatches([[2**58], [1]]), workers=1)))
     assert "Traceback" not in str(failure.value)
 
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from segharness.data.base import DataOptions
 from segharness.data.coralscapes import LABELS, Coralscapes
 from segharness.data.folder import FolderData
 from segharness.data.formats.metadata import add_metadata, read_table
 from segharness.data.loading import shard_batches
+from segharness.data.options import DataOptions
 from segharness.data.own_labels import read_class_file
 from segharness.data.sample import Item
 from segharness.data.splits import hold_out

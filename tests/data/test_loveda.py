@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 from torch import nn
 
-from segharness.data.base import DataOptions
 from segharness.data.loveda import LoveDA
 from segharness.data.loveda_submission import TEST_IDS, check_submission, warn_of_ids
+from segharness.data.options import DataOptions
 from segharness.errors import UserError
 from segharness.log import collect_warnings
 from tests.helpers import evaluate, results_of, run, save

@@ -1,8 +1,8 @@
 import pytest
 
-from segharness.data.base import DataOptions
 from segharness.data.folder import FolderData
 from segharness.data.loveda import LoveDA
+from segharness.data.options import DataOptions
 from segharness.data.synthetic import synthetic_items
 from segharness.errors import UserError
 from segharness.log import collect_warnings

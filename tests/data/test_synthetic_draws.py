@@ -5,9 +5,9 @@ import shutil
 import pytest
 import yaml
 
-from segharness.data.base import DataOptions, Split
 from segharness.data.loveda import IDS, LoveDA
-from segharness.data.sample import Item
+from segharness.data.options import DataOptions
+from segharness.data.sample import Item, Split
 from segharness.data.synthetic import synthetic_items
 from segharness.errors import UserError
 from segharness.log import collect_warnings

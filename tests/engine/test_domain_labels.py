@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from segharness.data.base import DataOptions, Split
 from segharness.data.loveda import LoveDA
+from segharness.data.options import DataOptions
+from segharness.data.sample import Split
 from segharness.data.synthetic import synthetic_items
 from segharness.engine.leakage import assess_leakage, describe_seen
 from tests.data.test_loveda import official, stub, tile

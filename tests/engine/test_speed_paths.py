@@ -3,15 +3,17 @@
 import pytest
 import torch
 
-from segharness.engine.module import starvation
+from segharness.engine.module import starvation_advice
 from tests.helpers import evaluate, records_of, run
 from tests.stubs import oracle_data, own_model
 
 
 def test_a_starved_model_gets_advice():
-    assert "50% of the time. Raise num_workers, which was 2" in starvation({"data": 50, "model": 45, "scoring": 5}, 2)
-    assert starvation({"data": 5, "model": 90, "scoring": 5}, 2) is None
-    assert starvation({"data": 1, "model": 0.1, "scoring": 0}, 2) is None
+    assert "50% of the time. Raise num_workers, which was 2" in starvation_advice(
+        {"data": 50, "model": 45, "scoring": 5}, 2
+    )
+    assert starvation_advice({"data": 5, "model": 90, "scoring": 5}, 2) is None
+    assert starvation_advice({"data": 1, "model": 0.1, "scoring": 0}, 2) is None
 
 
 @pytest.fixture

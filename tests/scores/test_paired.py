@@ -14,10 +14,15 @@ def scipy_p(statistic, first, second):
     return stats.permutation_test((first, second), statistic, permutation_type="samples", n_resamples=np.inf).pvalue
 
 
+from segharness.scores.user_metrics import Summarised
+
+
 @pytest.mark.parametrize("pooled", [True, False])
 def test_means_get_the_paired_t_interval_and_scipys_exact_p(pooled):
     first, second = np.random.default_rng(0).uniform(0.3, 0.6, (2, 9)) + np.array([[0], [0.08]])
-    pair = [mean_over_images("m", v) if pooled else Custom(v, lambda own: {"m": np.mean(own)}) for v in (first, second)]
+    pair = [
+        mean_over_images("m", v) if pooled else Summarised(v, lambda own: {"m": np.mean(own)}) for v in (first, second)
+    ]
     paired, everything = Paired([tuple(pair)]), np.ones(9, bool)
     expected = stats.ttest_rel(second, first).confidence_interval()
     assert bounds(paired.leave_out(everything), lowest=-1)["m"] == pytest.approx(tuple(expected))

@@ -8,17 +8,20 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
-from segharness.data.augment import augment
+from segharness.data.augment import Augment, augment
+from segharness.data.base import SegmentationData
 from segharness.data.own_labels import own_labels
+from segharness.data.sample import Sample
+from segharness.data.sampling import Batching, Sampling, TrainingBatches
 from segharness.errors import UserError
+from segharness.tasks.objective import Loss
 from segharness.tasks.semantic.losses import IGNORED, SemanticLoss, class_weights
+from segharness.tasks.semantic.objective import SemanticObjective
 from segharness.training.adapt import adapt, merged, synchronise_batch_norm
-from segharness.training.budget import Batching, Budget, plan_batching, plan_budget
-from segharness.training.checkpoint import load_checkpoint, read_card, save_checkpoint
-from segharness.training.objectives import SemanticObjective
+from segharness.training.budget import Budget, plan_batching, plan_budget
+from segharness.training.checkpoint import load_checkpoint, read_metadata, save_checkpoint
 from segharness.training.optimizers import build_optimizer, rate_factor
-from segharness.training.sampling import Steps
-from segharness.training.settings import Augment, Lora, Loss, Optimizer, Recipe, Sampling, Schedule
+from segharness.training.settings import Lora, Optimizer, Recipe, Schedule
 from tests.stubs import STEP, Oracle, Small
 
 
@@ -55,10 +58,12 @@ def test_class_weights_follow_the_inverse_square_root():
 def test_the_loss_gets_each_class_at_its_own_output_and_ignores_padding():
     model, seen = Oracle(3), []
     model.classes = ["b", "none", "a"]
-    objective = SemanticObjective(model, own_labels(["none", "a", "b"], ignore=0), Loss(), np.ones(2))
+    data = SegmentationData()
+    data.labels = own_labels(["none", "a", "b"], ignore=0)
+    objective = SemanticObjective(model, data, Loss(), np.ones(2))
     objective.loss.register_forward_hook(lambda _, inputs, __: seen.append(inputs[1].tolist()))
     batch = [
-        {"image": torch.zeros(3, 1, len(m), dtype=torch.uint8), "masks": torch.tensor([m])} for m in ([0, 1, 2], [1])
+        Sample("", torch.zeros(3, 1, len(m), dtype=torch.uint8), torch.tensor([m]), None) for m in ([0, 1, 2], [1])
     ]
     objective(model, batch)
     assert seen == [[[[2, 0, IGNORED]], [[0, IGNORED, IGNORED]]]]
@@ -122,7 +127,10 @@ def test_rounds_end_at_each_validation_and_at_the_last_step():
 
 
 def draws(steps, batching, amounts, **sampling):
-    ranks = [list(Steps(steps, batching, r, 0, amounts, Sampling(**sampling))) for r in range(batching.processes)]
+    ranks = [
+        list(TrainingBatches(steps, len(amounts), batching, rank, 0, Sampling(**sampling), amounts))
+        for rank in range(batching.processes)
+    ]
     assert {len(batch) for rank in ranks for batch in rank} == {batching.size}
     return sorted((draw.seed, draw.index) for rank in ranks for batch in rank for draw in batch)
 
@@ -211,4 +219,4 @@ def test_a_half_written_checkpoint_never_replaces_a_good_one(tmp_path, monkeypat
 def test_a_newer_checkpoint_format_is_refused(tmp_path):
     save_checkpoint(tmp_path / "new.ckpt", {}, {"format_version": 99})
     with pytest.raises(UserError, match=r"format version 99.*Upgrade"):
-        read_card(str(tmp_path / "new.ckpt"))
+        read_metadata(str(tmp_path / "new.ckpt"))

@@ -22,8 +22,6 @@ _STUDY_KEYS = ("study.arm", "study.features", "study.features_weights")
 # What a null stands for, and a saved config.yaml holds in its place.
 _FILLED_IN = {"inference.mode": "whole", "inference.blend": "uniform", "inference.flip": False, "inference.scales": [1]}
 
-NOT_IN_EVALUATION = {"dataset.synthetic": "synthetic pairs are only trained on"}
-
 
 def flattened(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in config.items():
@@ -49,7 +47,7 @@ def _is_interpolated(key: str, job: Job) -> bool:
 
 
 def changed_settings(job: Job) -> list[str]:
-    """The dotted keys whose value is not the default. Call it before defaults are filled into the config."""
+    """The dotted keys whose value is not the default."""
     defaults = shipped_defaults(job.command)
     return [
         key

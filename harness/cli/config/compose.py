@@ -11,6 +11,7 @@ from typing import Any
 
 import hydra
 import yaml
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
@@ -19,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ...errors import UserError, did_you_mean, format_list
 from ...files import as_path
+from .overrides import quote
 
 Config = dict[str, Any]
 
@@ -56,17 +58,45 @@ def as_yaml(config: Config) -> str:
     return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
-def code_folders(flags: Sequence[str]) -> list[str]:
-    """Where a user's `_target_` may lie: beside their configs, or in the working directory."""
+def config_dirs(flags: Sequence[str]) -> list[str]:
     words = [word for flag in flags for word in flag.split("=", 1)]
     given = [words[i + 1] for i, word in enumerate(words[:-1]) if word in ("--config-dir", "-cd")]
-    return [str(as_path(folder).resolve()) for folder in given] + [str(Path.cwd())]
+    return [str(as_path(folder).resolve()) for folder in given]
+
+
+def code_folders(flags: Sequence[str]) -> list[str]:
+    """Where a user's `_target_` may lie: beside their configs, or in the working directory."""
+    return [*config_dirs(flags), str(Path.cwd())]
+
+
+def composed_dataset(name: str, changes: Config, job_config: Config, config_dirs: Sequence[str]) -> Config:
+    """What `dataset=NAME` gives, with some keys changed. Its interpolations refer to the job's config."""
+    search_path = ",".join(quote(f"file://{folder}") for folder in config_dirs)
+    with _separate_hydra():
+        hydra.initialize_config_module("segharness.conf", version_base="1.3")
+        dataset = hydra.compose("evaluate", [f"dataset={quote(name)}", f"hydra.searchpath=[{search_path}]"]).dataset
+        unresolved: Any = OmegaConf.to_container(dataset, resolve=False)
+        return resolved(OmegaConf.create({**job_config, "dataset": {**unresolved, **changes}}).dataset)
+
+
+@contextmanager
+def _separate_hydra() -> Iterator[None]:
+    """The job may be running inside another composition."""
+    outer = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise UserError(_explain(error)) from error
+    finally:
+        GlobalHydra.instance().hydra = outer
 
 
 def _explain(error: Exception) -> str:
     if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
         group, _, name = error.missing_cfg_file.rpartition("/")
-        return f"There is no {group}={name}.{did_you_mean(name, error.options)} Choose from: {format_list(error.options, 40)}."
+        hint, options = did_you_mean(name, error.options), format_list(error.options, 40)
+        return f"There is no {group}={name}.{hint} Choose from: {options}."
     cause = error.__cause__
     if found := re.match(r"Could not override '([^']+)'", str(error)):
         key = found[1]

@@ -1,23 +1,24 @@
 """From the training keys of a config, and its recipe, to the settings of a training run."""
 
-import copy
-from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from ...data.augment import Augment
 from ...data.base import SegmentationData
-from ...engine.plan import Evaluation
+from ...data.sampling import Batching, Sampling
+from ...engine.evaluation import EvaluationOptions
 from ...errors import UserError
 from ...inference.model import LoadedModel
 from ...log import warn
-from ...training import settings
+from ...tasks.objective import Loss
 from ...training.budget import plan_batching, plan_budget
 from ...training.fit import Training
+from ...training.settings import Lora, Optimizer, Recipe, Schedule
 from ...training.unused import unused_settings
-from .build import build, is_built_in
 from .changed_settings import flattened
 from .compose import Config, shipped_config
-from .defaults import default_recipe, fill_nulls
+from .defaults import default_recipe, with_defaults
+from .instantiate import build, is_built_in
 
 TRAINING_KEYS = (
     "max_steps",
@@ -32,34 +33,28 @@ TRAINING_KEYS = (
 """The `trainer.*` keys that the harness reads itself, in place of handing them to Lightning."""
 _EITHER_OR = (("max_steps", "max_epochs"), ("val_check_interval", "check_val_every_n_epoch"))
 _SECTIONS = {
-    "optimizer": settings.Optimizer,
-    "schedule": settings.Schedule,
-    "loss": settings.Loss,
-    "augment": settings.Augment,
-    "sampling": settings.Sampling,
-    "lora": settings.Lora,
+    "optimizer": Optimizer,
+    "schedule": Schedule,
+    "loss": Loss,
+    "augment": Augment,
+    "sampling": Sampling,
+    "lora": Lora,
 }
 
 
-def _section(kind: type, config: Config, key: str) -> Any:
-    """Build one group of settings, and write its defaults back so that the saved config holds them."""
+def _build_section(config: Config, key: str) -> Any:
     try:
-        section = kind(**{name: value for name, value in config[key].items() if value is not None})
+        return _SECTIONS[key](**{name: value for name, value in config[key].items() if value is not None})
     except TypeError as error:
         raise UserError(f"The keys of {key} do not fit: {error}.") from error
-    config[key] |= vars(section)
-    return section
 
 
-def _apply_recipe(config: Config, recipe: Mapping[str, Any]) -> None:
-    defaults = {key: value for key, value in recipe.items() if key not in ("name", "global_batch_size")}
-    if unknown := defaults.keys() - config.keys():
-        raise UserError(f"The recipe {recipe.get('name')} sets {', '.join(unknown)}, which train.py does not have.")
-    # A length or an interval that the user gave replaces the recipe's, whichever unit each is in.
-    replaced = {key for pair in _EITHER_OR for key in pair if any(config["trainer"][k] is not None for k in pair)}
-    defaults["trainer"] = {key: value for key, value in recipe.get("trainer", {}).items() if key not in replaced}
-    fill_nulls(config, defaults)
-    fill_nulls(config["augment"], {"resize": config["inference"]["size"]})
+def _build_recipe(config: Config) -> Recipe:
+    return Recipe(
+        **{key: _build_section(config, key) for key in _SECTIONS},
+        **{key: config[key] for key in ("seed", "freeze_backbone", "select_by")},
+        gradient_clip_val=config["trainer"]["gradient_clip_val"],
+    )
 
 
 def _chosen_recipe(config: Config, data: SegmentationData, model: LoadedModel) -> Config:
@@ -68,27 +63,39 @@ def _chosen_recipe(config: Config, data: SegmentationData, model: LoadedModel) -
         return config["recipe"]
     # A user's own model does not get the recipe of a built-in one by sharing its name.
     name = model.name if is_built_in(config["model"]) else ""
-    recipe = {key: value for key, value in config["recipe"].items() if key != "name"}
-    fill_nulls(recipe, shipped_config("recipe", default_recipe(data.name, data.task, name, model.family)))
-    return recipe
+    changes = {key: value for key, value in config["recipe"].items() if key != "name"}
+    return with_defaults(changes, shipped_config("recipe", default_recipe(data, name, model.family)))
+
+
+def _with_recipe(config: Config, data: SegmentationData, model: LoadedModel) -> Config:
+    """The config with the recipe's values in place of its nulls, and each section's defaults spelt out."""
+    recipe = _chosen_recipe(config, data, model)
+    defaults = {key: value for key, value in recipe.items() if key not in ("name", "global_batch_size")}
+    if unknown := defaults.keys() - config.keys():
+        raise UserError(f"The recipe {recipe.get('name')} sets {', '.join(unknown)}, which train.py does not have.")
+    # A length or an interval that the user gave replaces the recipe's, whichever unit each is in.
+    given_pairs = [pair for pair in _EITHER_OR if any(config["trainer"][key] is not None for key in pair)]
+    replaced = {key for pair in given_pairs for key in pair}
+    defaults["trainer"] = {key: value for key, value in recipe.get("trainer", {}).items() if key not in replaced}
+    filled = with_defaults({**config, "recipe": recipe}, defaults)
+    filled = with_defaults(filled, {"augment": {"resize": config["inference"]["size"]}})
+    return {**filled, **{key: {**filled[key], **vars(_build_section(filled, key))} for key in _SECTIONS}}
 
 
 def unused_in_training(config: Config, data: SegmentationData, model: LoadedModel, processes: int) -> dict[str, str]:
     """The training keys that the rest of the config leaves without effect, each with the reason."""
-    filled, trainer = copy.deepcopy(config), config["trainer"]
-    _apply_recipe(filled, _chosen_recipe(config, data, model))
-    unused = unused_settings(_recipe_of(filled), model.module)
-    # A saved config.yaml spells out what these were by default.
-    unchanged = copy.deepcopy(config) | {key: dict.fromkeys(config[key]) for key in _SECTIONS}
-    _apply_recipe(unchanged, _chosen_recipe(config, data, model))
-    defaults = dict(flattened(asdict(_recipe_of(unchanged))))
-    unused = {key: reason for key, reason in unused.items() if dict(flattened(config)).get(key) != defaults.get(key)}
+    filled, trainer = _with_recipe(config, data, model), config["trainer"]
+    # A saved config.yaml spells out the defaults, which nobody chose.
+    without_choices = {**config, **{key: dict.fromkeys(config[key]) for key in _SECTIONS}}
+    defaults = dict(flattened(asdict(_build_recipe(_with_recipe(without_choices, data, model)))))
+    given = dict(flattened(config))
+    unused = unused_settings(_build_recipe(filled), model.module)
+    unused = {key: reason for key, reason in unused.items() if given.get(key) != defaults.get(key)}
     for winner, loser in _EITHER_OR:
         if trainer[winner] is not None:
             unused[f"trainer.{loser}"] = f"trainer.{winner} is given too"
-    if config["max_batch_size"] != filled["recipe"].get("max_batch_size") and (
-        config["batch_size"] not in (None, "auto") or trainer["accumulate_grad_batches"]
-    ):
+    sets_batch = config["batch_size"] not in (None, "auto") or trainer["accumulate_grad_batches"]
+    if sets_batch and config["max_batch_size"] != filled["recipe"].get("max_batch_size"):
         unused["max_batch_size"] = "batch_size or trainer.accumulate_grad_batches sets the batch directly"
     if processes == 1:
         keys = ["trainer.sync_batchnorm", "trainer.find_unused_parameters"]
@@ -96,19 +103,10 @@ def unused_in_training(config: Config, data: SegmentationData, model: LoadedMode
     return unused
 
 
-def _recipe_of(config: Config) -> settings.Recipe:
-    return settings.Recipe(
-        **{key: _section(kind, config, key) for key, kind in _SECTIONS.items()},
-        **{key: config[key] for key in ("seed", "freeze_backbone", "select_by")},
-        gradient_clip_val=config["trainer"]["gradient_clip_val"],
-    )
-
-
-def build_training(config: Config, evaluation: Evaluation, processes: int, logs: str) -> Training:
-    """Fills the recipe into `config`."""
-    data, model, trainer = evaluation.data, evaluation.model, config["trainer"]
-    recipe = config["recipe"] = _chosen_recipe(config, data, model)
-    _apply_recipe(config, recipe)
+def with_training_defaults(config: Config, data: SegmentationData, model: LoadedModel, processes: int) -> Config:
+    """The config with its recipe applied and its batch sizes worked out."""
+    config = _with_recipe(config, data, model)
+    recipe, trainer = config["recipe"], config["trainer"]
     given = {key: config[key] for key in ("batch_size", "global_batch_size")}
     given["accumulate_grad_batches"] = trainer["accumulate_grad_batches"]
     wanted = recipe.get("global_batch_size", 8)
@@ -118,19 +116,30 @@ def build_training(config: Config, evaluation: Evaluation, processes: int, logs:
             "batch_size_changed",
             f"The global batch size is {batching.global_size}, where the recipe {recipe.get('name')} has {wanted}.",
         )
-    config |= {"batch_size": batching.size, "global_batch_size": batching.global_size}
-    trainer["accumulate_grad_batches"] = batching.accumulation
+    return {
+        **config,
+        "batch_size": batching.size,
+        "global_batch_size": batching.global_size,
+        "trainer": {**trainer, "accumulate_grad_batches": batching.accumulation},
+    }
+
+
+def build_training(
+    config: Config, data: SegmentationData, model: LoadedModel, scoring: EvaluationOptions, processes: int, logs: str
+) -> Training:
+    """`config` is from `with_training_defaults`."""
+    trainer = config["trainer"]
+    batching = Batching(config["batch_size"], trainer["accumulate_grad_batches"], processes)
+    loggers = {name: logger for name, logger in config.get("logger", {}).items() if logger}
     return Training(
-        evaluation,
-        _recipe_of(config),
+        data,
+        model,
+        scoring,
+        _build_recipe(config),
         plan_budget(trainer, batching, len(data.fitting_split("train").items)),
-        recipe.get("name", "custom"),
-        trainer["sync_batchnorm"],
-        trainer["log_every_n_steps"],
-        config["checkpoint_minutes"],
-        [
-            build(own, f"logger.{name}", save_dir=logs, name=name)
-            for name, own in config.get("logger", {}).items()
-            if own
-        ],
+        recipe_name=config["recipe"].get("name", "custom"),
+        sync_batchnorm=trainer["sync_batchnorm"],
+        log_every_n_steps=trainer["log_every_n_steps"],
+        checkpoint_minutes=config["checkpoint_minutes"],
+        loggers=[build(logger, f"logger.{name}", save_dir=logs, name=name) for name, logger in loggers.items()],
     )

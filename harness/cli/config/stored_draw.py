@@ -10,25 +10,26 @@ from ...log import note
 from .compose import Config
 
 
-def keep_stored_draw(config: Config, folder: Path) -> None:
+def with_stored_draw(config: Config, folder: Path) -> Config:
     """Take from the config.yaml of a run, or of a sweep's runs, two settings whose defaults were others in 0.1.
 
     It read every Hub dataset as a table, and its LoveDA study had one ratio for both domains.
     """
-    synthetic = config["dataset"].get("synthetic")
-    if not (config["resume"] and synthetic):
-        return
-    path = next(
-        (path for path in (folder / "config.yaml", *sorted(folder.glob("*/config.yaml"))) if path.is_file()), None
-    )
-    if path is None:
-        return
-    try:
-        stored = dict(yaml.safe_load(read_text(path))["dataset"]["synthetic"])
-    except (yaml.YAMLError, LookupError, TypeError):  # The file is only a record, which a user may have edited.
-        return
+    synthetic = dict(config["dataset"].get("synthetic") or {})
+    stored = _stored_settings(folder) if config["resume"] and synthetic else None
+    if stored is None:
+        return config
     if synthetic["root"] is None and synthetic["name"] is not None and stored.get("layout", "table") == "table":
         synthetic["layout"] = "table"
     if isinstance(synthetic["ratio"], Mapping) and isinstance(stored.get("ratio"), float):
         synthetic["ratio"] = stored["ratio"]
         note(f"{folder} began with dataset.synthetic.ratio={stored['ratio']}, and goes on with it.")
+    return {**config, "dataset": {**config["dataset"], "synthetic": synthetic}}
+
+
+def _stored_settings(folder: Path) -> Config | None:
+    paths = [path for path in (folder / "config.yaml", *sorted(folder.glob("*/config.yaml"))) if path.is_file()]
+    try:
+        return dict(yaml.safe_load(read_text(paths[0]))["dataset"]["synthetic"]) if paths else None
+    except (yaml.YAMLError, LookupError, TypeError):  # The file is only a record, which a user may have edited.
+        return None

@@ -4,11 +4,10 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib import import_module
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
@@ -21,7 +20,7 @@ from ...files import as_path
 from ...garbage_collection import collector_paused
 from ...limits import adjusted_limits
 from ...results.folder import RunFolder
-from ..config.compose import code_folders, interpolated_keys, resolved, run_hydra, shipped
+from ..config.compose import code_folders, config_dirs, interpolated_keys, resolved, run_hydra, shipped
 from ..config.overrides import first_choices, given_value, quote, split_arguments, swept_keys, typed_values
 from ..console import Stopped, console_messages, say, stop_on_sigterm
 from .job import RUNS, Job, timestamp
@@ -50,12 +49,37 @@ def _import_lightning() -> None:
         gc.freeze()
 
 
-def run_here(job: Job) -> None:
-    """Do this process's part of a job."""
+@contextmanager
+def job_environment(job: Job) -> Iterator[None]:
+    """The user's code can be imported, the job's limits hold, and the machine's failures are put into words."""
     _import_lightning()
     sys.path += [folder for folder in job.code_folders if folder not in sys.path]
     with adjusted_limits(job.config["limits"]), explained_failures(f"working in {job.config['output_dir'] or RUNS}"):
-        import_module(f".{job.command}", __package__).work(job)
+        yield
+
+
+def run_here(job: Job) -> None:
+    """Do this process's part of a job."""
+    with job_environment(job):
+        _work_of(job.command)(job)
+
+
+def _work_of(command: str) -> Callable[[Job], None]:
+    """Imported only now, so that --help, a mistyped key and a supervising process need no torch."""
+    match command:
+        case "evaluate":
+            from ..jobs.evaluate import run_evaluation
+
+            return run_evaluation
+        case "train":
+            from ..jobs.train import run_training
+
+            return run_training
+        case "distribution":
+            from ..jobs.distribution import run_distribution_check
+
+            return run_distribution_check
+    raise ValueError(f"segharness {command} has no jobs.")
 
 
 def _run(job: Job) -> None:
@@ -115,12 +139,13 @@ class _Entry:
 
 
 def launch(command: str, arguments: Sequence[str], examples: str) -> int:
-    """Run a command whose module has a `work(job)`."""
+    """Compose the command's config, and run its job or its sweep."""
     if not arguments or {"-h", "--help"} & set(arguments):
         print(_help(command, examples))
         return 0
     flags, overrides = split_arguments(arguments)
-    template, given = Job(command, {}, {}, list(arguments), code_folders(flags)), given_value(overrides, "output_dir")
+    template = Job(command, {}, {}, list(arguments), code_folders(flags), config_dirs=config_dirs(flags))
+    given = given_value(overrides, "output_dir")
     if given is not None:
         root = as_path(str(given))
     else:
@@ -130,9 +155,8 @@ def launch(command: str, arguments: Sequence[str], examples: str) -> int:
             # It may be a single run. If not, its jobs find no earlier launch, and say so.
             root = template.default_folder("sweep", resume=False)
     if {"-m", "--multirun"} & set(flags) and RunFolder(root).has_work:
-        raise UserError(
-            f"{root} holds a {'finished ' * RunFolder(root).finished}run, not a sweep. Choose another output_dir."
-        )
+        held = "a finished run" if RunFolder(root).finished else "a run"
+        raise UserError(f"{root} holds {held}, not a sweep. Choose another output_dir.")
     sweep = Sweep(root, timestamp())
     entry = _Entry(template, sweep, swept_keys(overrides), os.getpid())
     try:

@@ -41,8 +41,7 @@ class Job:
     """The overrides that set this job apart within its sweep."""
     interpolated: list[str] = field(default_factory=list)
     """The keys that another key's `${...}` refers to."""
-    changed: list[str] = field(default_factory=list)
-    """The keys whose value is not the default, as noted when the job starts, before defaults are filled in."""
+    config_dirs: list[str] = field(default_factory=list)
 
     def check(self) -> None:
         for group in ("dataset", "model"):
@@ -60,6 +59,10 @@ class Job:
     @property
     def folder(self) -> RunFolder:
         return RunFolder(as_path(self.config["output_dir"]))
+
+    @property
+    def model_name(self) -> str:
+        return self.choices.get("model", "model")
 
     @property
     def trains(self) -> bool:

@@ -17,6 +17,7 @@ from ...render.table import Table
 from ...render.terminal import show
 from ...results.sweep_jobs import LAUNCHES, UNFINISHED, SweepJob, all_outcomes, launch_outcomes, sweep_jobs
 from ..config.compose import shipped
+from ..config.stored_draw import with_stored_draw
 from ..console import Crashed, Stopped, say
 from .gpus import own_gpus
 from .job import Job, slug
@@ -59,6 +60,8 @@ class Sweep:
         name = job_name(job.swept)
         given = job.config["output_dir"]
         job.config["output_dir"] = str((self.root if given is None else as_path(given)) / name)
+        if _is_study_arm(job):
+            job.config = with_stored_draw(job.config, job.folder.path.parent)
         outcome = {"overrides": job.swept, "folder": job.config["output_dir"], "error": UNFINISHED}
         outcome |= {"experiment": job.choices.get("experiment"), "job": asdict(job)}
         path = self.workspace / f"job-{number}.json"

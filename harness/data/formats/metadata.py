@@ -95,7 +95,8 @@ def _warn_of_spellings(table: dict[str, dict[str, str]], columns: Sequence[str],
         if alike := sorted(" and ".join(map(repr, sorted(own))) for own in spellings.values() if len(own) > 1):
             warn(
                 "metadata",
-                f"{path}, column {column}: {format_list(alike, 3)} count as different values. If they are one, spell it so.",
+                f"{path}, column {column}: {format_list(alike, 3)} count as different values. If they are one, "
+                "spell it so.",
             )
 
 

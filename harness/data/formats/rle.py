@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import UserError
-from ..base import size_text
 from ..rle_masks import RleMasks
-from ..sample import Size
+from ..sample import Size, size_text
 from .polygons import draw_polygons
 
 Where = Callable[[int], str]

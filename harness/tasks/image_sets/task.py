@@ -46,6 +46,10 @@ class ImageSetsTask(Task):
         require_between("metrics.kid_seed", settings["kid_seed"], 0, 2**32 - 1)
         return [Features(settings)]
 
+    def check_model_family(self, family: str | None) -> None:
+        if family not in (None, "features"):
+            raise UserError("dataset=image_sets needs model=inception or model=dinov2_features.")
+
     def predictor(self, model: LoadedModel, inference: Inference, needs: frozenset[str]) -> Predictor:
         if inference.describe() != Inference().describe():
             raise UserError("The extractor decides how images are resized, so inference.* does not apply. Remove it.")

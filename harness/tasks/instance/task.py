@@ -19,7 +19,7 @@ from ...inference.instance import InstancePredictor
 from ...inference.model import LoadedModel
 from ...inference.predictor import Predictor
 from ...inference.protocol import Inference
-from ...inference.saved_results import RESULTS_FILE, SavedResults, SavedResultsPredictor, coco_results
+from ...inference.saved_results import RESULTS_FILE, SavedResults, coco_results
 from ...metrics.base import MetricCallback, SampleOutput
 from ...metrics.matches import Matches
 from ...results.examples import LONGEST_SIDE, pick_examples, save_pictures, thumbnail
@@ -28,9 +28,10 @@ from ...schema import Record
 from ...scores.instance import ANY_OBJECT, match_result_of
 from ...scores.matching import Rules
 from ...scores.summary import Summary
+from ..objective import Loss, Objective
 from ..task import PredictAgain, Task
+from .objective import InstanceObjective
 
-_SEMANTIC_FAMILIES = ("segformer", "smp", "dinov2_linear", "transformers")
 _CROPS_AN_EXAMPLE = 4
 
 
@@ -51,7 +52,7 @@ class InstanceTask(Task):
             raise UserError(
                 f"A metric needs the model's {format_list(needs)}, which instances do not have. Leave it out."
             )
-        if model.family in _SEMANTIC_FAMILIES:
+        if getattr(model.module, "task", None) == "semantic":
             raise UserError(
                 f"model={model.name} is a semantic model, but {self.data.name} is scored by its instances. "
                 "Choose an instance model, such as model=maskrcnn."
@@ -68,8 +69,7 @@ class InstanceTask(Task):
             return InstancePredictor(model.module, self.data.labels, classes)
         if model.module.resize:
             raise UserError("model.resize applies to semantic masks only. Save the results at the images' size.")
-        saved = SavedResults(model.module.path, self.data, model.class_map, agnostic, self.rules.box_ap)
-        return SavedResultsPredictor(saved)
+        return SavedResults(model.module.path, self.data, model.class_map, agnostic, self.rules.box_ap)
 
     def describe(self, model: LoadedModel) -> dict[str, Any]:
         return self._labels()
@@ -80,9 +80,15 @@ class InstanceTask(Task):
     def head_classes(self) -> list[str]:
         return list(self.data.labels.names)
 
-    def save_prediction(self, folder: Path, scored: SampleOutput) -> None:
-        results = coco_results(scored.prediction, image_id_of(scored.sample), self.data.labels)
-        write_text(_part(folder, scored.sample.id), ",\n".join(map(json.dumps, results)))
+    def objective(self, model: LoadedModel, loss: Loss, class_amounts: np.ndarray) -> Objective:
+        model.check_contract(["loss"])
+        if loss != Loss():
+            raise UserError("loss.* applies to semantic models; an instance model has its own loss. Leave it out.")
+        return InstanceObjective(self.data)
+
+    def save_prediction(self, folder: Path, output: SampleOutput) -> None:
+        results = coco_results(output.prediction, image_id_of(output.sample), self.data.labels)
+        write_text(_part(folder, output.sample.id), ",\n".join(map(json.dumps, results)))
 
     def collect_predictions(self, folder: Path, records: Sequence[Record]) -> None:
         parts = filter(None, (read_bytes(_part(folder, record["id"])) for record in records))
@@ -92,26 +98,26 @@ class InstanceTask(Task):
             file.write(b"]\n")
 
     def save_examples(
-        self, folder: Path, records: Sequence[Record], summary: Summary, each: int, again: PredictAgain
+        self, folder: Path, records: Sequence[Record], summary: Summary, per_kind: int, predict_again: PredictAgain
     ) -> list[dict[str, Any]]:
         protocol = {**self._labels(), "metrics": self._matches.settings()}
         examples: list[dict[str, Any]] = []
-        for rank, index in pick_examples(summary.image_scores, each):
-            scored = again(records[index]["id"])
+        for rank, index in pick_examples(summary.image_scores, per_kind):
+            output = predict_again(records[index]["id"])
             # A second pass may order near-equal scores otherwise, so the maps get a record of their own.
-            matches = self._matches.record(scored.sample, scored.prediction)
+            matches = self._matches.record(output.sample, output.prediction)
             examples.append(
                 {
-                    "id": scored.sample.id,
+                    "id": output.sample.id,
                     "rank": rank,
                     "score": summary.image_scores[index],
-                    "files": save_pictures(folder, str(len(examples)), _overview(scored)),
+                    "files": save_pictures(folder, str(len(examples)), _overview(output)),
                     **match_result_of([matches], protocol).statuses(),
                     "matches": matches,
                 }
             )
-        reviewed = summary.scores["review"]["detections"][: _CROPS_AN_EXAMPLE * each]
-        for entry, pictures in _crops(reviewed, again):
+        reviewed = summary.scores["review"]["detections"][: _CROPS_AN_EXAMPLE * per_kind]
+        for entry, pictures in _crops(reviewed, predict_again):
             files = save_pictures(folder, str(len(examples)), pictures)
             examples.append(
                 {key: entry[key] for key in ("id", "score", "detection")} | {"rank": "review", "files": files}
@@ -124,26 +130,26 @@ def _part(folder: Path, sample_id: str) -> Path:
     return RunFolder(folder.parent).journal / "predictions" / f"{digest(sample_id)}.part"
 
 
-def _overview(scored: SampleOutput) -> dict[str, Image.Image]:
+def _overview(output: SampleOutput) -> dict[str, Image.Image]:
     """Stronger detections lie in front, so the map holds for any score threshold."""
-    truth, found = scored.sample.truth, scored.prediction
+    truth, found = output.sample.truth, output.prediction
     scale = min(LONGEST_SIDE / max(truth.runs.size), 1)
     size = tuple(max(round(side * scale), 1) for side in truth.runs.size)
     parts = {
         "truth": truth.runs.id_map(size, truth.runs.areas()),
         "prediction": found.runs.id_map(size, -found.scores),
     }
-    if scored.sample.image is not None:
-        parts["image"] = scored.sample.image.permute(1, 2, 0)
+    if output.sample.image is not None:
+        parts["image"] = output.sample.image.permute(1, 2, 0)
     return {name: thumbnail(part.cpu().numpy()) for name, part in parts.items()}
 
 
 def _crops(
-    entries: Sequence[Mapping[str, Any]], again: PredictAgain
+    entries: Sequence[Mapping[str, Any]], predict_again: PredictAgain
 ) -> Iterator[tuple[Mapping[str, Any], dict[str, Image.Image]]]:
     for sample_id in dict.fromkeys(entry["id"] for entry in entries):
-        scored = again(sample_id)
-        found, image = scored.prediction, scored.sample.image
+        output = predict_again(sample_id)
+        found, image = output.prediction, output.sample.image
         for entry in (entry for entry in entries if entry["id"] == sample_id and len(found)):
             distances = (found.boxes - found.boxes.new_tensor(entry["box"])).abs().sum(1)
             nearest = (distances + (found.scores - entry["score"]).abs()).argmin()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...errors import UserError, count
-from ...training.settings import Loss
+from ..objective import Loss
 
 IGNORED = -100
 _PIXEL_FLOOR = 2e6

@@ -4,20 +4,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ...data.formats.masks import write_class_mask
 from ...errors import UserError, format_list
 from ...inference.channels import LabelMismatch, match_channels
 from ...inference.model import LoadedModel
 from ...inference.predictor import Predictor
 from ...inference.protocol import Inference
-from ...inference.saved_masks import SavedMaskPredictor, SavedMasks
+from ...inference.saved_masks import SavedMasks
 from ...inference.semantic import SemanticPredictor
 from ...metrics.base import MetricCallback, SampleOutput
 from ...metrics.confusion import Confusion
 from ...results.examples import pick_examples, save_pictures, thumbnail
-from ...schema import Record
+from ...schema import CheckpointMetadata, Record
 from ...scores.summary import Summary
+from ..objective import Loss, Objective
 from ..task import PredictAgain, Task, prediction_path
+from .objective import SemanticObjective
 
 
 class SemanticTask(Task):
@@ -32,13 +36,13 @@ class SemanticTask(Task):
             raise UserError(
                 f"A metric needs the model's {format_list(needs)}, which saved masks do not hold. Leave it out."
             )
-        return SavedMaskPredictor(SavedMasks(model.module.path, self.data, model.module.resize))
+        return SavedMasks(model.module.path, self.data, model.module.resize)
 
     def unused_settings(self) -> dict[str, str]:
         return {**super().unused_settings(), "model.class_map": "only instance models take a class map"}
 
     def describe(self, model: LoadedModel) -> dict[str, Any]:
-        names, pixels = self.data.labels.names, model.card.get("train_pixels") or {}
+        names, pixels = self.data.labels.names, model.metadata.get("train_pixels") or {}
         known = {"train_pixels": [pixels[name] for name in names]} if set(pixels) == set(names) else {}
         return {**super().describe(model), **known}
 
@@ -49,22 +53,28 @@ class SemanticTask(Task):
             return str(error)
         return None
 
-    def save_prediction(self, folder: Path, scored: SampleOutput) -> None:
-        path = prediction_path(folder, scored.sample.id, ".png")
-        write_class_mask(path, scored.prediction.labels.cpu().numpy(), self.data.labels)
+    def objective(self, model: LoadedModel, loss: Loss, class_amounts: np.ndarray) -> Objective:
+        return SemanticObjective(model.module, self.data, loss, class_amounts)
+
+    def describe_training(self, class_amounts: np.ndarray) -> CheckpointMetadata:
+        return {"train_pixels": dict(zip(self.data.labels.names, class_amounts.tolist(), strict=True))}
+
+    def save_prediction(self, folder: Path, output: SampleOutput) -> None:
+        path = prediction_path(folder, output.sample.id, ".png")
+        write_class_mask(path, output.prediction.labels.cpu().numpy(), self.data.labels)
 
     def save_examples(
-        self, folder: Path, records: Sequence[Record], summary: Summary, each: int, again: PredictAgain
+        self, folder: Path, records: Sequence[Record], summary: Summary, per_kind: int, predict_again: PredictAgain
     ) -> list[dict[str, Any]]:
         examples = []
-        for number, (rank, index) in enumerate(pick_examples(summary.image_scores, each)):
-            scored = again(records[index]["id"])
-            parts = {"truth": scored.sample.truth, "prediction": scored.prediction.labels}
-            if scored.sample.image is not None:
-                parts["image"] = scored.sample.image.permute(1, 2, 0)
+        for number, (rank, index) in enumerate(pick_examples(summary.image_scores, per_kind)):
+            output = predict_again(records[index]["id"])
+            parts = {"truth": output.sample.truth, "prediction": output.prediction.labels}
+            if output.sample.image is not None:
+                parts["image"] = output.sample.image.permute(1, 2, 0)
             pictures = {name: thumbnail(part.cpu().numpy()) for name, part in parts.items()}
             files = save_pictures(folder, str(number), pictures)
             examples.append(
-                {"id": scored.sample.id, "rank": rank, "score": summary.image_scores[index], "files": files}
+                {"id": output.sample.id, "rank": rank, "score": summary.image_scores[index], "files": files}
             )
         return examples

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...data.base import SegmentationData, Split
+from ...data.base import SegmentationData
 from ...data.faults import DamagedSplit, NoSuchSplit, collect_faults
-from ...data.sample import Item
+from ...data.image_sets import ImageSets
+from ...data.sample import Item, Split
 from ...data.splits import SPLIT_NAMES, split_name
 from ...engine.callbacks import progress_bar
 from ...engine.cluster import usable_cores
@@ -49,6 +50,7 @@ class Audit:
         return {
             "dataset": self.data.name,
             "task": self.data.task,
+            "amount_unit": self.data.amount_unit,
             "partial": self.partial,
             "errors": errors,
             "warnings": len(findings) - errors,
@@ -68,6 +70,7 @@ def run_audit(data: SegmentationData, least_similarity: float = 0.8, workers: in
     require_between("copies.similarity", least_similarity, 0.01, 1)
     workers = min(usable_cores(), 8) if workers == "auto" else workers
     require_whole("num_workers", workers, least=0)
+    data.prepare_data()
     audit = Audit(data)
     with collect_warnings() as warnings:
         with collect_faults() as faults:
@@ -83,7 +86,7 @@ def run_audit(data: SegmentationData, least_similarity: float = 0.8, workers: in
         audit.findings += check_groups(items, data.group)
     if audit.labels is not None:
         audit.findings += check_classes(audit.samples, audit.labels, audit.partial)
-        if data.task == "semantic":
+        if data.has_class_masks:
             audit.findings += check_single_class(audit.samples, audit.labels, audit.partial)
     audit.findings += check_copies(audit.samples, least_similarity)
     return audit
@@ -91,11 +94,8 @@ def run_audit(data: SegmentationData, least_similarity: float = 0.8, workers: in
 
 def _list_splits(audit: Audit) -> None:
     data, asked = audit.data, audit.data.options.split
-    if data.task == "image_sets":
-        whole = data.split()
-        for side in ("real", "generated"):
-            items = [item for item in whole.items if item.id.startswith(f"{side}/")]
-            audit.listed[side] = Split(side, items, whole.full_size if whole.partial else len(items))
+    if isinstance(data, ImageSets):
+        audit.listed = data.sides()
         return
     names = [split_name(asked)] if asked else [name for name in SPLIT_NAMES if name in data.own_splits]
     damaged = False

@@ -74,16 +74,17 @@ def _share(entry: Found) -> Cell:
     return Score(entry["share"], digits=2) if entry["amount"] else None
 
 
-def _unit(found: Found) -> str:
-    return "objects" if found["task"] == "instance" else "labelled pixels"
-
-
 def _share_table(found: Found, parts: Mapping[str, Found], title: str, detailed: bool = False) -> Table:
+    # Pixels are too many to be worth listing.
+    has_counts = found["amount_unit"] == "objects"
+
     def cells(entry: Found) -> list[Cell]:
-        objects = [entry["amount"]] * (found["task"] == "instance")
+        objects = [entry["amount"]] if has_counts else []
         return [_share(entry), *objects, entry["images"]] if detailed else [_share(entry)]
 
-    more = [*["objects"] * (found["task"] == "instance"), "images"] if detailed else []
+    more = []
+    if detailed:
+        more = ["objects", "images"] if has_counts else ["images"]
     header = ["class", *(text for name in parts for text in (short(name), *more))]
     names, colours = found["labels"]["names"], found["labels"]["colours"]
     rows = [[name, *(cell for own in parts.values() for cell in cells(own["classes"][name]))] for name in names]
@@ -132,7 +133,7 @@ def _sections(found: Found, examples: Sequence[Example]) -> Iterator[Section]:
         yield Section(f"{severity.capitalize()}s", list(_finding_blocks(found, examples, severity)))
     if labelled := _labelled(found):
         shares = _share_table(found, labelled, "By split", detailed=True)
-        note = f"Each class's share of the {_unit(found)} in %, and the number of images that hold it."
+        note = f"Each class's share of the {found['amount_unit']} in %, and the number of images that hold it."
         yield Section("Class shares", [note, shares, *_slice_tables(found)])
     labels = found["labels"] or {"names": [], "colours": []}
     legend = list(zip(labels["names"], labels["colours"], strict=True))[:_MOST_CLASSES]
@@ -155,7 +156,7 @@ def write_audit(folder: Path, found: Found, examples: Sequence[Example]) -> None
 
 def _parts(found: Found, page: Path) -> Iterator[RenderableType | Table]:
     if (labelled := _labelled(found)) and len(found["labels"]["names"]) <= _MOST_CLASSES:
-        yield _share_table(found, labelled, f"Shares of the {_unit(found)}, in %")
+        yield _share_table(found, labelled, f"Shares of the {found['amount_unit']}, in %")
     for kind, findings in sorted(_by_kind(found), key=lambda pair: pair[0] in ERRORS):
         severity = findings[0]["severity"]
         most, style = _ON_TERMINAL[severity], "bold red" if kind in ERRORS else "bold yellow"

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from PIL import ExifTags, Image
 
-from ...data.base import SegmentationData, size_text
+from ...data.base import SegmentationData
 from ...data.faults import collect_faults
 from ...data.formats.coco_file import CocoImage
 from ...data.formats.masks import read_mask_pixels
 from ...data.instances import Instances
-from ...data.sample import Item, Size, Source
+from ...data.sample import Item, Size, Source, size_text
 from ...errors import UserError, count
 from ...files import digest
 from ...metrics.appearance import SIGNATURE_SIDE, signature
@@ -120,7 +120,7 @@ def _inspect_labels(data: SegmentationData, found: Inspected, source: Source, im
     try:
         truth, size, source, messages = read_what_can_be(data, source, image_size)
     except UserError as error:
-        size = _mask_size(source) if data.task == "semantic" else None
+        size = _mask_size(source) if data.has_class_masks else None
         # Reading YOLO's labels opens the image, which may be what failed.
         if all(str(error) != finding.message for finding in found.findings):
             found.report("unknown_values" if size else "unreadable_labels", str(error))
@@ -131,7 +131,7 @@ def _inspect_labels(data: SegmentationData, found: Inspected, source: Source, im
             _inspect_objects(data, found, truth, source)
             if not len(truth) and not messages:
                 found.report("empty_mask", f"{source} has no objects.")
-        elif data.task == "semantic":
+        elif data.has_class_masks:
             _inspect_mask(data, found, truth)
     if size and image_size and size != image_size:
         found.report(

@@ -1,41 +1,39 @@
 """The distribution check: one pass over the synthetic and the real images, then the comparison."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from ...data.base import SegmentationData, Split
+from ...data.base import SegmentationData
 from ...data.loading import evaluation_loader
-from ...data.sample import Item, Sample
+from ...data.pairing import check_trainable
+from ...data.sample import Item, Split
 from ...data.splits import split_name
 from ...data.synthetic import ID_PREFIX, domains_of, synthetic_items
-from ...engine.callbacks import progress_bar
-from ...engine.evaluation import RunInfo
+from ...engine.callbacks import ImageProgress, progress_bar
+from ...engine.evaluate import RunInfo
+from ...engine.evaluation import scoring_batch_size
 from ...engine.leakage import history_of
-from ...engine.module import SampleLoader, to_device
-from ...engine.plan import check_labels, check_pairs, scoring_batch_size
+from ...engine.loop import predict_all, predict_one
+from ...engine.module import SampleLoader
 from ...engine.provenance import environment
-from ...engine.runtime import Runtime, plain_failures
+from ...engine.runtime import Runtime
 from ...errors import UserError, format_list, require_between, require_whole
 from ...files import write_text
 from ...inference.model import LoadedModel
-from ...inference.predictor import Predictor
 from ...inference.protocol import Inference
 from ...log import warn
-from ...metrics.appearance import colour, outline_contrast, signature
-from ...metrics.confusion import Confusion
 from ...results.examples import thumbnail
 from ...results.folder import RunFolder
-from ...schema import Record
 from ...scores.image_sets import score_names
 from ...tasks.image_sets.task import feature_predictor
 from ...tasks.task import task_of
 from .distribution_report import Example, write_distribution
 from .shifts import Surveyed, check_distribution
+from .survey import SurveyCollector, Surveyor
+from .survey_record import SurveyRecord
 
 
 @dataclass(frozen=True)
@@ -55,11 +53,10 @@ class DistributionCheck:
 
 def list_sets(data: SegmentationData, copy_splits: Sequence[str] | None) -> list[Item]:
     """Every image to look at, once. Its tags say its `split` and its `role`; without one it is only searched."""
-    if data.task != "semantic":
+    if not data.has_class_masks:
         raise UserError(f"The distribution check compares class masks, and {data.name} has none. Use image_sets.")
     real = data.fitting_split("train")
-    check_labels(data, real)
-    check_pairs(data, real, needs_images=True)
+    check_trainable(data, real)
     if not (synthetic := synthetic_items(data, real)):
         raise UserError("Give the synthetic pairs to check: dataset.synthetic.root=DIR or .name=HUB_ID.")
     if foreign := sorted(set(domains_of(synthetic)) - set(domains_of(real.items))) * bool(domains_of(real.items)):
@@ -88,43 +85,7 @@ def list_sets(data: SegmentationData, copy_splits: Sequence[str] | None) -> list
     return list(listed.values())
 
 
-@dataclass(frozen=True)
-class _Surveyor:
-    data: SegmentationData
-    features: Predictor
-    judge: Predictor | None
-
-    def records(self, batch: Sequence[Sample]) -> list[Record]:
-        pairs = [(sample, self._measure(sample)) for sample in batch]
-        if own := [pair for pair in pairs if pair[1]["role"] in ("synthetic", "real")]:
-            for (_, record), vector in zip(own, self.features.predict([s for s, _ in own]), strict=True):
-                record["features"] = vector
-        if self.judge and (own := [pair for pair in pairs if pair[1]["role"] in ("synthetic", "held_out")]):
-            for (sample, record), prediction in zip(own, self.judge.predict([s for s, _ in own]), strict=True):
-                record["confusion"] = Confusion(self.data.labels).record(sample, prediction)
-        return [record for _, record in pairs]
-
-    def _measure(self, sample: Sample) -> Record:
-        assert sample.image is not None
-        record: Record = {key: sample.tags.get(key) for key in ("split", "role", "domain")}
-        record |= {"id": sample.id.removeprefix(ID_PREFIX), "file": sample.digests["image"]}
-        with torch.autocast(sample.image.device.type, enabled=False):
-            record["signature"] = signature(sample.image)
-            if sample.truth is not None:
-                void = self.data.labels.void
-                record["pixels"] = torch.bincount(sample.truth.flatten(), minlength=void)[:void].tolist()
-                record["colour"] = colour(sample.image, sample.truth != void)
-                record["outline"] = outline_contrast(sample.image, sample.truth, void)
-        return record
-
-
-@contextmanager
-def _predicting(runtime: Runtime) -> Iterator[None]:
-    with torch.inference_mode(), runtime.trainer([]).precision_plugin.forward_context(), plain_failures():
-        yield
-
-
-def _surveyor(job: DistributionCheck, runtime: Runtime) -> _Surveyor:
+def _surveyor(job: DistributionCheck, runtime: Runtime) -> Surveyor:
     judge = None
     if job.judge is not None:
         if not job.judge.is_live or job.judge.untrained:
@@ -135,28 +96,24 @@ def _surveyor(job: DistributionCheck, runtime: Runtime) -> _Surveyor:
                 "The judge was trained on synthetic pairs, so its agreement with them says little.",
             )
         judge = task_of(job.data, {}).predictor(job.judge, job.inference, frozenset())
-    surveyor = _Surveyor(job.data, feature_predictor(job.extractor, job.data, job.feature_cache), judge)
-    size = scoring_batch_size(job.batch_size, runtime)
-    for predictor in filter(None, (surveyor.features, judge)):
-        predictor.to(runtime.device).eval().batch_size = size
+    surveyor = Surveyor(job.data, feature_predictor(job.extractor, job.data, job.feature_cache), judge)
+    surveyor.batch_size = scoring_batch_size(job.batch_size, runtime)
     return surveyor
 
 
-def _survey(job: DistributionCheck, surveyor: _Surveyor, items: Sequence[Item], runtime: Runtime) -> list[Record]:
-    """The first rank gets every record, in the order of the items."""
-    load, workers = SampleLoader(job.data, None, True), runtime.workers(job.num_workers)
-    loader = evaluation_loader(items, load, surveyor.features.batch_size, workers, runtime.rank, runtime.world_size)
-    own: list[Record] = []
-    with progress_bar(len(items), 0, "Looking", "image", runtime.is_rank_zero) as bar, _predicting(runtime):
-        for batch in loader:
-            own += surveyor.records(to_device(batch, runtime.device))
-            bar.update(min(len(batch) * runtime.world_size, bar.total - bar.n))
-    shares = runtime.gather(own)
-    return [shares[i % len(shares)][i // len(shares)] for i in range(len(items))] if shares else []
+def _survey(job: DistributionCheck, surveyor: Surveyor, items: Sequence[Item], runtime: Runtime) -> list[SurveyRecord]:
+    """Rank 0 gets every record, in the order of the items."""
+    load, workers = SampleLoader(job.data), runtime.workers(job.num_workers)
+    loader = evaluation_loader(items, load, surveyor.batch_size, workers, runtime.rank, runtime.world_size)
+    collector = SurveyCollector()
+    with progress_bar(len(items), 0, "Looking", "image", runtime.is_rank_zero) as bar:
+        predict_all(surveyor, loader, [collector, ImageProgress(bar)], runtime, shrink=job.batch_size == "auto")
+    by_rank = runtime.gather(collector.records)
+    return [by_rank[index % len(by_rank)][index // len(by_rank)] for index in range(len(items))] if by_rank else []
 
 
 def _examples(
-    found: dict[str, Any], surveyor: _Surveyor, items: Sequence[Item], runtime: Runtime, most: int
+    found: dict[str, Any], surveyor: Surveyor, items: Sequence[Item], runtime: Runtime, most: int
 ) -> Iterator[Example]:
     by_id = {(item.tags["split"], item.id.removeprefix(ID_PREFIX)): item for item in items}
     colours = np.array([*surveyor.data.labels.colours, (0, 0, 0)], np.uint8)
@@ -175,8 +132,7 @@ def _examples(
         return
     for worst in found["all"]["agreement"]["worst"][:most]:
         sample = load("synthetic", worst["id"])
-        with _predicting(runtime):
-            predicted = surveyor.judge.predict([sample.to(runtime.device)])[0].labels
+        predicted = predict_one(surveyor.judge, sample, runtime).prediction.labels
         yield Example("agreement", worst["id"], photo(sample), True)
         judged = f"judge, {100 * worst['pixel_accuracy']:.0f}% agree"
         for caption, indices in {"its mask": sample.truth, judged: predicted}.items():
@@ -209,7 +165,8 @@ def run_check(job: DistributionCheck, folder: RunFolder, runtime: Runtime, run_i
     if found["too_few_to_test"]:
         warn(
             "too_few_images",
-            f"There are too few images to test for a shift ({format_list(found['too_few_to_test'])}). Give more of both.",
+            f"There are too few images to test for a shift ({format_list(found['too_few_to_test'])}). "
+            "Give more of both.",
         )
     protocol = {"dataset": data.name, "labels": data.labels.describe(), **surveyor.features.describe()}
     models = {"extractor": job.extractor, "judge": job.judge}

@@ -8,11 +8,12 @@ from typing import Any
 from PIL import Image
 
 from ...errors import count
-from ...files import check_version, plain, read_json, write_json
+from ...files import plain, write_json
 from ...render.figures import picture
 from ...render.page import Block, Gallery, Page, Section, write_page
 from ...render.table import Cell, PValue, Score, Table
 from ...render.terminal import show
+from ...results.distribution_file import FILE, FORMAT_VERSION
 from ...schema import MetricInfo
 from ...scores import image_sets
 from ...tasks.image_sets.tables import NO_PREDICTOR
@@ -21,8 +22,6 @@ from .shifts import LEAST_EFFECT
 
 Results = Mapping[str, Any]
 
-FORMAT_VERSION = 1
-FILE = "distribution.json"
 _MOST_COPIES = 20
 _METHOD = (
     "A gap is in standard deviations of the real images, and “beyond labels” is what remains between images with equal "
@@ -159,12 +158,6 @@ def write_distribution(folder: Path, content: Results, examples: Sequence[Exampl
     found = plain({"format_version": FORMAT_VERSION, **content})
     write_page(folder / "report.html", _page(found, examples))
     write_json(folder / FILE, found)
-    return found
-
-
-def read_distribution(folder: Path) -> dict[str, Any]:
-    found = read_json(folder / FILE)
-    check_version(found.get("format_version") if isinstance(found, dict) else None, FORMAT_VERSION, folder / FILE)
     return found
 
 

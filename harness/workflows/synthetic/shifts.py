@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import jensenshannon
 
 from ...errors import count, format_list
-from ...schema import Record
 from ...scores.confusions import Confusions
 from ...scores.distances import SEED, SUBSET_SIZE, SUBSETS, equal_draws, precision_recall, yardstick
 from ...scores.frequency import frequency_groups
@@ -16,6 +16,7 @@ from ...scores.semantic import class_iou
 from ...scores.similarity import nearest
 from ...scores.statistic import defined_mean, ratio
 from .shift_tests import ALPHA, Side, gap_beyond_labels, kernel_distance, largest_gap, shift_test, shortfall
+from .survey_record import SurveyRecord
 
 LEAST_EFFECT = 0.5
 """In standard deviations of the real images. With thousands of images, any gap at all is significant."""
@@ -27,16 +28,16 @@ _WORST = 20
 class Surveyed:
     """The records of each set. `held_out` is real data that the judge was not trained on."""
 
-    synthetic: Sequence[Record]
-    real: Sequence[Record]
-    held_out: Sequence[Record]
+    synthetic: Sequence[SurveyRecord]
+    real: Sequence[SurveyRecord]
+    held_out: Sequence[SurveyRecord]
 
     def of_domain(self, domain: str) -> "Surveyed":
         parts = (self.synthetic, self.real, self.held_out)
         return Surveyed(*([record for record in part if record["domain"] == domain] for part in parts))
 
 
-def _column(records: Sequence[Record], key: str) -> np.ndarray:
+def _column(records: Sequence[SurveyRecord], key: str) -> np.ndarray:
     return np.array([record[key] for record in records], np.float64).reshape(len(records), -1)
 
 
@@ -46,9 +47,7 @@ def _shares(pixels: np.ndarray) -> np.ndarray:
 
 def jensen_shannon(first: np.ndarray, second: np.ndarray) -> float:
     """The distance between two sets of class counts: 0 for equal shares, 1 for disjoint ones."""
-    shares = _shares(np.stack([first, second]))
-    logs = np.log2(ratio(shares, shares.mean(axis=0) * (shares > 0), empty=1))
-    return float(np.sqrt(np.clip((shares * logs).sum() / 2, 0, 1)))
+    return float(jensenshannon(first, second, base=2))
 
 
 def _labels(sets: Surveyed, names: Sequence[str]) -> dict[str, Any]:
@@ -72,7 +71,7 @@ def _labels(sets: Surveyed, names: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _with_shares(sides: Sequence[Sequence[Record]], values: Sequence[np.ndarray]) -> tuple[Side, Side]:
+def _with_shares(sides: Sequence[Sequence[SurveyRecord]], values: Sequence[np.ndarray]) -> tuple[Side, Side]:
     synthetic, real = (
         (own.reshape(len(own), -1), _shares(_column(side, "pixels"))) for side, own in zip(sides, values, strict=True)
     )
@@ -84,7 +83,7 @@ def _outcome(p_value: float, large: bool) -> dict[str, Any]:
     return {"p_value": p_value, "differs": None if np.isnan(p_value) else p_value <= ALPHA and large}
 
 
-def _gap(sides: Sequence[Sequence[Record]], values: Sequence[np.ndarray]) -> dict[str, Any]:
+def _gap(sides: Sequence[Sequence[SurveyRecord]], values: Sequence[np.ndarray]) -> dict[str, Any]:
     """One measure of each image: the two means, and their gap in the real images' standard deviations."""
     synthetic, real = (float(defined_mean(own)) for own in values)
     spread = float(np.sqrt(defined_mean((values[1] - real) ** 2)))
@@ -94,7 +93,7 @@ def _gap(sides: Sequence[Sequence[Record]], values: Sequence[np.ndarray]) -> dic
     return {"synthetic": synthetic, "real": real, "real_sd": spread, **gaps}
 
 
-def _lower(sides: Sequence[Sequence[Record]], values: Sequence[np.ndarray]) -> dict[str, Any]:
+def _lower(sides: Sequence[Sequence[SurveyRecord]], values: Sequence[np.ndarray]) -> dict[str, Any]:
     """Tested on logarithms, so that a few very high values cannot drown a fall in the rest."""
     found, logarithms = _gap(sides, values), [np.log(own + 0.1) for own in values]
     return {**found, **_outcome(shift_test(shortfall, *_with_shares(sides, logarithms)), found["large"])}
@@ -147,7 +146,7 @@ def compare_sets(sets: Surveyed, names: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def find_copies(synthetic: Sequence[Record], real: Sequence[Record], threshold: float) -> dict[str, Any]:
+def find_copies(synthetic: Sequence[SurveyRecord], real: Sequence[SurveyRecord], threshold: float) -> dict[str, Any]:
     """Each split is searched on its own, so that a copy of a training image cannot hide one of a scored image."""
     ours, theirs = (np.stack([record["signature"] for record in side]) for side in (synthetic, real))
     splits, pairs, highest = np.array([record["split"] for record in real]), [], np.zeros(len(ours))
@@ -205,11 +204,12 @@ def copy_findings(copies: Mapping[str, Any]) -> Iterator[str]:
     for split in copies["searched"]:
         if pairs := [f"{pair['id']} is {pair['of']}" for pair in copies["pairs"] if pair["split"] == split]:
             harm = "They add nothing new." if split == "train" else "Training on them inflates that split's score."
-            yield f"{count(len(pairs), 'synthetic image')} copied from the {split} split: {format_list(pairs, 3)}. {harm}"
+            copied = count(len(pairs), "synthetic image")
+            yield f"{copied} copied from the {split} split: {format_list(pairs, 3)}. {harm}"
 
 
 def check_distribution(
-    sets: Surveyed, searched: Sequence[Record], names: Sequence[str], threshold: float
+    sets: Surveyed, searched: Sequence[SurveyRecord], names: Sequence[str], threshold: float
 ) -> dict[str, Any]:
     """The content of distribution.json. Where every pair has a real domain, the verdict is by domain alone."""
     whole = compare_sets(sets, names)

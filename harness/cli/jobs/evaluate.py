@@ -1,0 +1,35 @@
+"""A job of `segharness evaluate`."""
+
+from ...data.pairing import check_labels
+from ...engine.evaluate import evaluate
+from ...engine.evaluation import plan_evaluation, prepare
+from ...tasks.task import task_of
+from ..config.datasets import build_data
+from ..config.defaults import with_default_inference, with_default_weights
+from ..config.models import build_model, give_random_head
+from ..config.scoring import build_options, metric_options
+from ..launch.job import Job
+from .session import open_session
+
+
+def run_evaluation(job: Job) -> None:
+    with open_session(job, job.config["trainer"]) as session:
+        config, runtime = job.config, session.runtime
+        session.warn_of_unused({"dataset.synthetic": "synthetic pairs are only trained on"})
+        data = build_data(config["dataset"])
+        prepare(data, "test", runtime)
+        # Before any weights are fetched.
+        check_labels(data, data.split(), config["save_predictions"] or config["submission"])
+        if data.holds_out and data.split().name == "test":
+            reason = "it cuts the training split, and the test split is scored"
+            session.warn_of_unused(dict.fromkeys(["dataset.val_fraction", "dataset.split_seed"], reason))
+
+        task = task_of(data, metric_options(config))
+        task.check_model_family(config["model"]["family"])
+        config = {**config, "model": with_default_weights(config["model"], job.model_name, data)}
+        model = build_model(config["model"], job.model_name)
+        give_random_head(model, task)
+
+        config = {**config, "inference": with_default_inference(config["inference"], data, model)}
+        evaluation = plan_evaluation(data, model, build_options(config, data), runtime)
+        session.present(job.folder, evaluate(evaluation, job.folder, runtime, session.run_info(config)))

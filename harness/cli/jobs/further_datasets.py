@@ -1,0 +1,84 @@
+"""`eval_datasets`: the further datasets that a training's best checkpoint is scored on."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from ...data.base import SegmentationData
+from ...engine.evaluate import evaluate
+from ...engine.evaluation import EvaluationOptions, plan_evaluation, prepare
+from ...errors import UserError, did_you_mean
+from ...inference.model import LoadedModel
+from ...log import collect_warnings, warn
+from ...results.folder import SUBFOLDERS, RunFolder
+from ..config.compose import Config, composed_dataset
+from ..config.datasets import build_data
+from ..config.defaults import with_default_inference
+from ..config.scoring import build_options
+from ..launch.job import Job
+from .session import Session
+
+
+@dataclass(frozen=True)
+class FurtherDataset:
+    name: str
+    config: Config
+    data: SegmentationData
+    options: EvaluationOptions
+    session: Session
+    """With warnings of its own."""
+
+    @classmethod
+    def checked(cls, name: str, config: Config, model: LoadedModel, session: Session) -> "FurtherDataset":
+        """Refuses now what could not be scored after training."""
+        # The main dataset's run warns of the settings that do nothing.
+        session = replace(session, warnings=[], changed_settings=[])
+        with _errors_about(name), collect_warnings(session.warnings):
+            data = build_data(config["dataset"], f"eval.{name}")
+            prepare(data, "test", session.runtime)
+            inference = with_default_inference(config["inference"], data, model)
+            config = {**config, "inference": inference, "submission": False}
+            options = build_options({**config, "batch_size": "auto"}, data)
+            plan_evaluation(data, model, options, session.runtime)
+        return cls(name, config, data, options, session)
+
+    def score(self, model: LoadedModel) -> None:
+        session, runtime = self.session, self.session.runtime
+        folder = RunFolder(session.job.folder.path / self.name)
+        with collect_warnings(session.warnings), ExitStack() as claims:
+            runtime.on_rank_zero(lambda: claims.enter_context(folder.claim(self.config["resume"])))
+            evaluation = plan_evaluation(self.data, model, self.options, runtime)
+            session.present(folder, evaluate(evaluation, folder, runtime, session.run_info(self.config)))
+
+
+def further_dataset_configs(job: Job) -> dict[str, Config]:
+    """The `dataset` config of each: what `dataset=NAME` gives, with the keys under `eval.NAME`."""
+    names = job.config["eval_datasets"]
+    if not isinstance(names, list):
+        raise UserError("eval_datasets is a list, as in eval_datasets=[m18k].")
+    configs = {}
+    for name in map(str, names):
+        if not re.fullmatch(r"[\w-]+", name) or name in SUBFOLDERS:
+            raise UserError(f"{name} cannot name a folder of the run. Choose another name in eval_datasets.")
+        given = dict(job.config["eval"].get(name) or {})
+        if "_target_" in given:
+            configs[name] = given
+            continue
+        kind = str(given.pop("dataset", name))
+        with _errors_about(name):
+            configs[name] = composed_dataset(kind, given, job.config, job.config_dirs)
+    for name in job.config["eval"].keys() - configs.keys():
+        warn("no_effect", f"eval.{name} has no effect, as eval_datasets does not list it.{did_you_mean(name, configs)}")
+    return configs
+
+
+@contextmanager
+def _errors_about(name: str) -> Iterator[None]:
+    """Its keys lie under `eval.NAME`, where a dataset's messages say `dataset`."""
+    try:
+        yield
+    except UserError as error:
+        message = re.sub(r"\bdataset\.(?=[a-z])", f"eval.{name}.", str(error))
+        message = message.replace("There is no dataset=", f"There is no eval.{name}.dataset=")
+        raise UserError(f"For {name} of eval_datasets: {message}") from error

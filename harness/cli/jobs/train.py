@@ -1,0 +1,84 @@
+"""A job of `segharness train`: check what will be scored, fit, and score the best checkpoint."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ...data.base import SegmentationData
+from ...data.splits import split_name
+from ...engine.evaluate import evaluate
+from ...engine.evaluation import plan_evaluation, prepare
+from ...errors import UserError
+from ...inference.model import LoadedModel
+from ...log import silenced
+from ...tasks.task import task_of
+from ...training.adapt import fit_head
+from ...training.fit import fit
+from ..config.compose import Config, as_yaml
+from ..config.datasets import build_data
+from ..config.defaults import with_default_inference, with_default_weights
+from ..config.models import build_model
+from ..config.recipes import TRAINING_KEYS, build_training, unused_in_training, with_training_defaults
+from ..config.scoring import build_options
+from ..config.stored_draw import with_stored_draw
+from ..launch.job import Job
+from .further_datasets import FurtherDataset, further_dataset_configs
+from .session import open_session
+
+
+def run_training(job: Job) -> None:
+    for_lightning = {key: value for key, value in job.config["trainer"].items() if key not in TRAINING_KEYS}
+    with open_session(job, for_lightning) as session:
+        config, runtime = with_stored_draw(job.config, job.folder.path), session.runtime
+        data = build_data(config["dataset"])
+        further_configs = further_dataset_configs(job)
+        if not data.has_labels:
+            raise UserError(f"dataset={job.choices.get('dataset')} has no labels to train on. Use evaluate.py.")
+        if config["eval_split"]:
+            session.warn_of_unused({"dataset.split": "eval_split chooses the split that is scored"})
+        config = {**config, "eval_split": _final_split(config, data)}
+        prepare(data, "fit", runtime)
+        config["model"] = with_default_weights(config["model"], job.model_name, data, training=True)
+        model = build_model(config["model"], job.model_name)
+        if not model.is_live:
+            raise UserError(f"model={model.name} has no weights to train. Choose a model such as unet or maskrcnn.")
+
+        config["inference"] = with_default_inference(config["inference"], data, model)
+        # Evaluation finds its own batch size: a training batch is of crops.
+        scoring = replace(build_options(config, data), split=config["eval_split"], batch_size="auto")
+        fit_head(model, task_of(data, scoring.metric_options))
+        unused = plan_evaluation(data, model, scoring, runtime).unused_settings(runtime)
+        # The protocol that the checkpoint will carry is the default for the further datasets too.
+        as_trained = replace(model, metadata={"dataset": data.name, "inference": scoring.inference.describe()})
+        further_datasets = [
+            FurtherDataset.checked(name, {**job.config, "dataset": dataset}, as_trained, session)
+            for name, dataset in further_configs.items()
+        ]
+        session.warn_of_unused(unused | unused_in_training(config, data, model, runtime.world_size))
+
+        config = with_training_defaults(config, data, model, runtime.world_size)
+        training = build_training(config, data, model, scoring, runtime.world_size, str(job.folder.logs))
+        best = _best_model(config["model"], model, fit(training, job.folder, runtime, as_yaml(config)))
+        model.module.cpu()
+        # The run's own results.json comes last, since it marks the folder as finished.
+        for further in further_datasets:
+            further.score(best)
+        evaluation = plan_evaluation(data, best, scoring, runtime)
+        # The unused settings were warned of before training.
+        run_info = replace(session.run_info(config), changed_settings=())
+        session.present(job.folder, evaluate(evaluation, job.folder, runtime, run_info))
+
+
+def _final_split(config: Config, data: SegmentationData) -> str:
+    if asked := config["eval_split"] or config["dataset"]["split"]:
+        return split_name(asked, "eval_split")
+    return data.default_split if data.default_split in data.own_splits - {"train"} else "val"
+
+
+def _best_model(config: Config, started: LoadedModel, best: Path) -> LoadedModel:
+    """Built from the job's own model config, as `evaluate.py` builds it from the same overrides."""
+    config = {**config, "weights": str(best), "trained_on": None}
+    if not isinstance(started.arguments.get("classes"), int | list):
+        config["classes"] = None
+    # The options were warned of for the starting weights. Now the checkpoint rightly overrules them.
+    with silenced("segharness.models"):
+        return build_model(config, started.name)

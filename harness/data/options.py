@@ -1,0 +1,47 @@
+"""The settings that every dataset has."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import require_between, require_choice, require_whole
+from .augment import Augment
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """The `dataset.*` keys that every dataset has, so that no subclass needs to take them."""
+
+    split: str | None = None
+    limit: int | None = None
+    metadata: str | None = None
+    group: str | None = None
+    val_fraction: float = 0.2
+    split_seed: int = 0
+    white_level: float | None = None
+    palette: str = "auto"
+    synthetic: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.limit is not None:
+            require_whole("dataset.limit", self.limit)
+        if self.white_level is not None:
+            require_between("dataset.white_level", self.white_level, 1e-6, 2**32)
+        require_between("dataset.val_fraction", self.val_fraction, 0.001, 0.999)
+        require_choice("dataset.palette", self.palette, ["auto", "index", "colour"])
+
+
+@dataclass(frozen=True)
+class LoaderOptions:
+    """How a dataset's loaders serve a Trainer of the user's own."""
+
+    batch_size: int = 1
+    """For each process."""
+    num_workers: int = 0
+    augment: Augment = field(default_factory=Augment)
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_whole("batch_size", self.batch_size)
+        require_whole("num_workers", self.num_workers, least=0)
+        require_whole("seed", self.seed, least=0)

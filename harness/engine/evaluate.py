@@ -1,0 +1,250 @@
+"""One evaluation, from a dataset and a model to a finished run folder."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import torch
+
+from ..errors import UserError, count, require_choice
+from ..files import digest, write_text
+from ..inference.fingerprint import Fingerprint
+from ..log import note, warn, warn_of_unused
+from ..metrics.adapter import TorchMetric
+from ..metrics.base import SampleOutput
+from ..results.assembly import assemble_results, joint_digest
+from ..results.examples import write_examples
+from ..results.folder import RunFolder
+from ..results.journal import open_journal
+from ..schema import MetricInfo, Provenance, Record, Results, RunFacts, RunWarning
+from ..scores.summary import Summary, describe_metrics, summarise_scoring
+from .callbacks import ImageProgress, PredictionWriter, progress_bar
+from .evaluation import Evaluation
+from .leakage import assess_leakage, history_of
+from .loop import predict_all, predict_one
+from .module import starvation_advice
+from .provenance import environment
+from .resuming import bind_to_model
+from .runtime import Runtime, one_thread
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """What the caller knows of the run."""
+
+    config: str | None = None
+    """The text of config.yaml."""
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    warnings: Sequence[RunWarning] = ()
+    """The list that `collect_warnings` fills while the run lasts."""
+    changed_settings: Sequence[str] = ()
+    """The dotted keys that the user gave another value than the default."""
+
+
+@dataclass(frozen=True)
+class _RankOutput:
+    """What one rank brings to the gather."""
+
+    records: list[Record]
+    torchmetrics_states: dict[str, Any]
+    seconds: dict[str, float]
+    warnings: list[RunWarning]
+
+
+def evaluate(evaluation: Evaluation, folder: RunFolder, runtime: Runtime, run_info: RunInfo) -> Results | None:
+    """Every rank calls this, with the folder claimed. Rank 0 gets the results."""
+    _warn_before(evaluation, runtime)
+    warn_of_unused(run_info.changed_settings, evaluation.unused_settings(runtime))
+    fingerprint = evaluation.model.fingerprint() if evaluation.model.is_live and runtime.is_rank_zero else None
+    records_by_id: dict[str, Record] = {}
+
+    def begin() -> tuple[set[str], bool]:
+        _bind_folder(evaluation, folder, runtime, fingerprint)
+        records_by_id.update(_earlier_records(evaluation, folder))
+        if run_info.config is not None and not folder.finished:
+            write_text(folder.config_file, run_info.config)
+        return set(records_by_id), folder.finished
+
+    scored_ids, finished = runtime.on_rank_zero(begin)
+    if finished:
+        return folder.results() if runtime.is_rank_zero else None
+    rank_outputs = runtime.gather(_make_records(evaluation, folder, runtime, scored_ids, run_info))
+    if not runtime.is_rank_zero:
+        return None
+
+    records_by_id |= {record["id"]: record for output in rank_outputs for record in output.records}
+    records = [records_by_id[item.id] for item in evaluation.split.items]
+    summary = _summarise(evaluation, records, rank_outputs)
+    facts = _run_facts(evaluation, records, summary)
+    for warning in [*(warning for output in rank_outputs[1:] for warning in output.warnings), *summary.warnings]:
+        if warning not in run_info.warnings:
+            warn(warning.code, warning.text)
+    _finish_predictions(evaluation, folder, records)
+    _save_examples(evaluation, folder, runtime, records, summary)
+    provenance = _provenance(evaluation, runtime, records, fingerprint, run_info, rank_outputs[0].seconds)
+    results = assemble_results(records, summary.scores, evaluation.protocol, provenance, run_info.warnings, facts)
+    folder.finish(records, results)
+    return folder.results()
+
+
+def _warn_before(evaluation: Evaluation, runtime: Runtime) -> None:
+    data, split = evaluation.data, evaluation.split
+    data.warn_of_departures(split)
+    if data.holds_out and split.name != "test":
+        warn(
+            "held_out_validation",
+            f"The data has no validation split, so its {split.name} split is {split.full_size:,} of its images, cut by "
+            f"dataset.val_fraction={data.options.val_fraction} and dataset.split_seed={data.options.split_seed}.",
+        )
+    if split.partial:
+        warn(
+            "partial",
+            f"This is a partial result: dataset.limit keeps {len(split.items):,} of {split.full_size:,} images.",
+        )
+    if evaluation.model.is_live:
+        runtime.warn_of_slow_precision()
+    if evaluation.model.untrained:
+        warn("untrained", "The model's head is untrained: its weights are random, so these scores measure chance.")
+
+
+def _bind_folder(evaluation: Evaluation, folder: RunFolder, runtime: Runtime, fingerprint: Fingerprint | None) -> None:
+    """Note what the folder's work rests on, and refuse to resume work that rests on anything else."""
+    identity = {
+        "weights": fingerprint and fingerprint.weights,
+        "samples": digest(*(f"{item.id}{sorted(item.tags.items())}" for item in evaluation.split.items)),
+        "protocol": evaluation.protocol_to_resume(runtime),
+        "records": [metric.name for metric in evaluation.metrics],
+        "save_predictions": evaluation.options.save_predictions,
+        "submission": evaluation.options.submission,
+    }
+    bind_to_model(folder, "evaluation", identity, fingerprint)
+
+
+def _earlier_records(evaluation: Evaluation, folder: RunFolder) -> dict[str, Record]:
+    """The records that the folder holds, by id. Refuses them if a file behind one has changed."""
+    items, records = evaluation.split.items, folder.stored_records()
+    for item in (item for item in items if item.id in records):
+        before = records[item.id]["digests"]
+        if changed := [kind for kind, now in evaluation.load.file_digests(item).items() if before.get(kind) != now]:
+            raise UserError(
+                f"Cannot resume {folder.path}: the {changed[0].replace('_', ' ')} of {item.id} changed after it "
+                "was scored. Restore the file, or start anew in another output_dir."
+            )
+    if folder.finished:
+        note(f"{folder.path} is already finished.")
+    elif records:
+        note(f"Resuming: {len(records):,} of {count(len(items), 'image')} are already scored.")
+    return records
+
+
+def _compile(module: torch.nn.Module, backend: bool | str) -> None:
+    if backend is not True:
+        require_choice("compile", backend, ["true", "false", *torch.compiler.list_backends(exclude_tags=())])
+    module.compile(backend="inductor" if backend is True else backend)
+
+
+def _make_records(
+    evaluation: Evaluation, folder: RunFolder, runtime: Runtime, scored_ids: set[str], run_info: RunInfo
+) -> _RankOutput:
+    """Predict this rank's samples. The metrics reduce each to a record, which goes into the journal."""
+    model, options = evaluation.model, evaluation.options
+    loader = evaluation.loader(runtime, skip=scored_ids)
+    if options.compile and model.is_live:
+        _compile(model.module, options.compile)
+    with (
+        open_journal(folder.journal, runtime.rank) as journal,
+        progress_bar(len(evaluation.split.items), len(scored_ids), "Scoring", "image", runtime.is_rank_zero) as bar,
+        nullcontext() if model.is_live else one_thread(),
+    ):
+        writer = PredictionWriter(journal, evaluation.task, folder.predictions if options.writes_predictions else None)
+        callbacks = [*evaluation.metrics, writer, ImageProgress(bar)]
+        seconds = predict_all(evaluation.predictor, loader, callbacks, runtime, shrink=options.batch_size == "auto")
+    if model.is_live and (advice := starvation_advice(seconds, evaluation.workers(runtime))):
+        note(advice)
+    states = {metric.name: metric.state() for metric in evaluation.metrics if isinstance(metric, TorchMetric)}
+    return _RankOutput(journal.records, states, seconds, list(run_info.warnings))
+
+
+def _summarise(evaluation: Evaluation, records: list[Record], rank_outputs: Sequence[_RankOutput]) -> Summary:
+    if not evaluation.metrics:
+        return Summary({"headline": None, "metrics": {}, "per_class": {}, "slices": {}, "intervals": {}}, [], ())
+    summary = summarise_scoring(evaluation.scoring(records), records, evaluation.protocol)
+    scores = summary.scores
+    for metric in (metric for metric in evaluation.metrics if isinstance(metric, TorchMetric)):
+        for name, value in metric.result([output.torchmetrics_states[metric.name] for output in rank_outputs]).items():
+            if name in scores["metrics"]:
+                raise UserError(f"metrics.extra.{name} has the name of a built-in score. Rename it.")
+            scores.setdefault("torchmetrics", {})[name] = value
+            if not isinstance(value, list):
+                scores["metrics"][name] = value
+    declared = {key: MetricInfo(**info) for key, info in scores["metric_info"].items()}
+    scores["metric_info"] = describe_metrics(scores, declared)
+    return summary
+
+
+def _run_facts(evaluation: Evaluation, records: list[Record], summary: Summary) -> RunFacts:
+    data, model, split = evaluation.data, evaluation.model, evaluation.split
+    leakage = assess_leakage(history_of(model), data, split, records, summary.scores["slices"])
+    facts: RunFacts = {"partial": split.partial, "exposure": leakage}
+    if "training" in model.metadata:
+        facts["training"] = model.metadata["training"]
+    if evaluation.protocol["benchmark"] and (paper := data.published_facts().papers.get(split.name)):
+        facts["published"] = paper.describe()
+    return facts
+
+
+def _finish_predictions(evaluation: Evaluation, folder: RunFolder, records: list[Record]) -> None:
+    if evaluation.options.writes_predictions:
+        evaluation.task.collect_predictions(folder.predictions, records)
+    if evaluation.options.submission:
+        evaluation.data.write_submission(evaluation.split, folder.predictions, folder.path / "submission.zip")
+
+
+def _save_examples(
+    evaluation: Evaluation, folder: RunFolder, runtime: Runtime, records: list[Record], summary: Summary
+) -> None:
+    per_kind = evaluation.options.examples
+    if not (per_kind and evaluation.metrics):
+        return
+    items = {item.id: item for item in evaluation.split.items}
+
+    def predict_again(sample_id: str) -> SampleOutput:
+        sample = evaluation.load(items[sample_id])
+        if sample.image is None:
+            # Saved predictions are scored without images, so a missing or odd one costs only its thumbnail.
+            with suppress(UserError):
+                sample.image = evaluation.data.load(items[sample_id]).image
+        return predict_one(evaluation.predictor, sample, runtime)
+
+    if examples := evaluation.task.save_examples(folder.examples, records, summary, per_kind, predict_again):
+        write_examples(folder.examples, examples)
+
+
+def _provenance(
+    evaluation: Evaluation,
+    runtime: Runtime,
+    records: list[Record],
+    fingerprint: Fingerprint | None,
+    run_info: RunInfo,
+    seconds: dict[str, float],
+) -> Provenance:
+    model = evaluation.model
+    provenance = {
+        **run_info.provenance,
+        **environment(),
+        "devices": runtime.describe(),
+        "batch_size": evaluation.predictor.batch_size,
+        "num_workers": evaluation.workers(runtime),
+        "compile": evaluation.options.compile if model.is_live else False,
+        "seconds": seconds,
+        "model": model.name,
+        "weights": model.weights if model.is_live else model.module.path,
+        "weights_revision": getattr(model.module, "revision", None),
+        "weights_hash": fingerprint.weights if fingerprint else joint_digest(records, "prediction"),
+        "model_fingerprint": fingerprint and fingerprint.digest,
+        "model_arguments": model.arguments,
+        "dataset_root": evaluation.data.root,
+        "dataset_revision": evaluation.data.revision,
+    }
+    return cast(Provenance, provenance)

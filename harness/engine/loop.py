@@ -1,0 +1,32 @@
+"""Running a predictor: over a loader, or on one sample."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from lightning.pytorch import Callback
+
+from ..data.sample import Sample
+from ..inference.predictor import Predictor
+from ..metrics.base import SampleOutput
+from .module import EvaluationModule, predict_batch
+from .runtime import Runtime, plain_failures
+
+
+def predict_all(
+    predictor: Predictor, loader: Iterable[list[Sample]], callbacks: Sequence[Callback], runtime: Runtime, shrink: bool
+) -> dict[str, float]:
+    """Lightning's test loop, in which the callbacks get each batch's `SampleOutput`s. Returns each phase's seconds.
+
+    With `shrink`, the batch is halved when the device runs out of memory.
+    """
+    module = EvaluationModule(predictor, shrink).eval()
+    with plain_failures():
+        runtime.trainer(callbacks).test(module, loader, verbose=False)
+    return module.seconds
+
+
+def predict_one(predictor: Predictor, sample: Sample, runtime: Runtime) -> SampleOutput:
+    """On this rank alone, at the run's precision."""
+    predictor.to(runtime.device).eval()
+    with torch.inference_mode(), runtime.trainer([]).precision_plugin.forward_context(), plain_failures():
+        return predict_batch(predictor, [sample.to(runtime.device)])[0]

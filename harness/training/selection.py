@@ -1,0 +1,64 @@
+"""The validation score that chooses the checkpoint."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..data.base import SegmentationData
+from ..engine.evaluation import Evaluation, EvaluationOptions, plan_evaluation
+from ..engine.runtime import Runtime
+from ..errors import require_choice
+from ..inference.model import LoadedModel
+from ..metrics.adapter import TorchMetric
+from ..render.formatting import score_text
+from ..schema import CLASS, MetricInfo, Record
+from ..scores.summary import all_scores
+from ..tasks.registry import view_of
+
+
+def plan_validation(
+    data: SegmentationData, model: LoadedModel, options: EvaluationOptions, select_by: str | None, runtime: Runtime
+) -> Evaluation:
+    """The metrics of `metrics.extra` run in validation only if `select_by` needs one of them."""
+    only_scores = replace(options, split=data.fitting_split("val"), save_predictions=False, submission=False)
+    validation = plan_evaluation(data, model, replace(only_scores, extra_metrics=()), runtime)
+    if select_by is None or select_by in view_of(data.task).metric_info(validation.protocol):
+        return validation
+    with_records = [metric for metric in options.extra_metrics if not isinstance(metric, TorchMetric)]
+    return plan_evaluation(data, model, replace(only_scores, extra_metrics=with_records), runtime)
+
+
+@dataclass(frozen=True)
+class ValidationScores:
+    scores: dict[str, float]
+    """NaN where a score is undefined."""
+    select_by: str
+    info: MetricInfo
+    """Of the score `select_by`."""
+
+    @classmethod
+    def of(cls, validation: Evaluation, records: Sequence[Record], select_by: str | None) -> "ValidationScores":
+        """Without `select_by`, the task's headline chooses."""
+        scoring = validation.scoring(records)
+        by_key = all_scores(scoring, np.ones((1, len(records)), bool))
+        scores = {key: float(values[0]) for key, values in by_key.items() if not key.startswith(CLASS)}
+        key = select_by or str(scoring.headline)
+        require_choice("select_by", key, scores)
+        undeclared = MetricInfo() if 0 <= scores[key] <= 1 else MetricInfo(unit="")
+        return cls(scores, key, scoring.metric_info.get(key, undeclared).labelled(key))
+
+    @property
+    def score(self) -> float | None:
+        value = self.scores[self.select_by]
+        return value if math.isfinite(value) else None
+
+    def is_at_least_as_good_as(self, other: float | None) -> bool:
+        """An undefined score is the worst. Of equal ones, the later wins."""
+        if self.score is None or other is None:
+            return other is None
+        return self.score <= other if self.info.lower_is_better else self.score >= other
+
+    def __str__(self) -> str:
+        return f"{self.info.label} {score_text(self.info, self.score, 2)}"
