@@ -23,16 +23,33 @@ M = TypeVar("M", bound=Model)
 
 
 def _class_of(family: str) -> Any:
-    """Imported here, since each of those modules imports this one."""
-    from .dinov2_linear import Dinov2Linear
-    from .mask2former import Mask2Former
-    from .maskrcnn import MaskRcnn
-    from .segformer import Segformer
-    from .smp import Smp
-    from .transformers_semantic import TransformersSemantic
+    """Only the one that is needed is imported, with its library."""
+    match family:
+        case "segformer":
+            from .segformer import Segformer
 
-    classes = (Segformer, TransformersSemantic, Smp, Dinov2Linear, MaskRcnn, Mask2Former)
-    return next(cls for cls in classes if cls.family == family)
+            return Segformer
+        case "transformers":
+            from .transformers_semantic import TransformersSemantic
+
+            return TransformersSemantic
+        case "smp":
+            from .smp import Smp
+
+            return Smp
+        case "dinov2_linear":
+            from .dinov2_linear import Dinov2Linear
+
+            return Dinov2Linear
+        case "maskrcnn":
+            from .maskrcnn import MaskRcnn
+
+            return MaskRcnn
+        case "mask2former":
+            from .mask2former import Mask2Former
+
+            return Mask2Former
+    raise ValueError(f"There is no model family {family}.")
 
 
 def load_checkpoint(weights: str | Path | None = None) -> Model:

@@ -155,7 +155,8 @@ def _read(run: Run, baseline: Run) -> Scoring:
 def _stored(setting: Setting, row: Difference) -> float:
     def entry(run: Run) -> Mapping[str, Any]:
         if row.family == "slice":
-            return run.slices.get(row.kind or "", {}).get(row.name or "", {}).get("metrics", {})
+            of_kind = run.slices.get(row.kind or "", {})
+            return of_kind[row.name]["metrics"] if row.name is not None and row.name in of_kind else {}
         return run.per_class[row.name or ""] if row.family == "class" else run.metrics
 
     return Spread.of([entry(run).get(row.metric) for run in setting.runs]).mean
@@ -257,7 +258,7 @@ def _short_names(paths: Sequence[Path]) -> list[str]:
 
 def _sweep_settings(path: Path) -> list[list[Setting]]:
     """A list for each set of samples that the sweep was scored on."""
-    sets: dict[str, list[tuple[Mapping[str, str], Run]]] = {}
+    sets: dict[str | None, list[tuple[Mapping[str, str], Run]]] = {}
     for overrides, run in sweep_runs(path):
         runs = sets.setdefault(run.results["provenance"]["ground_truth_hash"], [])
         # A job that names its own dataset in `eval_datasets` is still one seed.

@@ -79,9 +79,9 @@ def overview(comparison: Comparison) -> Iterator[Table]:
 
 def _label(comparison: Comparison, row: Difference) -> str:
     if row.family == "class":
-        return class_name(row.name or "", comparison.results["per_class"][row.name])
+        return class_name(row.name or "", comparison.results["per_class"][row.name or ""])
     if row.family == "slice":
-        return slice_name(row.name or "", comparison.results["slices"][row.kind][row.name])
+        return slice_name(row.name or "", comparison.results["slices"][row.kind or ""][row.name or ""])
     return score_heading(comparison.results, row.metric)
 
 
@@ -114,7 +114,7 @@ def _table(comparison: Comparison, first: str, title: str, rows: Sequence[Differ
         )
         if grouped:
             cells[-1].append(_group_interval(row, info) or None)
-    if first == "class" and any(comparison.results["per_class"][row.name].get("few_images") for row in shown):
+    if first == "class" and any(comparison.results["per_class"][row.name or ""].get("few_images") for row in shown):
         note = f"{note} {FEW_IMAGES_NOTE}".strip()
     header = [first, "baseline", "run", "difference", "p", *[f"over {plural(comparison.group or '')}"] * grouped]
     return Table(header, cells, title, note, bar=3)

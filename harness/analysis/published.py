@@ -9,12 +9,12 @@ from ..schema import PublishedScores, info_of
 
 
 def _published_scores(results: Mapping[str, Any]) -> PublishedScores | None:
-    if "published" in results:
-        return results["published"]
-    # Release 0.1 did not store them.
     protocol = results["protocol"]
-    if not protocol.get("benchmark") or protocol["dataset"] not in PUBLISHED:
+    if not protocol.get("benchmark"):
         return None
+    # Release 0.1 did not store them.
+    if "published" in results or protocol["dataset"] not in PUBLISHED:
+        return results.get("published")
     paper = PUBLISHED[protocol["dataset"]].papers.get(protocol["split"])
     return None if paper is None else paper.describe()
 

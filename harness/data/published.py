@@ -45,4 +45,4 @@ class Published:
     """For the models that have none of their own."""
 
     def model(self, *names: str | None) -> PublishedModel:
-        return next((self.models[name] for name in names if name in self.models), PublishedModel())
+        return next((self.models[name] for name in names if name and name in self.models), PublishedModel())

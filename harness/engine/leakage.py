@@ -70,8 +70,8 @@ def assess_leakage(
         ids = {key for entry in own for key in entry["ids"]} if data.published_sizes else set()
         met = [r["id"] for r in records if r["digests"].get("image") in images or r["id"] in ids]
         met_ids.update(met)
-        groups = {value for entry in own for value in entry["tags"].get(data.group, [])}
-        met_groups = sorted(groups & {r["tags"].get(data.group) for r in records}, key=natural_key)
+        groups = {value for entry in own for value in entry["tags"].get(data.group or "", [])}
+        met_groups = sorted(groups & {r["tags"].get(data.group or "") for r in records}, key=natural_key)
         shared_images[role], shared_groups[role] = len(met), met_groups
         if met:
             warn(
@@ -86,7 +86,7 @@ def assess_leakage(
                 "The score is optimistic.",
             )
     if history["complete"]:
-        met_domains = {r["tags"].get("domain") for r in records if r["id"] in met_ids}
+        met_domains = {r["tags"].get("domain", "") for r in records if r["id"] in met_ids}
         others = [entry for entry in history["seen"] if not any(entry is own for own in same)]
         _label_domains(slices.get("domain", {}), same, others, met_domains)
     names = sorted({entry["dataset"] for entry in history["seen"]})

@@ -16,7 +16,7 @@ def bind_to_model(folder: RunFolder, stage: str, identity: Mapping[str, Any], mo
     if model is None:
         folder.bind(stage, identity)
         return
-    strict = {"architecture": model.architecture, "arguments": model.arguments}
+    strict: dict[str, Any] = {"architecture": model.architecture, "arguments": model.arguments}
     if not model.has_weights:
         strict["code"] = model.code
     if folder.bind(stage, {**identity, "model": strict}, watched={"model_code": model.code}):

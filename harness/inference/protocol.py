@@ -61,7 +61,7 @@ class Inference:
         """The settings that have an effect, which also rebuild this protocol."""
         of_mode: dict[str, InferenceDescription] = {
             "whole": {},
-            "tiled": {"window": self.window, "stride": self.step, "blend": self.blend},
+            "tiled": {"window": self.window or 0, "stride": self.step, "blend": self.blend},
             "resized": {"size": list(self.size or ())},
         }
         return {

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..data.sample import Sample
 from ..inference.semantic import SemanticPrediction
 from ..labels import LabelSpace
+from ..schema import with_metric_part
 from .base import MetricCallback, SampleOutput
 
 
@@ -44,6 +45,7 @@ class Confusion(MetricCallback):
     def add_to(self, batch: Sequence[SampleOutput]) -> None:
         """The whole batch at once, so that the host does not wait for the device at each image."""
         if batch:
-            truths, predictions = [own.sample.truth for own in batch], [own.prediction.labels for own in batch]
-            for scored, matrix in zip(batch, count_pairs(truths, predictions, self.size).cpu(), strict=True):
-                output.record[self.name] = sparse_cells(matrix)
+            truths = [output.sample.truth for output in batch]
+            predictions = [output.prediction.labels for output in batch]
+            for output, matrix in zip(batch, count_pairs(truths, predictions, self.size).cpu(), strict=True):
+                output.record = with_metric_part(output.record, self.name, sparse_cells(matrix))

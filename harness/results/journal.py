@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from ..errors import UserError
 from ..files import atomic_file, cannot_write, read_bytes
@@ -21,7 +21,7 @@ def _parse(line: bytes) -> Record | None:
     with suppress(ValueError, RecursionError):
         record = json.loads(line)
         if isinstance(record, dict) and isinstance(record.get("id"), str):
-            return record
+            return cast(Record, record)
     return None
 
 

@@ -21,10 +21,14 @@ class Confusions:
 
     @classmethod
     def of(cls, records: Sequence[Record], classes: int) -> "Confusions":
-        matrices = [metric_part(record, "confusion") for record in records]
+        return cls.of_cells([metric_part(record, "confusion") for record in records], classes)
+
+    @classmethod
+    def of_cells(cls, matrices: Sequence[Sequence[Sequence[int]]], classes: int) -> "Confusions":
+        """Each image's matrix is a list of its cells that are not 0: truth, prediction and count."""
         cells = np.array([cell for matrix in matrices for cell in matrix], np.int64).reshape(-1, 3)
-        image = np.repeat(np.arange(len(records)), [len(matrix) for matrix in matrices])
-        return cls(len(records), classes, image, *cells.T)
+        image = np.repeat(np.arange(len(matrices)), [len(matrix) for matrix in matrices])
+        return cls(len(matrices), classes, image, *cells.T)
 
     @property
     def scored(self) -> np.ndarray:

@@ -53,7 +53,7 @@ def slice_tables(results: Results, keys: Sequence[str], with_intervals: int | No
     over = {key: "intervals" if key in keys[:with_intervals] else "" for key in keys}
     infos = {key: info_of(results, key) for key in keys}
     for kind, entries in results["slices"].items():
-        rows = [
+        rows: list[tuple[Cell, ...]] = [
             (
                 slice_name(value, entry),
                 entry["num_samples"],

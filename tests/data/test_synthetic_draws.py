@@ -5,6 +5,7 @@ import shutil
 import pytest
 import yaml
 
+from segharness.cli.config.stored_draw import with_stored_draw
 from segharness.data.loveda import IDS, LoveDA
 from segharness.data.options import DataOptions
 from segharness.data.sample import Item, Split
@@ -213,13 +214,10 @@ def test_a_table_without_the_domain_column_is_named(copy):
 
 @pytest.mark.parametrize("resume", [True, False])
 def test_a_study_begun_with_one_ratio_and_a_table_resumes_with_them(tmp_path, resume):
-    from segharness.cli.config.stored_draw import keep_stored_draw
-
     stored = {"name": HUB_ID, "root": None, "ratio": 0.793}
     (tmp_path / "job").mkdir()
     for _ in range(2):
         (tmp_path / "job/config.yaml").write_text(yaml.safe_dump({"dataset": {"synthetic": stored}}))
         config = {"resume": resume, "dataset": {"synthetic": experiment()}}
-        keep_stored_draw(config, tmp_path)
-        stored = config["dataset"]["synthetic"]
+        stored = with_stored_draw(config, tmp_path)["dataset"]["synthetic"]
         assert stored == (experiment("dataset.synthetic.ratio=0.793") | {"layout": "table"} if resume else experiment())

@@ -7,14 +7,12 @@ from segharness.scores.jackknife import bounds
 from segharness.scores.paired import Paired, holm
 from segharness.scores.seeds import Spread, welch_interval
 from segharness.scores.semantic import mean_over_images
+from segharness.scores.user_metrics import Summarised
 from segharness.tasks.scoring import read_records
 
 
 def scipy_p(statistic, first, second):
     return stats.permutation_test((first, second), statistic, permutation_type="samples", n_resamples=np.inf).pvalue
-
-
-from segharness.scores.user_metrics import Summarised
 
 
 @pytest.mark.parametrize("pooled", [True, False])

@@ -26,7 +26,9 @@ def record(truth, prediction, labels, **tags):
 
 
 def summary(records, labels, **protocol):
-    return summarise(records, {"labels": labels.describe(), "split": "test", "group": None, **protocol})
+    return summarise(
+        records, {"task": "semantic", "labels": labels.describe(), "split": "test", "group": None, **protocol}
+    )
 
 
 def scores(truth, prediction, labels, **protocol):

@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import fields
+from typing import Any
 
 from ...data.base import SegmentationData
 from ...data.options import DataOptions

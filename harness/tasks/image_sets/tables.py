@@ -47,7 +47,7 @@ def set_table(results: ImageSetsResults) -> Table:
 def slice_tables(results: ImageSetsResults) -> Iterator[Table]:
     names = results["score_names"]
     for kind, entries in results["slices"].items():
-        rows = [
+        rows: list[tuple[Cell, ...]] = [
             (value, entry["num_samples"], *(Score.of(entry, key, info=info_of(results, key)) for key in names))
             for value, entry in entries.items()
         ]

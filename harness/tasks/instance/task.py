@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -24,13 +24,14 @@ from ...metrics.base import MetricCallback, SampleOutput
 from ...metrics.matches import Matches
 from ...results.examples import LONGEST_SIDE, pick_examples, save_pictures, thumbnail
 from ...results.folder import RunFolder
-from ...schema import Record
+from ...schema import Record, RunProtocol
 from ...scores.instance import ANY_OBJECT, match_result_of
 from ...scores.matching import Rules
 from ...scores.summary import Summary
 from ..objective import Loss, Objective
 from ..task import PredictAgain, Task
 from .objective import InstanceObjective
+from .tables import InstanceResults
 
 _CROPS_AN_EXAMPLE = 4
 
@@ -100,7 +101,7 @@ class InstanceTask(Task):
     def save_examples(
         self, folder: Path, records: Sequence[Record], summary: Summary, per_kind: int, predict_again: PredictAgain
     ) -> list[dict[str, Any]]:
-        protocol = {**self._labels(), "metrics": self._matches.settings()}
+        protocol = cast(RunProtocol, {**self._labels(), "metrics": self._matches.settings()})
         examples: list[dict[str, Any]] = []
         for rank, index in pick_examples(summary.image_scores, per_kind):
             output = predict_again(records[index]["id"])
@@ -116,7 +117,7 @@ class InstanceTask(Task):
                     "matches": matches,
                 }
             )
-        reviewed = summary.scores["review"]["detections"][: _CROPS_AN_EXAMPLE * per_kind]
+        reviewed = cast(InstanceResults, summary.scores)["review"]["detections"][: _CROPS_AN_EXAMPLE * per_kind]
         for entry, pictures in _crops(reviewed, predict_again):
             files = save_pictures(folder, str(len(examples)), pictures)
             examples.append(

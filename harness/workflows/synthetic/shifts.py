@@ -37,7 +37,7 @@ class Surveyed:
         return Surveyed(*([record for record in part if record["domain"] == domain] for part in parts))
 
 
-def _column(records: Sequence[SurveyRecord], key: str) -> np.ndarray:
+def _column(records: Sequence[Mapping[str, Any]], key: str) -> np.ndarray:
     return np.array([record[key] for record in records], np.float64).reshape(len(records), -1)
 
 
@@ -121,7 +121,7 @@ def _agreement(sets: Surveyed, classes: int) -> dict[str, Any] | None:
     if "confusion" not in sets.synthetic[0]:
         return None
     sides = (sets.synthetic, sets.held_out)
-    counts = [Confusions.of(side, classes).class_counts() for side in sides]
+    counts = [Confusions.of_cells([record["confusion"] for record in side], classes).class_counts() for side in sides]
     accuracy = [ratio(own[:, 0].sum(axis=1), own[:, 1].sum(axis=1)) for own in counts]
     miou = [float(defined_mean(class_iou(own.sum(axis=0)))) for own in counts]
     worst = [index for index in np.argsort(accuracy[0], kind="stable")[:_WORST] if not np.isnan(accuracy[0][index])]
@@ -213,8 +213,9 @@ def check_distribution(
 ) -> dict[str, Any]:
     """The content of distribution.json. Where every pair has a real domain, the verdict is by domain alone."""
     whole = compare_sets(sets, names)
-    domains = sorted(({r["domain"] for r in sets.synthetic} & {r["domain"] for r in sets.real}) - {None})
-    by_domain = {}
+    in_both = {record["domain"] for record in sets.synthetic} & {record["domain"] for record in sets.real}
+    domains = sorted(domain for domain in in_both if domain is not None)
+    by_domain: dict[str | None, dict[str, Any]] = {}
     for domain in domains:
         own = sets.of_domain(domain)
         by_domain[domain] = whole if _sizes(own) == _sizes(sets) else compare_sets(own, names)

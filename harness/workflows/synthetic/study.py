@@ -9,7 +9,7 @@ from ...analysis.settings import Setting
 from ...analysis.verdict import Evidence, excludes_zero, is_significant, verdict
 from ...errors import format_list
 from ...files import plain
-from ...results.assembly import assemble_results
+from ...results.assembly import assemble_results, facts_of
 from ...results.run import Run
 from ...schema import RunProtocol, info_of, warnings_of
 from ...scores.differences import Difference
@@ -99,8 +99,7 @@ def _on_other_domains(run: Run, train_domain: str) -> Run:
     scores = summarise(records, protocol, user_info=stored_info(results), with_intervals=False).scores
     scores["slices"] = run.slices
     warnings = [warning for warning in warnings_of(results) if warning.code != _SELECTION]
-    about_the_run = (results["partial"], results.get("exposure"), results.get("training"))
-    narrowed = assemble_results(records, scores, protocol, results["provenance"], warnings, *about_the_run)
+    narrowed = assemble_results(records, scores, protocol, results["provenance"], warnings, facts_of(results))
     return Run(plain(narrowed), run.path, records)
 
 
@@ -125,13 +124,13 @@ def _unfair(arms: Mapping[str, Setting], train_domain: str) -> Iterator[str]:
             yield f"the {name} arm was trained with{'out' * (name == 'synthetic')} synthetic pairs."
         if any(one["settings"]["sampling"]["rare_classes"] != (name == "oversampled") for one in own):
             yield f"the {name} arm was trained with{'out' * (name == 'oversampled')} rare-class sampling."
-    for name, own in (one for arm in arms.values() for one in arm.runs[0].slices.get("domain", {}).items()):
+    for name, entry in (one for arm in arms.values() for one in arm.runs[0].slices.get("domain", {}).items()):
         if train_domain in ("all", name):
             continue
-        if "relation" not in own:
+        if "relation" not in entry:
             yield "the starting weights may have seen the target domain. Declare their data with model.trained_on."
-        elif own["relation"] != "cross_domain":
-            yield f"the target domain is not wholly unseen: {own['label']}."
+        elif entry["relation"] != "cross_domain":
+            yield f"the target domain is not wholly unseen: {entry['label']}."
 
 
 def _case(members: Sequence[ArmRun]) -> Case:

@@ -41,7 +41,8 @@ def _by_scenario(cases: Sequence[Case]) -> dict[str, list[Case]]:
 
 def _classes(case: Case) -> list[str]:
     """From head to tail."""
-    return [name for group in GROUPS for name in case.results["frequency_groups"][group]]
+    groups = case.results["frequency_groups"]
+    return [*groups["head"], *groups["middle"], *groups["tail"]]
 
 
 def _mean(spread: Spread) -> str:
