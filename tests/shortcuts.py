@@ -11,7 +11,7 @@ from hydra._internal.hydra import Hydra
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.plugins import Plugins
 
-from segharness.results import figures
+from segharness.render import figures
 
 _MAY_SET_THE_MODE = re.compile(r"[+~]*(experiment|hydra\.mode|hydra\.searchpath)")
 

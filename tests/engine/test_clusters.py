@@ -14,7 +14,7 @@ import torch
 from torch import distributed
 
 import segharness
-from segharness.cli import lifeline
+from segharness.cli.launch import lifeline
 from segharness.engine import cluster, joining
 from segharness.engine.runtime import Runtime
 from segharness.errors import UserError

@@ -164,7 +164,7 @@ def test_killing_a_joblib_sweep_ends_its_jobs_and_starts_no_other(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys, time\n"
         "if 'segharness.cli.launch.worker' in sys.orig_argv:\n"
-        "    from segharness.cli import launch\n"
+        "    from segharness.cli.launch import entry as launch\n"
         "    launch.run_here = lambda job: (open(f'job-{os.getpid()}', 'w').close(), time.sleep(150))\n"
     )
     data = stubs.oracle_data(tmp_path, [[0, 1]], [[0, 1]])

@@ -8,7 +8,7 @@ import torch
 import transformers
 from timm import get_pretrained_cfg
 
-from segharness.inference.predictor import normalise
+from segharness.data.tensors import normalise
 from segharness.models.checkpoint import load_checkpoint
 from segharness.models.segformer import load_segformer
 from segharness.models.smp import encoder_normalisation, load_smp

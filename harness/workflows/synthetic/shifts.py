@@ -220,7 +220,7 @@ def check_distribution(
         own = sets.of_domain(domain)
         by_domain[domain] = whole if _sizes(own) == _sizes(sets) else compare_sets(own, names)
     covered = sum(own["num_synthetic"] for own in by_domain.values()) == len(sets.synthetic)
-    judged = {**({} if covered else {None: whole}), **by_domain}
+    judged = by_domain if covered else {None: whole, **by_domain}
     shifted = {None: whole, **by_domain} if len(by_domain) > 1 else judged
     copies = find_copies(sets.synthetic, searched, threshold)
     findings = [
