@@ -68,7 +68,7 @@ def _saved_parts(folder: Path) -> tuple[Any, ...]:
     data = CocoData(folder / "annotations.json")
     task, model = InstanceTask(data, {}), LoadedModel(PredictionFiles(str(folder / "results.json")))
     predictor, (metric,) = task.predictor(model, Inference(), frozenset()), task.metrics()
-    predictor.saved_predictions().check(data.split().items)
+    predictor.check(data.split().items)
     load = SampleLoader(data, predictor)
     return data.split().items, load, predictor, metric, {**task.describe(model), "metrics": metric.settings()}
 

@@ -1,6 +1,5 @@
 """Atomic writes, digests, and the reading of text and JSON however it was saved."""
 
-import codecs
 import hashlib
 import json
 import math
@@ -12,10 +11,14 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from bs4 import UnicodeDammit
 
 from .errors import UserError
 from .failures import cause_and_remedy
 from .limits import check_limit
+from .log import silenced
+
+_TEXT_ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")
 
 
 def as_path(path: str | os.PathLike[str] | int) -> Path:
@@ -93,15 +96,15 @@ def read_text(path: Path) -> str:
     with suppress(OSError):
         check_limit("text_bytes", path.stat().st_size, path)
     data = read_bytes(path)
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if utf16 else ["utf-8-sig", "cp1252"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text
-    raise UserError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")
+    # It tries a byte-order mark and then these in order. A statistical guess misreads short UTF-8, such as "°C".
+    with silenced("bs4.dammit"):
+        decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup or ""
+    if data and (
+        decoded.original_encoding not in _TEXT_ENCODINGS or decoded.contains_replacement_characters or "\0" in text
+    ):
+        raise UserError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")
+    return text
 
 
 def _json_depth(text: str) -> int:

@@ -81,7 +81,7 @@ def records_for(data, results, **rules):
     """Records and protocol by the engine's own parts, without a Trainer or a run folder."""
     task, model = InstanceTask(data, rules), LoadedModel(PredictionFiles(str(results)))
     predictor, items, (metric,) = task.predictor(model, Inference(), frozenset()), data.split().items, task.metrics()
-    predictor.saved_predictions().check(items)
+    predictor.check(items)
     batch = predict_batch(predictor, list(map(SampleLoader(data, predictor), items)))
     metric.add_to(batch)
     protocol = {"task": data.task, **task.describe(model), "metrics": metric.settings()}

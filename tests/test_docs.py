@@ -40,3 +40,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_every_warning_code_is_listed():
+    source = "".join(path.read_text(encoding="utf-8") for path in (CHECKOUT / "harness").rglob("*.py"))
+    codes = set(re.findall(r'\b(?:warn|RunWarning)\(\s*"(\w+)"', source))
+    section = (CHECKOUT / "docs/formats.md").read_text(encoding="utf-8").partition("## Warning codes")[2]
+    assert codes - set(re.findall(r"`(\w+)`", section)) == set()

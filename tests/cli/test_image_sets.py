@@ -208,3 +208,12 @@ def test_the_masks_in_a_folder_of_pairs_are_not_taken_for_images(tmp_path):
     results = evaluate(tmp_path / "run", *data, *STUB)
     assert [own["images"] for own in results["sets"].values()] == [4, 3]
     assert any("masks are not images" in warning for warning in results["warnings"])
+
+
+def test_a_sweep_shows_fid_and_kid_as_plain_numbers(tmp_path, jobs_in_this_process):
+    job = [*sets(tmp_path, noise(4), noise(4, seed=1)), *STUB, "+model.gain=1.0,2.0"]
+    table = run("evaluate", "--multirun", *job, f"output_dir={tmp_path / 'sweep'}").ok().out
+    for folder in (tmp_path / "sweep").glob("model*"):
+        results = results_of(folder)
+        assert results["metric_info"]["fid"]["label"] in table
+        assert f" {results['metrics']['fid']:.2f} " in table

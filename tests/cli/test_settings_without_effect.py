@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from segharness.data.coralscapes import LABELS
 from tests.cli.test_image_sets import FirstRow, noise, sets
 from tests.helpers import evaluate, results_of, run, saved_masks
+from tests.models.tiny import save_segformer
 from tests.scenes import PaintDetector, coco, entry, paint, saved, square
 from tests.stubs import oracle_data
 
@@ -68,9 +70,7 @@ def test_a_rate_for_no_backbone_and_a_semantic_loss_are_named_and_the_applied_ra
 def test_the_final_scoring_of_a_training_uses_the_model_s_options(tmp_path, reef):
     model = [
         "model=segformer",
-        "model.size=b0",
-        "model.allow_untrained=true",
-        "model.weights=null",
+        f"model.weights={save_segformer(tmp_path / 'tiny', LABELS.outputs)}",
         "model.fast_encoder=false",
     ]
     training = [

@@ -3,7 +3,7 @@
 import json
 
 from benchmarks.simulated_runs import TASKS, protocol
-from segharness.files import digest
+from segharness.results.assembly import assemble_results
 from segharness.results.folder import RunFolder
 from segharness.tasks.scoring import summarise
 from tests.helpers import run
@@ -13,9 +13,10 @@ AWKWARD = ["<script>alert(1)</script>", "=1+1", "a_b & c", "[bold]x|y $\\frac{",
 
 def save_run(path, records, rules, **changes):
     rules = {**rules, **changes}
-    provenance = {"model": "simulated", "ground_truth_hash": digest(*(r["digests"]["truth"] for r in records))}
-    results = {"num_samples": len(records), "partial": False, **summarise(records, rules).scores, "protocol": rules}
-    RunFolder(path).finish(records, {**results, "provenance": provenance, "warnings": []})
+    results = assemble_results(
+        records, summarise(records, rules).scores, rules, {"model": "simulated"}, [], {"partial": False}
+    )
+    RunFolder(path).finish(records, results)
     return path
 
 

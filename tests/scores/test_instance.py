@@ -218,3 +218,12 @@ def test_the_printed_best_threshold_gives_the_best_f1(tmp_path, false, shown):
     results = score(tmp_path, content, found)
     assert f"threshold of {shown}." in " ".join(findings({**results, "protocol": {"split": "test"}}))
     assert score(tmp_path, content, found, score_threshold=float(shown))["metrics"]["f1"] == 1
+
+
+def test_a_heap_of_overlapping_objects_is_matched_as_pycocotools_does(tmp_path):
+    random = np.random.default_rng(0)
+    truths, found = ([square(*corner, side=40) for corner in random.integers(8, size=(90, 2))] for _ in range(2))
+    content = coco([entry(mask, area=1600) for mask in truths])
+    results = [entry(mask, score=float(confidence)) for mask, confidence in zip(found, random.random(90), strict=True)]
+    metrics = score(tmp_path, content, results)["metrics"]
+    assert metrics["ap"] == pytest.approx(reference(content, results).stats[0])

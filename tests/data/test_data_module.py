@@ -1,0 +1,167 @@
+"""The datasets as DataModules, in a Trainer of the user's own."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch import LightningModule, Trainer
+
+from segharness import FolderData, UserError
+from segharness.data import sample as sample_module
+from segharness.data.coco import CocoData
+from segharness.data.options import DataOptions
+from segharness.engine.runtime import quiet_lightning
+from tests.forks import Fork
+from tests.helpers import CHECKOUT, evaluate, save
+from tests.manual import blocks
+from tests.scenes import coco, entry, paint, square, write
+from tests.stubs import STEP, oracle_data, own_model
+
+SIZES = {"train": 7, "val": 3, "test": 5}
+QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
+
+
+@pytest.fixture
+def data(tmp_path):
+    for split, size in SIZES.items():
+        masks = np.random.default_rng(size).integers(2, size=(size, 8, 8))
+        oracle_data(tmp_path / split, masks, masks)
+    folders = {split: {kind: tmp_path / split / kind for kind in ("images", "masks")} for split in SIZES}
+    return FolderData(["c0", "c1"], **folders)
+
+
+class Notes(LightningModule):
+    """Writes down the ids that each step sees."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.path, self.weight = path, torch.nn.Parameter(torch.ones(()))
+
+    def note(self, stage, batch):
+        with self.path.open("a") as file:
+            file.write(json.dumps([stage, self.current_epoch, [sample.id for sample in batch]]) + "\n")
+
+    def training_step(self, batch, _):
+        self.note("train", batch)
+        return self.weight.square()
+
+    def validation_step(self, batch, _):
+        self.note("val", batch)
+
+    def test_step(self, batch, _):
+        self.note("test", batch)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_each_epoch_is_shuffled_anew_and_no_scored_image_is_repeated(data, tmp_path, processes):
+    def fit_and_test():
+        strategy = "ddp_fork" if processes > 1 else "auto"
+        options = {"accelerator": "cpu", "devices": processes, "strategy": strategy, "num_sanity_val_steps": 0}
+        with quiet_lightning():
+            trainer, module = Trainer(max_epochs=2, **options, **QUIET), Notes(tmp_path / "notes")
+            trainer.fit(module, datamodule=data.configure_loaders(batch_size=2 // processes))
+            trainer.test(module, datamodule=data, verbose=False)
+
+    # A Trainer leaves variables in its process's environment.
+    process = Fork(fit_and_test)
+    process.wait()
+    assert process.poll() == 0
+    notes = [json.loads(line) for line in (tmp_path / "notes").read_text().splitlines()]
+
+    def seen(stage, epoch):
+        return [key for one, when, ids in notes if (one, when) == (stage, epoch) for key in ids]
+
+    assert len(seen("train", 0)) == len(set(seen("train", 0))) == len(set(seen("train", 1))) == 6
+    assert seen("train", 0) != seen("train", 1)
+    assert sorted(seen("val", 0)) == sorted(seen("val", 1)) == ["0", "1", "2"]
+    assert sorted(key for stage, _, ids in notes if stage == "test" for key in ids) == list("01234")
+
+
+def test_a_plain_loop_gets_new_crops_on_each_pass_and_masks_follow_their_images(data):
+    loader = data.configure_loaders(batch_size=7, augment={"crop": 4, "flip": True}).train_dataloader()
+    (images, masks), (_, later_masks) = (data.as_tensors(batch) for _ in range(2) for batch in loader)
+    assert images.shape == (7, 3, 4, 4)
+    assert torch.equal((images[:, 0] * 255 / STEP).round().long(), masks)
+    assert not torch.equal(masks, later_masks)
+
+
+def test_synthetic_pairs_join_the_training_loader(data, tmp_path):
+    oracle_data(tmp_path / "pairs", [[0, 1]] * 2, [[0, 1]] * 2)
+    data.options = DataOptions(synthetic={"root": str(tmp_path / "pairs")})
+    assert sum(sample.id.startswith("synthetic:") for batch in data.train_dataloader() for sample in batch) == 2
+
+
+def test_instances_come_as_torchvision_takes_them(tmp_path):
+    objects = [square(2, 4), square(20, 10, side=8)]
+    content = coco([*map(entry, objects), entry(square(40, 40), iscrowd=1)])
+    paint(tmp_path / "bed1.png", objects)
+    split = {"annotations": write(tmp_path / "annotations.json", content)}
+    data = CocoData(root=tmp_path, train=split, val=split)
+    for loader in (data.train_dataloader(), data.val_dataloader()):
+        (image,), (target,) = data.as_tensors(next(iter(loader)))
+        assert image.shape == (3, 64, 64)
+        assert target["boxes"].tolist() == [[2, 4, 6, 8], [20, 10, 28, 18]]
+        assert target["labels"].tolist() == [0, 0]
+        assert np.array_equal(target["masks"], objects)
+
+
+def test_mistakes_are_raised_in_plain_words(data, tmp_path):
+    save(tmp_path / "val/masks/1.png", np.full((8, 8), 9))
+    with pytest.raises(UserError, match=r"^\S*1\.png"):
+        list(data.configure_loaders(num_workers=1).val_dataloader())
+    with pytest.raises(UserError, match="augment has no key flips"):
+        data.configure_loaders(augment={"flips": True})
+    with pytest.raises(UserError, match="7 images, too few for one batch of 8"):
+        data.configure_loaders(batch_size=8).train_dataloader()
+
+
+class Fetched(FolderData):
+    def prepare_data(self):
+        oracle_data(self.target, [[0, 1]], [[0, 1]])
+
+
+def fetched(target):
+    data = Fetched(["c0", "c1"], images=f"{target}/images", masks=f"{target}/masks")
+    data.target = Path(target)
+    return data
+
+
+def test_the_harness_lets_a_dataset_prepare_itself(tmp_path):
+    job = [f"+dataset._target_={__name__}.fetched", f"+dataset.target={tmp_path / 'data'}", *own_model("Oracle")]
+    assert evaluate(tmp_path / "run", *job, "num_workers=0", "examples=0")["metrics"]["miou"] == 1
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_an_evaluation_reads_each_file_once(tmp_path, monkeypatch, live):
+    job, reads, read_bytes = oracle_data(tmp_path, [[0, 1]] * 2, [[0, 1]] * 2), Counter(), sample_module.read_bytes
+    for number in range(2):
+        save(tmp_path / f"saved/{number}.png", [0, 1])
+    job += own_model("Oracle") if live else ["model=predictions", f"model.path={tmp_path / 'saved'}"]
+    monkeypatch.setattr(sample_module, "read_bytes", lambda path: reads.update([path]) or read_bytes(path))
+    evaluate(tmp_path / "run", *job, "examples=0")
+    assert list(reads.values()) == [1] * 4
+
+
+@pytest.mark.slow
+def test_the_manual_s_own_trainer_learns(tmp_path, monkeypatch):
+    (code,) = [block for block in blocks(CHECKOUT / "docs/python.md", "python") if "LightningModule" in block]
+    masks = np.random.default_rng(0).integers(3, size=(10, 8, 8))
+    for number, mask in enumerate(masks):
+        save(tmp_path / f"data/masks/{number}.png", mask)
+        save(tmp_path / f"data/images/{number}.png", 255 * np.eye(3)[mask])
+    monkeypatch.chdir(tmp_path)
+
+    def follow_the_manual():
+        names = {}
+        exec(code, names)
+        assert names["trainer"].callback_metrics["val_loss"] < np.log(3) / 2
+
+    process = Fork(follow_the_manual)
+    process.wait()
+    assert process.poll() == 0
