@@ -1,5 +1,6 @@
 """Atomic writes, digests, and the reading of text and JSON however it was saved."""
 
+import codecs
 import hashlib
 import json
 import math
@@ -18,6 +19,7 @@ from .failures import cause_and_remedy
 from .limits import check_limit
 from .log import silenced
 
+_EMPTY_TEXTS = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _TEXT_ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")
 
 
@@ -96,13 +98,13 @@ def read_text(path: Path) -> str:
     with suppress(OSError):
         check_limit("text_bytes", path.stat().st_size, path)
     data = read_bytes(path)
+    if data in _EMPTY_TEXTS:
+        return ""
     # It tries a byte-order mark and then these in order. A statistical guess misreads short UTF-8, such as "°C".
     with silenced("bs4.dammit"):
         decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""
-    if data and (
-        decoded.original_encoding not in _TEXT_ENCODINGS or decoded.contains_replacement_characters or "\0" in text
-    ):
+    if decoded.original_encoding not in _TEXT_ENCODINGS or decoded.contains_replacement_characters or "\0" in text:
         raise UserError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")
     return text
 

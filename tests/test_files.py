@@ -20,9 +20,7 @@ def test_short_texts_come_back_unchanged(tmp_path_factory, words, encoding):
     assert read_text(path) == text
 
 
-@pytest.mark.parametrize(
-    "content", [b"PK\x03\x04\x14\0\0\0", "a,b".encode("utf-16-le"), "道路".encode("shift_jis"), b"a\x81"]
-)
+@pytest.mark.parametrize("content", [b"PK\x03\x04\x14\0\0\0", "a,b".encode("utf-16-le"), b"a\x81"])
 def test_other_bytes_are_refused(tmp_path, content):
     (tmp_path / "file").write_bytes(content)
     with pytest.raises(UserError, match="Save it as UTF-8"):

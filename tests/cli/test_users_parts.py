@@ -56,9 +56,10 @@ def test_a_ratio_of_sums_gets_its_unit_and_a_paired_test(tmp_path):
         assert results["metrics"]["wrong_pixels"] == errors.mean()
     assert results["lower_is_better"] == ["wrong_pixels"]
     assert "wrong pixels, px" in (tmp_path / "after/run/report.html").read_text()
-    comparison, printed = compared(
+    content, printed = compared(
         tmp_path, tmp_path / "before/run", tmp_path / "after/run", "--metric", "wrong_pixels"
     )
+    (comparison,) = content["comparisons"]
     exact = stats.permutation_test((before, after), lambda a, b: np.mean(b - a), permutation_type="samples")
     assert (comparison["delta"], comparison["p_value"]) == pytest.approx((np.mean(after - before), exact.pvalue))
     assert "better" in printed.splitlines()[-1]
@@ -67,7 +68,7 @@ def test_a_ratio_of_sums_gets_its_unit_and_a_paired_test(tmp_path):
 @pytest.mark.slow
 def test_a_checkpoint_is_selected_by_a_user_s_error_at_its_lowest(tmp_path):
     job = [*split_data(tmp_path, {"train": 6, "val": 6, "test": 2}), *own_model("Small"), extra(WrongPixels)]
-    steps = ["trainer.max_steps=8", "trainer.val_check_interval=2", "optimizer.lr=0.05", "logger=csv"]
+    steps = ["trainer.max_steps=30", "trainer.val_check_interval=5", "optimizer.lr=0.05", "logger=csv"]
     training = train(tmp_path / "run", *job, *steps, "select_by=wrong_pixels")["training"]
     errors = logged(tmp_path / "run", "val/wrong_pixels")
     assert min(errors.values()) < max(errors.values())

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from lightning.fabric.plugins.environments.lightning import find_free_network_port
 from lightning.pytorch import LightningModule, Trainer
 
 from segharness import FolderData, UserError
@@ -44,14 +45,14 @@ class Notes(LightningModule):
         with self.path.open("a") as file:
             file.write(json.dumps([stage, self.current_epoch, [sample.id for sample in batch]]) + "\n")
 
-    def training_step(self, batch, _):
+    def training_step(self, batch, index):
         self.note("train", batch)
         return self.weight.square()
 
-    def validation_step(self, batch, _):
+    def validation_step(self, batch, index):
         self.note("val", batch)
 
-    def test_step(self, batch, _):
+    def test_step(self, batch, index):
         self.note("test", batch)
 
     def configure_optimizers(self):
@@ -61,7 +62,7 @@ class Notes(LightningModule):
 @pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_each_epoch_is_shuffled_anew_and_no_scored_image_is_repeated(data, tmp_path, processes):
     def fit_and_test():
-        strategy = "ddp_fork" if processes > 1 else "auto"
+        strategy = "ddp" if processes > 1 else "auto"
         options = {"accelerator": "cpu", "devices": processes, "strategy": strategy, "num_sanity_val_steps": 0}
         with quiet_lightning():
             trainer, module = Trainer(max_epochs=2, **options, **QUIET), Notes(tmp_path / "notes")
@@ -69,9 +70,11 @@ def test_each_epoch_is_shuffled_anew_and_no_scored_image_is_repeated(data, tmp_p
             trainer.test(module, datamodule=data, verbose=False)
 
     # A Trainer leaves variables in its process's environment.
-    process = Fork(fit_and_test)
-    process.wait()
-    assert process.poll() == 0
+    port = str(find_free_network_port())
+    ranks = [Fork(fit_and_test, env={"LOCAL_RANK": str(rank), "MASTER_PORT": port}) for rank in range(processes)]
+    for rank in ranks:
+        rank.wait()
+    assert [rank.poll() for rank in ranks] == [0] * processes
     notes = [json.loads(line) for line in (tmp_path / "notes").read_text().splitlines()]
 
     def seen(stage, epoch):

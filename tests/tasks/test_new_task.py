@@ -57,7 +57,8 @@ def test_it_resumes_on_two_ranks(rooms, tmp_path, forked_ranks, capfd):
 def test_compare_knows_that_lower_is_better(rooms, tmp_path):
     job, baseline, _ = rooms
     evaluate(tmp_path / "nearer", *job, "+model.offset=1.0")
-    comparison, printed = compared(tmp_path, baseline, tmp_path / "nearer")
+    content, printed = compared(tmp_path, baseline, tmp_path / "nearer")
+    (comparison,) = content["comparisons"]
     assert comparison["delta"] == pytest.approx(-1)
     assert comparison["p_value"] < 0.01
     assert "better" in printed.splitlines()[-1]

@@ -42,7 +42,7 @@ def resolved(config: Any) -> Config:
 
 def interpolated_keys(config: Any) -> list[str]:
     """What follows each `${`, without a resolver's name. A relative key keeps one leading dot."""
-    text = str(OmegaConf.to_container(config, resolve=False))
+    text = str(OmegaConf.to_container(OmegaConf.create(config), resolve=False))
     references = re.findall(r"\$\{\s*(?:[\w.]+:\s*)?(\.*)([\w.-]+)", text)
     return sorted({dots[:1] + key for dots, key in references})
 
@@ -69,14 +69,20 @@ def code_folders(flags: Sequence[str]) -> list[str]:
     return [*config_dirs(flags), str(Path.cwd())]
 
 
-def composed_dataset(name: str, changes: Config, job_config: Config, config_dirs: Sequence[str]) -> Config:
-    """What `dataset=NAME` gives, with some keys changed. Its interpolations refer to the job's config."""
+def composed_dataset(name: str, config_dirs: Sequence[str]) -> Config:
+    """What `dataset=NAME` gives, with its interpolations still unresolved."""
     search_path = ",".join(quote(f"file://{folder}") for folder in config_dirs)
     with _separate_hydra():
         hydra.initialize_config_module("segharness.conf", version_base="1.3")
-        dataset = hydra.compose("evaluate", [f"dataset={quote(name)}", f"hydra.searchpath=[{search_path}]"]).dataset
-        unresolved: Any = OmegaConf.to_container(dataset, resolve=False)
-        return resolved(OmegaConf.create({**job_config, "dataset": {**unresolved, **changes}}).dataset)
+        config = hydra.compose("evaluate", [f"dataset={quote(name)}", f"hydra.searchpath=[{search_path}]"])
+    unresolved: Any = OmegaConf.to_container(config.dataset, resolve=False)
+    return unresolved
+
+
+def resolved_as_dataset(dataset: Config, job_config: Config) -> Config:
+    """Its interpolations refer to the job's config."""
+    with _separate_hydra():
+        return resolved(OmegaConf.create({**job_config, "dataset": dataset}).dataset)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from ...errors import UserError, did_you_mean
 from ...inference.model import LoadedModel
 from ...log import collect_warnings, warn
 from ...results.folder import SUBFOLDERS, RunFolder
-from ..config.compose import Config, composed_dataset
+from ..config.compose import Config, composed_dataset, resolved_as_dataset
 from ..config.datasets import build_data
 from ..config.defaults import with_default_inference
 from ..config.scoring import build_options
@@ -30,11 +30,15 @@ class FurtherDataset:
     """With warnings of its own."""
 
     @classmethod
-    def checked(cls, name: str, config: Config, model: LoadedModel, session: Session) -> "FurtherDataset":
-        """Refuses now what could not be scored after training."""
+    def checked(cls, name: str, dataset: Config, model: LoadedModel, session: Session) -> "FurtherDataset":
+        """`dataset` is from `further_dataset_configs`. Refuses now what could not be scored after training."""
         # The main dataset's run warns of the settings that do nothing.
         session = replace(session, warnings=[], changed_settings=[])
         with _errors_about(name), collect_warnings(session.warnings):
+            given = dict(session.job.config["eval"].get(name) or {})
+            if "_target_" not in given:
+                given.pop("dataset", None)
+            config = {**session.job.config, "dataset": {**resolved_as_dataset(dataset, session.job.config), **given}}
             data = build_data(config["dataset"], f"eval.{name}")
             prepare(data, "test", session.runtime)
             inference = with_default_inference(config["inference"], data, model)
@@ -53,7 +57,7 @@ class FurtherDataset:
 
 
 def further_dataset_configs(job: Job) -> dict[str, Config]:
-    """The `dataset` config of each: what `dataset=NAME` gives, with the keys under `eval.NAME`."""
+    """For each, the config that `dataset=NAME` gives. It is empty where `eval.NAME` has a `_target_` itself."""
     names = job.config["eval_datasets"]
     if not isinstance(names, list):
         raise UserError("eval_datasets is a list, as in eval_datasets=[m18k].")
@@ -61,16 +65,18 @@ def further_dataset_configs(job: Job) -> dict[str, Config]:
     for name in map(str, names):
         if not re.fullmatch(r"[\w-]+", name) or name in SUBFOLDERS:
             raise UserError(f"{name} cannot name a folder of the run. Choose another name in eval_datasets.")
-        given = dict(job.config["eval"].get(name) or {})
-        if "_target_" in given:
-            configs[name] = given
-            continue
-        kind = str(given.pop("dataset", name))
+        given = job.config["eval"].get(name) or {}
         with _errors_about(name):
-            configs[name] = composed_dataset(kind, given, job.config, job.config_dirs)
-    for name in job.config["eval"].keys() - configs.keys():
-        warn("no_effect", f"eval.{name} has no effect, as eval_datasets does not list it.{did_you_mean(name, configs)}")
+            configs[name] = (
+                {} if "_target_" in given else composed_dataset(str(given.get("dataset", name)), job.config_dirs)
+            )
     return configs
+
+
+def warn_of_unlisted(job: Job) -> None:
+    listed = list(map(str, job.config["eval_datasets"]))
+    for name in job.config["eval"].keys() - listed:
+        warn("no_effect", f"eval.{name} has no effect, as eval_datasets does not list it.{did_you_mean(name, listed)}")
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from ...log import silenced
 from ...tasks.task import task_of
 from ...training.adapt import fit_head
 from ...training.fit import fit
-from ..config.compose import Config, as_yaml
+from ..config.compose import Config, as_yaml, interpolated_keys
 from ..config.datasets import build_data
 from ..config.defaults import with_default_inference, with_default_weights
 from ..config.models import build_model
@@ -21,16 +21,18 @@ from ..config.recipes import TRAINING_KEYS, build_training, unused_in_training, 
 from ..config.scoring import build_options
 from ..config.stored_draw import with_stored_draw
 from ..launch.job import Job
-from .further_datasets import FurtherDataset, further_dataset_configs
+from .further_datasets import FurtherDataset, further_dataset_configs, warn_of_unlisted
 from .session import open_session
 
 
 def run_training(job: Job) -> None:
+    further_configs = further_dataset_configs(job)
+    job = replace(job, interpolated=[*job.interpolated, *interpolated_keys(further_configs)])
     for_lightning = {key: value for key, value in job.config["trainer"].items() if key not in TRAINING_KEYS}
     with open_session(job, for_lightning) as session:
         config, runtime = with_stored_draw(job.config, job.folder.path), session.runtime
         data = build_data(config["dataset"])
-        further_configs = further_dataset_configs(job)
+        warn_of_unlisted(job)
         if not data.has_labels:
             raise UserError(f"dataset={job.choices.get('dataset')} has no labels to train on. Use evaluate.py.")
         if config["eval_split"]:
@@ -50,8 +52,7 @@ def run_training(job: Job) -> None:
         # The protocol that the checkpoint will carry is the default for the further datasets too.
         as_trained = replace(model, metadata={"dataset": data.name, "inference": scoring.inference.describe()})
         further_datasets = [
-            FurtherDataset.checked(name, {**job.config, "dataset": dataset}, as_trained, session)
-            for name, dataset in further_configs.items()
+            FurtherDataset.checked(name, dataset, as_trained, session) for name, dataset in further_configs.items()
         ]
         session.warn_of_unused(unused | unused_in_training(config, data, model, runtime.world_size))
 
