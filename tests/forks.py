@@ -70,6 +70,10 @@ class Command:
         for _, writing in pipes:
             os.close(writing)
 
+    @property
+    def has_ended(self):
+        return self._fork.poll() is not None
+
     def finish(self, timeout=240):
         """Its output ends only when every process that it started has gone too."""
         texts = {}

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from segharness.cli.main import main
+from segharness.log import collect_warnings
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 
@@ -58,6 +59,17 @@ def finish(process, timeout=300):
     finally:
         process.kill()
     return Outcome(process.returncode, out, err)
+
+
+@contextlib.contextmanager
+def warning_texts():
+    """Yields a list that holds the text of each warning once the block has ended."""
+    texts = []
+    with collect_warnings() as warnings:
+        try:
+            yield texts
+        finally:
+            texts += [warning.text for warning in warnings]
 
 
 def results_of(folder):

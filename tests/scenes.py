@@ -90,7 +90,7 @@ def records_for(data, results, **rules):
 
 def summary_of(annotations, results, **rules):
     summary = summarise(*records_for(CocoData(annotations), results, **rules), with_intervals=False)
-    return plain({**summary.scores, "warnings": summary.warnings})
+    return plain({**summary.scores, "warnings": [warning.text for warning in summary.warnings]})
 
 
 def score(folder, content, results=None, **rules):

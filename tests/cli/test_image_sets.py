@@ -98,6 +98,7 @@ def test_a_resumed_run_on_two_processes_gives_the_same_scores(tmp_path, monkeypa
     whole = evaluate(tmp_path / "whole", *data)
     monkeypatch.setattr(FirstRow, "stop_after", 11 + 4, raising=False)
     assert run("evaluate", *data, f"output_dir={tmp_path / 'run'}").status == 130
+    monkeypatch.delattr(FirstRow, "stop_after")
     again = ["resume=true", "trainer.devices=2", "trainer.accelerator=cpu", "batch_size=2"]
     evaluate(tmp_path / "run", *data, *again)
     assert "4 of 11 images" in capfd.readouterr().err

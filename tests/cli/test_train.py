@@ -2,13 +2,16 @@
 
 import csv
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import yaml
 
+from segharness import MetricInfo
 from segharness.training import callbacks
+from segharness.training.selection import ValidationScores
 from tests import stubs
 from tests.helpers import CHECKOUT, evaluate, finish, results_of, run, spawn
 from tests.models.tiny import save_segformer
@@ -108,10 +111,12 @@ class ScriptedScores(stubs.Small):
     def __init__(self):
         super().__init__()
         scores = iter([0.2, 0.6, 0.4])
-        callbacks.validation_scores = lambda *_: ("miou", {"miou": next(scores)})
+        callbacks.ValidationScores = SimpleNamespace(
+            of=lambda *_: ValidationScores({"miou": next(scores)}, "miou", MetricInfo())
+        )
 
 
-def test_two_ranks_score_the_best_checkpoint_and_not_the_last(tmp_path):
+def test_two_ranks_score_the_best_checkpoint_and_not_the_last(tmp_path, forked_ranks):
     job = [*split_data(tmp_path, {"train": 4, "val": 1, "test": 2}), f"+model._target_={__name__}.ScriptedScores"]
     results = train(tmp_path / "run", *job, "trainer.max_epochs=3", "trainer.devices=2", "trainer.accelerator=cpu")
     assert (results["training"]["step"], results["training"]["score"]) == (2, 0.6)

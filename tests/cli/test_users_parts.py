@@ -56,10 +56,8 @@ def test_a_ratio_of_sums_gets_its_unit_and_a_paired_test(tmp_path):
         assert results["metrics"]["wrong_pixels"] == errors.mean()
     assert results["lower_is_better"] == ["wrong_pixels"]
     assert "wrong pixels, px" in (tmp_path / "after/run/report.html").read_text()
-    content, printed = compared(
-        tmp_path, tmp_path / "before/run", tmp_path / "after/run", "--metric", "wrong_pixels"
-    )
-    (comparison,) = content["comparisons"]
+    content, printed = compared(tmp_path, tmp_path / "before/run", tmp_path / "after/run", "--metric", "wrong_pixels")
+    (comparison,) = (row for row in content["comparisons"] if row["metric"] == "wrong_pixels")
     exact = stats.permutation_test((before, after), lambda a, b: np.mean(b - a), permutation_type="samples")
     assert (comparison["delta"], comparison["p_value"]) == pytest.approx((np.mean(after - before), exact.pvalue))
     assert "better" in printed.splitlines()[-1]

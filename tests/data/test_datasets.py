@@ -15,8 +15,7 @@ from segharness.data.own_labels import read_class_file
 from segharness.data.sample import Item
 from segharness.data.splits import hold_out
 from segharness.errors import UserError
-from segharness.log import collect_warnings
-from tests.helpers import evaluate, save
+from tests.helpers import evaluate, save, warning_texts
 
 
 def ids(data, split=None):
@@ -161,7 +160,7 @@ def test_a_faulty_class_file_is_named_with_its_fault(tmp_path, name, text, words
 )
 def test_two_spellings_of_one_value_stay_apart_and_draw_a_warning(tmp_path, first, second, alike):
     (tmp_path / "facts.csv").write_text(f"id;site\n0;{first}\n1;{second}")
-    with collect_warnings() as warnings:
+    with warning_texts() as warnings:
         items = add_metadata([Item(key, None, None) for key in "01"], tmp_path / "facts.csv")
     assert [item.tags["site"] for item in items] == [first, second]
     assert len(warnings) == alike
@@ -187,7 +186,7 @@ PAIRS = [("a", "images", "masks"), ("b", "images", "masks")]
 
 
 def test_a_folder_one_level_too_high_is_found_where_only_one_fits(own):
-    with collect_warnings() as warnings:
+    with warning_texts() as warnings:
         assert pairs(folder(own, own / "masks")) == pairs(folder(own / "images", own)) == PAIRS
     assert "its folder images is read" in warnings[0]
     with pytest.raises(UserError, match="are one folder"):
@@ -214,7 +213,7 @@ def test_a_broken_link_is_named(own):
     (own / "images/more").symlink_to(own / "unmounted")
     (own / "images/itself").symlink_to(own / "images/itself")
     data = folder(own / "images", own / "masks")
-    with collect_warnings() as warnings:
+    with warning_texts() as warnings:
         assert pairs(data) == PAIRS
     assert [warning.partition(" is a broken link")[0] for warning in warnings] == [
         str(own / "images" / name) for name in ("itself", "more")

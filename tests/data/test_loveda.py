@@ -13,8 +13,7 @@ from segharness.data.loveda import LoveDA
 from segharness.data.loveda_submission import TEST_IDS, check_submission, warn_of_ids
 from segharness.data.options import DataOptions
 from segharness.errors import UserError
-from segharness.log import collect_warnings
-from tests.helpers import evaluate, results_of, run, save
+from tests.helpers import evaluate, results_of, run, save, warning_texts
 
 EVERY_VALUE = [0, 1, 2, 3, 4, 5, 6, 7]
 FIRST_IDS = {"Train": (0, 1366), "Val": (2522, 3514), "Test": (4191, 5167)}
@@ -164,7 +163,7 @@ def test_a_whole_submission_draws_no_warning(tmp_path):
     save(tmp_path / "4191.png", np.full((1024, 1024), 6))
     with zipfile.ZipFile(tmp_path / "one.zip", "w") as archive:
         archive.write(tmp_path / "4191.png", "4191.png")
-    with collect_warnings() as warnings:
+    with warning_texts() as warnings:
         warn_of_ids(list(map(str, TEST_IDS)), "test")
         check_submission(tmp_path / "one.zip", ["4191"])
     assert (len(TEST_IDS), warnings) == (1796, [])

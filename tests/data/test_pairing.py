@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 from segharness.data.folder import FolderData
 from segharness.errors import UserError
 from segharness.inference.saved_masks import SavedMasks
-from segharness.log import collect_warnings
 from tests.cli.test_audit import audit, kinds
 from tests.data.test_loveda import official
-from tests.helpers import evaluate, run, save, saved_masks
+from tests.helpers import evaluate, run, save, saved_masks, warning_texts
 from tests.scenes import coco, entry, exactly, grid, predictions, saved, square, write
 from tests.stubs import oracle_data, own_model
 
@@ -161,7 +160,7 @@ def test_a_pairing_without_a_word_uses_each_file_once_and_never_crosses_folders(
     data = FolderData(["a", "b"], masks=str(root / "masks"))
     masks_on_disk, items = SavedMasks(str(root / "predicted"), data), data.split().items
     try:
-        with collect_warnings() as warnings:
+        with warning_texts() as warnings:
             masks_on_disk.check(items)
     except UserError:
         assert not masks <= predicted

@@ -5,8 +5,8 @@ from segharness.data.loveda import LoveDA
 from segharness.data.options import DataOptions
 from segharness.data.synthetic import synthetic_items
 from segharness.errors import UserError
-from segharness.log import collect_warnings
 from tests.data.test_loveda import official, tile
+from tests.helpers import warning_texts
 from tests.parquet import disconnect, hub_in_this_process, write_parquet
 
 
@@ -109,7 +109,7 @@ def test_an_image_without_its_mask_is_refused(root):
 
 
 def test_a_root_that_holds_the_real_data_draws_a_warning(root):
-    with collect_warnings() as warnings:
+    with warning_texts() as warnings:
         mixed(root)
         assert not warnings
         mixed(root, root=str(root / "real/Train"))

@@ -11,9 +11,8 @@ from segharness.data.options import DataOptions
 from segharness.data.sample import Item, Split
 from segharness.data.synthetic import synthetic_items
 from segharness.errors import UserError
-from segharness.log import collect_warnings
 from tests.data.test_loveda import tile
-from tests.helpers import run, save
+from tests.helpers import run, save, warning_texts
 from tests.parquet import COMMIT, disconnect, hub_in_this_process, write_parquet
 
 HUB_ID = "buddhi19/SyntheticGenV5"
@@ -39,7 +38,7 @@ def drawn(rural=4, urban=2, **options):
     data, domains = LoveDA(), ["rural"] * rural + ["urban"] * urban
     data.options = DataOptions(synthetic=options)
     real = [Item(str(number), None, None, {"domain": domain}) for number, domain in enumerate(domains)]
-    with collect_warnings() as warnings:
+    with warning_texts() as warnings:
         return synthetic_items(data, Split("train", real, len(real))), warnings
 
 

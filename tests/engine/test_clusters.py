@@ -18,10 +18,9 @@ from segharness.cli.launch import lifeline
 from segharness.engine import cluster, joining
 from segharness.engine.runtime import Runtime
 from segharness.errors import UserError
-from segharness.log import collect_warnings
 from tests import stubs
 from tests.cli.test_train import QUICK, split_data, train
-from tests.helpers import evaluate, run
+from tests.helpers import evaluate, run, warning_texts
 from tests.stubs import oracle_data, own_model
 
 
@@ -116,7 +115,7 @@ def test_a_rank_says_what_it_waits_for_and_why_a_loopback_name_cannot_work(monke
     monkeypatch.setattr(joining, "_QUIET_SECONDS", 0)
     environment = SimpleNamespace(main_address="node1", main_port=15007)
     caplog.set_level(logging.INFO, "segharness")
-    with collect_warnings() as warnings, joining.waiting_for_ranks(environment, ranks=8, nodes=2):
+    with warning_texts() as warnings, joining.waiting_for_ranks(environment, ranks=8, nodes=2):
         for thread in threading.enumerate():
             if isinstance(thread, threading.Timer):
                 thread.join()
@@ -126,7 +125,7 @@ def test_a_rank_says_what_it_waits_for_and_why_a_loopback_name_cannot_work(monke
     assert "GLOO_SOCKET_IFNAME" in warning
 
     on_one_node = joining.waiting_for_ranks(environment, ranks=8, nodes=1)
-    with collect_warnings() as warnings, pytest.raises(UserError, match="node1:15007 failed: in use"), on_one_node:
+    with warning_texts() as warnings, pytest.raises(UserError, match="node1:15007 failed: in use"), on_one_node:
         raise distributed.DistNetworkError("in use")
     assert warnings == []
 

@@ -18,7 +18,7 @@ from segharness.results.examples import load_examples
 from segharness.tasks.instance.task import InstanceTask
 from segharness.tasks.scoring import summarise
 from tests.helpers import evaluate, records_of, results_of, run
-from tests.models.tiny import save_mask2former
+from tests.models.tiny import save_mask2former, save_segformer
 from tests.scenes import coco, entry, exactly, grid, paint, painter, predictions, reference, rle, saved, square, write
 
 TWO = ["cap", "stem"]
@@ -215,7 +215,7 @@ def test_a_large_live_scene_leaves_a_small_record_and_no_float_masks(tmp_path):
     with Watch():
         sample = data.load(data.split().items[0])
         part = task.metrics()[0].record(sample, read_output(found, sample, [0]))
-    protocol = {**task.describe(None), "metrics": {}}
+    protocol = {"task": "instance", **task.describe(None), "metrics": {}}
     assert summarise([{"id": "bed", "tags": {}, "matches": part}], protocol).scores["metrics"]["ap"] == 1
     assert len(json.dumps(part)) < 2**14
     assert 0 < max(largest) < 2**20
@@ -260,6 +260,7 @@ def test_a_model_that_breaks_the_contract_is_refused(beds, tmp_path, fault, word
 
 def test_semantic_models_and_protocols_are_refused(beds, tmp_path):
     live = [*beds[3], f"output_dir={tmp_path}"]
-    run("evaluate", *live, "model.family=segformer").refused("is a semantic model")
+    semantic = ["model=segformer", f"model.weights={save_segformer(tmp_path / 'weights', ['cap'])}"]
+    run("evaluate", *beds[2], *semantic, f"output_dir={tmp_path / 'run'}").refused("is a semantic model")
     run("evaluate", *live, "inference=tiled").refused("whole images")
     run("evaluate", *live, "inference.flip=true").refused("whole images")

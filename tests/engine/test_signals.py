@@ -64,7 +64,8 @@ def job(tmp_path):
 
 
 def signal_group(tmp_path, number, command):
-    wait_until((tmp_path / "waiting").exists)
+    wait_until(lambda: (tmp_path / "waiting").exists() or command.has_ended)
+    assert not command.has_ended, command.finish().err
     os.killpg(command.pid, number)
     (tmp_path / "waiting").unlink()
     return command.finish()

@@ -15,8 +15,8 @@ from segharness.inference.channels import LabelMismatch, match_channels
 from segharness.inference.protocol import Inference
 from segharness.inference.semantic import SemanticPredictor
 from segharness.labels import LabelSpace
-from segharness.log import collect_warnings
 from segharness.metrics.confusion import Confusion
+from tests.helpers import warning_texts
 from tests.stubs import STEP, Oracle
 
 PROTOCOLS = [
@@ -190,7 +190,7 @@ def test_outputs_match_by_name_then_by_class_order_or_mask_value():
     assert match_channels(["C", "a", "b", "e", "d"], FIVE).classes == (2, 0, 1, 4, 3)
     assert match_channels([None] * 40, LABELS).classes == (39, *range(39))
     assert match_channels([None] * 39, LABELS).classes == tuple(range(39))
-    with collect_warnings() as warnings:
+    with warning_texts() as warnings:
         assert match_channels(["a", "b", "c", "d", "eee"], FIVE).classes == (0, 1, 2, 3, 4)
     assert "'eee' against 'e'" in warnings[0]
 

@@ -162,6 +162,10 @@ def test_cover_leaves_out_what_is_not_benthic():
 )
 def test_a_relabelling_that_would_help_greatly_gets_a_hint(prediction, hint):
     labels = numbered(5, ignore=0)
-    hints = [w for w in summary([record([1, 2, 3, 4], prediction, labels)], labels).warnings if "differently" in w]
+    hints = [
+        w.text
+        for w in summary([record([1, 2, 3, 4], prediction, labels)], labels).warnings
+        if w.code == "class_numbering"
+    ]
     assert len(hints) == (hint is not None)
     assert hint is None or hint in hints[0]

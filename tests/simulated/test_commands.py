@@ -99,7 +99,7 @@ CASES = {
     "distribution": Case(
         "distribution dataset=loveda dataset.root=ROOT/loveda dataset.synthetic.root=ROOT/pairs model=dinov2_features "
         "model.weights=ROOT/dinov2 model@judge=segformer judge.weights=ROOT/landcover examples=1",
-        {},
+        {"test": 1},
     ),
 }
 
@@ -181,8 +181,10 @@ def test_a_command_gives_the_cpus_results_with_few_waits_and_only_what_mps_has(n
     outcome.ok()
     print(ledger)
 
-    after_probe = [line for line in ledger.operators.values() if not line.startswith("segharness.engine.devices")]
-    assert bool(after_probe) == case.uses_device, ledger.operators
+    # The probe runs one kernel, and Lightning checks the loader's length on the device.
+    fixed_costs = ("segharness.engine.devices", "segharness.engine.loop")
+    on_samples = [line for line in ledger.operators.values() if not line.startswith(fixed_costs)]
+    assert bool(on_samples) == case.uses_device, ledger.operators
     assert scores_of(device) == pytest.approx(scores_of(cpu), rel=2e-3, abs=5e-4)
     if case.exact:
         assert records_of(device) == records_of(cpu)

@@ -7,11 +7,11 @@ import torch
 import yaml
 
 from segharness.errors import UserError
-from segharness.log import collect_warnings
 from segharness.models.segformer import load_segformer
 from segharness.training.adapt import adapt
 from segharness.training.settings import Lora, Recipe
-from tests.helpers import run
+from segharness.training.unused import unused_settings
+from tests.helpers import run, warning_texts
 from tests.models.tiny import save_segformer
 from tests.stubs import Small, own_model
 
@@ -56,11 +56,12 @@ def test_a_bias_that_the_model_froze_stays_frozen():
 def test_options_without_effect_are_named():
     without_bias = Small()
     without_bias.backbone[0].bias = None
-    with collect_warnings() as warnings:
+    with warning_texts() as warnings:
         adapt(Small(), Recipe(lora=Lora(alpha=8, dropout=0.1)))
         adapt(without_bias, Recipe(lora=Lora(rank=2, bias="lora_only")))
     named = [warning.partition(" has no effect")[0] for warning in warnings]
-    assert named == ["lora.alpha=8", "lora.dropout=0.1", "lora.bias=lora_only"]
+    assert named == ["lora.bias=lora_only"]
+    assert {"lora.alpha", "lora.dropout"} <= unused_settings(Recipe(lora=Lora(alpha=8, dropout=0.1)), Small()).keys()
 
 
 @pytest.mark.parametrize("options", [{"dropout": 1}, {"bias": "some"}])

@@ -2,6 +2,7 @@ import csv
 import io
 
 from segharness.render.table import PValue, Score, Table, to_csv, to_latex, to_markdown
+from segharness.scores import image_sets
 
 SHEET = Table(
     ["class", "IoU", "p"],
@@ -15,9 +16,10 @@ SHEET = Table(
 
 
 def test_scores_are_percentages_except_fid_and_kid():
+    distances = image_sets.metric_info("inception")
     assert str(Score(0.547, 0.523, 0.571)) == "54.7 [52.3, 57.1]"
-    assert str(Score(12.345, key="fid")) == "12.35"
-    assert str(Score(-0.0012, -0.003, 0.001, key="kid")) == "-0.0012 [-0.0030, 0.0010]"
+    assert str(Score(12.345, info=distances["fid"])) == "12.35"
+    assert str(Score(-0.0012, -0.003, 0.001, info=distances["kid"])) == "-0.0012 [-0.0030, 0.0010]"
     assert str(Score(float("nan"), float("nan"), float("nan"))) == "-"
 
 
