@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 DEMO ?= runs/demo
 NOW := $(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo demo-loveda demo-mushrooms bench gpu-check test test-lowest test-newest lint
+.PHONY: install demo demo-loveda demo-mushrooms bench gpu-check test test-fast test-lowest test-newest lint
 
 install: $(INSTALLED)
 
@@ -54,6 +54,10 @@ lint: install
 # One thread a test process: the tests' tensors are too small to share out.
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
+
+# Without the linters, and without the tests that train, start processes or download.
+test-fast: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow and not network"
 
 # The tests on the lower bounds of pyproject.toml, or on the newest releases, each in an environment of several GB.
 # They need uv. Choose the interpreter as in `make test-lowest PYTHON=python3.12`.

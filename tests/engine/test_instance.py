@@ -264,3 +264,13 @@ def test_semantic_models_and_protocols_are_refused(beds, tmp_path):
     run("evaluate", *beds[2], *semantic, f"output_dir={tmp_path / 'run'}").refused("is a semantic model")
     run("evaluate", *live, "inference=tiled").refused("whole images")
     run("evaluate", *live, "inference.flip=true").refused("whole images")
+
+
+@pytest.mark.parametrize("precision", ["64-true", "bf16-true"])
+def test_a_true_precision_changes_the_model_and_not_the_labels(beds, tmp_path, precision):
+    root, *_, live = beds
+    results = evaluate(tmp_path, *live, f"trainer.precision={precision}", "examples=0")
+    assert results["protocol"]["precision"] == precision
+    assert results["provenance"]["ground_truth_hash"] == results_of(root / "run")["provenance"]["ground_truth_hash"]
+    if precision == "64-true":
+        assert results["metrics"]["f1"] == results_of(root / "run")["metrics"]["f1"]

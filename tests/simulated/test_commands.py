@@ -99,7 +99,7 @@ CASES = {
     "distribution": Case(
         "distribution dataset=loveda dataset.root=ROOT/loveda dataset.synthetic.root=ROOT/pairs model=dinov2_features "
         "model.weights=ROOT/dinov2 model@judge=segformer judge.weights=ROOT/landcover examples=1",
-        {"test": 1},
+        {"test": 48},  # Each image of a batch of 8 is measured on its own.
     ),
 }
 
