@@ -15,32 +15,24 @@ from ..render.terminal import show
 from ..results.folder import RunFolder
 from ..scores.matching import Rules
 from .arguments import Parser
+from .config.overrides import given_values, split_arguments
+from .config.typed_arguments import as_number
 
 _KEYS = [*(f"metrics.{field.name}" for field in fields(Rules)), "output_dir"]
-_WORDS = {"true": True, "false": False, "null": None}
-
-
-def _value(text: str) -> Any:
-    for number in (int, float):
-        try:
-            return number(text)
-        except ValueError:
-            continue
-    return _WORDS.get(text.lower(), text)
 
 
 def _read_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], str | None]:
     """The changed rules, and `output_dir`."""
-    given = {}
-    for key, equals, value in (override.lstrip("+").partition("=") for override in overrides):
+    for key, equals, _ in (override.lstrip("+").partition("=") for override in overrides):
         if key not in _KEYS or not equals:
+            hint = did_you_mean(key, _KEYS) if equals else ""
             raise UserError(
-                f"rescore cannot set {key}, as it runs no model.{did_you_mean(key, _KEYS) if equals else ''} "
+                f"rescore cannot set {key}, as it runs no model.{hint} "
                 f"Write key=value, with one of: {format_list(_KEYS, 10)}."
             )
-        given[key] = value[1:-1] if len(value) > 1 and value[0] == value[-1] in "'\"" else value
-    output_dir = given.pop("output_dir", None)
-    return {key.removeprefix("metrics."): _value(value) for key, value in given.items()}, output_dir
+    values = given_values(split_arguments(overrides)[1])
+    output_dir = values.pop("output_dir", None)
+    return {key.removeprefix("metrics."): as_number(value) for key, value in values.items()}, output_dir
 
 
 def _write_config(source: RunFolder, target: RunFolder, changes: dict[str, Any]) -> None:

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from ...errors import UserError
@@ -58,7 +59,7 @@ def _as_names(value: str) -> str:
 
 def _parses(override: str) -> bool:
     try:
-        OverridesParser.create().parse_overrides([override])
+        _parsed([override])
     except HydraException:
         return False
     return True
@@ -103,16 +104,20 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     return flags, [_quoted(override, sweep) for override in overrides]
 
 
-def given_value(overrides: Sequence[str], key: str) -> object:
-    """The value typed for a key, or None."""
-    parsed = OverridesParser.create().parse_overrides(list(overrides))
-    typed = [o.value() for o in parsed if o.key_or_group == key and not o.is_sweep_override()]
-    return typed[-1] if typed else None
+def _parsed(overrides: Sequence[str]) -> list[Override]:
+    return OverridesParser.create().parse_overrides(list(overrides))
+
+
+def given_values(overrides: Sequence[str]) -> dict[str, Any]:
+    """The last value typed for each key. That of a swept key is its text."""
+    return {
+        override.key_or_group: override.get_value_string() if override.is_sweep_override() else override.value()
+        for override in _parsed(overrides)
+    }
 
 
 def swept_keys(overrides: Sequence[str]) -> list[str]:
-    parsed = OverridesParser.create().parse_overrides(list(overrides))
-    return [override.key_or_group for override in parsed if override.is_sweep_override()]
+    return [override.key_or_group for override in _parsed(overrides) if override.is_sweep_override()]
 
 
 def first_choices(overrides: Sequence[str]) -> list[str]:
@@ -120,15 +125,17 @@ def first_choices(overrides: Sequence[str]) -> list[str]:
 
     Hydra composes a sweep once without its swept groups, and would there refuse any key of theirs.
     """
-    parsed = OverridesParser.create().parse_overrides(list(overrides))
-    swept = [own for own in parsed if own.key_or_group in ("dataset", "model") and own.is_choice_sweep()]
-    return [f"{own.key_or_group}={next(own.sweep_string_iterator())}" for own in swept]
+    return [
+        f"{override.key_or_group}={next(override.sweep_string_iterator())}"
+        for override in _parsed(overrides)
+        if override.key_or_group in ("dataset", "model") and override.is_choice_sweep()
+    ]
 
 
 def typed_values(overrides: Sequence[str]) -> dict[str, str]:
     """Each key of a single job, with its value as text."""
-    parsed = OverridesParser.create().parse_overrides(list(overrides))
-    return {
-        own.key_or_group: value if isinstance(value := own.value(), str) else own.get_value_element_as_str()
-        for own in parsed
-    }
+    texts = {}
+    for override in _parsed(overrides):
+        value = override.value()
+        texts[override.key_or_group] = value if isinstance(value, str) else override.get_value_element_as_str()
+    return texts

@@ -21,7 +21,7 @@ from ...garbage_collection import collector_paused
 from ...limits import adjusted_limits
 from ...results.folder import RunFolder
 from ..config.compose import code_folders, config_dirs, interpolated_keys, resolved, run_hydra, shipped
-from ..config.overrides import first_choices, given_value, quote, split_arguments, swept_keys, typed_values
+from ..config.overrides import first_choices, given_values, quote, split_arguments, swept_keys, typed_values
 from ..console import Stopped, console_messages, say, stop_on_sigterm
 from .job import RUNS, Job, timestamp
 from .lifeline import end_with
@@ -145,12 +145,13 @@ def launch(command: str, arguments: Sequence[str], examples: str) -> int:
         return 0
     flags, overrides = split_arguments(arguments)
     template = Job(command, {}, {}, list(arguments), code_folders(flags), config_dirs=config_dirs(flags))
-    given = given_value(overrides, "output_dir")
-    if given is not None:
-        root = as_path(str(given))
+    swept = swept_keys(overrides)
+    given = {key: value for key, value in given_values(overrides).items() if key not in swept}
+    if given.get("output_dir") is not None:
+        root = as_path(str(given["output_dir"]))
     else:
         try:
-            root = template.default_folder("sweep", resume=given_value(overrides, "resume") is True)
+            root = template.default_folder("sweep", resume=given.get("resume") is True)
         except UserError:
             # It may be a single run. If not, its jobs find no earlier launch, and say so.
             root = template.default_folder("sweep", resume=False)
@@ -158,7 +159,7 @@ def launch(command: str, arguments: Sequence[str], examples: str) -> int:
         held = "a finished run" if RunFolder(root).finished else "a run"
         raise UserError(f"{root} holds {held}, not a sweep. Choose another output_dir.")
     sweep = Sweep(root, timestamp())
-    entry = _Entry(template, sweep, swept_keys(overrides), os.getpid())
+    entry = _Entry(template, sweep, swept, os.getpid())
     try:
         workspace = f"hydra.sweep.dir={quote(str(sweep.workspace))}"
         with sweep.table_if_stopped():
