@@ -16,17 +16,18 @@ from segharness.render import figures
 _MAY_SET_THE_MODE = re.compile(r"[+~]*(experiment|hydra\.mode|hydra\.searchpath)")
 
 
+@cache
+def _pickled_config(load_config, source_class, provider, package, name):
+    return pickle.dumps(load_config(source_class(provider, f"pkg://{package}"), name))
+
+
 def parse_packaged_configs_once(patch):
     Plugins.instance()  # This makes the sources' classes anew.
     source_class = SourcesRegistry.instance().resolve("pkg")
     load_config = source_class.load_config
 
-    @cache
-    def pickled(provider, package, name):
-        return pickle.dumps(load_config(source_class(provider, f"pkg://{package}"), name))
-
     def load_copy(source, config_path):
-        return pickle.loads(pickled(source.provider, source.path, config_path))
+        return pickle.loads(_pickled_config(load_config, source_class, source.provider, source.path, config_path))
 
     patch.setattr(source_class, "load_config", load_copy)
 

@@ -10,6 +10,7 @@ from tests.helpers import CHECKOUT, results_of, run, save
 from tests.manual import PAGES, blocks, commands
 
 
+@pytest.mark.slow
 def test_a_user_s_own_model_dataset_and_metric_work_as_shown(tmp_path, monkeypatch):
     page = CHECKOUT / "docs/extending.md"
     monkeypatch.chdir(tmp_path)

@@ -14,6 +14,8 @@ from tests.manual import PAGES, commands
 from tests.models.tiny import save_dinov2, save_segformer
 from tests.parquet import write_parquet
 
+pytestmark = pytest.mark.slow
+
 # The commands of these two pages build on files of their own, and have their own tests.
 COMMANDS = [(page.stem, own) for page in PAGES if page.stem not in ("extending", "audit") for own in commands(page)]
 ONE_STEP = ["trainer.max_steps=1", "batch_size=2", "logger=none"]

@@ -61,6 +61,7 @@ def test_real_datasets_have_no_error(shared_data, tmp_path, overrides, sizes):
     assert {name: split["num_samples"] for name, split in found["splits"].items()} == sizes
 
 
+@pytest.mark.slow
 def test_every_fault_planted_in_real_tiles_is_listed_at_once(shared_data, tmp_path):
     root, tiles = tmp_path / "data", shared_data / "loveda/Train/Rural"
 

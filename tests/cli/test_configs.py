@@ -10,6 +10,8 @@ from segharness.demo.mushrooms import draw_real_beds, draw_synthetic_beds
 from tests.helpers import CHECKOUT, evaluate, results_of, run
 from tests.models.tiny import save_dinov2, save_mask2former, save_segformer
 
+pytestmark = pytest.mark.slow
+
 ONE_STEP = ["trainer.max_steps=1", "batch_size=2", "num_workers=0", "logger=none", "examples=0", "dataset.limit=2"]
 SMALL_ENCODER = ["model.pretrained=false", "model.encoder=tu-test_resnet"]
 SMALL_MASK_RCNN = ["model.pretrained=false", "model.min_size=32", "model.proposals=10", "model.max_detections=10"]

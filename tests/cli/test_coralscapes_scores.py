@@ -10,6 +10,8 @@ from sklearn.metrics import jaccard_score, precision_recall_fscore_support
 from tests.helpers import evaluate, records_of, results_of, run
 from tests.parquet import write_coralscapes_parquet
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def job(shared_data):

@@ -54,6 +54,7 @@ def held(halves, tmp_path):
     return shutil.copytree(halves / "held", tmp_path / "held")
 
 
+@pytest.mark.slow
 def test_a_held_out_half_of_real_data_passes(halves, held, tmp_path):
     found = check(halves / "real", held, tmp_path / "run")
     assert (found["passed"], found["findings"], found["copies"]["pairs"]) == (True, [], [])

@@ -112,6 +112,7 @@ def test_a_limit_marks_the_result_as_partial(saved, tmp_path):
     assert any("partial" in warning for warning in results["warnings"])
 
 
+@pytest.mark.slow
 def test_counts_are_the_same_for_any_batch_size_and_workers(live, tmp_path):
     for number, overrides in enumerate([[], ["batch_size=2"], ["batch_size=7"], ["num_workers=2"]]):
         assert evaluate(tmp_path / f"run{number}", *live, *overrides)["metrics"]["miou"] == 0.5
@@ -209,6 +210,7 @@ def test_weights_that_do_not_fit_are_refused(live, tmp_path, state):
     refusal(tmp_path, *live, f"model.weights={tmp_path / 'epoch=1.ckpt'}").refused("sharpness", *state)
 
 
+@pytest.mark.slow
 def test_random_weights_are_scored_only_on_purpose_and_with_a_warning(live, tmp_path):
     job = [*live[:-1], "model=unet", "model.encoder=tu-test_resnet", "model.pretrained=false"]
     refusal(tmp_path, *job).refused("No unet weights are published", "model.allow_untrained=true")
@@ -259,6 +261,7 @@ def test_a_dead_loader_worker_is_explained(live, tmp_path, monkeypatch):
     refusal(tmp_path, *live).refused("num_workers=0", "shared memory")
 
 
+@pytest.mark.slow
 def test_a_loader_worker_that_is_killed_ends_the_run_and_the_others(live, tmp_path, monkeypatch):
     def load(self, item, real=SampleLoader.__call__):
         if item.id == "2":
@@ -291,6 +294,7 @@ def test_torchmetrics_run_beside_the_records_without_slices_or_resume(live, tmp_
     refusal(tmp_path / "resumed", *job, "resume=true").refused("keeps no records")
 
 
+@pytest.mark.slow
 def test_help_imports_no_torch():
     code = "import runpy, sys\ntry: runpy.run_path('evaluate.py', run_name='__main__')\n"
     code += "finally: assert 'torch' not in sys.modules"

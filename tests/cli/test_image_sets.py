@@ -93,6 +93,7 @@ def test_features_are_cached_by_content_and_by_weights(tmp_path):
     assert len(FirstRow.seen) == 10 + 9 + 1
 
 
+@pytest.mark.slow
 def test_a_resumed_run_on_two_processes_gives_the_same_scores(tmp_path, monkeypatch, forked_ranks, capfd):
     data = [*sets(tmp_path, noise(5), noise(6, seed=1)), *STUB, "metrics.feature_cache=false"]
     whole = evaluate(tmp_path / "whole", *data)
@@ -136,6 +137,7 @@ def test_a_limit_cuts_both_sides(tmp_path):
     assert (results["partial"], [own["images"] for own in results["sets"].values()]) == (True, [3, 3])
 
 
+@pytest.mark.slow
 def test_fid_and_kid_equal_those_of_torch_fidelity(tmp_path):
     from torch_fidelity import calculate_metrics
 

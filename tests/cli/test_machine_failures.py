@@ -128,6 +128,7 @@ def test_a_loader_worker_hands_over_an_allocation_failure():
     assert "Traceback" not in str(failure.value)
 
 
+@pytest.mark.slow
 def test_an_image_too_large_for_the_memory_gets_advice_to_tile_before_and_after(tmp_path):
     pixels = np.zeros((4100, 4100), np.uint8)
     job = [*oracle_data(tmp_path, [pixels], [pixels], classes=50), *own_model("Oracle", outputs=50), ON_CPU]

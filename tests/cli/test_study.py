@@ -16,7 +16,7 @@ from tests.helpers import records_of, results_of, run
 
 ARMS = ("real", "oversampled", "synthetic")
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.slow]
 
 
 def sweep(root, folder, *overrides):

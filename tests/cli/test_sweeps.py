@@ -16,6 +16,8 @@ from tests.helpers import CHECKOUT, finish, results_of, run, spawn
 from tests.results.runs import compared
 from tests.stubs import oracle_data, own_model
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def job(tmp_path):
@@ -38,7 +40,6 @@ def compared_runs(tmp_path, folder):
     return {setting["name"]: [path.rpartition("/")[2] for path in setting["runs"]] for setting in settings}
 
 
-@pytest.mark.slow
 def test_each_job_runs_once_on_its_ranks_under_joblib_though_nobody_reads_its_messages(job, tmp_path):
     options = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "trainer.accelerator=cpu", "seed=7"]
     process = spawn(*job, "trainer.devices=1,2", *options, cwd=tmp_path, env={"PYTHONPATH": str(CHECKOUT)})
@@ -74,7 +75,6 @@ def again(two_seeds, tmp_path, jobs_in_this_process):
     return [*command, f"output_dir={shutil.copytree(folder, tmp_path / 'sweep')}"]
 
 
-@pytest.mark.slow
 def test_a_repeated_job_is_refused_and_keeps_its_row_while_submitit_runs_a_new_one(again, tmp_path):
     options = ["hydra/launcher=submitit_local", "trainer.accelerator=cpu"]
     outcome = finish(spawn(*again, "seed=2,3", *options, cwd=tmp_path, env={"PYTHONPATH": str(CHECKOUT)}))
@@ -111,7 +111,6 @@ def test_compare_reads_the_runs_that_a_table_lost_or_marked_as_failed(again, tmp
     assert compared_runs(tmp_path, folder) == both
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_stopped_sweep_ends_with_its_table(again, tmp_path, stop, status):
     # A shell's background job ignores SIGINT, and so would its children.
@@ -165,7 +164,6 @@ def test_a_job_gets_gpus_that_are_visible_and_idle(four_gpus, tmp_path):
         pass
 
 
-@pytest.mark.slow
 def test_parallel_jobs_never_share_a_gpu(four_gpus, tmp_path, monkeypatch):
     hold = "import sys, pathlib\nfrom segharness.cli.launch.gpus import own_gpus\n"
     hold += "with own_gpus(pathlib.Path(sys.argv[1]), 1) as env: print(*env.values(), flush=True); input()"

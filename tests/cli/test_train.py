@@ -17,6 +17,8 @@ from tests.helpers import CHECKOUT, evaluate, finish, results_of, run, spawn
 from tests.models.tiny import save_segformer
 from tests.stubs import oracle_data, own_model
 
+pytestmark = pytest.mark.slow
+
 TINY_UNET = ["model=unet", "model.encoder=tu-test_resnet", "model.pretrained=false"]
 QUICK = ["batch_size=2", "num_workers=0", "logger=csv", "examples=0"]
 

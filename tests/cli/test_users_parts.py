@@ -74,6 +74,7 @@ def test_a_checkpoint_is_selected_by_a_user_s_error_at_its_lowest(tmp_path):
     assert errors[checkpoint(tmp_path / "run", "best")["global_step"]] == min(errors.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_dataset_in_the_config_dir_is_one_of_eval_datasets(tmp_path, forked_ranks, processes):
     oracle_data(tmp_path / "far away", [[0, 1]] * 3, [[0, 25]] * 3)

@@ -10,6 +10,7 @@ from tests.helpers import evaluate, finish, results_of, run, save, spawn
 from tests.parquet import COMMIT, hub_in_this_process, local_hub, write_coralscapes_parquet, write_parquet
 
 
+@pytest.mark.slow
 def test_the_hub_serves_only_the_split_asked_for_and_the_cache_serves_it_offline(shared_data, tmp_path, monkeypatch):
     snapshot = write_coralscapes_parquet(shared_data / "coralscapes", tmp_path / "snapshot")
     truth_as_predictions = ["model=predictions", f"model.path={shared_data / 'coralscapes/gtFine'}", "examples=0"]

@@ -318,6 +318,7 @@ def garbled(text, rng):
     return text[:place] + junk + text[place + rng.randrange(3) :]
 
 
+@pytest.mark.slow
 def test_damaged_coco_files_give_a_result_or_our_own_error(tmp_path):
     rng, outcomes = random.Random(0), []
     results = [{**own, "bbox": [0, 0, 4, 4]} for own in exactly(CLEAN)]

@@ -150,6 +150,7 @@ NAMES = st.sets(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(NAMES, NAMES)
 def test_a_pairing_without_a_word_uses_each_file_once_and_never_crosses_folders(tmp_path_factory, masks, predicted):
@@ -172,6 +173,7 @@ def test_a_pairing_without_a_word_uses_each_file_once_and_never_crosses_folders(
         assert not any({key[:-1], name[:-1]} == {"p/", "q/"} for key, name in taken.items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("covered", [50, 0])
 def test_images_with_objects_and_no_result_are_counted(shared_data, tmp_path, covered):
     folder = shared_data / "coco100"
@@ -227,6 +229,7 @@ def test_a_coco_file_and_its_folder_of_images_are_compared_both_ways(tmp_path):
     assert "None of the images of annotations.json" in warning
 
 
+@pytest.mark.slow
 def test_one_class_cannot_lose_and_the_remedy_scores_the_background(tmp_path):
     truth = [[0, 0, 255, 255]]
     data = [*oracle_data(tmp_path, truth, [[0] * 4]), "dataset.classes=[building]"]

@@ -104,6 +104,7 @@ def test_unpaired_synthetic_files_are_counted_on_both_sides(copy):
         drawn(root=str(copy))
 
 
+@pytest.mark.slow
 def test_a_hub_dataset_is_read_through_its_columns_when_asked_or_when_names_do_not_pair(copy, tmp_path, monkeypatch):
     with hub_in_this_process("owner/asked", copy, tmp_path / "cache", monkeypatch):
         assert [key for key, _ in ids(name="owner/asked", layout="table")] == [f"synthetic:{n}" for n in range(11)]
@@ -140,6 +141,7 @@ def whole(tmp_path_factory):
     return write_pairs(tmp_path_factory.mktemp("whole"), 1555, 1766, touch)
 
 
+@pytest.mark.slow
 def test_the_study_draws_the_paper_s_number_of_pairs_for_each_domain(whole):
     options, sizes = experiment(f"dataset.synthetic.root={whole}"), {k: len(v) for k, v in IDS["train"].items()}
     assert by_domain(**sizes, **options) == (894, 1106)

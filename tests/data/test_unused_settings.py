@@ -37,6 +37,7 @@ def unused(root, folder, overrides):
     return [finding["message"] for finding in found["findings"] if "has no effect" in finding["message"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("base", "setting"),
     [

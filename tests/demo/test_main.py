@@ -6,6 +6,7 @@ import pytest
 from segharness.demo.__main__ import main
 
 
+@pytest.mark.slow
 def test_the_command_draws_both_landcover_sets_and_says_that_they_are_generated(tmp_path):
     command = [sys.executable, "-m", "segharness.demo", "landcover", tmp_path]
     (line,) = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()

@@ -20,6 +20,7 @@ def frames(root, split):
     return (np.stack([Image.open(path) for path in files]) for files in (paths, masks))
 
 
+@pytest.mark.slow
 def test_frames_lie_in_the_coralscapes_folders_and_no_site_is_in_two_splits(reef):
     pattern = r"(leftImg8bit|gtFine)/(train|val|test)/site(\d+)/site\3_\d{6}_\d{6}_\1\.png"
     names = [re.fullmatch(pattern, path.relative_to(reef).as_posix()) for path in reef.rglob("*.png")]

@@ -26,6 +26,7 @@ def assert_unchanged(model, before):
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_head_trained_in_one_s_own_loop_is_the_one_that_is_scored(data):
     torch.manual_seed(0)
     model = load_smp("unet", "tu-test_resnet", pretrained=False, options={"decoder_channels": [8] * 5})

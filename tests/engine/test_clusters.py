@@ -195,6 +195,7 @@ class Unordered(stubs.Small):
         return super().forward(images)
 
 
+@pytest.mark.slow
 def test_training_that_cannot_be_deterministic_is_explained_and_warn_goes_on(tmp_path):
     job = [*split_data(tmp_path, {"train": 2, "val": 1}), f"+model._target_={__name__}.Unordered"]
     job += ["trainer.max_steps=1"]

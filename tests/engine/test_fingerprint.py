@@ -104,6 +104,7 @@ def test_mended_code_resumes_with_a_warning(stopped, source):
     assert any("source code changed" in warning for warning in results_of("run")["warnings"])
 
 
+@pytest.mark.slow
 def test_an_edited_transformers_config_is_refused(tmp_path):
     save_segformer(tmp_path / "weights", ["c0", "c1"])
     job = ["evaluate", *oracle_data(tmp_path, [[0, 1]], [[0, 1]]), "model=segformer", "examples=0"]

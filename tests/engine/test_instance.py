@@ -41,6 +41,7 @@ def beds(tmp_path_factory):
     return root, content, data, live
 
 
+@pytest.mark.slow
 def test_a_live_model_scores_as_its_saved_predictions_do_and_pycocotools_reads_them(beds, tmp_path):
     root, content, data, _ = beds
     live, file = results_of(root / "run"), root / "run" / "predictions" / "results.json"
@@ -82,6 +83,7 @@ def test_rescoring_imports_no_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_same_scores_and_predictions(beds, tmp_path, forked_ranks):
     root, *_, live = beds
     assert evaluate(tmp_path, *live, "trainer.devices=2", "batch_size=2")["provenance"]["devices"]["processes"] == 2

@@ -24,7 +24,7 @@ from tests.forks import Command
 from tests.helpers import CHECKOUT, evaluate, finish, records_of, results_of, run, save, spawn
 from tests.stubs import Oracle, oracle_data, own_model
 
-pytestmark = pytest.mark.usefixtures("forked_ranks")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("forked_ranks")]
 TWO = ["trainer.accelerator=cpu", "trainer.devices=2"]
 IMPORTABLE = {"PYTHONPATH": str(CHECKOUT)}
 TRUTHS = [[0, 0, 1, 1]] * 5
@@ -44,7 +44,6 @@ def failing(tmp_path, how):
     return [*model, "examples=0"]
 
 
-@pytest.mark.slow
 def test_torchrun_ranks_count_each_image_once_in_one_folder(tmp_path):
     truths, predictions = [[0, 0, 1, 1]] * 3, [[1, 1, 0, 0], [0, 0, 1, 1], [0, 0, 1, 1]]
     job = [*oracle_data(tmp_path, truths, predictions), *own_model("Oracle"), "metrics=mcc", "trainer.accelerator=cpu"]
@@ -74,7 +73,6 @@ def slurm_tasks(*command, **options):
     return [Command(*command, env={**shared, "SLURM_PROCID": rank, "SLURM_NODEID": rank}, **options) for rank in "01"]
 
 
-@pytest.mark.slow
 def test_slurm_ranks_score_fewer_images_than_ranks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     job = [*oracle_data(tmp_path, [[0, 0, 1, 1]], [[0, 1, 1, 1]]), *own_model("Oracle"), "trainer.accelerator=cpu"]
@@ -85,7 +83,6 @@ def test_slurm_ranks_score_fewer_images_than_ranks(tmp_path, monkeypatch):
     assert results_of(folder)["metrics"]["miou"] == pytest.approx(7 / 12)
 
 
-@pytest.mark.slow
 def test_a_rank_that_fails_under_srun_exits_without_waiting_for_the_others(data, tmp_path):
     def as_with_nccl():
         """Lightning registers this for NCCL alone, where it waits for every rank."""
@@ -104,7 +101,6 @@ class Noting(Oracle):
         Path(folder, f"table-{os.getpid()}").write_text(repr(table))
 
 
-@pytest.mark.slow
 def test_a_job_reaches_the_ranks_of_a_sweep_unchanged(tmp_path):
     (tmp_path / "conf/model").mkdir(parents=True)
     (tmp_path / "conf/model/mine.yaml").write_text(
@@ -136,7 +132,6 @@ def start_workers_by(method, notes):
     process._Popen = staticmethod(start)
 
 
-@pytest.mark.slow
 def test_two_ranks_evaluate_with_loader_workers_that_are_spawned(data, tmp_path):
     """As on macOS and Windows. Each worker is a new interpreter, so only the rank with two images has one."""
     job = [*data, *own_model("Oracle", outputs=3), "dataset.limit=3", "batch_size=1", "examples=0"]
@@ -161,7 +156,6 @@ class KilledInScoring(Oracle):
         return super().forward(images)
 
 
-@pytest.mark.slow
 def test_loader_workers_of_a_fork_server_train_alike_and_end_with_a_killed_run(tmp_path):
     """Python 3.14's default on Linux."""
     serving = {"before": lambda: start_workers_by("forkserver", tmp_path / "workers")}
@@ -176,7 +170,6 @@ def test_loader_workers_of_a_fork_server_train_alike_and_end_with_a_killed_run(t
     assert same_weights(tmp_path / "run", tmp_path / "alone")
 
 
-@pytest.mark.slow
 def test_an_empty_split_stops_every_rank(data, tmp_path):
     for file in tmp_path.rglob("*.png"):
         file.unlink()
@@ -184,7 +177,6 @@ def test_an_empty_split_stops_every_rank(data, tmp_path):
     assert not (tmp_path / "run/results.json").exists()
 
 
-@pytest.mark.slow
 def test_a_crash_in_one_rank_ends_all_with_its_cause(data, tmp_path):
     outcome = run("evaluate", *data, *failing(tmp_path, "raise"), *TWO, f"output_dir={tmp_path / 'run'}")
     assert outcome.status == 1
@@ -204,14 +196,12 @@ def resume_and_check(job, data, tmp_path, *overrides):
     assert records_of(tmp_path / "run") == records_of(tmp_path / "whole")
 
 
-@pytest.mark.slow
 def test_a_run_killed_in_one_process_resumes_in_two(data, tmp_path):
     job = [*data, *failing(tmp_path, "SIGKILL")]
     assert Command("evaluate", *job, "num_workers=1", f"output_dir={tmp_path / 'run'}").finish().status == -9
     resume_and_check(job, data, tmp_path, *TWO)
 
 
-@pytest.mark.slow
 def test_killing_the_command_ends_its_ranks_and_the_run_resumes_in_one_process(data, tmp_path):
     job = [*data, *failing(tmp_path, "kill parent")]
     assert Command("evaluate", *job, *TWO, f"output_dir={tmp_path / 'run'}").finish().status == -9
@@ -278,7 +268,6 @@ def test_a_full_disk_is_explained_and_loses_no_finished_record(data, tmp_path, m
     resume_and_check(job, data, tmp_path)
 
 
-@pytest.mark.slow
 def test_two_runs_cannot_share_a_folder(data, tmp_path):
     hold = "import sys, pathlib\nfrom segharness.results.folder import RunFolder\n"
     hold += "with RunFolder(pathlib.Path(sys.argv[1])).claim(False): print(flush=True); input()"

@@ -17,7 +17,7 @@ from tests.cli.test_train import QUICK, checkpoint, logged, same_weights, split_
 from tests.forks import Command
 from tests.helpers import CHECKOUT, finish, results_of, run, spawn
 
-pytestmark = pytest.mark.usefixtures("forked_ranks")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("forked_ranks")]
 TWO = ["trainer.accelerator=cpu", "trainer.devices=2"]
 
 
@@ -95,7 +95,6 @@ def test_sigterm_saves_the_step_and_no_validation_is_skipped(job, tmp_path):
     resume_and_compare(job, tmp_path)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("layout", [["num_workers=2"], TWO], ids=["loader workers", "two ranks"])
 def test_training_that_is_signalled_as_a_process_group_resumes_to_the_same_weights(job, tmp_path, layout):
     command = [*job, *layout, "resume=true", f"output_dir={tmp_path / 'run'}"]
@@ -112,7 +111,6 @@ def test_training_that_is_signalled_as_a_process_group_resumes_to_the_same_weigh
     resume_and_compare([*job, *layout], tmp_path)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("number", "layout"), [(signal.SIGINT, ["num_workers=2"]), (signal.SIGTERM, TWO)])
 def test_an_evaluation_that_is_signalled_as_a_process_group_keeps_its_records(tmp_path, number, layout):
     model = [f"+model._target_={__name__}.Interrupted", f"+model.folder={tmp_path}"]
@@ -124,7 +122,6 @@ def test_an_evaluation_that_is_signalled_as_a_process_group_keeps_its_records(tm
     assert 2 <= len(read_journal(tmp_path / "run/journal")) < 6
 
 
-@pytest.mark.slow
 def test_under_srun_one_task_s_sigterm_stops_all_with_a_checkpoint_though_the_handler_only_takes_note(job, tmp_path):
     def as_submitit_sets_it():
         signal.signal(signal.SIGTERM, lambda *_: None)
@@ -139,7 +136,6 @@ def test_under_srun_one_task_s_sigterm_stops_all_with_a_checkpoint_though_the_ha
     assert not (tmp_path / "run/results.json").exists()
 
 
-@pytest.mark.slow
 def test_a_job_that_submitit_runs_saves_on_sigterm_and_exits_with_143(job, tmp_path):
     def run_jobs_as_submitit_does():
         import cloudpickle
@@ -159,7 +155,6 @@ def test_a_job_that_submitit_runs_saves_on_sigterm_and_exits_with_143(job, tmp_p
     assert checkpoint(tmp_path / "sweep/job")["global_step"] == 2
 
 
-@pytest.mark.slow
 def test_killing_a_joblib_sweep_ends_its_jobs_and_starts_no_other(tmp_path):
     # Each job notes that it runs and then waits, which needs no torch.
     (tmp_path / "sitecustomize.py").write_text(

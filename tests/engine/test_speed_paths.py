@@ -22,6 +22,7 @@ def job(tmp_path):
     return [*oracle_data(tmp_path, *masks, classes=5), *own_model("Oracle", outputs=5), "examples=0"]
 
 
+@pytest.mark.slow
 def test_a_compiled_model_gives_the_same_records_and_the_run_times_its_phases(job, tmp_path):
     evaluate(tmp_path / "plain", *job)
     seconds = evaluate(tmp_path / "compiled", *job, "compile=eager")["provenance"]["seconds"]

@@ -47,6 +47,7 @@ def test_tight_boxes_end_after_the_last_pixel():
     assert torch.equal(boxes, masks_to_boxes(masks) + torch.tensor([0, 0, 1, 1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", ["v1", "v2"])
 def test_a_raw_state_dict_predicts_what_torchvision_does(variant, tmp_path):
     torch.manual_seed(0)

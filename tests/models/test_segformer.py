@@ -107,6 +107,7 @@ def test_autocast_is_about_as_exact_as_stock(model):
     assert (ours - exact).abs().mean() < 2 * (stock - exact).abs().mean()
 
 
+@pytest.mark.slow
 def test_labels_equal_stock_on_a_real_frame(shared_data):
     model = load_segformer(shared_data / "tiny_segformer")
     stock = SegformerForSemanticSegmentation.from_pretrained(shared_data / "tiny_segformer")

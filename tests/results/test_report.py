@@ -50,6 +50,7 @@ def reported(folder):
     return folder / "report.html"
 
 
+@pytest.mark.slow
 def test_a_semantic_report_opens_offline_sorts_and_keeps_names_as_text(tmp_path, visit):
     random = np.random.default_rng(0)
     truths = random.integers(0, 5, (8, 12, 12))
@@ -74,6 +75,7 @@ def test_a_semantic_report_opens_offline_sorts_and_keeps_names_as_text(tmp_path,
         assert table.locator("tbody td:first-child").all_inner_texts() == order
 
 
+@pytest.mark.slow
 def test_an_instance_report_shows_curves_errors_and_crops(tmp_path, visit):
     def square(x):
         mask = np.zeros((40, 60), np.uint8, order="F")
@@ -114,6 +116,7 @@ def test_a_comparison_gets_a_report(tmp_path, visit):
     assert AWKWARD[0] in page.inner_text("main")
 
 
+@pytest.mark.slow
 def test_the_report_stays_under_10_mb_with_many_classes_slices_and_examples(tmp_path):
     (records,) = semantic_records(0, 200, 150)
     for number, record in enumerate(records):

@@ -6,6 +6,8 @@ from scipy import stats
 
 from benchmarks.coverage import simulate
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("task", "keys", "trials"), [("semantic", ["miou"], 100), ("instance", ["f1", "ap"], 40)])
 def test_intervals_cover_and_the_paired_test_raises_few_false_alarms(task, keys, trials):

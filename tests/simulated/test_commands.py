@@ -22,6 +22,8 @@ from tests.scenes import coco, entry, exactly, grid, paint, painter, write
 from . import mps
 from .process import NAME
 
+pytestmark = pytest.mark.slow
+
 
 @dataclass(frozen=True)
 class Case:

@@ -5,6 +5,8 @@ import torch
 
 from . import mps
 
+pytestmark = pytest.mark.slow
+
 
 def execute(code):
     exec(code, {"torch": torch, "x": torch.ones(4, device="cuda")})

@@ -9,7 +9,7 @@ import torch
 from segharness.data.rle_masks import RleMasks
 from segharness.metrics import matches
 from segharness.models.pooling import AdaptivePool
-from tests.data.test_runs import SIZES, random_masks
+from tests.data.test_rle_masks import SIZES, random_masks
 from tests.inference.test_semantic_inference import PROTOCOLS, Spy, noise, predict
 
 from . import mps
