@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, TypedDict
 
 import torch
 from torch import Tensor, nn
@@ -17,13 +17,22 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 QUERY_AND_VALUE_LAYERS = ("q_proj", "v_proj", "query", "value", "qkv", "q", "kv")
 PLACEHOLDER_OUTPUTS = 2
-"""The size of a random head that waits for `new_head`."""
+"""The number of outputs of a random head, until `new_head` gives it a dataset's classes."""
 
-_WATCHED_VALUES = 16
+_HEAD_SAMPLE_SIZE = 16
 
 History = Literal["generic", "unknown"]
 
 logger = logging.getLogger("segharness.models")
+
+
+class ModelSpec(TypedDict):
+    """What a checkpoint stores to rebuild its model."""
+
+    family: str
+    arguments: dict[str, Any]
+    mean: list[float]
+    std: list[float]
 
 
 class Model(nn.Module):
@@ -62,6 +71,7 @@ class Model(nn.Module):
 
     @property
     def history(self) -> History:
+        """`generic` if the weights are known to have seen no segmentation dataset, else `unknown`."""
         return "unknown" if self._head_changed() else self._history
 
     @history.setter
@@ -72,7 +82,7 @@ class Model(nn.Module):
         """The first values of each parameter outside the backbone, which any step of training moves."""
         in_backbone = {id(parameter) for parameter in self.backbone.parameters()}
         return {
-            name: parameter.detach().flatten()[:_WATCHED_VALUES].to("cpu", copy=True)
+            name: parameter.detach().flatten()[:_HEAD_SAMPLE_SIZE].to("cpu", copy=True)
             for name, parameter in self.named_parameters()
             if id(parameter) not in in_backbone and not parameter.is_meta
         }
@@ -80,11 +90,11 @@ class Model(nn.Module):
     def _head_changed(self) -> bool:
         if not self._random_head:
             return False
-        now = self._head_samples()
+        current = self._head_samples()
         # A cast to another precision is no change.
         return any(
-            name not in now or not torch.equal(now[name], before.to(now[name].dtype))
-            for name, before in self._random_head.items()
+            name not in current or not torch.equal(current[name], initial.to(current[name].dtype))
+            for name, initial in self._random_head.items()
         )
 
     @classmethod
@@ -99,12 +109,14 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def new_head(self, classes: Sequence[str]) -> None:
+        """Replace the output layer with a random one for these classes."""
+        # Training is detected from the old head, so record it before that head is gone.
         self._history = self.history
         self.resize_head(len(classes))
         self.classes = list(classes)
         self.untrained = True
 
-    def spec(self) -> dict[str, Any]:
+    def spec(self) -> ModelSpec:
         return {
             "family": self.family,
             "arguments": self.arguments(),
@@ -114,7 +126,9 @@ class Model(nn.Module):
 
     def mark_loaded(self, revision: str | None) -> None:
         """Note that all weights, the head's too, now come from a file."""
-        self.untrained, self.history, self.revision = False, "unknown", revision
+        self.untrained = False
+        self.history = "unknown"
+        self.revision = revision
 
 
 def warn_unused(key: str, value: Any, reason: str) -> None:
@@ -124,23 +138,24 @@ def warn_unused(key: str, value: Any, reason: str) -> None:
 
 def resized_layer(layer: Any, outputs: int) -> nn.Module:
     """A random convolution or linear layer like `layer`, with another number of outputs."""
-    like = {"device": layer.weight.device, "dtype": layer.weight.dtype}
-    new: nn.Linear | nn.Conv2d
+    options = {"bias": layer.bias is not None, "device": layer.weight.device, "dtype": layer.weight.dtype}
+    resized: nn.Linear | nn.Conv2d
     if isinstance(layer, nn.Linear):
-        new = nn.Linear(layer.in_features, outputs, bias=layer.bias is not None, **like)
+        resized = nn.Linear(layer.in_features, outputs, **options)
     else:
-        geometry = (layer.kernel_size, layer.stride, layer.padding)
-        new = nn.Conv2d(layer.in_channels, outputs, *geometry, bias=layer.bias is not None, **like)
-    nn.init.normal_(new.weight, std=0.01)
-    if new.bias is not None:
-        nn.init.zeros_(new.bias)
-    return new.train(layer.training)
+        resized = nn.Conv2d(layer.in_channels, outputs, layer.kernel_size, layer.stride, layer.padding, **options)
+    nn.init.normal_(resized.weight, std=0.01)
+    if resized.bias is not None:
+        nn.init.zeros_(resized.bias)
+    return resized.train(layer.training)
 
 
 def full_precision(like: Tensor) -> AbstractContextManager[Any]:
     """Switch autocast off on the device of `like`."""
-    kind = like.device.type
-    return torch.autocast(kind, enabled=False) if torch.amp.is_autocast_available(kind) else nullcontext()
+    device_type = like.device.type
+    if not torch.amp.is_autocast_available(device_type):
+        return nullcontext()
+    return torch.autocast(device_type, enabled=False)
 
 
 def resize(maps: Tensor, size: Sequence[int]) -> Tensor:
@@ -150,8 +165,13 @@ def resize(maps: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def pad(images: Tensor, multiple: int = 1, minimum: int = 1) -> Tensor:
-    """Extend the bottom and right with the mean colour, until each side is an allowed length."""
-    below, right = (-(-max(side, minimum) // multiple) * multiple - side for side in images.shape[-2:])
+    """Pad the bottom and right with zeros (the mean colour) to at least `minimum` and a multiple of `multiple`."""
+
+    def padding(side: int) -> int:
+        length = max(side, minimum)
+        return (length + multiple - 1) // multiple * multiple - side
+
+    below, right = padding(images.shape[-2]), padding(images.shape[-1])
     return F.pad(images, (0, right, 0, below)) if below or right else images
 
 
@@ -167,28 +187,36 @@ def freeze_unused(module: Model, run: Callable[[Tensor], Tensor]) -> None:
     """Freeze the parameters that `run(image)` does not use, since DDP would wait for their gradients."""
     if torch.is_inference_mode_enabled():
         return
-    training = module.training
+    was_training = module.training
     module.eval()
     with torch.enable_grad():
-        pending = [run(next(module.parameters()).new_zeros(1, 3, 32, 32)).grad_fn]
-    module.train(training)
-    nodes = set()
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in nodes:
-            nodes.add(node)
-            pending += [parent for parent, _ in node.next_functions]
-    used = {id(node.variable) for node in nodes if hasattr(node, "variable")}
+        output = run(next(module.parameters()).new_zeros(1, 3, 32, 32))
+    module.train(was_training)
+    used = _leaf_ids(output)
     for parameter in module.parameters():
         if id(parameter) not in used:
             parameter.requires_grad_(False)
     module.lora_targets = lora_targets(module.backbone)
 
 
+def _leaf_ids(output: Tensor) -> set[int]:
+    """The `id` of each leaf tensor in the autograd graph of `output`."""
+    visited = set()
+    pending = [output.grad_fn]
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in visited:
+            visited.add(node)
+            pending += [parent for parent, _ in node.next_functions]
+    return {id(node.variable) for node in visited if hasattr(node, "variable")}
+
+
 def lora_targets(backbone: nn.Module) -> list[str]:
-    """A transformer's query and value projections, or else the ungrouped convolutions. None is frozen."""
-    layers = {name: one for name, one in backbone.named_modules() if isinstance(one, nn.Linear | nn.Conv2d)}
+    """A transformer's query and value projections, or else the ungrouped convolutions. Frozen layers are left out."""
+    layers = {name: layer for name, layer in backbone.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
     attention = [name for name in layers if name.rpartition(".")[2] in QUERY_AND_VALUE_LAYERS]
-    names = attention or [name for name, layer in layers.items() if getattr(layer, "groups", 0) == 1]
-    trainable = [name for name in names if layers[name].weight.requires_grad]
-    return sorted({name.rpartition(".")[2] for name in attention}) if attention == trainable else trainable
+    candidates = attention or [name for name, layer in layers.items() if getattr(layer, "groups", 0) == 1]
+    trainable = [name for name in candidates if layers[name].weight.requires_grad]
+    if trainable == attention:  # No projection is frozen, so the ends of the names select them all.
+        return sorted({name.rpartition(".")[2] for name in attention})
+    return trainable

@@ -19,11 +19,11 @@ UNSAFE_KEY = re.compile(
 # Interpolations, addresses, paths and Hub ids.
 UNSAFE_TEXT = re.compile(r"\$\{|[:/\\]")
 
-M = TypeVar("M", bound=Model)
+ModelT = TypeVar("ModelT", bound=Model)
 
 
-def _class_of(family: str) -> Any:
-    """Only the one that is needed is imported, with its library."""
+def _model_class(family: str) -> Any:
+    """The class of a model family. It is imported here, so that only its own library is loaded."""
     match family:
         case "segformer":
             from .segformer import Segformer
@@ -58,7 +58,7 @@ def load_checkpoint(weights: str | Path | None = None) -> Model:
     return restore(read_weights(weights), Model)
 
 
-def restore(weights: Weights, expected: type[M], **options: Any) -> M:
+def restore(weights: Weights, expected: type[ModelT], **options: Any) -> ModelT:
     """The model in a checkpoint, which must be an `expected`. `options` replace its stored arguments."""
     name, header = weights.source.name, weights.header
     if header is None:
@@ -66,16 +66,8 @@ def restore(weights: Weights, expected: type[M], **options: Any) -> M:
             f"{name} is not a checkpoint of train.py, so it does not describe its model. "
             f"Name the architecture, as in model=unet model.weights={name}."
         )
-    spec = header.get("model")
-    if spec is None or (isinstance(spec, dict) and str(spec.get("family")) not in FAMILIES):
-        raise ValueError(
-            f"{name} holds a model that is not built in, and a checkpoint never chooses code to run. "
-            f"Name your model's config: model=YOURS model.weights={name}."
-        )
-    if not isinstance(spec, dict) or (unsafe := find_unsafe(spec)):
-        culprit = unsafe if isinstance(spec, dict) else "model"
-        raise ValueError(f"{name} is refused: {culprit} in its description is not plain architecture data.")
-    cls = _class_of(spec["family"])
+    spec = _checked_spec(header.get("model"), name)
+    cls = _model_class(spec["family"])
     if not issubclass(cls, expected):
         raise ValueError(f"{name} holds a {cls.family} model, not a {expected.family} one. Use model=checkpoint.")
     try:
@@ -95,6 +87,19 @@ def restore(weights: Weights, expected: type[M], **options: Any) -> M:
     return model.eval()
 
 
+def _checked_spec(spec: Any, name: str) -> dict[str, Any]:
+    """The model description of the checkpoint `name`, if it is plain data about a built-in family."""
+    if spec is None or (isinstance(spec, dict) and str(spec.get("family")) not in FAMILIES):
+        raise ValueError(
+            f"{name} holds a model that is not built in, and a checkpoint never chooses code to run. "
+            f"Name your model's config: model=YOURS model.weights={name}."
+        )
+    unsafe = find_unsafe(spec) if isinstance(spec, dict) else "model"
+    if unsafe:
+        raise ValueError(f"{name} is refused: {unsafe} in its description is not plain architecture data.")
+    return spec
+
+
 def find_unsafe(value: Any, where: str = "model") -> str | None:
     """The dotted name of the first entry that is not plain architecture data."""
     if isinstance(value, dict):
@@ -103,11 +108,16 @@ def find_unsafe(value: Any, where: str = "model") -> str | None:
             looked_up = key == "backbone" and item is not None and value.get("model_type") != "timm_backbone"
             if looked_up or UNSAFE_KEY.fullmatch(str(key)):
                 return f"{where}.{key}"
-            if found := find_unsafe(item, f"{where}.{key}"):
-                return found
+            if unsafe := find_unsafe(item, f"{where}.{key}"):
+                return unsafe
         return None
     if isinstance(value, list | tuple):
-        return next(filter(None, (find_unsafe(item, where) for item in value)), None)
+        for item in value:
+            if unsafe := find_unsafe(item, where):
+                return unsafe
+        return None
     if isinstance(value, str):
         return where if UNSAFE_TEXT.search(value) else None
-    return None if value is None or isinstance(value, int | float) else where
+    if value is None or isinstance(value, int | float):
+        return None
+    return where

@@ -1,4 +1,4 @@
-"""What instance models share: a check of their raw outputs, and boolean masks made without a float copy of all."""
+"""What instance models share: a check of their raw outputs, and memory-saving operations on masks."""
 
 from __future__ import annotations
 
@@ -16,13 +16,16 @@ def all_finite(*outputs: Tensor) -> Tensor:
 
 
 def require_finite(checks: Sequence[Tensor]) -> None:
-    """NaN fails every threshold, so a broken network would otherwise just seem to find nothing."""
+    """Raise unless all checks hold. NaN fails every threshold, so a broken network would seem to find nothing."""
     if not torch.stack(list(checks)).all():
         raise FloatingPointError("The network's outputs are NaN or infinite.")
 
 
 def paste_masks(probabilities: Tensor, boxes: Tensor, size: Sequence[int]) -> Tensor:
-    """Turn (N, 1, M, M) box-local probabilities into torchvision's pasted masks `> 0.5`, box by box."""
+    """Paste (N, 1, M, M) probabilities into their boxes, as boolean masks of `size`.
+
+    This equals torchvision's `paste_masks_in_image(...) > 0.5`, without a full-size float mask for each box.
+    """
     from torchvision.models.detection.roi_heads import expand_boxes, expand_masks
 
     height, width = size

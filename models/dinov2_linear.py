@@ -12,7 +12,7 @@ from .pretrained import TransformersModel
 from .weights import State, count_outputs, read_weights_if_given
 
 MODEL_TYPES = ("dinov2", "dinov2_with_registers")
-BASE = {"model_type": "dinov2", "image_size": 518}
+BASE_CONFIG = {"model_type": "dinov2", "image_size": 518}
 # The authors wrap their layer in a module of the same name.
 AUTHORS_HEAD = "classifier.classifier."
 
@@ -68,6 +68,7 @@ def load_dinov2_linear(weights: str | None = None, revision: str | None = None) 
     """Random weights, and a state dict that has no config.json, are taken to be DINOv2-B."""
     saved = read_weights_if_given(weights, revision)
     if saved is None:
-        return Dinov2Linear.from_arguments(config=BASE).eval()
+        return Dinov2Linear.from_arguments(config=BASE_CONFIG).eval()
     outputs = count_outputs(saved.state, f"{AUTHORS_HEAD}bias")
-    return Dinov2Linear.from_weights(saved, {**BASE, "num_labels": outputs} if outputs else BASE)
+    fallback = {**BASE_CONFIG, "num_labels": outputs} if outputs else BASE_CONFIG
+    return Dinov2Linear.from_weights(saved, fallback)

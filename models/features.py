@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from .weights import load_weights, read_weights
 
-SECONDS_TO_ANSWER = 20
+DOWNLOAD_TIMEOUT_S = 20
 DINOV2_SIDE = 224
 
 
@@ -49,13 +49,13 @@ def load_inception(weights: str | None = None) -> InceptionFeatures:
 
 
 def _published_inception() -> Path:
-    """Kept where torch-fidelity keeps it, so that one download serves both."""
+    """The published weights file, downloaded if need be. It shares torch-fidelity's cache."""
     from torch_fidelity.feature_extractor_inceptionv3 import URL_INCEPTION_V3 as url
 
     file = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
     if not file.is_file():
-        before = socket.getdefaulttimeout()
-        socket.setdefaulttimeout(SECONDS_TO_ANSWER)
+        previous_timeout = socket.getdefaulttimeout()
+        socket.setdefaulttimeout(DOWNLOAD_TIMEOUT_S)
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
             torch.hub.download_url_to_file(url, str(file))
@@ -65,7 +65,7 @@ def _published_inception() -> Path:
                 "Fetch that file elsewhere and pass it as model.weights=FILE, or use model=dinov2_features."
             ) from error
         finally:
-            socket.setdefaulttimeout(before)
+            socket.setdefaulttimeout(previous_timeout)
     return file
 
 

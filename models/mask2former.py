@@ -52,11 +52,11 @@ class Mask2Former(TransformersModel):
         output = self.net(padded)
         require_finite([all_finite(output.class_queries_logits, output.masks_queries_logits)])
         detections = [
-            instances(classes, masks, padded.shape[-2:], images.shape[-2:], self.settings["score_floor"])
+            decode_instances(classes, masks, padded.shape[-2:], images.shape[-2:], self.settings["score_floor"])
             for classes, masks in zip(output.class_queries_logits, output.masks_queries_logits, strict=True)
         ]
         cap = self.settings["max_detections"]
-        if not self.warned_of_cap and any(len(found["scores"]) == cap for found in detections):
+        if not self.warned_of_cap and any(len(image_detections["scores"]) == cap for image_detections in detections):
             self.warned_of_cap = True
             logger.warning(
                 f"An image used all {cap} queries of Mask2Former, so objects may have been dropped. "
@@ -67,41 +67,47 @@ class Mask2Former(TransformersModel):
     def loss(self, images: list[Tensor], targets: list[dict[str, Tensor]]) -> Tensor:
         height, width = (max(image.shape[axis] for image in images) for axis in (-2, -1))
 
-        def extend(maps: Tensor) -> Tensor:
-            return pad(F.pad(maps, (0, width - maps.shape[-1], 0, height - maps.shape[-2])), STRIDE, MIN_SIDE)
+        def pad_to_batch(maps: Tensor) -> Tensor:
+            largest = F.pad(maps, (0, width - maps.shape[-1], 0, height - maps.shape[-2]))
+            return pad(largest, STRIDE, MIN_SIDE)
 
         output = self.net(
-            torch.stack([extend(image) for image in images]),
-            mask_labels=[extend(target["masks"].float()) for target in targets],
+            torch.stack([pad_to_batch(image) for image in images]),
+            mask_labels=[pad_to_batch(target["masks"].float()) for target in targets],
             class_labels=[target["labels"].long() for target in targets],
         )
         return output.loss.sum()
 
     def _sum_of_outputs(self, images: Tensor) -> Tensor:
+        """A scalar that depends on every parameter in use, for `freeze_unused`."""
         output = self.net(pad(images, STRIDE, MIN_SIDE))
         return output.class_queries_logits.sum() + output.masks_queries_logits.sum()
 
 
-def instances(
-    class_logits: Tensor, mask_logits: Tensor, extent: Sequence[int], size: Sequence[int], score_floor: float
+def decode_instances(
+    class_logits: Tensor, mask_logits: Tensor, padded_size: Sequence[int], size: Sequence[int], score_floor: float
 ) -> dict[str, Tensor]:
     """The paper's inference: the best (query, class) pairs, each scored by its class and its mean mask.
 
-    The (Q, h, w) `mask_logits` span `extent`, whose top left `size` pixels are the image.
+    The (Q, h, w) `mask_logits` span `padded_size`, whose top left `size` pixels are the image.
     """
     probabilities = class_logits.float().softmax(dim=-1)[:, :-1]
     scores, pairs = probabilities.flatten().topk(len(probabilities))
-    scores, pairs = scores[scores > score_floor], pairs[scores > score_floor]
+    confident = scores > score_floor
+    scores, pairs = scores[confident], pairs[confident]
     queries, labels = pairs // probabilities.shape[1], pairs % probabilities.shape[1]
     masks = torch.empty(len(pairs), *size, dtype=torch.bool, device=mask_logits.device)
-    step = max(CHUNK_PIXELS // (extent[0] * extent[1]), 1)
+    step = max(CHUNK_PIXELS // (padded_size[0] * padded_size[1]), 1)
     for start in range(0, len(pairs), step):
         chunk = slice(start, start + step)
-        logits = resize(mask_logits[queries[chunk], None].float(), extent)[:, 0, : size[0], : size[1]]
-        masks[chunk] = inside = logits > 0
-        scores[chunk] *= logits.sigmoid_().mul_(inside).sum((1, 2)) / inside.count_nonzero((1, 2)).clamp_min(1)
+        logits = resize(mask_logits[queries[chunk], None].float(), padded_size)[:, 0, : size[0], : size[1]]
+        inside = logits > 0
+        masks[chunk] = inside
+        areas = inside.count_nonzero((1, 2)).clamp_min(1)
+        scores[chunk] *= logits.sigmoid_().mul_(inside).sum((1, 2)) / areas
     keep = scores > score_floor  # An empty mask has scored 0.
-    masks = masks if keep.all() else masks[keep]
+    if not keep.all():  # Indexing copies the masks.
+        masks = masks[keep]
     return {"boxes": tight_boxes(masks), "labels": labels[keep], "scores": scores[keep], "masks": masks}
 
 

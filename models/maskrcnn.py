@@ -26,7 +26,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "small": {"encoder": "resnet18.a1_in1k", **_SMALL, **_FILTERS},
 }
 # Names before torchvision 0.13, which its own COCO weights still have.
-OLD_NAMES = [
+LEGACY_KEYS = [
     (r"(fpn\.(?:inner|layer)_blocks\.\d)\.(weight|bias)$", r"\1.0.\2"),
     (r"(rpn\.head\.conv)\.(weight|bias)$", r"\1.0.0.\2"),
     *((rf"mask_head\.mask_fcn{index + 1}\.", f"mask_head.{index}.0.") for index in range(4)),
@@ -41,7 +41,10 @@ class MaskRcnn(Model):
     def __init__(self, variant: str, outputs: int, frozen_norm: bool, encoder: str, **settings: Any) -> None:
         check_settings(settings)
         super().__init__(build_net(variant, encoder, outputs, settings["anchor_sizes"], frozen_norm), outputs)
-        self.variant, self.frozen_norm, self.encoder, self.settings = variant, frozen_norm, encoder, settings
+        self.variant = variant
+        self.frozen_norm = frozen_norm
+        self.encoder = encoder
+        self.settings = settings
         if variant == "small" and (config := timm_config(encoder)):
             self.mean, self.std = config.mean, config.std
         self.warned_of_cap = False
@@ -57,8 +60,13 @@ class MaskRcnn(Model):
         return self.net.backbone.body
 
     def arguments(self) -> dict[str, Any]:
-        shape = {"variant": self.variant, "outputs": len(self.classes), "frozen_norm": self.frozen_norm}
-        return {**shape, "encoder": self.encoder, **self.settings}
+        return {
+            "variant": self.variant,
+            "outputs": len(self.classes),
+            "frozen_norm": self.frozen_norm,
+            "encoder": self.encoder,
+            **self.settings,
+        }
 
     def resize_head(self, outputs: int) -> None:
         boxes, masks = self.net.roi_heads.box_predictor, self.net.roi_heads.mask_predictor
@@ -97,22 +105,28 @@ class MaskRcnn(Model):
     @contextmanager
     def _requiring_finite_outputs(self) -> Iterator[None]:
         """Check what the three heads give before torchvision filters it, with one wait for the device at the end."""
-        rpn, heads, checks = self.net.rpn.head, self.net.roi_heads, []
+        checks: list[Tensor] = []
+
+        def check_output(_layer: nn.Module, _inputs: Any, output: Tensor) -> None:
+            checks.append(all_finite(output))
+
+        rpn, heads = self.net.rpn.head, self.net.roi_heads
         boxes = heads.box_predictor
         with ExitStack() as hooks:
             for layer in (rpn.cls_logits, rpn.bbox_pred, boxes.cls_score, boxes.bbox_pred, heads.mask_predictor):
-                hooks.enter_context(layer.register_forward_hook(lambda _, __, out: checks.append(all_finite(out))))
+                hooks.enter_context(layer.register_forward_hook(check_output))
             yield
         require_finite(checks)
 
     def _features(self, images: Tensor) -> dict[str, Tensor]:
-        """torchvision computes boxes in the heads' type, and bfloat16 is 4 pixels coarse at 800."""
+        """The feature pyramid, cast to the heads' dtype: boxes in bfloat16 would come in steps of 4 pixels at 800."""
         dtype = self.net.rpn.head.cls_logits.weight.dtype
         return {level: maps.to(dtype) for level, maps in self.net.backbone(images).items()}
 
     def _detect(
         self, features: dict[str, Tensor], proposals: Tensor, shape: Sequence[int]
     ) -> tuple[Tensor, Tensor, Tensor]:
+        """One image's boxes, scores and labels, after non-maximum suppression."""
         heads = self.net.roi_heads
         logits, offsets = heads.box_predictor(heads.box_head(heads.box_roi_pool(features, [proposals], [shape])))
         (boxes,), (scores,), (labels,) = heads.postprocess_detections(logits, offsets, [proposals], [shape])
@@ -126,10 +140,11 @@ class MaskRcnn(Model):
 
     def _segment(self, features: dict[str, Tensor], boxes: Tensor, labels: Tensor, shape: Sequence[int]) -> Tensor:
         """Each box's mask probabilities. In one piece, the mask head takes a gigabyte for 1,000 boxes."""
-        heads, chunks = self.net.roi_heads, []
-        for some, classes in zip(boxes.split(MASKS_PER_CHUNK), labels.split(MASKS_PER_CHUNK), strict=True):
-            logits = heads.mask_predictor(heads.mask_head(heads.mask_roi_pool(features, [some], [shape])))
-            chunks.append(logits.take_along_dim(classes[:, None, None, None], dim=1).sigmoid())
+        heads = self.net.roi_heads
+        chunks = []
+        for box_chunk, label_chunk in zip(boxes.split(MASKS_PER_CHUNK), labels.split(MASKS_PER_CHUNK), strict=True):
+            logits = heads.mask_predictor(heads.mask_head(heads.mask_roi_pool(features, [box_chunk], [shape])))
+            chunks.append(logits.take_along_dim(label_chunk[:, None, None, None], dim=1).sigmoid())
         return torch.cat(chunks)
 
 
@@ -150,7 +165,7 @@ def load_maskrcnn(
     check_settings(options)
     saved = read_weights_if_given(weights, revision, pretrained)
     if saved is None:
-        model = MaskRcnn(variant, PLACEHOLDER_OUTPUTS, pretrained and variant != "v2", **options)
+        model = MaskRcnn(variant, PLACEHOLDER_OUTPUTS, frozen_norm=pretrained and variant != "v2", **options)
         if pretrained:
             load_imagenet(model.backbone, model.encoder)
     elif saved.header is not None:
@@ -162,18 +177,22 @@ def load_maskrcnn(
     encoder = given.get("encoder", model.encoder)
     if encoder != model.encoder:
         warn_unused("encoder", encoder, f"model.weights brings its own, {model.encoder}")
-    elif "encoder" in given and variant != "small" and not _chose_weights(encoder, saved, pretrained):
+    elif "encoder" in given and variant != "small" and not _encoder_has_effect(encoder, saved, pretrained):
         warn_unused("encoder", encoder, "this Mask R-CNN is always a ResNet-50, and no ImageNet weights are loaded")
-    _warn_of_overruled(model.settings, given)
+    _warn_of_overridden_settings(model.settings, given)
     return model.eval()
 
 
-def _chose_weights(encoder: str, saved: Weights | None, pretrained: bool) -> bool:
+def _encoder_has_effect(encoder: str, saved: Weights | None, pretrained: bool) -> bool:
     """Whether the encoder's name is the default, or chooses ImageNet weights, or did so for this checkpoint."""
-    return encoder == DEFAULTS["v1"]["encoder"] or (pretrained if saved is None else saved.header is not None)
+    if encoder == DEFAULTS["v1"]["encoder"]:
+        return True
+    if saved is None:
+        return pretrained
+    return saved.header is not None
 
 
-def _warn_of_overruled(settings: dict[str, Any], given: dict[str, Any]) -> None:
+def _warn_of_overridden_settings(settings: dict[str, Any], given: dict[str, Any]) -> None:
     if "proposals" in given and settings["proposals"] < settings["max_detections"]:
         reason = f"there are never fewer than model.max_detections={settings['max_detections']}. Lower that too"
         warn_unused("proposals", settings["proposals"], reason)
@@ -183,10 +202,13 @@ def _warn_of_overruled(settings: dict[str, Any], given: dict[str, Any]) -> None:
 
 
 def _from_state(saved: Weights, variant: str, options: dict[str, Any]) -> MaskRcnn:
-    rows = count_outputs(saved.state, "box_predictor.cls_score.bias") or PLACEHOLDER_OUTPUTS + 1
-    model = MaskRcnn(variant, rows - 1, variant != "v2", **options)
+    """The model in a bare state dict of torchvision."""
+    with_background = count_outputs(saved.state, "box_predictor.cls_score.bias")
+    outputs = with_background - 1 if with_background else PLACEHOLDER_OUTPUTS
+    model = MaskRcnn(variant, outputs, frozen_norm=variant != "v2", **options)
+    state = {rename_legacy_key(key): value for key, value in saved.state.items()}
     remedy = "Choose the one of model=maskrcnn, maskrcnn_v2 and maskrcnn_small that the weights were trained as."
-    load_state(model.net, {current_name(key): value for key, value in saved.state.items()}, saved.source.name, remedy)
+    load_state(model.net, state, saved.source.name, remedy)
     model.mark_loaded(saved.source.revision)
     return model
 
@@ -195,8 +217,12 @@ def load_imagenet(body: nn.Module, encoder: str) -> None:
     """Load a timm classifier's weights into the layers of it that a detector keeps."""
     saved = read_weights(fetch_encoder(timm_repo(encoder)))
     # timm flattens `stages.0` to `stages_0` when it cuts a classifier down to its features.
-    names = {key.replace("_", "."): key for key in body.state_dict()}
-    state = {names[name]: value for key, value in saved.state.items() if (name := key.replace("_", ".")) in names}
+    body_keys = {key.replace("_", "."): key for key in body.state_dict()}
+    state = {}
+    for key, value in saved.state.items():
+        dotted = key.replace("_", ".")
+        if dotted in body_keys:
+            state[body_keys[dotted]] = value
     load_state(body, state, saved.source.name, "Choose another model.encoder.")
 
 
@@ -208,12 +234,13 @@ def check_settings(settings: dict[str, Any]) -> None:
         if not isinstance(settings[key], int | float) or not 0 <= settings[key] <= 1:
             raise ValueError(f"model.{key} must be between 0 and 1, not {settings[key]}.")
     sizes = settings["anchor_sizes"]
-    if not (isinstance(sizes, list) and len(sizes) == 5 and all(isinstance(s, int) and s > 0 for s in sizes)):
+    one_per_level = isinstance(sizes, list) and len(sizes) == 5
+    if not one_per_level or not all(isinstance(size, int) and size > 0 for size in sizes):
         raise ValueError(f"model.anchor_sizes must be five sizes in pixels, one a pyramid level, not {sizes}.")
 
 
-def current_name(key: str) -> str:
-    for old, new in OLD_NAMES:
+def rename_legacy_key(key: str) -> str:
+    for old, new in LEGACY_KEYS:
         key = re.sub(old, new, key)
     return key
 

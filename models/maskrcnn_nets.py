@@ -24,7 +24,7 @@ class TimmPyramid(nn.Module):
         from torchvision.ops.feature_pyramid_network import FeaturePyramidNetwork, LastLevelMaxPool
 
         super().__init__()
-        timm_config(encoder)
+        timm_config(encoder)  # Refuses an unknown name.
         try:
             self.body = timm.create_model(encoder, features_only=True, out_indices=(-4, -3, -2, -1))
         except (RuntimeError, IndexError) as error:
@@ -78,7 +78,7 @@ def _small_net(encoder: str, outputs: int) -> Any:
 
 
 def _freeze_like_torchvision(body: nn.Module) -> None:
-    """Detection batches are too small for batch statistics, and the first layers need no training."""
+    """Freeze batch norm, since detection batches are too small for its statistics, and the first layers."""
     from timm.layers import freeze_batch_norm_2d
 
     freeze_batch_norm_2d(body)

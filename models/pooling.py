@@ -8,11 +8,14 @@ from torch import Tensor, nn
 
 class AdaptivePool(nn.AdaptiveAvgPool2d):
     def forward(self, maps: Tensor) -> Tensor:
-        wanted = self.output_size if isinstance(self.output_size, tuple | list) else (self.output_size,) * 2
-        sides = [(side, cells or side) for side, cells in zip(maps.shape[-2:], wanted, strict=True)]
-        if maps.is_cpu or not any(side % cells for side, cells in sides):
+        output_size = self.output_size if isinstance(self.output_size, tuple | list) else (self.output_size,) * 2
+        height, width = maps.shape[-2:]
+        # An output size of None keeps the input's.
+        rows, columns = output_size[0] or height, output_size[1] or width
+        if maps.is_cpu or (height % rows == 0 and width % columns == 0):
             return super().forward(maps)
-        down, across = (_averaging_matrix(side, cells, maps.device) for side, cells in sides)
+        down = _averaging_matrix(height, rows, maps.device)
+        across = _averaging_matrix(width, columns, maps.device)
         with torch.autocast(maps.device.type, enabled=False):
             return (down @ maps.float() @ across.T).to(maps.dtype)
 
@@ -25,7 +28,7 @@ def _averaging_matrix(side: int, cells: int, device: torch.device) -> Tensor:
 
 
 def replace_adaptive_pools(net: nn.Module) -> None:
-    """The pyramid pooling of PSPNet and UperNet needs it at almost any image size."""
+    """Switch a network to `AdaptivePool`. PSPNet's and UperNet's pyramid pooling needs it at almost any image size."""
     for layer in net.modules():
         if type(layer) is nn.AdaptiveAvgPool2d and layer.output_size not in (1, (1, 1)):
             # In place, since UperNet also keeps its layers in a plain list.

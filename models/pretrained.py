@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypedDict
 
 import torch
 from torch import nn
@@ -18,11 +18,20 @@ from .weights import State, Weights, describe_shapes, require_fit, without_prefi
 
 # Not part of the architecture. The class names are kept apart from it.
 DROPPED_KEYS = {"id2label", "label2id", "architectures", "dtype", "torch_dtype", "transformers_version"}
-UNNAMED = re.compile(r"(LABEL_)?\d+")
+PLACEHOLDER_NAME = re.compile(r"(LABEL_)?\d+")
 # What an image classifier has on top of a backbone.
 CLASSIFIER_KEY = re.compile(r"(^|\.)(classifier|pooler)\.")
 # Counters and constant indices, which some versions save and others do not.
 BOOKKEEPING_KEY = re.compile(r"(num_batches_tracked|relative_position_index)$")
+
+
+class LoadingReport(TypedDict):
+    """transformers' report on the keys that did not fit."""
+
+    missing_keys: Collection[str]
+    unexpected_keys: Collection[str]
+    mismatched_keys: Collection[tuple[str, Collection[int], Collection[int]]]
+    """Each key, with its saved shape and the network's."""
 
 
 class TransformersModel(Model):
@@ -57,7 +66,8 @@ class TransformersModel(Model):
         if config["model_type"] not in cls.model_types:
             raise ValueError(f"{config['model_type']} is not a model of the {cls.family} family")
         with quiet():
-            return cls(cls.net_class(config["model_type"])(cls.build_config(config)), **arguments)
+            net_class = cls.net_class(config["model_type"])
+            return cls(net_class(cls.build_config(config)), **arguments)
 
     def arguments(self) -> dict[str, Any]:
         return {"config": {**plain_config(self.net.config.to_dict()), "num_labels": len(self.classes)}}
@@ -68,8 +78,8 @@ class TransformersModel(Model):
         if weights.header is not None:
             return restore(weights, cls, **options)
         source = weights.source
-        described = source.description("config.json")
-        config = described if "model_type" in described else fallback
+        saved_config = source.description("config.json")
+        config = saved_config if "model_type" in saved_config else fallback
         if config is None:
             raise ValueError(
                 f"{source.name} comes with no transformers config.json, so its architecture is unknown. "
@@ -92,24 +102,26 @@ class TransformersModel(Model):
         model.classes = classes
         if headless:
             model.resize_head(PLACEHOLDER_OUTPUTS)
-            model.classes, model.untrained = [None] * PLACEHOLDER_OUTPUTS, True
+            model.classes = [None] * PLACEHOLDER_OUTPUTS
+            model.untrained = True
             model.history = "generic" if source.generic else "unknown"
         return model.eval()
 
     @classmethod
     def prepare_state(cls, state: State) -> State:
+        """A hook for a family to rename or drop keys before they are loaded."""
         return state
 
     @classmethod
-    def _load_net(cls, config: dict[str, Any], weights: Weights) -> tuple[Any, dict[str, Any]]:
-        """The network, and transformers' report on the keys that did not fit."""
+    def _load_net(cls, config: dict[str, Any], weights: Weights) -> tuple[Any, LoadingReport]:
         name = weights.source.name
+        *_, unprefixed = without_prefixes(weights.state)
         with quiet():
             try:
                 net, report = cls.net_class(config["model_type"]).from_pretrained(
                     None,
                     config=cls.build_config(config),
-                    state_dict=cls.prepare_state(list(without_prefixes(weights.state))[-1]),
+                    state_dict=cls.prepare_state(unprefixed),
                     dtype=torch.float32,
                     # Otherwise each switch between train() and eval() on a GPU fetches native code from the Hub.
                     use_kernels=False,
@@ -123,7 +135,7 @@ class TransformersModel(Model):
                 ) from error
         return net, report
 
-    def _check_report(self, report: dict[str, Any], name: str) -> bool:
+    def _check_report(self, report: LoadingReport, name: str) -> bool:
         """Refuse weights that do not fit, and tell whether they lack just the whole head."""
         parameters = dict(self.net.named_parameters())
         # No output depends on a frozen parameter, and files of older versions lack some of them.
@@ -137,7 +149,7 @@ class TransformersModel(Model):
             layers = {key.rpartition(".")[0] for key in head}
             missing = {key for key in missing if key.rpartition(".")[0] not in layers}
             unexpected = {key for key in unexpected if not CLASSIFIER_KEY.search(key)}
-        misshapen = [describe_shapes(*row) for row in report["mismatched_keys"]]
+        misshapen = [describe_shapes(key, saved, wanted) for key, saved, wanted in report["mismatched_keys"]]
         require_fit(name, missing - unused, unexpected, misshapen)
         return headless
 
@@ -146,14 +158,19 @@ def plain_config(config: dict[str, Any]) -> dict[str, Any]:
     """The architecture alone, without labels, paths or anything that selects code."""
     plain = {}
     for key, value in config.items():
-        resolved = key == "backbone" and config.get("backbone_config") is not None
-        is_path = key != "backbone" and isinstance(value, str) and UNSAFE_TEXT.search(value)
-        if not (key in DROPPED_KEYS or UNSAFE_KEY.fullmatch(str(key)) or resolved or is_path):
-            plain[key] = plain_config(value) if isinstance(value, dict) else value
+        if key in DROPPED_KEYS or UNSAFE_KEY.fullmatch(str(key)):
+            continue
+        if key == "backbone":
+            if config.get("backbone_config") is not None:  # The name is already resolved.
+                continue
+        elif isinstance(value, str) and UNSAFE_TEXT.search(value):
+            continue
+        plain[key] = plain_config(value) if isinstance(value, dict) else value
     return plain
 
 
 def class_names(config: dict[str, Any], source: Source) -> list[str | None]:
+    """The name of each output by the config's `id2label`, or None where it has no real name."""
     names = {str(key): str(name) for key, name in (config.get("id2label") or {}).items()}
     if not names:
         return [None] * config.get("num_labels", 2)  # transformers leaves out its default of two.
@@ -161,7 +178,7 @@ def class_names(config: dict[str, Any], source: Source) -> list[str | None]:
         logger.warning(f"id2label of {source.name} does not count from 0 without gaps, so its names are unused.")
         return [None] * len(names)
     ordered = [names[str(index)] for index in range(len(names))]
-    return [None if UNNAMED.fullmatch(name) else name for name in ordered]
+    return [None if PLACEHOLDER_NAME.fullmatch(name) else name for name in ordered]
 
 
 def accept_rgb(backbone: nn.Module) -> None:

@@ -20,11 +20,13 @@ class Processor:
 
 
 def read_processor(source: Source) -> Processor:
-    """Weights without a processor get ImageNet's statistics."""
+    """The processor saved beside the weights. Weights without one get ImageNet's statistics."""
     saved = source.description("preprocessor_config.json")
-    saved = saved or source.description("processor_config.json").get("image_processor", {})
+    if not saved:
+        saved = source.description("processor_config.json").get("image_processor", {})
+    processor_type = saved.get("image_processor_type") or saved.get("feature_extractor_type")
+    mobilevit = str(processor_type).startswith("MobileViT")
     # MobileViT's processor never normalises, whatever its file says.
-    mobilevit = str(saved.get("image_processor_type") or saved.get("feature_extractor_type")).startswith("MobileViT")
     normalises = not mobilevit and saved.get("do_normalize") is not False
     mean, std = _statistics(saved, source.name) if normalises else ((0.0,) * 3, (1.0,) * 3)
     white = _white_level(saved, source.name)
@@ -42,13 +44,16 @@ def read_processor(source: Source) -> Processor:
 
 
 def _statistics(saved: dict[str, Any], name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    mean, std = (
-        tuple(value) if isinstance(value, list | tuple) else (value,) * 3
-        for value in (saved.get("image_mean", IMAGENET_MEAN), saved.get("image_std", IMAGENET_STD))
-    )
-    if len(mean) != 3 or len(std) != 3 or not all(isinstance(v, int | float) for v in mean + std) or 0 in std:
+    mean = _per_channel(saved.get("image_mean", IMAGENET_MEAN))
+    std = _per_channel(saved.get("image_std", IMAGENET_STD))
+    all_numbers = all(isinstance(value, int | float) for value in mean + std)
+    if len(mean) != 3 or len(std) != 3 or not all_numbers or 0 in std:
         raise ValueError(f"The image processor of {name} needs three means and three non-zero stds.")
     return mean, std
+
+
+def _per_channel(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, list | tuple) else (value,) * 3
 
 
 def _white_level(saved: dict[str, Any], name: str) -> float:

@@ -34,7 +34,7 @@ class Segformer(TransformersModel):
     def __init__(self, net: Any, fold_head: bool = True, fast_encoder: bool = True) -> None:
         super().__init__(net)
         self.fold_head, self.fast_encoder = fold_head, fast_encoder
-        # Only a departure is listed, so that the protocol of a run with the defaults has no key for them.
+        # Only an option that is switched off is listed, so a run with the defaults has neither key in its protocol.
         self.settings = {key: False for key in ("fold_head", "fast_encoder") if not getattr(self, key)}
 
     @classmethod
@@ -61,7 +61,9 @@ class Segformer(TransformersModel):
             features = segformer_fast.encode(encoder, images)
         else:
             features = encoder(images, output_hidden_states=True).hidden_states
-        return segformer_fast.decode(head, features) if inference and self.fold_head else head(features)
+        if inference and self.fold_head:
+            return segformer_fast.decode(head, features)
+        return head(features)
 
 
 def load_segformer(
@@ -87,16 +89,18 @@ def load_segformer(
 
 def size_of(config: Any) -> str | None:
     """The standard size of a config's encoder, if it has one."""
-    encoder = (list(config.hidden_sizes), list(config.depths))
-    return next((name for name, size in SIZES.items() if (size["hidden_sizes"], size["depths"]) == encoder), None)
+    for name, size in SIZES.items():
+        if size["hidden_sizes"] == list(config.hidden_sizes) and size["depths"] == list(config.depths):
+            return name
+    return None
 
 
 def infer_config(state: State) -> dict[str, Any] | None:
-    """The standard size that has these blocks, for a state dict with no config.json."""
-    widths = sorted(len(value) for key, value in state.items() if key.endswith("dwconv.dwconv.bias"))
+    """The config of the standard size whose blocks have the state's MLP widths, for weights with no config.json."""
+    mlp_widths = sorted(len(value) for key, value in state.items() if key.endswith("dwconv.dwconv.bias"))
     outputs = count_outputs(state, "decode_head.classifier.bias") or PLACEHOLDER_OUTPUTS
     for size in SIZES.values():
         stages = zip(size["hidden_sizes"], size["depths"], strict=True)
-        if widths == [4 * width for width, depth in stages for _ in range(depth)]:
+        if mlp_widths == [4 * width for width, depth in stages for _ in range(depth)]:
             return {"model_type": "segformer", "num_labels": outputs, **size}
     return None

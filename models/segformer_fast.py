@@ -37,23 +37,24 @@ def encode(encoder: Any, images: Tensor) -> list[Tensor]:
 
 
 def convolve(convolution: Any, maps: Tensor) -> Tensor:
+    """Apply a convolution to channels-last maps."""
     return convolution(maps.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
 
 def add_attention(attention: Any, maps: Tensor, residual: Tensor) -> None:
     """Add fused attention over spatially reduced keys to `residual`."""
 
-    def heads(tokens: Tensor) -> Tensor:
+    def split_heads(tokens: Tensor) -> Tensor:
         return tokens.reshape(len(tokens), -1, attention.num_attention_heads, attention.head_dim).transpose(1, 2)
 
     context = maps
     if attention.sequence_reduction_ratio > 1:
         reduction = attention.sequence_reduction
         context = reduction.layer_norm(convolve(reduction.sequence_reduction, maps))
-    keys, values = heads(attention.k_proj(context)), heads(attention.v_proj(context))
+    keys, values = split_heads(attention.k_proj(context)), split_heads(attention.v_proj(context))
     for images, rows in bands(maps, 3 * maps.shape[-1]):  # The queries, their mix and its projection.
         queries = attention.q_proj(maps[images, rows])
-        mixed = F.scaled_dot_product_attention(heads(queries), keys[images], values[images])
+        mixed = F.scaled_dot_product_attention(split_heads(queries), keys[images], values[images])
         residual[images, rows] += attention.o_proj(mixed.transpose(1, 2).reshape(queries.shape))
 
 
@@ -117,6 +118,8 @@ def upsample_rows(maps: Tensor, rows: slice, height: int, width: int) -> Tensor:
         last = maps.shape[1] - 1
         centres = torch.arange(rows.start, rows.stop, device=maps.device) + 0.5
         position = (centres * (maps.shape[1] / height) - 0.5).clamp_min(0)
-        above, share = position.long(), position.frac().to(maps.dtype)[:, None, None]
-        maps = maps.index_select(1, above).lerp_(maps.index_select(1, (above + 1).clamp_max(last)), share)
+        above = position.long()
+        below = (above + 1).clamp_max(last)
+        weight_below = position.frac().to(maps.dtype)[:, None, None]
+        maps = maps.index_select(1, above).lerp_(maps.index_select(1, below), weight_below)
     return F.interpolate(maps.permute(0, 3, 1, 2), (count, width), mode="bilinear").permute(0, 2, 3, 1)

@@ -32,8 +32,8 @@ PRESET_ENCODERS = {
     "unet": "tu-resnet18",
     **dict.fromkeys(("unetplusplus", "deeplabv3plus", "pspnet", "fpn"), "tu-resnet50"),
 }
-# From 0.6, smp keeps its own encoders' normalisation only on the Hub. By the table that 0.5.0 shipped, these are the
-# starts of all the names whose values are not ImageNet's.
+# The mean and std of smp's own encoders that do not use ImageNet's, by name prefix. From 0.6, smp keeps them
+# only on the Hub, so they are taken from the table in 0.5.0.
 NORMALISATIONS = {
     "inception": ((0.5,) * 3, (0.5,) * 3),
     "xception": ((0.5,) * 3, (0.5,) * 3),
@@ -74,7 +74,8 @@ class Smp(Model):
 
     def resize_head(self, outputs: int) -> None:
         head = self.net.segmentation_head
-        name, last = [(name, layer) for name, layer in head.named_modules() if isinstance(layer, nn.Conv2d)][-1]
+        convolutions = [(name, layer) for name, layer in head.named_modules() if isinstance(layer, nn.Conv2d)]
+        name, last = convolutions[-1]
         head.set_submodule(name, resized_layer(last, outputs))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -84,7 +85,8 @@ class Smp(Model):
 
     def _logits(self, images: Tensor) -> Tensor:
         output = self.net(images)
-        return output[0] if isinstance(output, tuple) else output  # Beside an auxiliary classifier's.
+        # A network with an auxiliary classifier returns (logits, class scores).
+        return output[0] if isinstance(output, tuple) else output
 
 
 def load_smp(
@@ -97,9 +99,9 @@ def load_smp(
 ) -> Smp:
     """Weights that describe their model decide its encoder and options. The default is a unet on tu-resnet18."""
     options = dict(options or {})
-    architecture = architecture and str(architecture).lower()
-    if refused := find_unsafe(options, "model.options") or next(iter(NOT_OPTIONS & options.keys()), None):
-        raise ValueError(f"{refused} cannot be set through model.options. Remove it.")
+    if architecture:
+        architecture = str(architecture).lower()
+    _check_options(options)
     saved = read_weights_if_given(weights, revision, pretrained)
     if saved is None:
         return Smp(architecture or "unet", encoder or DEFAULT_ENCODER, PLACEHOLDER_OUTPUTS, options, pretrained).eval()
@@ -113,6 +115,14 @@ def load_smp(
         model = _from_state(saved, architecture or "unet", encoder or DEFAULT_ENCODER, options)
     model.mark_loaded(saved.source.revision)
     return model.eval()
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    refused = find_unsafe(options, "model.options")
+    if refused is None:
+        refused = next(iter(NOT_OPTIONS & options.keys()), None)
+    if refused:
+        raise ValueError(f"{refused} cannot be set through model.options. Remove it.")
 
 
 def _compare_with_weights(
@@ -131,6 +141,7 @@ def _compare_with_weights(
 
 
 def _from_config(saved: Weights, config: dict[str, Any]) -> Smp:
+    """The model in a folder that smp's `save_pretrained` wrote."""
     options = {key: value for key, value in config.items() if key not in NOT_OPTIONS}
     if refused := find_unsafe(options, "config.json"):
         raise ValueError(f"{saved.source.name} is refused: {refused} is not plain architecture data.")
@@ -141,20 +152,25 @@ def _from_config(saved: Weights, config: dict[str, Any]) -> Smp:
 
 
 def _from_state(saved: Weights, architecture: str, encoder: str, options: dict[str, Any]) -> Smp:
+    """The model in a bare state dict. If that does not fit `encoder`, the error names a ResNet that it fits."""
     name, state = saved.source.name, saved.state
-    head = [key for key in state if HEAD_KEY.search(key)]
-    outputs = (count_outputs(state, max(head)) if head else None) or PLACEHOLDER_OUTPUTS
+    head_keys = [key for key in state if HEAD_KEY.search(key)]
+    outputs = PLACEHOLDER_OUTPUTS
+    if head_keys:
+        outputs = count_outputs(state, max(head_keys)) or PLACEHOLDER_OUTPUTS
 
-    def fitting(candidate: str) -> bool:
+    def fits_encoder(candidate: str) -> bool:
         with torch.device("meta"):
             return fits(build_net(architecture, candidate, outputs, options), state)
 
     remedy = "Set model.architecture, model.encoder and model.options as they were in training."
-    if head and not fitting(encoder) and (other := next(filter(fitting, RESNETS), None)):
-        remedy = f"They fit with model.encoder={other}."
-        if other.removeprefix("tu-") == encoder.removeprefix("tu-"):  # One network in two libraries.
-            logger.warning(f"{name} was saved with model.encoder={other}, which is used in place of {encoder}.")
-            encoder = other
+    if head_keys and not fits_encoder(encoder):
+        resnet = next(filter(fits_encoder, RESNETS), None)
+        if resnet is not None:
+            remedy = f"They fit with model.encoder={resnet}."
+            if resnet.removeprefix("tu-") == encoder.removeprefix("tu-"):  # One network in two libraries.
+                logger.warning(f"{name} was saved with model.encoder={resnet}, which is used in place of {encoder}.")
+                encoder = resnet
     model = Smp(architecture, encoder, outputs, options)
     load_state(model.net, state, name, remedy)
     return model
@@ -168,7 +184,7 @@ def build_net(architecture: str, encoder: str, outputs: int, options: dict[str, 
         raise ValueError(f"model.architecture={architecture} is unknown. Choose from {known}.")
     from_timm = encoder.startswith("tu-")
     if from_timm:
-        timm_config(encoder.removeprefix("tu-"))
+        timm_config(encoder.removeprefix("tu-"))  # Refuses an unknown name.
     elif encoder not in smp.encoders.encoders and not smp.encoders.is_equivalent_to_timm_universal(encoder):
         raise ValueError(
             f"model.encoder={encoder} is unknown. Use one of smp's encoders, such as resnet50, or tu- and the "
@@ -198,8 +214,10 @@ def build_net(architecture: str, encoder: str, outputs: int, options: dict[str, 
 def encoder_normalisation(encoder: str) -> tuple[Sequence[float], Sequence[float]]:
     if encoder.startswith("tu-") and (config := timm_config(encoder.removeprefix("tu-"))):
         return config.mean, config.std
-    usual = (IMAGENET_MEAN, IMAGENET_STD)
-    return next((values for start, values in NORMALISATIONS.items() if encoder.startswith(start)), usual)
+    for prefix, mean_and_std in NORMALISATIONS.items():
+        if encoder.startswith(prefix):
+            return mean_and_std
+    return IMAGENET_MEAN, IMAGENET_STD
 
 
 def fixed_input_size(encoder: str, options: dict[str, Any]) -> Sequence[int] | None:

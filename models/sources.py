@@ -23,7 +23,7 @@ DESCRIPTIONS = ("config.json", "preprocessor_config.json", "processor_config.jso
 GENERIC_BACKBONES = re.compile(r"nvidia/mit-b[0-5]|facebook/dinov2-(with-registers-)?(small|base|large|giant)")
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 HUB_TIMEOUT_S = 10
-LOCAL_COPY = "Download it elsewhere and pass the folder as model.weights=FOLDER."
+LOCAL_COPY_REMEDY = "Download it elsewhere and pass the folder as model.weights=FOLDER."
 
 
 @dataclass(frozen=True)
@@ -37,21 +37,22 @@ class Source:
 
     @property
     def generic(self) -> bool:
+        """Whether this is a Hub backbone that is known to have seen no segmentation dataset."""
         return self.revision is not None and GENERIC_BACKBONES.fullmatch(self.name) is not None
 
     def weights_file(self) -> Path:
         if not self.path.is_dir():
             return self.path
-        names = _candidates([file.name for file in self.path.iterdir()])
+        names = _weight_files([file.name for file in self.path.iterdir()])
         if len(names) != 1:
-            found = f"several weights files ({', '.join(names)})" if names else "no weights file"
+            contents = f"several weights files ({', '.join(names)})" if names else "no weights file"
             raise ValueError(
-                f"{self.name} holds {found}. Point model.weights at one file, or at a folder with {WEIGHT_FILES[0]}."
+                f"{self.name} holds {contents}. Point model.weights at one file, or at a folder with {WEIGHT_FILES[0]}."
             )
         return self.path / names[0]
 
     def description(self, name: str) -> dict[str, Any]:
-        """The JSON file of this name beside the weights, or nothing."""
+        """The JSON file of this name beside the weights, or an empty dict if there is none."""
         file = (self.path if self.path.is_dir() else self.path.parent) / name
         return read_json(file) if file.is_file() else {}
 
@@ -81,35 +82,53 @@ def locate(weights: str | Path, revision: str | None = None) -> Source:
     return fetch(name, revision)
 
 
-def fetch(repo: str, revision: str | None = None, remedy: str = LOCAL_COPY) -> Source:
+def fetch(repo: str, revision: str | None = None, remedy: str = LOCAL_COPY_REMEDY) -> Source:
     """Download a Hub model's weights and descriptions. Without a connection, use the cached copy."""
-    import huggingface_hub as hub
-
     revision = None if revision is None else str(revision)
     try:
-        # This one request is never retried, unlike a download, so a dead connection shows at once.
-        info = hub.model_info(repo, revision=revision, timeout=HUB_TIMEOUT_S)
-        names = [sibling.rfilename for sibling in info.siblings or []]
-        candidates = _candidates(names)
-        if not candidates:
-            raise FileNotFoundError("it holds no weights file")
-        if len(candidates) > 1:
-            logger.warning(
-                f"{repo} holds several weights files ({', '.join(candidates)}), and {candidates[0]} was taken. "
-                "For another, download it and give its path as model.weights."
-            )
-        for name in [name for name in DESCRIPTIONS if name in names] + candidates[:1]:
-            file = Path(hub.hf_hub_download(repo, name, revision=revision))
-        for shard in shard_names(file):
-            hub.hf_hub_download(repo, shard, revision=revision)
+        file = _download(repo, revision)
     except Exception as error:  # The client's transport errors share no base class with its own.
-        cached = (hub.try_to_load_from_cache(repo, name, revision=revision) for name in WEIGHT_FILES)
-        found = next((name for name in cached if isinstance(name, str)), None)
-        if found is None:
+        cached = _cached_weights(repo, revision)
+        if cached is None:
             wanted = f"{repo} at revision {revision}" if revision else repo
-            raise OSError(f"Could not fetch {wanted} from the Hugging Face Hub: {_cause(error)}. {remedy}") from error
-        file = Path(found)
+            cause = _describe_failure(error)
+            raise OSError(f"Could not fetch {wanted} from the Hugging Face Hub: {cause}. {remedy}") from error
+        file = cached
     return Source(repo, file.parent, revision=file.parent.name)  # The cache names a folder by its commit.
+
+
+def _download(repo: str, revision: str | None) -> Path:
+    """Download a repository's descriptions and weights into the Hub cache, and return the weights file."""
+    import huggingface_hub as hub
+
+    # This one request is never retried, unlike a download, so a dead connection shows at once.
+    info = hub.model_info(repo, revision=revision, timeout=HUB_TIMEOUT_S)
+    names = [sibling.rfilename for sibling in info.siblings or []]
+    candidates = _weight_files(names)
+    if not candidates:
+        raise FileNotFoundError("it holds no weights file")
+    if len(candidates) > 1:
+        logger.warning(
+            f"{repo} holds several weights files ({', '.join(candidates)}), and {candidates[0]} was taken. "
+            "For another, download it and give its path as model.weights."
+        )
+    for name in DESCRIPTIONS:
+        if name in names:
+            hub.hf_hub_download(repo, name, revision=revision)
+    file = Path(hub.hf_hub_download(repo, candidates[0], revision=revision))
+    for shard in shard_names(file):
+        hub.hf_hub_download(repo, shard, revision=revision)
+    return file
+
+
+def _cached_weights(repo: str, revision: str | None) -> Path | None:
+    import huggingface_hub as hub
+
+    for name in WEIGHT_FILES:
+        cached = hub.try_to_load_from_cache(repo, name, revision=revision)
+        if isinstance(cached, str):
+            return Path(cached)
+    return None
 
 
 def shard_names(file: Path) -> list[str]:
@@ -119,12 +138,15 @@ def shard_names(file: Path) -> list[str]:
     return sorted({Path(name).name for name in read_json(file).get("weight_map", {}).values()})
 
 
-def _candidates(names: list[str]) -> list[str]:
-    usual = [name for name in WEIGHT_FILES if name in names]
-    return usual[:1] or sorted(name for name in names if name.endswith(WEIGHT_SUFFIXES) and "/" not in name)
+def _weight_files(names: list[str]) -> list[str]:
+    """The most preferred of the standard file names, or else every top-level file with a weights suffix."""
+    for name in WEIGHT_FILES:
+        if name in names:
+            return [name]
+    return sorted(name for name in names if name.endswith(WEIGHT_SUFFIXES) and "/" not in name)
 
 
-def _cause(error: Exception) -> str:
+def _describe_failure(error: Exception) -> str:
     from huggingface_hub.errors import OfflineModeIsEnabled
 
     if isinstance(error, OfflineModeIsEnabled):

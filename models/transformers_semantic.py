@@ -32,8 +32,7 @@ class TransformersSemantic(TransformersModel):
         if self.model_type == "data2vec-vision" or getattr(config, "is_hybrid", False):
             size = config.image_size  # The only size that these accept.
             self.settings = {"input_size": [size, size] if isinstance(size, int) else list(size)}
-        patch = getattr(getattr(config, "backbone_config", None) or config, "patch_size", 1)
-        self.multiple = 64 if self.model_type == "mobilevitv2" else math.lcm(32, patch if isinstance(patch, int) else 1)
+        self.multiple = _size_multiple(config)
         freeze_unused(self, self.forward)
 
     @classmethod
@@ -59,16 +58,16 @@ class TransformersSemantic(TransformersModel):
         if self.model_type in QUERY_NETS:
             resize_query_head(self.net, outputs)
             return
-        inner = set(self.backbone.modules())
-        layers = [
-            (name, layer)
-            for name, layer in self.net.named_modules()
-            if isinstance(layer, nn.Conv2d | nn.Linear) and layer not in inner
-            if len(layer.weight) == len(self.classes)
-        ]
-        # Modules are not always listed in the order in which they run, so a telling name comes first.
-        name, last = ([entry for entry in layers if "classifier" in entry[0]] or layers)[-1]
-        self.net.set_submodule(name, resized_layer(last, outputs))
+        backbone_layers = set(self.backbone.modules())
+        candidates = {}
+        for name, layer in self.net.named_modules():
+            in_head = isinstance(layer, nn.Conv2d | nn.Linear) and layer not in backbone_layers
+            if in_head and len(layer.weight) == len(self.classes):
+                candidates[name] = layer
+        # Modules are not always listed in the order in which they run, so prefer one that is named a classifier.
+        classifiers = [name for name in candidates if "classifier" in name]
+        name = classifiers[-1] if classifiers else list(candidates)[-1]
+        self.net.set_submodule(name, resized_layer(candidates[name], outputs))
 
     def forward(self, images: Tensor) -> Tensor:
         if "input_size" in self.settings:
@@ -90,6 +89,15 @@ class TransformersSemantic(TransformersModel):
         classes = output.class_queries_logits.softmax(dim=-1)[..., :-1]  # The last one is "no object".
         scores = torch.einsum("bqc,bqhw->bchw", classes, output.masks_queries_logits.sigmoid())
         return scores.float().clamp_min(1e-12).log()
+
+
+def _size_multiple(config: Any) -> int:
+    """The number that must divide an input's height and width."""
+    if config.model_type == "mobilevitv2":
+        return 64
+    backbone_config = getattr(config, "backbone_config", None) or config
+    patch_size = getattr(backbone_config, "patch_size", 1)
+    return math.lcm(32, patch_size) if isinstance(patch_size, int) else 32
 
 
 def load_transformers(weights: str | None = None, revision: str | None = None) -> TransformersSemantic:

@@ -31,7 +31,7 @@ class Weights:
     source: Source
     state: State
     header: dict[str, Any] | None = None
-    """What a checkpoint of train.py says of itself."""
+    """The metadata of a checkpoint of train.py. None for any other file."""
 
     @property
     def training(self) -> dict[str, Any]:
@@ -54,13 +54,14 @@ def read_weights(weights: str | Path | Source, revision: str | None = None) -> W
 
 
 def read_weights_if_given(weights: str | Path | None, revision: str | None, pretrained: bool = True) -> Weights | None:
-    """For a model that can start without weights. Warns of the keys that belong to the other kind of start."""
+    """Read the weights, if any are named. Warns if `revision` or `pretrained` then has no effect."""
     if weights is None:
         if revision is not None:
             warn_unused("revision", revision, "it applies to a Hub id, and model.weights is not set")
         return None
     saved = read_weights(weights, revision)
-    trained_without_weights = saved.training and not saved.training.get("started_from")
+    # The config that trained such a checkpoint may say pretrained=false, and there it had its effect.
+    trained_without_weights = bool(saved.training) and not saved.training.get("started_from")
     if not pretrained and not trained_without_weights:
         warn_unused("pretrained", pretrained, "the encoder's weights come from model.weights")
     return saved
@@ -69,8 +70,11 @@ def read_weights_if_given(weights: str | Path | None, revision: str | None, pret
 def _read_source(source: Source) -> Weights:
     file = source.weights_file()
     if shards := shard_names(file):
-        parts = [_find_state(_read_file(file.parent / name), file.parent / name) for name in shards]
-        return Weights(source, {key: value for part in parts for key, value in part.items()})
+        merged: State = {}
+        for name in shards:
+            shard = file.parent / name
+            merged |= _find_state(_read_file(shard), shard)
+        return Weights(source, merged)
     content = _read_file(file)
     state = _find_state(content, file)
     header = content.get("segharness")
@@ -78,15 +82,18 @@ def _read_source(source: Source) -> Weights:
 
 
 def load_state(module: nn.Module, state: State, name: str, remedy: str = "") -> None:
-    own = module.state_dict()
-    state = _align(state, own)
-    require_fit(name, *_differences(state, own), remedy=remedy)
-    module.load_state_dict({key: state.get(key, value) for key, value in own.items()})
+    """Load `state` into `module`, or raise a ValueError that lists the keys that do not fit."""
+    expected = module.state_dict()
+    state = _strip_prefixes_to_match(state, expected)
+    missing, unexpected, misshapen = _differences(state, expected)
+    require_fit(name, missing, unexpected, misshapen, remedy)
+    module.load_state_dict({key: state.get(key, value) for key, value in expected.items()})
 
 
 def fits(module: nn.Module, state: State) -> bool:
-    own = module.state_dict()
-    return not any(_differences(_align(state, own), own))
+    """Whether `load_state` would accept `state`."""
+    expected = module.state_dict()
+    return not any(_differences(_strip_prefixes_to_match(state, expected), expected))
 
 
 def require_fit(
@@ -120,26 +127,32 @@ def without_prefixes(state: State) -> Iterator[State]:
 
 def count_outputs(state: State, key: str) -> int | None:
     """The rows of the tensor whose name ends in `key`, whatever its prefix."""
-    return next((len(value) for name, value in state.items() if name.endswith(key) and value.ndim), None)
+    for name, value in state.items():
+        if name.endswith(key) and value.ndim > 0:
+            return len(value)
+    return None
 
 
-def _align(state: State, own: Mapping[str, Tensor]) -> State:
-    return max(without_prefixes(state), key=lambda candidate: len(candidate.keys() & own.keys()))
+def _strip_prefixes_to_match(state: State, expected: Mapping[str, Tensor]) -> State:
+    """The one of `without_prefixes(state)` that shares the most keys with `expected`."""
+    return max(without_prefixes(state), key=lambda candidate: len(candidate.keys() & expected.keys()))
 
 
-def _differences(state: State, own: Mapping[str, Tensor]) -> tuple[list[str], list[str], list[str]]:
-    # Batch norm's step counter changes no output, and tied weights are saved under one of their names.
-    loaded = {own[key].data_ptr() for key in own.keys() & state.keys()} - {0}
-    odd = [key for key in own.keys() ^ state.keys() if not key.endswith("num_batches_tracked")]
-    return (
-        [key for key in odd if key in own and own[key].data_ptr() not in loaded],
-        [key for key in odd if key in state],
-        [
-            describe_shapes(key, state[key].shape, own[key].shape)
-            for key in own.keys() & state.keys()
-            if state[key].shape != own[key].shape
-        ],
-    )
+def _differences(state: State, expected: Mapping[str, Tensor]) -> tuple[list[str], list[str], list[str]]:
+    """The missing keys, the unexpected keys, and a description of each mis-shaped tensor."""
+    shared = expected.keys() & state.keys()
+    # Batch norm's step counter changes no output.
+    unshared = [key for key in expected.keys() ^ state.keys() if not key.endswith("num_batches_tracked")]
+    # Tied weights are saved under only one of their names. Empty and meta tensors all have the address 0.
+    loaded_addresses = {expected[key].data_ptr() for key in shared} - {0}
+    missing = [key for key in unshared if key in expected and expected[key].data_ptr() not in loaded_addresses]
+    unexpected = [key for key in unshared if key in state]
+    misshapen = [
+        describe_shapes(key, state[key].shape, expected[key].shape)
+        for key in shared
+        if state[key].shape != expected[key].shape
+    ]
+    return missing, unexpected, misshapen
 
 
 def _read_file(file: Path) -> Any:
@@ -171,6 +184,7 @@ def _read_file(file: Path) -> Any:
 
 
 def _find_state(content: Any, file: Path) -> State:
+    """The state dict in a file's content: the content itself, or what it holds under one of `CONTAINERS`."""
     if isinstance(content, dict) and content:
         if all(isinstance(key, str) and isinstance(value, Tensor) for key, value in content.items()):
             return dict(content)
@@ -191,9 +205,11 @@ def _warn_of_other_entries(content: dict[Any, Any], taken: str, state: State, fi
         return
     names = {ANY_PREFIXES.sub("", name) for name in state}
     others = []
-    for key, entry in content.items():
-        tensors = {ANY_PREFIXES.sub("", name) for name in _tensor_names(entry) if name}
-        if key != taken and (tensors & names or (tensors and AVERAGED_ENTRY.search(str(key)))):
+    for key, value in content.items():
+        if key == taken:
+            continue
+        tensor_names = {ANY_PREFIXES.sub("", name) for name in _tensor_names(value) if name}
+        if tensor_names & names or (tensor_names and AVERAGED_ENTRY.search(str(key))):
             others.append(str(key))
     if others:
         logger.warning(
@@ -202,10 +218,13 @@ def _warn_of_other_entries(content: dict[Any, Any], taken: str, state: State, fi
         )
 
 
-def _tensor_names(entry: Any, name: str = "") -> Iterator[str]:
+def _tensor_names(value: Any, name: str = "") -> Iterator[str]:
     """The key of each tensor within nested dicts and lists."""
-    if isinstance(entry, Tensor):
+    if isinstance(value, Tensor):
         yield name
-    elif isinstance(entry, dict | list):
-        for key, value in entry.items() if isinstance(entry, dict) else enumerate(entry):
-            yield from _tensor_names(value, str(key))
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _tensor_names(item, str(key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _tensor_names(item, str(index))

@@ -5,7 +5,7 @@ from transformers import Mask2FormerImageProcessor
 
 from segharness.models import mask2former
 from segharness.models.checkpoint import load_checkpoint
-from segharness.models.mask2former import instances, load_mask2former
+from segharness.models.mask2former import decode_instances, load_mask2former
 
 from .checks import without_gradient
 from .tiny import save_checkpoint, save_mask2former
@@ -37,7 +37,7 @@ def test_padding_is_cut_off_and_empty_masks_are_dropped():
     classes = torch.tensor([[0.0, 20, 0], [20, 0, 0]])
     masks = torch.full((2, 8, 8), -20.0)
     masks[0, 1:3, 2:] = masks[1, 7, 7] = 20
-    found = instances(classes, masks, (8, 8), (5, 6), 0.05)
+    found = decode_instances(classes, masks, (8, 8), (5, 6), 0.05)
     assert (found["boxes"].tolist(), found["labels"].tolist()) == ([[2, 1, 6, 3]], [1])
     assert found["masks"].shape == (1, 5, 6)
 
