@@ -19,7 +19,7 @@ CACHE_VERSION = 1
 
 
 class FeatureCache:
-    """One small file for each image, named by its content, in a folder named by all that decides features."""
+    """One file per image, named by the image's digest, in a folder named by the digest of the extractor's identity."""
 
     def __init__(self, root: Path, identity: Any) -> None:
         self.folder = root / f"features-v{CACHE_VERSION}" / digest(json.dumps(identity, sort_keys=True))
@@ -31,15 +31,17 @@ class FeatureCache:
     def get(self, sample: Sample) -> np.ndarray | None:
         try:
             vector = np.load(self._path(sample), allow_pickle=False)
-            return vector if vector.ndim == 1 and vector.dtype == np.float32 and np.isfinite(vector).all() else None
-        except Exception:  # A missing or damaged entry is computed again.
+            valid = vector.ndim == 1 and vector.dtype == np.float32 and np.isfinite(vector).all()
+        except Exception:  # A missing or damaged file is computed again.
             return None
+        return vector if valid else None
 
     def put(self, sample: Sample, vector: np.ndarray) -> None:
+        if not self._writable:
+            return
         try:
-            if self._writable:
-                with atomic_file(self._path(sample)) as file:
-                    np.save(file, vector)
+            with atomic_file(self._path(sample)) as file:
+                np.save(file, vector)
         except UserError:
             self._writable = False
             warn(
@@ -67,7 +69,7 @@ class FeaturePredictor(Predictor):
     def predict(self, samples: Sequence[Sample]) -> list[np.ndarray]:
         images: list[Any] = [sample.image for sample in samples]
         cache = self.cache if _in_full_precision(images[0].device) else None
-        vectors: list[Any] = [cache and cache.get(sample) for sample in samples]
+        vectors: list[Any] = [None if cache is None else cache.get(sample) for sample in samples]
         missing = [(index, image) for index, image in enumerate(images) if vectors[index] is None]
         for indices, batch in equal_size_batches(missing, self.batch_size):
             for index, vector in zip(indices, self._extract(batch), strict=True):
@@ -77,7 +79,7 @@ class FeaturePredictor(Predictor):
                         "Check the weights, or try trainer.precision=32-true."
                     )
                 vectors[index] = vector
-                if cache:
+                if cache is not None:
                     cache.put(samples[index], vector)
         return vectors
 

@@ -60,29 +60,33 @@ def fingerprint(module: Any, arguments: Mapping[str, Any]) -> Fingerprint:
 
 
 def weights_digest(module: nn.Module) -> str:
-    parts = []
+    tensor_digests = []
     for name, tensor in sorted(module.state_dict().items()):
         if isinstance(tensor, torch.Tensor):
             content = tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
-            parts.append(digest(name, str(tuple(tensor.shape)), content.data))
-    return digest(*parts)
+            tensor_digests.append(digest(name, str(tuple(tensor.shape)), content.data))
+    return digest(*tensor_digests)
 
 
 def _as_json(value: Any) -> str:
-    return json.dumps(plain(value), sort_keys=True, default=lambda other: type(other).__name__)
+    return json.dumps(plain(value), sort_keys=True, default=lambda unserialisable: type(unserialisable).__name__)
 
 
 def _architecture_digest(module: nn.Module) -> str:
-    parts = [re.sub(r" at 0x[0-9a-fA-F]+", "", repr(module))]
+    descriptions = [re.sub(r" at 0x[0-9a-fA-F]+", "", repr(module))]
     for layer in module.modules():
         config = vars(layer).get("config")
         if config is not None and hasattr(config, "to_dict"):
-            parts.append(_as_json({k: v for k, v in config.to_dict().items() if k not in _NOT_ARCHITECTURE}))
-    return digest(*dict.fromkeys(parts))
+            architecture = {key: value for key, value in config.to_dict().items() if key not in _NOT_ARCHITECTURE}
+            descriptions.append(_as_json(architecture))
+    return digest(*dict.fromkeys(descriptions))  # Layers that share a config count it once.
 
 
 def _describe_argument(key: str, value: Any, has_weights: bool) -> Any:
-    """A model with tensors is described by them and its config files. Without tensors, any file may hold the model."""
+    """A constructor's argument, with each path to a file that affects the model replaced by the file's digest.
+
+    For a model with tensors those are its config files. For one without, any file may hold the model.
+    """
     if isinstance(value, dict):
         return {name: _describe_argument(name, inner, has_weights) for name, inner in value.items()}
     if isinstance(value, list):
@@ -91,16 +95,18 @@ def _describe_argument(key: str, value: Any, has_weights: bool) -> Any:
         return value
     path = as_path(value)
 
-    def counts(file: Path) -> bool:
+    def affects_model(file: Path) -> bool:
         return os.path.isfile(file) and (not has_weights or file.suffix.lower() in _CONFIG_FILES)  # noqa: PTH113
 
-    if counts(path):
+    if affects_model(path):
         return {"file": _file_digest(path)}
     # Any other folder may be a cache or an output, which changes by itself.
     if key == "weights" and os.path.isdir(path):  # noqa: PTH112 (never raises)
-        return {"files": {file.name: _file_digest(file) for file in sorted(path.iterdir()) if counts(file)}}
+        return {"files": {file.name: _file_digest(file) for file in sorted(path.iterdir()) if affects_model(file)}}
     # The tensors already stand for the weights, wherever those were kept.
-    return None if key == "weights" and has_weights else value
+    if key == "weights" and has_weights:
+        return None
+    return value
 
 
 def _file_digest(path: Path) -> str:
@@ -116,7 +122,10 @@ def _code_digest(module: nn.Module) -> str | None:
 
 
 def _users_source_file(cls: type) -> Path | None:
-    """None for a class of an installed package, whose version is recorded instead, and for one typed in a notebook."""
+    """The source file of a user's class.
+
+    None for a class of an installed package, whose version is recorded instead, and for one typed in a notebook.
+    """
     name = getattr(inspect.getmodule(cls), "__file__", None)
     if name is None or not name.endswith(".py") or cls.__module__.startswith("segharness."):
         return None

@@ -27,30 +27,37 @@ class Detections(Objects):
     """(N, 4): x, y, width and height."""
 
 
-def read_output(found: Any, sample: Sample, classes: Sequence[int | None]) -> Detections:
-    """Check one image's output, and keep its masks as runs. `classes` is from `match_classes`."""
-    keys = ("boxes", "labels", "scores", "masks")
-    shapes = [getattr(found.get(key), "shape", None) for key in keys] if isinstance(found, Mapping) else []
-    number = shapes[2][0] if shapes and shapes[2] else 0
-    expected = [(number, 4), (number,), (number,), (number, *(sample.size or ()))]
-    if shapes != expected or found["masks"].dtype != torch.bool:
-        raise UserError(
-            f"For {sample.id}, the model did not return a dict of boxes {expected[0]}, labels and scores "
-            f"{expected[1]}, and boolean masks {expected[3]}. docs/extending.md lists what a model needs."
-        )
-    check_limit("instances", number, f"The model's output for {sample.id}")
-    corners, outputs, scores = found["boxes"].float(), found["labels"].long(), found["scores"].float()
-    if not (scores.isfinite() & corners.isfinite().all(1) & (outputs >= 0) & (outputs < len(classes))).all():
+def read_output(output: Any, sample: Sample, classes: Sequence[int | None]) -> Detections:
+    """Check a model's output for one image, and run-length encode its masks. `classes` is from `match_classes`."""
+    _check_shapes(output, sample)
+    check_limit("instances", output["scores"].shape[0], f"The model's output for {sample.id}")
+    corners, model_labels, scores = output["boxes"].float(), output["labels"].long(), output["scores"].float()
+    valid = scores.isfinite() & corners.isfinite().all(1) & (model_labels >= 0) & (model_labels < len(classes))
+    if not valid.all():
         raise NotFinite(
             f"For {sample.id}, the model returned a score or a box that is NaN or infinite, or a label outside "
             f"0 to {len(classes) - 1}. Check the weights, or try trainer.precision=32-true."
         )
-    labels = outputs.new_tensor([-1 if index is None else index for index in classes])[outputs]
+    class_table = model_labels.new_tensor([-1 if index is None else index for index in classes])
+    labels = class_table[model_labels]
     boxes = torch.cat([corners[:, :2], (corners[:, 2:] - corners[:, :2]).clamp_min(0)], dim=1)
+    masks = RleMasks.from_masks(output["masks"])
     if None not in classes:
-        return Detections(RleMasks.from_masks(found["masks"]), labels, scores, boxes)
+        return Detections(masks, labels, scores, boxes)
     keep = labels >= 0
-    return Detections(RleMasks.from_masks(found["masks"]).select(keep), labels[keep], scores[keep], boxes[keep])
+    return Detections(masks.select(keep), labels[keep], scores[keep], boxes[keep])
+
+
+def _check_shapes(output: Any, sample: Sample) -> None:
+    tensors = output if isinstance(output, Mapping) else {}
+    shapes = {key: getattr(tensors.get(key), "shape", None) for key in ("boxes", "labels", "scores", "masks")}
+    number = shapes["scores"][0] if shapes["scores"] else 0
+    expected = {"boxes": (number, 4), "labels": (number,), "scores": (number,), "masks": (number, *(sample.size or ()))}
+    if shapes != expected or output["masks"].dtype != torch.bool:
+        raise UserError(
+            f"For {sample.id}, the model did not return a dict of boxes {expected['boxes']}, labels and scores "
+            f"{expected['labels']}, and boolean masks {expected['masks']}. docs/extending.md lists what a model needs."
+        )
 
 
 class InstancePredictor(Predictor):
@@ -70,7 +77,10 @@ class InstancePredictor(Predictor):
 
     def predict(self, samples: Sequence[Sample]) -> list[Detections]:
         images = ((sample, sample.image) for sample in samples if sample.image is not None)
-        return [found for group in equal_size_batches(images, self.batch_size) for found in self._forward(*group)]
+        detections = []
+        for batch_samples, batch in equal_size_batches(images, self.batch_size):
+            detections += self._forward(batch_samples, batch)
+        return detections
 
     def _forward(self, samples: Sequence[Sample], images: Tensor) -> list[Detections]:
         try:
@@ -86,4 +96,4 @@ class InstancePredictor(Predictor):
                 f"The model returned a {type(outputs).__name__}, not a list with each image's detections. "
                 "This dataset has instances, so it needs an instance model, such as model=maskrcnn."
             )
-        return [read_output(found, sample, self.classes) for found, sample in zip(outputs, samples, strict=True)]
+        return [read_output(output, sample, self.classes) for output, sample in zip(outputs, samples, strict=True)]

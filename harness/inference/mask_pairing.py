@@ -25,6 +25,7 @@ def _folders(key: str) -> list[str]:
 
 
 def _paths(item: Item) -> list[Path]:
+    """The sample's label file and image file, in this order, as far as it has them."""
     return [source.path for source in (item.truth, item.image) if isinstance(source, File)]
 
 
@@ -33,12 +34,12 @@ def _folders_on_disk(item: Item) -> set[str]:
 
 
 def _is_subsequence(short: Sequence[str], long: Sequence[str]) -> bool:
-    rest = iter(long)
+    rest = iter(long)  # Each `in` consumes it up to the match.
     return all(name in rest for name in short)
 
 
 class MaskPairing:
-    """A file's key is its path within the folder, without the extension."""
+    """Pairs a folder's masks with samples. A file's key is its path within the folder, without the extension."""
 
     def __init__(self, folder: Path, data: SegmentationData) -> None:
         self._folder, self._data = folder, data
@@ -50,55 +51,65 @@ class MaskPairing:
     def pair(self, items: Sequence[Item]) -> dict[str, Path]:
         """The file of each sample's id. Refuses a missing or ambiguous one, and warns of what is doubtful."""
         candidates = {item.id: self._candidates(item) for item in items}
-        strays = self._strays({key for keys in candidates.values() for key in keys})
-        if missing := [sample for sample, keys in candidates.items() if not keys]:
-            other_side = f" It also has {strays}." if strays else ""
+        unpaired = self._describe_unpaired({key for keys in candidates.values() for key in keys})
+        if missing := [sample_id for sample_id, keys in candidates.items() if not keys]:
+            unpaired_note = f" It also has {unpaired}." if unpaired else ""
             raise UserError(
                 f"{self._folder} has no prediction for {len(missing):,} of {count(len(items), 'sample')}: "
-                f"{format_list(missing)}.{other_side} Name each mask like its image, as in {missing[0]}.png."
+                f"{format_list(missing)}.{unpaired_note} Name each mask like its image, as in {missing[0]}.png."
             )
-        owners: dict[str, Item] = {}
+        item_by_key: dict[str, Item] = {}
         for item in items:
-            key, *others = candidates[item.id]
-            if others:
-                files = format_list(self._files[key] for key in candidates[item.id])
+            keys = candidates[item.id]
+            if len(keys) > 1:
+                files = format_list(self._files[key] for key in keys)
                 raise UserError(f"Several files could be the prediction for {item.id}: {files}. Keep one.")
-            if (other := owners.setdefault(key, item)) is not item:
+            key = keys[0]
+            first_item = item_by_key.setdefault(key, item)
+            if first_item is not item:
                 raise UserError(
-                    f"{self._files[key]} could belong to {other.id} or {item.id}. Use the dataset's subfolders."
+                    f"{self._files[key]} could belong to {first_item.id} or {item.id}. Use the dataset's subfolders."
                 )
-        self._check_folders(owners)
-        self._warn_of_labels(owners)
-        if strays:
+        self._check_folders(item_by_key)
+        self._warn_if_labels_are_predictions(item_by_key)
+        if unpaired:
             warn(
                 "unpaired_files",
-                f"{self._folder} has {strays}. Such files are not scored: check that no labels are missing.",
+                f"{self._folder} has {unpaired}. Such files are not scored: check that no labels are missing.",
             )
-        return {item.id: self._files[key] for key, item in owners.items()}
+        return {item.id: self._files[key] for key, item in item_by_key.items()}
 
     def _candidates(self, item: Item) -> list[str]:
+        """The keys of the files that are named like the sample or, failing that, like one of its aliases."""
         folder = item.id.removesuffix(_stem(item.id))
-        return self._named(folder, file_stems(item)) or self._named(folder, self._data.sample_aliases(item))
+        if keys := self._keys_named(folder, file_stems(item)):
+            return keys
+        return self._keys_named(folder, self._data.sample_aliases(item))
 
-    def _named(self, folder: str, names: Sequence[str]) -> list[str]:
+    def _keys_named(self, folder: str, names: Sequence[str]) -> list[str]:
         """Files at the sample's own path if there are any, else files of its name in any subfolder."""
         stems = list(dict.fromkeys(map(_stem, names)))
         exact = [folder + stem for stem in stems if folder + stem in self._files]
-        return exact or [key for stem in stems for key in self._by_stem.get(stem, [])]
+        if exact:
+            return exact
+        return [key for stem in stems for key in self._by_stem.get(stem, [])]
 
     @cached_property
-    def _known(self) -> list[Item]:
-        """Asked for only when a file is in doubt, since it lists further splits."""
+    def _known_items(self) -> list[Item]:
+        """All samples that the dataset knows. Lazy, since it lists further splits."""
         return self._data.known_samples()
 
-    def _strays(self, used: set[str]) -> str:
-        """The files that belong to no sample, be it of another split or past `dataset.limit`, in words."""
+    def _describe_unpaired(self, used: set[str]) -> str:
+        """A phrase that lists the files without a sample, or "" if there are none.
+
+        A file for a sample of another split, or for one past `dataset.limit`, is not listed.
+        """
         scored_folders = {name.lower() for key in used for name in _folders(key)}
         other_splits = SPLIT_SPELLINGS.keys() - scored_folders
         keys = [key for key in self._files if key not in used and other_splits.isdisjoint(_folders(key.lower()))]
         if not keys:
             return ""
-        claimed = {key for item in self._known for key in self._candidates(item)}
+        claimed = {key for item in self._known_items for key in self._candidates(item)}
         elsewhere = self._data.names_of_other_splits([_stem(key) for key in keys])
         paths = [self._files[key] for key in keys if key not in claimed and _stem(key) not in elsewhere]
         if not paths:
@@ -106,53 +117,63 @@ class MaskPairing:
         names = format_list((path.relative_to(self._folder) for path in paths), 3)
         return f"{count(len(paths), 'file')} without a sample: {names}"
 
-    def _check_folders(self, owners: dict[str, Item]) -> None:
-        """A file that was paired by its name alone may be the prediction for a namesake in another folder."""
-        moved = {key: item for key, item in owners.items() if _folders(key) not in ([], _folders(item.id))}
+    def _check_folders(self, item_by_key: dict[str, Item]) -> None:
+        """Check files that were paired by name alone: each may be for a sample of that name in another folder."""
+        moved = {key: item for key, item in item_by_key.items() if _folders(key) not in ([], _folders(item.id))}
         if not moved:
             return
-        dataset_folders = {name for item in self._known for name in _folders(item.id)}
+        dataset_folders = {name for item in self._known_items for name in _folders(item.id)}
         namesakes: dict[str, list[Item]] = defaultdict(list)
-        for item in self._known:
+        for item in self._known_items:
             namesakes[_stem(item.id)].append(item)
         doubtful: dict[tuple[Path, str], int] = defaultdict(int)
         for key, item in moved.items():
-            rivals = {name for other in namesakes[_stem(item.id)] for name in _folders_on_disk(other)}
-            taken = (dataset_folders | (rivals - _folders_on_disk(item))) - set(_folders(item.id))
-            if clashing := [name for name in _folders(key) if name in taken]:
+            namesake_folders = {name for namesake in namesakes[_stem(item.id)] for name in _folders_on_disk(namesake)}
+            namesake_folders -= _folders_on_disk(item)
+            foreign_folders = (dataset_folders | namesake_folders) - set(_folders(item.id))
+            if clashing := [name for name in _folders(key) if name in foreign_folders]:
                 raise UserError(
                     f"{self._files[key]} is the only prediction named like the sample {item.id}, but {clashing[0]} is "
                     f"another of the dataset's folders. Put this sample's own at {self._folder / item.id}.png."
                 )
-            if place := self._other_place(key, item):
-                doubtful[self._files[key].parent, place] += 1
+            if sample_folder := self._conflicting_folder(key, item):
+                doubtful[self._files[key].parent, sample_folder] += 1
         if doubtful:
-            pairs = (f"{n:,} in {folder} with samples in {place}" for (folder, place), n in doubtful.items())
+            pairs = (
+                f"{number:,} in {prediction_folder} with samples in {sample_folder}"
+                for (prediction_folder, sample_folder), number in doubtful.items()
+            )
             warn(
                 "paired_across_folders",
                 f"Predictions were paired by file name alone, across folders: {format_list(pairs, 3)}. "
                 "Check that they are of the same images.",
             )
 
-    def _other_place(self, key: str, item: Item) -> str | None:
+    def _conflicting_folder(self, key: str, item: Item) -> str | None:
         """The sample's folder, if the prediction's seems to name another."""
-        theirs, ours = _folders(key), _folders(item.id)
-        if ours:
-            return None if _is_subsequence(theirs, ours) or _is_subsequence(ours, theirs) else "/".join(ours)
+        prediction_folders, sample_folders = _folders(key), _folders(item.id)
+        if sample_folders:
+            shorter, longer = sorted([prediction_folders, sample_folders], key=len)
+            return None if _is_subsequence(shorter, longer) else "/".join(sample_folders)
         # The id names no folder, but the labels may lie in siteA/ or siteA/masks/, with a siteB/ beside it.
-        foreign = set(theirs) - _folders_on_disk(item)
-        for path in _paths(item)[:1]:
-            twins = [site.parent / name / path.relative_to(site) for site in path.parents[:2] for name in foreign]
-            if any(os.path.isfile(twin) and not _same_file(twin, self._files[key]) for twin in twins):  # noqa: PTH113
-                return str(path.parent)
+        paths = _paths(item)
+        if not paths:
+            return None
+        path = paths[0]
+        foreign_folders = set(prediction_folders) - _folders_on_disk(item)
+        for site in path.parents[:2]:
+            for name in foreign_folders:
+                namesake = site.parent / name / path.relative_to(site)
+                if os.path.isfile(namesake) and not _same_file(namesake, self._files[key]):  # noqa: PTH113
+                    return str(path.parent)
         return None
 
-    def _warn_of_labels(self, owners: dict[str, Item]) -> None:
-        labels = {key: item.truth.path for key, item in owners.items() if isinstance(item.truth, File)}
+    def _warn_if_labels_are_predictions(self, item_by_key: dict[str, Item]) -> None:
+        labels = {key: item.truth.path for key, item in item_by_key.items() if isinstance(item.truth, File)}
         if same := [self._files[key] for key, path in labels.items() if _same_file(self._files[key], path)]:
             warn(
                 "labels_as_predictions",
-                f"For {len(same):,} of {count(len(owners), 'sample')} the prediction is the label file itself, so "
+                f"For {len(same):,} of {count(len(item_by_key), 'sample')} the prediction is the label file itself, so "
                 f"it cannot be wrong: {format_list(same, 3)}. Point model.path at the model's masks.",
             )
 

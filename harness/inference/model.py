@@ -19,7 +19,7 @@ class LoadedModel:
     family: str | None = None
     weights: str | None = None
     metadata: CheckpointMetadata = field(default_factory=lambda: CheckpointMetadata())
-    """What a checkpoint of ours says about itself."""
+    """The metadata of a checkpoint of train.py. Empty for other weights."""
     trained_on: Sequence[str] | None = None
     """The datasets that the user says the weights saw."""
     class_map: dict[str, str | None] | None = None
@@ -32,6 +32,7 @@ class LoadedModel:
 
     @property
     def is_live(self) -> bool:
+        """Whether this is a network to run, rather than saved predictions."""
         return isinstance(self.module, torch.nn.Module)
 
     @property
@@ -42,7 +43,5 @@ class LoadedModel:
         if self.family == "features":
             raise UserError(f"model={self.name} extracts features for dataset=image_sets, and segments nothing.")
         if missing := [member for member in members if getattr(self.module, member, None) is None]:
-            raise UserError(
-                f"{type(self.module).__name__} has no {' and no '.join(f'`{member}`' for member in missing)}. "
-                "docs/extending.md lists what a model needs."
-            )
+            names = " and no ".join(f"`{member}`" for member in missing)
+            raise UserError(f"{type(self.module).__name__} has no {names}. docs/extending.md lists what a model needs.")

@@ -22,7 +22,7 @@ class Predictor(nn.Module):
     """What to do when even a batch of one does not fit."""
 
     def describe(self) -> dict[str, Any]:
-        """What decides the predictions, weights aside. It joins the protocol."""
+        """The settings that affect the predictions, apart from the weights. They become part of the protocol."""
         raise NotImplementedError
 
     def predict(self, samples: Sequence[Sample]) -> list[Any]:
@@ -59,15 +59,18 @@ class SavedPredictions(Predictor):
         return [sample.saved for sample in samples]
 
 
-def equal_size_batches(inputs: Iterable[tuple[Key, Tensor]], most: int) -> Iterator[tuple[list[Key], Tensor]]:
-    """Stack runs of inputs of one size, in order. Padding would make a prediction depend on its batch-mates."""
+def equal_size_batches(inputs: Iterable[tuple[Key, Tensor]], batch_size: int) -> Iterator[tuple[list[Key], Tensor]]:
+    """Stack consecutive inputs of one size into batches, and yield each with its keys.
+
+    Nothing is padded, since that would make a prediction depend on the other images in its batch.
+    """
     keys: list[Key] = []
-    waiting: list[Tensor] = []
+    tensors: list[Tensor] = []
     for key, tensor in inputs:
-        if waiting and (len(waiting) == most or tensor.shape != waiting[0].shape):
-            yield keys, torch.stack(waiting)
-            keys, waiting = [], []
+        if tensors and (len(tensors) == batch_size or tensor.shape != tensors[0].shape):
+            yield keys, torch.stack(tensors)
+            keys, tensors = [], []
         keys.append(key)
-        waiting.append(tensor)
-    if waiting:
-        yield keys, torch.stack(waiting)
+        tensors.append(tensor)
+    if tensors:
+        yield keys, torch.stack(tensors)

@@ -1,4 +1,4 @@
-"""How an image is shown to a model."""
+"""The inference settings: whole, resized or tiled images, and test-time augmentation (TTA)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,26 +47,29 @@ class Inference:
 
     @property
     def step(self) -> int:
-        return (self.window or 0) if self.stride is None else self.stride
+        """The stride in effect. It is 0 without tiles."""
+        if self.stride is not None:
+            return self.stride
+        return self.window or 0
 
     @property
-    def views(self) -> list[tuple[float, bool]]:
+    def augmentations(self) -> list[tuple[float, bool]]:
         """The scale and the flip of each pass over an image."""
-        return [(scale, flipped) for scale in self.scales for flipped in [False, True][: 1 + self.flip]]
+        flips = [False, True] if self.flip else [False]
+        return [(scale, flipped) for scale in self.scales for flipped in flips]
 
     def unused_settings(self) -> dict[str, str]:
         return {} if self.mode == "tiled" else {"inference.blend": "only overlapping tiles are blended"}
 
     def describe(self) -> InferenceDescription:
         """The settings that have an effect, which also rebuild this protocol."""
-        of_mode: dict[str, InferenceDescription] = {
-            "whole": {},
-            "tiled": {"window": self.window or 0, "stride": self.step, "blend": self.blend},
-            "resized": {"size": list(self.size or ())},
-        }
-        return {
-            "mode": self.mode,
-            **of_mode[self.mode],
-            "flip": self.flip,
-            "scales": list(map(float, self.scales)),
-        }
+        description: InferenceDescription = {"mode": self.mode}
+        if self.mode == "tiled":
+            description["window"] = self.window or 0
+            description["stride"] = self.step
+            description["blend"] = self.blend
+        elif self.mode == "resized":
+            description["size"] = list(self.size or ())
+        description["flip"] = self.flip
+        description["scales"] = [float(scale) for scale in self.scales]
+        return description

@@ -1,4 +1,4 @@
-"""Semantic predictions that another tool wrote: one mask a sample, in the dataset's own values."""
+"""Semantic predictions that another tool wrote: one mask per sample, in the dataset's own values."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -43,7 +43,8 @@ class SavedMasks(SavedPredictions):
                 f"{file} is {size_text(size)}, but its labels are {size_text(sample.size)} (height x width). "
                 "If it covers the whole image, add model.resize=true to stretch it to that size."
             )
-        return functional.interpolate(mask[None, None].float(), sample.size, mode="nearest-exact")[0, 0].to(mask)
+        resized = functional.interpolate(mask[None, None].float(), sample.size, mode="nearest-exact")
+        return resized[0, 0].to(mask)
 
     def describe(self) -> dict[str, Any]:
         return {"inference": {"mode": "saved", "resize": self.resize}}

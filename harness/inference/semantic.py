@@ -1,7 +1,8 @@
 """Semantic predictions from a live model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from ..log import warn
 from .channels import match_channels
 from .predictor import Predictor, equal_size_batches
 from .protocol import Inference
-from .tiles import Grid, blended
+from .tiles import Grid, blend_tiles
 from .upsampling import argmax, index_type, resize, upsampled_argmax
 
 _LOWEST_LOGIT = -1e30
@@ -35,8 +36,8 @@ class SemanticPrediction:
 
 
 @dataclass(frozen=True)
-class _View:
-    """One pass over one image."""
+class _Pass:
+    """One pass over an image. Test-time augmentation makes several, with other sizes and flips."""
 
     sample: Sample
     size: Size
@@ -45,7 +46,7 @@ class _View:
 
 
 class SemanticPredictor(Predictor):
-    """`needs` may hold `confidence` and `probabilities`, which cost the full-size logits."""
+    """Runs a semantic model. `needs` may ask for `confidence` and `probabilities`, which take full-size logits."""
 
     memory_advice = "Try inference=tiled inference.window=1024, or a smaller window."
 
@@ -71,107 +72,125 @@ class SemanticPredictor(Predictor):
         }
 
     def predict(self, samples: Sequence[Sample]) -> list[SemanticPrediction]:
-        views = [[self._view(sample, *view) for view in self.inference.views] for sample in samples]
-        # One lazy stream of tiles, so that a forward pass can span images.
+        passes_by_sample = [self._plan_passes(sample) for sample in samples]
+        # One lazy stream of tiles, so that a batch can span images.
         peaks: list[tuple[str, Tensor]] = []
-        tiles = self._logits([view for own in views for view in own], peaks)
-        predictions = [self._assemble(own, tiles) for own in views]
-        # Checked once a batch, since reading a value makes the host wait for the device.
+        tiles = self._logits(chain.from_iterable(passes_by_sample), peaks)
+        predictions = [self._assemble(passes, tiles) for passes in passes_by_sample]
+        # Checked once per batch, since reading a value makes the host wait for the device.
         finite = torch.stack([peak for _, peak in peaks]).isfinite().tolist()
         if not all(finite):
+            sample_id, _ = peaks[finite.index(False)]
             raise NotFinite(
-                f"The model's logits for {peaks[finite.index(False)][0]} are NaN or infinite. "
+                f"The model's logits for {sample_id} are NaN or infinite. "
                 "Check the weights, or try trainer.precision=32-true."
             )
         return predictions
 
-    def _view(self, sample: Sample, scale: float, flipped: bool) -> _View:
+    def _plan_passes(self, sample: Sample) -> list[_Pass]:
+        return [self._plan_pass(sample, scale, flipped) for scale, flipped in self.inference.augmentations]
+
+    def _plan_pass(self, sample: Sample, scale: float, flipped: bool) -> _Pass:
         assert sample.image is not None
         inference = self.inference
         height, width = inference.size or sample.image.shape[1:]
         size = (max(int(height * scale + 0.5), 1), max(int(width * scale + 0.5), 1))
-        grid = Grid.tiled(size, inference.window, inference.step) if inference.window else Grid.whole(size)
-        if not inference.window and size[0] * size[1] > _LARGE_INPUT and not self._advised_tiles:
+        if inference.window:
+            return _Pass(sample, size, flipped, Grid.tiled(size, inference.window, inference.step))
+        if size[0] * size[1] > _LARGE_INPUT and not self._advised_tiles:
             self._advised_tiles = True
             warn(
                 "large_image",
                 f"{sample.id} goes through the model whole, at {size[0]:,} x {size[1]:,} pixels, and memory may run "
                 "out. For sliding-window inference, add inference=tiled inference.window=1024.",
             )
-        return _View(sample, size, flipped, grid)
+        return _Pass(sample, size, flipped, Grid.whole(size))
 
-    def _inputs(self, views: Sequence[_View]) -> Iterator[tuple[str, Tensor]]:
-        for view in views:
-            image = view.sample.image
+    def _inputs(self, passes: Iterable[_Pass]) -> Iterator[tuple[str, Tensor]]:
+        """Each normalised tile, with its sample's id."""
+        for image_pass in passes:
+            image = image_pass.sample.image
             assert image is not None
-            image = image if image.shape[1:] == view.size else resize(image.float(), view.size)
-            image = image.flip(-1) if view.flipped else image
-            for corner in view.grid.corners:
-                tile = normalise(view.grid.cut(image, *corner), self.model.mean, self.model.std)
-                yield view.sample.id, view.grid.pad(tile)
+            if image.shape[1:] != image_pass.size:
+                image = resize(image.float(), image_pass.size)
+            if image_pass.flipped:
+                image = image.flip(-1)
+            for corner in image_pass.grid.corners:
+                tile = normalise(image_pass.grid.cut(image, *corner), self.model.mean, self.model.std)
+                yield image_pass.sample.id, image_pass.grid.pad(tile)
 
-    def _logits(self, views: Sequence[_View], peaks: list[tuple[str, Tensor]]) -> Iterator[Tensor]:
-        """Each tile's logits. `peaks` gains its sample's id, and the most extreme of its pixels' best logits."""
+    def _logits(self, passes: Iterable[_Pass], peaks: list[tuple[str, Tensor]]) -> Iterator[Tensor]:
+        """Each tile's logits.
+
+        For each tile, `peaks` gains the sample's id and a scalar that is finite only if every pixel's top logit is.
+        """
         kept = list(self.channels.kept)
-        for ids, batch in equal_size_batches(self._inputs(views), self.batch_size):
+        for ids, batch in equal_size_batches(self._inputs(passes), self.batch_size):
             # Lightning's `bf16-true` and the like change the default type.
             logits = self.model(batch.to(torch.get_default_dtype()))
             self._check_shape(logits, len(ids))
-            logits = (logits if len(kept) == self.channels.total else logits[:, kept]).float()
+            if len(kept) < self.channels.total:
+                logits = logits[:, kept]
+            logits = logits.float()
             peaks += zip(ids, logits.amax(dim=1).abs_().amax(dim=(1, 2)), strict=True)
             # A model may rule a class out with -inf, which interpolation would turn into NaN.
             yield from logits.clamp_min(_LOWEST_LOGIT)
 
-    def _check_shape(self, logits: Any, inputs: int) -> None:
-        expected = (inputs, self.channels.total)
+    def _check_shape(self, logits: Any, batch_size: int) -> None:
+        expected = (batch_size, self.channels.total)
         if not isinstance(logits, Tensor) or logits.ndim != 4 or logits.shape[:2] != expected:
-            found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
+            returned = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
             raise UserError(
-                f"The model returned {found}, not logits of shape {(*expected, 'h', 'w')}. "
+                f"The model returned {returned}, not logits of shape {(*expected, 'h', 'w')}. "
                 "Give it one output for each entry of its `classes`."
             )
 
-    def _assemble(self, views: Sequence[_View], tiles: Iterator[Tensor]) -> SemanticPrediction:
-        size = views[0].sample.size
+    def _assemble(self, passes: Sequence[_Pass], tiles: Iterator[Tensor]) -> SemanticPrediction:
+        """One image's prediction from its passes, whose tiles come next in `tiles`."""
+        size = passes[0].sample.size
         assert size is not None
-        if len(views) > 1:
-            mean = self._view_logits(views[0], tiles, size).softmax(0)
-            for view in views[1:]:
-                mean += self._view_logits(view, tiles, size).softmax(0)
-            return self._from_probabilities(mean.div_(len(views)))
-        view = views[0]
+        if len(passes) > 1:
+            mean = self._pass_logits(passes[0], tiles, size).softmax(0)
+            for image_pass in passes[1:]:
+                mean += self._pass_logits(image_pass, tiles, size).softmax(0)
+            return self._from_probabilities(mean.div_(len(passes)))
+        image_pass = passes[0]
         if self.needs:
-            return self._from_probabilities(self._view_logits(view, tiles, size).softmax(0))
-        if view.size != size:
-            winners = upsampled_argmax(self._view_logits(view, tiles, view.size), size)
-        elif view.grid.overlaps:
-            winners = blended(view.grid, tiles, self.inference.blend, argmax)
+            return self._from_probabilities(self._pass_logits(image_pass, tiles, size).softmax(0))
+        if image_pass.size != size:
+            best_channels = upsampled_argmax(self._pass_logits(image_pass, tiles, image_pass.size), size)
+        elif image_pass.grid.overlaps:
+            best_channels = blend_tiles(image_pass.grid, tiles, self.inference.blend, argmax)
         else:
-            grid = view.grid
+            grid = image_pass.grid
             rows = [[upsampled_argmax(next(tiles), grid.window) for _ in grid.columns] for _ in grid.rows]
-            winners = torch.cat([torch.cat(row, dim=1) for row in rows])[: size[0], : size[1]]
-        return SemanticPrediction(self._classes_of(winners))
+            best_channels = torch.cat([torch.cat(row, dim=1) for row in rows])[: size[0], : size[1]]
+        return SemanticPrediction(self._classes_of(best_channels))
 
-    def _view_logits(self, view: _View, tiles: Iterator[Tensor], size: Size) -> Tensor:
-        """A view's logits, brought to its own size and then to `size`."""
-        if view.grid.window == view.size:
-            logits = resize(next(tiles), view.size)
+    def _pass_logits(self, image_pass: _Pass, tiles: Iterator[Tensor], size: Size) -> Tensor:
+        """The logits of one pass, resized to its input's size, flipped back, and then resized to `size`."""
+        if image_pass.grid.window == image_pass.size:
+            logits = resize(next(tiles), image_pass.size)
         else:
-            logits = blended(view.grid, tiles, self.inference.blend, torch.clone)
-        return resize(logits.flip(-1) if view.flipped else logits, size)
+            logits = blend_tiles(image_pass.grid, tiles, self.inference.blend, torch.clone)
+        return resize(logits.flip(-1) if image_pass.flipped else logits, size)
 
     def _from_probabilities(self, probabilities: Tensor) -> SemanticPrediction:
-        confidence, winners = probabilities.max(dim=0)
-        prediction = SemanticPrediction(self._classes_of(winners))
+        confidence, best_channels = probabilities.max(dim=0)
+        prediction = SemanticPrediction(self._classes_of(best_channels))
         if "confidence" in self.needs:
             prediction.confidence = confidence
         if "probabilities" in self.needs:
-            prediction.probabilities = probabilities[list(map(self.channels.classes.index, range(len(self.labels))))]
+            channel_of_class = [self.channels.classes.index(index) for index in range(len(self.labels))]
+            prediction.probabilities = probabilities[channel_of_class]
         return prediction
 
-    def _classes_of(self, winners: Tensor) -> Tensor:
+    def _classes_of(self, best_channels: Tensor) -> Tensor:
+        """Turn indices into the kept channels into class indices."""
         dtype = index_type(self.labels.void + 1)
         if self.channels.classes == tuple(range(len(self.channels.classes))):
-            return winners.to(dtype)
-        table = torch.tensor(self.channels.classes, dtype=dtype, device="cpu").to(winners.device, non_blocking=True)
-        return table.index_select(0, winners.flatten().int()).view(winners.shape)
+            return best_channels.to(dtype)
+        table = torch.tensor(self.channels.classes, dtype=dtype, device="cpu").to(
+            best_channels.device, non_blocking=True
+        )
+        return table.index_select(0, best_channels.flatten().int()).view(best_channels.shape)

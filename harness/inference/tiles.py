@@ -1,4 +1,4 @@
-"""Cutting an image into tiles, and putting their logits together again. Knows no model."""
+"""Cutting an image into tiles, and putting their logits together again."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,14 +12,16 @@ from ..data.sample import Size
 from .upsampling import resize
 
 
-def _starts(length: int, window: int, stride: int) -> list[int]:
-    """The last tile moves back to end at the edge, so that only a side shorter than the window is padded."""
+def _tile_starts(length: int, window: int, stride: int) -> list[int]:
+    """Where each tile starts. The last is moved back to end at the edge, so only a side below `window` is padded."""
     last = max(length - window, 0)
     return [*range(0, last, stride), last]
 
 
 @dataclass(frozen=True)
 class Grid:
+    """The tiles of an image of `size`. `rows` and `columns` hold their top and left edges."""
+
     size: Size
     window: Size
     rows: list[int]
@@ -27,7 +29,7 @@ class Grid:
 
     @classmethod
     def tiled(cls, size: Size, window: int, stride: int) -> "Grid":
-        return cls(size, (window, window), _starts(size[0], window, stride), _starts(size[1], window, stride))
+        return cls(size, (window, window), _tile_starts(size[0], window, stride), _tile_starts(size[1], window, stride))
 
     @classmethod
     def whole(cls, size: Size) -> "Grid":
@@ -50,40 +52,50 @@ class Grid:
         return functional.pad(tile, (0, right, 0, below)) if below or right else tile
 
 
-def _shares(starts: list[int], window: int, length: int, blend: str, like: Tensor) -> list[Tensor]:
-    """Along one axis, each tile's share of each of its pixels. The shares of a pixel add up to 1."""
-    # The bell has a deviation of an eighth of the side, as in nnU-Net and MONAI.
-    bell = torch.linspace(-4, 4, window, dtype=like.dtype, device=like.device).square().div(-2).exp()
-    weights = (bell if blend == "gaussian" else torch.ones_like(bell))[:length]
+def _blend_weights(starts: list[int], window: int, length: int, blend: str, like: Tensor) -> list[Tensor]:
+    """Along one axis, each tile's weight at each of its pixels. The weights of a pixel add up to 1."""
+    # The standard deviation is an eighth of the side, as in nnU-Net and MONAI.
+    gaussian = torch.linspace(-4, 4, window, dtype=like.dtype, device=like.device).square().div(-2).exp()
+    weights = gaussian if blend == "gaussian" else torch.ones_like(gaussian)
+    weights = weights[:length]
     totals = like.new_zeros(length)
     for start in starts:
         totals[start : start + window] += weights
     return [weights / totals[start : start + window] for start in starts]
 
 
-def blended(grid: Grid, tiles: Iterator[Tensor], blend: str, read: Callable[[Tensor], Tensor]) -> Tensor:
-    """Average the tiles' logits, given in the order of `grid.corners`, and join what `read` makes of them.
+def _block_lengths(starts: list[int], length: int) -> list[int]:
+    """Along one axis, the distance from each tile's start to the next one's, or to the image's edge."""
+    return [end - start for start, end in pairwise([*starts, length])]
 
-    `read` gets each block as soon as no later tile touches it, so only the overlaps are held.
+
+def blend_tiles(grid: Grid, tiles: Iterator[Tensor], blend: str, reduce: Callable[[Tensor], Tensor]) -> Tensor:
+    """Average the tiles' logits, given in the order of `grid.corners`, and join what `reduce` makes of them.
+
+    A block is the part of a tile that no later tile touches. `reduce` gets each block as soon as it is complete,
+    so only the overlaps are held in memory.
     """
     first = next(tiles)
     tiles = chain([first], tiles)
-    axes = list(zip((grid.rows, grid.columns), grid.window, grid.size, strict=True))
-    down, across = (_shares(*axis, blend, first) for axis in axes)
-    heights, widths = ([end - start for start, end in pairwise([*starts, length])] for starts, _, length in axes)
+    weights_by_row = _blend_weights(grid.rows, grid.window[0], grid.size[0], blend, first)
+    weights_by_column = _blend_weights(grid.columns, grid.window[1], grid.size[1], blend, first)
+    heights = _block_lengths(grid.rows, grid.size[0])
+    widths = _block_lengths(grid.columns, grid.size[1])
+    # The weighted sums that earlier tiles left in their overlaps with later ones.
     from_above: dict[int, Tensor] = {}
     rows = []
-    for row_share, height in zip(down, heights, strict=True):
-        blocks, from_left = [], None
-        for column, (column_share, width) in enumerate(zip(across, widths, strict=True)):
-            shares = torch.outer(row_share, column_share)
-            sums = resize(next(tiles), grid.window)[:, : len(row_share), : len(column_share)] * shares
+    for row_weights, height in zip(weights_by_row, heights, strict=True):
+        blocks = []
+        from_left = None
+        for column, (column_weights, width) in enumerate(zip(weights_by_column, widths, strict=True)):
+            weights = torch.outer(row_weights, column_weights)
+            sums = resize(next(tiles), grid.window)[:, : len(row_weights), : len(column_weights)] * weights
             if from_left is not None:
                 sums[:, :, : from_left.shape[2]] += from_left
             sums, from_left = sums[:, :, :width], sums[:, :, width:]
             if column in from_above:
                 sums[:, : from_above[column].shape[1]] += from_above[column]
             from_above[column] = sums[:, height:].clone()
-            blocks.append(read(sums[:, :height]))
+            blocks.append(reduce(sums[:, :height]))
         rows.append(torch.cat(blocks, dim=-1))
     return torch.cat(rows, dim=-2)

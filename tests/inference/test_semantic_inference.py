@@ -72,7 +72,7 @@ def stretch(maps, size):
 def plain_probabilities(model, image, inference):
     """The protocol written out, with full-size tensors and one tile at a time."""
     total = 0
-    for scale, flipped in inference.views:
+    for scale, flipped in inference.augmentations:
         height, width = (int(side * scale + 0.5) for side in inference.size or image.shape[1:])
         seen = stretch((image[None] / 255 - 0.5) / 0.5, (height, width))
         seen = seen.flip(-1) if flipped else seen
@@ -88,7 +88,7 @@ def plain_probabilities(model, image, inference):
         else:
             logits = stretch(model(seen), (height, width))
         total += stretch(logits.flip(-1) if flipped else logits, image.shape[1:]).softmax(1)[0]
-    return total / len(inference.views)
+    return total / len(inference.augmentations)
 
 
 @pytest.mark.parametrize("inference", PROTOCOLS)
@@ -167,7 +167,7 @@ def test_labels_equal_those_of_the_plain_upsample_ties_included(classes, height,
     logits = torch.randint(4, (classes, height, width), generator=torch.Generator().manual_seed(classes)).float()
     size = (height * factor, width * factor)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(upsampling, "_MOST_ELEMENTS", 7 * size[0] * size[1] if in_chunks else 2**27)
+        patch.setattr(upsampling, "_MAX_ELEMENTS", 7 * size[0] * size[1] if in_chunks else 2**27)
         labels = upsampling.upsampled_argmax(logits, size).long()
     plain = stretch(logits[None], size)[0]
     if factor == 3:
