@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
-TILE = 512
-_OWNER_BITS = 24
-_DEPTH_STEPS = 16  # to a pixel
+NOISE_SIZE = 512
+_INDEX_BITS = 24
+_DEPTH_STEPS = 16  # Depth is quantised to this many steps per pixel.
 
 
 def rgb(*codes: str) -> np.ndarray:
@@ -15,14 +15,14 @@ def rgb(*codes: str) -> np.ndarray:
     return np.array([list(bytes.fromhex(code)) for code in codes], np.float32) / 255
 
 
-def to_bytes(image: np.ndarray) -> np.ndarray:
+def to_uint8(image: np.ndarray) -> np.ndarray:
     return (np.clip(image, 0, 1) * 255 + 0.5).astype(np.uint8)
 
 
-def ramp(values: np.ndarray, low: float, high: float) -> np.ndarray:
+def smoothstep(values: np.ndarray, low: float, high: float) -> np.ndarray:
     """0 at `low`, 1 at `high`, and smooth in between."""
-    share = np.clip((values - float(low)) / float(high - low), 0, 1)
-    return share * share * (3 - 2 * share)
+    fraction = np.clip((values - float(low)) / float(high - low), 0, 1)
+    return fraction * fraction * (3 - 2 * fraction)
 
 
 def blur(values: np.ndarray, width: float) -> np.ndarray:
@@ -35,61 +35,64 @@ def blur(values: np.ndarray, width: float) -> np.ndarray:
 @cache
 def noise(wavelength: float, spread: float = 0.6) -> np.ndarray:
     """A seamless tile of unit variance. A small `spread` of wavelengths gives a maze, a large one clouds."""
-    frequency = np.hypot(np.fft.fftfreq(TILE)[:, None], np.fft.rfftfreq(TILE)) + 1e-9
+    frequency = np.hypot(np.fft.fftfreq(NOISE_SIZE)[:, None], np.fft.rfftfreq(NOISE_SIZE)) + 1e-9
     band = np.exp(-0.5 * (np.log(frequency * wavelength) / spread) ** 2) / frequency
-    white = np.random.default_rng(round(wavelength * 100)).standard_normal((TILE, TILE))
+    white = np.random.default_rng(round(wavelength * 100)).standard_normal((NOISE_SIZE, NOISE_SIZE))
     tile = np.fft.irfft2(np.fft.rfft2(white) * band)
     return (tile / tile.std()).astype(np.float32)
 
 
-def texel(u: np.ndarray, v: np.ndarray) -> np.ndarray:
-    """Flat indices into a tile that repeats without end."""
-    return (v.astype(np.intp) & (TILE - 1)) * TILE + (u.astype(np.intp) & (TILE - 1))
+def noise_index(u: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """The flat index of column `u` and row `v` in a `noise` tile, wrapping around at its edges."""
+    return (v.astype(np.intp) & (NOISE_SIZE - 1)) * NOISE_SIZE + (u.astype(np.intp) & (NOISE_SIZE - 1))
 
 
 def noise_patch(rng: np.random.Generator, shape: tuple[int, ...], wavelength: float, spread: float = 0.6) -> np.ndarray:
     """A piece of `noise` from a random place."""
-    rows, columns = (np.arange(length) + rng.integers(TILE) for length in shape)
+    rows, columns = (np.arange(length) + rng.integers(NOISE_SIZE) for length in shape)
     return noise(wavelength, spread).take(rows, 0, mode="wrap").take(columns, 1, mode="wrap")
 
 
 @dataclass(frozen=True)
 class SphereView:
-    """For each pixel: the nearest sphere (-1 for none), and the depth of its surface (inf for none)."""
+    """For each pixel: the nearest sphere's index (-1 for none), and the depth of its surface (inf for none)."""
 
-    owner: np.ndarray
+    sphere: np.ndarray
     depth: np.ndarray
 
 
 def draw_spheres(
     shape: tuple[int, ...], x: np.ndarray, y: np.ndarray, depth: np.ndarray, radius: np.ndarray
 ) -> SphereView:
-    """Look straight at spheres whose positions and radii are in pixels."""
+    """Rasterise spheres into a depth buffer, in orthographic projection. Positions and radii are in pixels."""
     height, width = shape
-    seen = np.flatnonzero((x > -radius) & (x < width + radius) & (y > -radius) & (y < height + radius))
+    visible = np.flatnonzero((x > -radius) & (x < width + radius) & (y > -radius) & (y < height + radius))
     # Spheres of nearly one size share a stencil, so that they are all drawn at once.
-    sizes = np.round(np.log(np.maximum(radius[seen], 0.7)) * 12)
-    margin = int(2.1 * radius[seen].max(initial=1)) + 3
+    size_bins = np.round(np.log(np.maximum(radius[visible], 0.7)) * 12)
+    margin = int(2.1 * radius[visible].max(initial=1)) + 3
     stride = width + 2 * margin
-    centres = (np.round(y[seen]).astype(int) + margin) * stride + np.round(x[seen]).astype(int) + margin
+    centres = (np.round(y[visible]).astype(int) + margin) * stride + np.round(x[visible]).astype(int) + margin
     # Depth in the high bits and the sphere in the low ones: one minimum finds both.
-    keys = ((depth[seen] * _DEPTH_STEPS).astype(np.int64) << _OWNER_BITS) + seen
+    keys = ((depth[visible] * _DEPTH_STEPS).astype(np.int64) << _INDEX_BITS) + visible
     empty = np.iinfo(np.int64).max
     nearest = np.full((height + 2 * margin) * stride, empty)
-    for size in np.unique(sizes):
-        rows, columns, bulge = _stencil(float(np.exp(size / 12)))
-        pixels = centres[sizes == size, None] + (rows * stride + columns)
-        np.minimum.at(nearest, pixels.ravel(), (keys[sizes == size, None] - bulge).ravel())
-    found = nearest.reshape(-1, stride)[margin:-margin, margin:-margin]
-    missed = found == empty
-    surface = (found >> _OWNER_BITS).astype(np.float32) / _DEPTH_STEPS
-    return SphereView(np.where(missed, -1, found & (2**_OWNER_BITS - 1)), np.where(missed, np.inf, surface))
+    for size_bin in np.unique(size_bins):
+        rows, columns, bulge = _stencil(float(np.exp(size_bin / 12)))
+        in_bin = size_bins == size_bin
+        pixels = centres[in_bin, None] + (rows * stride + columns)
+        np.minimum.at(nearest, pixels.ravel(), (keys[in_bin, None] - bulge).ravel())
+    nearest_keys = nearest.reshape(-1, stride)[margin:-margin, margin:-margin]
+    missed = nearest_keys == empty
+    sphere = nearest_keys & (2**_INDEX_BITS - 1)
+    surface = (nearest_keys >> _INDEX_BITS).astype(np.float32) / _DEPTH_STEPS
+    return SphereView(np.where(missed, -1, sphere), np.where(missed, np.inf, surface))
 
 
 @cache
 def _stencil(radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A sphere's pixels, as row and column offsets, and how far each bulges to the viewer, in a key's depth bits."""
     rows, columns = np.mgrid[-int(radius) : int(radius) + 1, -int(radius) : int(radius) + 1]
     squared = radius**2 - rows**2 - columns**2
     inside = squared >= 0
     bulge = (np.sqrt(squared[inside]) * _DEPTH_STEPS).astype(np.int64)
-    return rows[inside], columns[inside], bulge << _OWNER_BITS
+    return rows[inside], columns[inside], bulge << _INDEX_BITS

@@ -39,8 +39,9 @@ def _fill_and_rename(root: Path, fill: Callable[[Path], None]) -> None:
         fill(draft)
         (draft / NOTICE_FILE).write_text(NOTICE + "\n", encoding="utf-8")
         if root == Path.cwd():  # replacing it would strand the user's shell in a deleted folder
-            for entry in sorted(draft.iterdir(), key=lambda entry: entry.name == NOTICE_FILE):
-                entry.rename(root / entry.name)
+            # The notice moves last, since it marks the dataset as complete.
+            for path in sorted(draft.iterdir(), key=lambda path: path.name == NOTICE_FILE):
+                path.rename(root / path.name)
         else:
             if root.is_dir():
                 root.rmdir()

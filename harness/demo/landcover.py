@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import UserError
-from .drawing import blur, noise_patch, to_bytes
+from .drawing import blur, noise_patch, to_uint8
 from .folder import require_at_least, save_png, write_generated
 from .landcover_tile import RURAL, URBAN, Cover, Landscape, draw_tile
 
@@ -30,23 +30,30 @@ def draw_landcover(
     require_at_least(16, size=size)
     counts = dict(zip(OFFICIAL_IDS, np.broadcast_to(tiles, 3), strict=True))
     for split, ids in OFFICIAL_IDS.items():
-        if counts[split] > (most := len(ids["Urban"])):
-            raise UserError(f"LoveDA's {split} split has ids for {most} Urban tiles. Ask for no more tiles.")
+        available = len(ids["Urban"])
+        if counts[split] > available:
+            raise UserError(f"LoveDA's {split} split has ids for {available} Urban tiles. Ask for no more tiles.")
 
     def fill(folder: Path) -> None:
         for split, ids in OFFICIAL_IDS.items():
             for domain, land in DOMAINS.items():
                 for number in ids[domain][: counts[split]]:
-                    rng = np.random.default_rng([seed, number])
-                    image, mask = draw_tile(rng, land, size)
-                    if rng.random() < 0.1:  # a tile at the edge of the survey
-                        edge = rng.integers(size * 3 // 4, size)
-                        image[:, edge:], mask[:, edge:] = 0, Cover.NO_DATA
-                    save_png(to_bytes(image), folder / split / domain / "images_png" / f"{number}.png")
+                    image, mask = _draw_survey_tile(np.random.default_rng([seed, number]), land, size)
+                    save_png(to_uint8(image), folder / split / domain / "images_png" / f"{number}.png")
                     if split != "Test":
                         save_png(mask, folder / split / domain / "masks_png" / f"{number}.png")
 
     return write_generated(root, fill)
+
+
+def _draw_survey_tile(rng: np.random.Generator, land: Landscape, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """An image and its mask. One in ten lies at the edge of the survey, and has no data on its right."""
+    image, mask = draw_tile(rng, land, size)
+    if rng.random() < 0.1:
+        edge = rng.integers(size * 3 // 4, size)
+        image[:, edge:] = 0
+        mask[:, edge:] = Cover.NO_DATA
+    return image, mask
 
 
 def draw_synthetic_pairs(root: str | Path, *, count: int = 128, size: int = 128, seed: int = 1) -> Path:
@@ -70,7 +77,7 @@ def draw_synthetic_pairs(root: str | Path, *, count: int = 128, size: int = 128,
             image += 0.15 * (image - image.mean(axis=2, keepdims=True))
             image += 0.012 * np.stack([noise_patch(rng, mask.shape, 48) for _ in range(3)], axis=2)
             name = f"pair_{number:05d}"
-            save_png(to_bytes(image), folder / "images" / f"{name}.png")
+            save_png(to_uint8(image), folder / "images" / f"{name}.png")
             save_png(mask, folder / "masks" / f"{name}.png")
             rows.append(f"{name},{domain}")
         (folder / "metadata.csv").write_text("\n".join(rows) + "\n", encoding="utf-8")

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.random import Generator
 
-from .drawing import TILE, draw_spheres, noise, ramp, rgb, texel
+from .drawing import NOISE_SIZE, draw_spheres, noise, noise_index, rgb, smoothstep
 
 SPAN = 128
 
@@ -26,12 +26,12 @@ class Cover(IntEnum):
 class Landscape:
     """What a domain holds, and how it looks."""
 
-    plots: dict[Cover, float]  # the odds of each use of a plot
+    plots: dict[Cover, float]  # the probability of each land use for a plot
     woodland: float  # the usual share of a tile
     river_chance: float
     road_chance: float  # for each of two roads
     road_width: float
-    house: tuple[float, float]  # the ground that one building takes
+    lot_size: tuple[float, float]  # the length and width of one building's lot
     bend: float  # how far plot borders and roads stray from straight lines
     palettes: dict[Cover, np.ndarray]
     haze: np.ndarray
@@ -43,7 +43,7 @@ URBAN = Landscape(
     river_chance=0.6,
     road_chance=0.48,
     road_width=6.5,
-    house=(21, 14),
+    lot_size=(21, 14),
     bend=0,
     palettes={
         Cover.BACKGROUND: rgb("85857a", "7a8070", "8e8a80"),
@@ -62,7 +62,7 @@ RURAL = Landscape(
     river_chance=0.5,
     road_chance=0.36,
     road_width=4,
-    house=(14, 11),
+    lot_size=(14, 11),
     bend=3,
     palettes={
         Cover.BACKGROUND: rgb("7a7c58", "84805e", "6e7856"),
@@ -85,13 +85,14 @@ class _Tile:
         self.image = np.zeros((size, size, 3), np.float32)
         self.mask = np.zeros((size, size), np.uint8)
         self.y, self.x = (np.indices((size, size)) + 0.5) * SPAN / size - SPAN / 2
-        turned = (self.x + 1j * self.y) * np.exp(1j * rng.uniform(0, np.pi))
-        self.u = turned.real + land.bend * self.noise(130)
-        self.v = turned.imag + land.bend * self.noise(130)
+        # Plots, roads and buildings follow the axes u and v, which are x and y rotated and slightly warped.
+        rotated = (self.x + 1j * self.y) * np.exp(1j * rng.uniform(0, np.pi))
+        self.u = rotated.real + land.bend * self.noise(130)
+        self.v = rotated.imag + land.bend * self.noise(130)
 
     def noise(self, wavelength: float, spread: float = 0.4) -> np.ndarray:
-        across, down = self.rng.integers(TILE, 2 * TILE, 2)
-        return noise(2 * wavelength, spread).take(texel(2 * self.x + across, 2 * self.y + down))
+        across, down = self.rng.integers(NOISE_SIZE, 2 * NOISE_SIZE, 2)
+        return noise(2 * wavelength, spread).take(noise_index(2 * self.x + across, 2 * self.y + down))
 
     def colours(self, cover: Cover, count: int = 1) -> np.ndarray:
         return self.rng.choice(self.land.palettes[cover], count) * self.rng.uniform(0.92, 1.08, (count, 1))
@@ -100,9 +101,11 @@ class _Tile:
         np.copyto(self.image, colour * shade[..., None], where=where[..., None])
         self.mask[where] = cover
 
-    def cast_shadow(self, of: np.ndarray, length: float) -> None:
+    def cast_shadow(self, objects: np.ndarray, length: float) -> None:
+        """Darken the ground below and to the right of the boolean mask `objects`."""
         step = max(1, round(length * self.size / SPAN))
-        self.image[step:, step:][of[:-step, :-step] & ~of[step:, step:]] *= (0.52, 0.56, 0.64)
+        shadow = objects[:-step, :-step] & ~objects[step:, step:]
+        self.image[step:, step:][shadow] *= (0.52, 0.56, 0.64)
 
 
 def draw_tile(rng: Generator, land: Landscape, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -117,45 +120,50 @@ def draw_tile(rng: Generator, land: Landscape, size: int) -> tuple[np.ndarray, n
     free = ~np.isin(tile.mask, (Cover.WATER, Cover.ROAD))
     _draw_trees(tile, wooded & free, free)
     _draw_buildings(tile, built_up & free & ~wooded)
-    veil = rng.uniform(0.04, 0.2)
-    image = (tile.image * (1 - veil) + land.haze * veil) * rng.uniform(0.9, 1.1)
+    haziness = rng.uniform(0.04, 0.2)
+    image = (tile.image * (1 - haziness) + land.haze * haziness) * rng.uniform(0.9, 1.1)
     return image + rng.normal(0, 0.012, image.shape), tile.mask
 
 
 def _draw_plots(tile: _Tile) -> np.ndarray:
     """Cut the land into plots. Returns where it is to be built on."""
-    rng, odds = tile.rng, tile.land.plots
+    rng, probabilities = tile.rng, tile.land.plots
     strip = ((tile.v + SPAN) / rng.uniform(28, 44)).astype(int)
     along = (tile.u + SPAN) / rng.uniform(26, 56, 16)[strip]
-    plot, count = strip * 16 + along.astype(int), 16 * 16
-    use = rng.choice(list(odds), count, p=rng.dirichlet([9 * share for share in odds.values()]))[plot]
+    plot = strip * 16 + along.astype(int)
+    plot_count = 16 * 16
+    tile_probabilities = rng.dirichlet([9 * probability for probability in probabilities.values()])
+    land_use = rng.choice(list(probabilities), plot_count, p=tile_probabilities)[plot]
     rough = tile.noise(9, 1.0)
-    furrows = np.sin(np.where(rng.random(count)[plot] < 0.5, tile.u, tile.v) * rng.uniform(1.3, 2.2))
+    across_furrows = np.where(rng.random(plot_count)[plot] < 0.5, tile.u, tile.v)
+    furrows = np.sin(across_furrows * rng.uniform(1.3, 2.2))
     shades = {
         Cover.BACKGROUND: 1 + 0.075 * rough,
         Cover.AGRICULTURE: (1 + 0.055 * furrows + 0.015 * rough) * np.where(along % 1 < 0.035, 0.8, 1),
         Cover.BARREN: 1 + 0.07 * tile.noise(18, 1.0),
     }
+    built_up = land_use == Cover.BUILDING
+    ground = np.where(built_up, Cover.BACKGROUND, land_use)
     for cover, shade in shades.items():
-        where = np.where(use == Cover.BUILDING, Cover.BACKGROUND, use) == cover
-        tile.paint(where, cover, tile.colours(cover, count)[plot], shade)
-    return use == Cover.BUILDING
+        tile.paint(ground == cover, cover, tile.colours(cover, plot_count)[plot], shade)
+    return built_up
 
 
 def _draw_river(tile: _Tile) -> None:
     rng = tile.rng
     meander = 11 * np.sin(tile.x / rng.uniform(18, 40) + rng.uniform(0, 7))
-    off_middle = abs(tile.u + meander - rng.uniform(-45, 45))
-    inside = rng.uniform(5, 14) + 1.5 * tile.noise(40) - off_middle
-    tile.paint(inside > 0, Cover.WATER, tile.colours(Cover.WATER), 1.2 - 0.22 * ramp(inside, 0, 5))
+    from_centre_line = abs(tile.u + meander - rng.uniform(-45, 45))
+    inside = rng.uniform(5, 14) + 1.5 * tile.noise(40) - from_centre_line
+    tile.paint(inside > 0, Cover.WATER, tile.colours(Cover.WATER), 1.2 - 0.22 * smoothstep(inside, 0, 5))
 
 
 def _draw_road(tile: _Tile) -> None:
-    rng, width = tile.rng, tile.land.road_width * tile.rng.uniform(0.85, 1.25)
+    rng = tile.rng
+    width = tile.land.road_width * rng.uniform(0.85, 1.25)
     along, across = (tile.u, tile.v) if rng.random() < 0.5 else (tile.v, tile.u)
-    off_middle = abs(across - rng.uniform(-48, 48))
-    dashes = (off_middle < 0.5) & (along % 8 < 4) & (width > 5.5)
-    tile.paint(off_middle < width / 2, Cover.ROAD, tile.colours(Cover.ROAD), 1 + 0.55 * dashes)
+    from_centre_line = abs(across - rng.uniform(-48, 48))
+    dashes = (from_centre_line < 0.5) & (along % 8 < 4) & (width > 5.5)
+    tile.paint(from_centre_line < width / 2, Cover.ROAD, tile.colours(Cover.ROAD), 1 + 0.55 * dashes)
 
 
 def _draw_trees(tile: _Tile, wooded: np.ndarray, free: np.ndarray) -> None:
@@ -163,13 +171,14 @@ def _draw_trees(tile: _Tile, wooded: np.ndarray, free: np.ndarray) -> None:
     rng, scale = tile.rng, tile.size / SPAN
     row, column = rng.integers(tile.size, size=(2, 1500))
     lone = (tile.mask[row, column] == Cover.BACKGROUND) & (rng.random(len(row)) < 0.025)
-    row, column = (at[wooded[row, column] | lone] for at in (row, column))
+    planted = wooded[row, column] | lone
+    row, column = row[planted], column[planted]
     radius = rng.uniform(1.8, 3.4, len(row)) * scale
     view = draw_spheres(tile.mask.shape, column, row, -radius, radius)
-    crowns = (view.owner >= 0) & free
+    crowns = (view.sphere >= 0) & free
     height = np.where(crowns, -view.depth / scale, 0)
     shade = 0.62 + 0.09 * height + 0.14 * scale * np.clip(sum(np.gradient(height)), -2, 2)
-    colour = tile.colours(Cover.FOREST, len(row) + 1)[view.owner]
+    colour = tile.colours(Cover.FOREST, len(row) + 1)[view.sphere]
     tile.cast_shadow(crowns, 1)
     tile.paint(crowns & (tile.mask == Cover.BACKGROUND), Cover.BACKGROUND, colour, shade)
     tile.paint(wooded, Cover.FOREST, colour, shade)
@@ -178,14 +187,17 @@ def _draw_trees(tile: _Tile, wooded: np.ndarray, free: np.ndarray) -> None:
 def _draw_buildings(tile: _Tile, vacant: np.ndarray) -> None:
     """Rows of gabled roofs, on those lots that are almost wholly free to build on."""
     rng = tile.rng
-    length, width = np.multiply(tile.land.house, rng.uniform(0.85, 1.25, 2))
+    length, width = np.multiply(tile.land.lot_size, rng.uniform(0.85, 1.25, 2))
     column, along = np.divmod((tile.u + SPAN) / length, 1)
     row, across = np.divmod((tile.v + SPAN) / width, 1)
-    lot, count = (row * 32 + column).astype(int), 32 * 32
-    half = rng.uniform((0.3, 0.26), (0.45, 0.38), (count, 2))[lot]
-    roof = (abs(along - 0.5) < half[..., 0]) & (abs(across - 0.5) < half[..., 1])
-    taken = np.bincount(lot[roof & ~vacant], minlength=count)
-    standing = (taken <= 0.25 * np.bincount(lot[roof], minlength=count)) & (rng.random(count) < 0.9)
-    roof &= standing[lot] & ~np.isin(tile.mask, (Cover.WATER, Cover.ROAD))
+    lot = (row * 32 + column).astype(int)
+    lot_count = 32 * 32
+    half_size = rng.uniform((0.3, 0.26), (0.45, 0.38), (lot_count, 2))[lot]
+    roof = (abs(along - 0.5) < half_size[..., 0]) & (abs(across - 0.5) < half_size[..., 1])
+    roof_area = np.bincount(lot[roof], minlength=lot_count)
+    blocked_area = np.bincount(lot[roof & ~vacant], minlength=lot_count)
+    built = (blocked_area <= 0.25 * roof_area) & (rng.random(lot_count) < 0.9)
+    roof &= built[lot] & ~np.isin(tile.mask, (Cover.WATER, Cover.ROAD))
     tile.cast_shadow(roof, width / 7)
-    tile.paint(roof, Cover.BUILDING, tile.colours(Cover.BUILDING, count)[lot], np.where(across < 0.5, 1.06, 0.86))
+    shade = np.where(across < 0.5, 1.06, 0.86)
+    tile.paint(roof, Cover.BUILDING, tile.colours(Cover.BUILDING, lot_count)[lot], shade)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from .drawing import SphereView, blur, draw_spheres, noise_patch, ramp, rgb, to_bytes
+from .drawing import SphereView, blur, draw_spheres, noise_patch, rgb, smoothstep, to_uint8
 
 WHITE, BROWN = rgb("f6f1e6", "b98a5e")
 SCALE = 192  # lengths below are pixels of an image whose shorter side is this long
@@ -32,38 +32,42 @@ class Bed:
 
 def draw_bed(rng: Generator, style: Style, size: tuple[int, int], cap_colour: np.ndarray = WHITE) -> Bed:
     scale = min(size) / SCALE
-    x, y, radius, caps = _grow(rng, size, scale)
+    x, y, radius, caps = _place_caps(rng, size, scale)
     # Looking the spheres up through a gentle warp makes each cap lopsided in its own way.
     rows, columns = (
-        np.clip(at + style.wobble * scale * noise_patch(rng, size, 52 * scale, 0.35), 0, length - 1)
-        for at, length in zip(np.indices(size), size, strict=True)
+        np.clip(coordinate + style.wobble * scale * noise_patch(rng, size, 52 * scale, 0.35), 0, length - 1)
+        for coordinate, length in zip(np.indices(size), size, strict=True)
     )
-    owner = caps.owner[rows.round().astype(int), columns.round().astype(int)]
-    on_cap = owner >= 0
-    across, down = (columns - x[owner]) / radius[owner], (rows - y[owner]) / radius[owner]
+    mushroom = caps.sphere[rows.round().astype(int), columns.round().astype(int)]
+    on_cap = mushroom >= 0
+    across, down = (columns - x[mushroom]) / radius[mushroom], (rows - y[mushroom]) / radius[mushroom]
     rim = np.minimum(across**2 + down**2, 1)
     dome = np.sqrt(1 - rim)
 
     sun = rng.uniform(-0.4, 0.4, 2)
     shade = 0.66 + 0.33 * dome + 0.36 * (sun[0] * across + sun[1] * down)
     tints = cap_colour * rng.uniform(0.9, 1.04, (len(x), 1)) * rng.uniform(0.985, 1.015, (len(x), 3))
-    cap = tints[owner] * shade[..., None] * (1 - np.multiply.outer(rim**2, (0, 0.03, 0.08)))
-    stains = 0.5 * ramp(noise_patch(rng, size, 13, 1.0), 0.2, 2.5) + 0.25 * (1 - ramp(rim, 0, 0.15))
+    cap = tints[mushroom] * shade[..., None] * (1 - np.multiply.outer(rim**2, (0, 0.03, 0.08)))
+    stains = 0.5 * smoothstep(noise_patch(rng, size, 13, 1.0), 0.2, 2.5) + 0.25 * (1 - smoothstep(rim, 0, 0.15))
     cap *= 1 - style.blemishes * np.multiply.outer(stains, (0.15, 0.28, 0.45))
-    cap *= 1 - 0.75 * style.blemishes * ramp(noise_patch(rng, size, 6), 2.4, 2.9)[..., None]
+    cap *= 1 - 0.75 * style.blemishes * smoothstep(noise_patch(rng, size, 6), 2.4, 2.9)[..., None]
 
     soil, soil_height = _soil(rng, style, size, scale)
-    height = np.where(on_cap, radius[owner] * (1.3 + 0.7 * dome) / scale, soil_height)
-    shadow = ramp(blur(blur(height, 7 * scale), 7 * scale) - height, -1, 14)
+    height = np.where(on_cap, radius[mushroom] * (1.3 + 0.7 * dome) / scale, soil_height)
+    shadow = smoothstep(blur(blur(height, 7 * scale), 7 * scale) - height, -1, 14)
     image = np.where(on_cap[..., None], cap, soil) * (1 - 0.6 * shadow[..., None])
     light = rng.uniform(0.92, 1.08) + style.uneven_light * noise_patch(rng, size, 260 * scale, 0.3)
     image *= style.light * light[..., None]
     image += style.softness * (blur(image, 3) - image) + rng.normal(0, style.grain, image.shape)
-    instances = np.searchsorted(np.union1d(owner, [-1]), owner)
-    return Bed(to_bytes(image), (400 - 1.2 * height).astype(np.uint16), instances.astype(np.uint8))
+    # Number the visible caps from 1, without gaps.
+    instances = np.searchsorted(np.union1d(mushroom, [-1]), mushroom)
+    depth = 400 - 1.2 * height
+    return Bed(to_uint8(image), depth.astype(np.uint16), instances.astype(np.uint8))
 
 
-def _grow(rng: Generator, size: tuple[int, int], scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, SphereView]:
+def _place_caps(
+    rng: Generator, size: tuple[int, int], scale: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, SphereView]:
     """Caps in clusters, where they press against and overlap each other: x, y, radius, and their view."""
     wanted = min(int(rng.uniform(24, 42) * max(size) / min(size)), 255)
     clusters = rng.uniform(0.1, 0.9, (wanted // 5, 2)) * size
@@ -74,7 +78,8 @@ def _grow(rng: Generator, size: tuple[int, int], scale: float) -> tuple[np.ndarr
     for spot in np.flatnonzero(((spots > 0) & (spots < size)).all(axis=1)):
         if len(chosen) < wanted and apart[spot, chosen].all():
             chosen.append(int(spot))
-    (y, x), radius = spots[chosen].T, radii[chosen]
+    y, x = spots[chosen].T
+    radius = radii[chosen]
     return x, y, radius, draw_spheres(size, x, y, -1.3 * radius, radius)
 
 
@@ -86,7 +91,8 @@ def _soil(rng: Generator, style: Style, size: tuple[int, int], scale: float) -> 
     crumbs = draw_spheres(size, x, y, np.zeros(count), radius)
     height = np.maximum(-crumbs.depth, 0) / scale + 0.35 * noise_patch(rng, size, 4)
     shade = 0.55 + 0.11 * height + 0.2 * np.clip(sum(np.gradient(height)), -2, 2)
-    colour = style.soil * (shade * rng.uniform(0.75, 1.25, count)[crumbs.owner])[..., None]
-    threads = 1 - ramp(abs(noise_patch(rng, size, 11, 0.8)), 0, 0.55)
-    patches = ramp(noise_patch(rng, size, 70, 0.8), 0.1, 1.7)
-    return colour + (0.85 - colour) * (style.mycelium * patches * (0.25 + 0.75 * threads))[..., None], height
+    colour = style.soil * (shade * rng.uniform(0.75, 1.25, count)[crumbs.sphere])[..., None]
+    threads = 1 - smoothstep(abs(noise_patch(rng, size, 11, 0.8)), 0, 0.55)
+    patches = smoothstep(noise_patch(rng, size, 70, 0.8), 0.1, 1.7)
+    whiteness = style.mycelium * patches * (0.25 + 0.75 * threads)
+    return colour + (0.85 - colour) * whiteness[..., None], height

@@ -101,7 +101,7 @@ def draw_real_beds(root: str | Path, *, count: int = 28, size: tuple[int, int] =
             name = f"bed_{number:04d}.jpg"
             Image.fromarray(bed.image).save(folder / "test" / name, quality=80)
             images.append({"id": number, "file_name": name, "height": size[0], "width": size[1]})
-            for shape in _label_most(rng, bed.instances):
+            for shape in _incomplete_annotations(rng, bed.instances):
                 annotations.append({"image_id": number, "category_id": category, **shape, "iscrowd": 0})
         coco = {
             "info": {"year": "2024", "version": "1", "description": NOTICE},
@@ -121,7 +121,7 @@ def _png_cell(pixels: np.ndarray, name: str) -> dict[str, bytes | str]:
     return {"bytes": buffer.getvalue(), "path": name}
 
 
-def _label_most(rng: Generator, instances: np.ndarray) -> list[dict[str, Any]]:
+def _incomplete_annotations(rng: Generator, instances: np.ndarray) -> list[dict[str, Any]]:
     """COCO shapes of the mushrooms. Some are overlooked, the small ones most often."""
     areas = np.bincount(instances.ravel())[1:]
     overlooked = rng.random(len(areas)) < np.where(areas < 0.4 * np.median(areas), 0.35, 0.04)
@@ -140,10 +140,11 @@ def outline(mask: np.ndarray, corners: int = 28) -> np.ndarray:
 
     pixels = np.argwhere(mask)
     middle = pixels.mean(axis=0)
-    turn = np.linspace(0, 2 * np.pi, corners, endpoint=False)
-    rays = np.stack([np.sin(turn), np.cos(turn)])
+    angles = np.linspace(0, 2 * np.pi, corners, endpoint=False)
+    rays = np.stack([np.sin(angles), np.cos(angles)])
     steps = np.arange(0, np.ptp(pixels, axis=0).max() + 1, 0.25)
     samples = middle[:, None, None] + rays[..., None] * steps
     inside = map_coordinates(mask.view(np.uint8), samples, np.float32, order=1, mode="grid-constant") >= 0.5
-    points = middle + (rays * ((inside * steps).max(axis=1) + 0.125)).T + 0.5
+    ray_lengths = (inside * steps).max(axis=1) + 0.125  # half a step past the last sample inside
+    points = middle + (rays * ray_lengths).T + 0.5
     return np.clip(points, 0, mask.shape)[:, ::-1].round(2)

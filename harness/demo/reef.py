@@ -9,8 +9,8 @@ from numpy.random import Generator
 from . import reef_life as life
 from .drawing import rgb
 from .folder import require_at_least, save_png, write_generated
-from .reef_camera import FOCAL_LENGTH, Water, photograph
-from .reef_life import Label, Thing
+from .reef_camera import FOCAL_LENGTH, Water, render_scene
+from .reef_life import Label, SceneObject
 
 SPLITS = ("train", "val", "test")
 OPEN_SEA, LAGOON = rgb("0a62b4", "1ca6a4")
@@ -57,7 +57,7 @@ def draw_reef(
             site = _choose_site(number, seed)
             for frame in range(frames[split]):
                 rng = np.random.default_rng([seed, number, frame + 1])
-                image, mask = photograph(rng, _populate(rng, site), site.water, size)
+                image, mask = render_scene(rng, _populate(rng, site), site.water, size)
                 stem = f"{split}/site{number}/site{number}_000001_{frame:06d}"
                 save_png(image, folder / "leftImg8bit" / f"{stem}_leftImg8bit.png")
                 save_png(mask, folder / "gtFine" / f"{stem}_gtFine.png")
@@ -67,7 +67,7 @@ def draw_reef(
 
 def _choose_site(number: int, seed: int) -> Site:
     rng = np.random.default_rng([seed, number])
-    greenness = (number * 0.618 + rng.uniform(0, 0.1)) % 1  # golden steps: even a few sites span the range
+    greenness = (number * 0.618 + rng.uniform(0, 0.1)) % 1  # golden-ratio steps spread even a few sites
     water = Water(
         colour=OPEN_SEA + (LAGOON - OPEN_SEA) * greenness,
         visibility=rng.uniform(6.6, 8.2) - 1.2 * greenness,
@@ -78,30 +78,42 @@ def _choose_site(number: int, seed: int) -> Site:
     return Site(water, shares, outcrops=int(rng.integers(11, 16)), rubble_heaps=rng.uniform(1, 3.5))
 
 
-def _populate(rng: Generator, site: Site) -> list[Thing]:
+def _populate(rng: Generator, site: Site) -> list[SceneObject]:
     """Rocky outcrops with corals on and around them, and sand and rubble in between."""
 
-    def in_view(near: float, far: float) -> np.ndarray:
+    def ground_point_in_view(near: float, far: float) -> np.ndarray:
         z = rng.uniform(near, far)
         return np.array([rng.uniform(-0.55, 0.55) * z / FOCAL_LENGTH, 0, z])
 
-    things = []
-    kinds = list(CORALS)
+    objects = []
     for distance in np.geomspace(2.1, 1.2 * site.water.visibility, site.outcrops):
-        at = in_view(distance, distance + 0.3)
+        position = ground_point_in_view(distance, distance + 0.3)
         size = rng.uniform(0.2, 0.33) + 0.055 * distance
-        things.append(life.rock(rng, at, size))
-        for place in range(rng.integers(2, 5)):
-            turn, out = rng.uniform(0.8, 2.2) * np.pi, rng.uniform(0.9, 1.6) if place else 0.3
-            foot = at + size * np.array([1.2 * out * np.cos(turn), 0 if place else 0.7, out * np.sin(turn)])
-            label = kinds[rng.choice(len(kinds), p=site.coral_shares)]
-            things.append(CORALS[label][0](rng, foot, rng.uniform(0.17, 0.3) + 0.016 * distance, label))
+        objects.append(life.rock(rng, position, size))
+        for number in range(rng.integers(2, 5)):
+            objects.append(_coral(rng, site, position, size, distance, on_top=number == 0))
     for _ in range(rng.poisson(site.rubble_heaps)):
-        things.append(life.rubble(rng, in_view(1.8, 4), rng.uniform(0.3, 0.6)))
+        objects.append(life.rubble(rng, ground_point_in_view(1.8, 4), rng.uniform(0.3, 0.6)))
     for _ in range(rng.poisson(1)):
-        things.append(life.rock(rng, in_view(1.8, 4), rng.uniform(0.07, 0.13), Label.UNLABELLED))
+        objects.append(life.rock(rng, ground_point_in_view(1.8, 4), rng.uniform(0.07, 0.13), Label.UNLABELLED))
     for count in rng.choice([1, 2, 3, 6, 10], rng.integers(1, 3)):
-        things.append(life.school(rng, in_view(1.9, 3.2) * (0.7, 1, 1) + life.UP * 0.9, count))
+        objects.append(life.school(rng, ground_point_in_view(1.9, 3.2) * (0.7, 1, 1) + life.UP * 0.9, count))
     if rng.random() < 0.6:
-        things.append(life.transect_line(rng))
-    return things
+        objects.append(life.transect_line(rng))
+    return objects
+
+
+def _coral(
+    rng: Generator, site: Site, rock_position: np.ndarray, rock_size: float, distance: float, on_top: bool
+) -> SceneObject:
+    """A colony on top of a rock or beside it. Its size grows with the rock's `distance` from the camera."""
+    angle = rng.uniform(0.8, 2.2) * np.pi
+    if on_top:
+        reach, height = 0.3, 0.7
+    else:
+        reach, height = rng.uniform(0.9, 1.6), 0
+    offset = np.array([1.2 * reach * np.cos(angle), height, reach * np.sin(angle)])
+    label = list(CORALS)[rng.choice(len(CORALS), p=site.coral_shares)]
+    grow, _ = CORALS[label]
+    size = rng.uniform(0.17, 0.3) + 0.016 * distance
+    return grow(rng, rock_position + rock_size * offset, size, label)

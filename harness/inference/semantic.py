@@ -190,7 +190,6 @@ class SemanticPredictor(Predictor):
         dtype = index_type(self.labels.void + 1)
         if self.channels.classes == tuple(range(len(self.channels.classes))):
             return best_channels.to(dtype)
-        table = torch.tensor(self.channels.classes, dtype=dtype, device="cpu").to(
-            best_channels.device, non_blocking=True
-        )
+        table = torch.tensor(self.channels.classes, dtype=dtype, device="cpu")
+        table = table.to(best_channels.device, non_blocking=True)
         return table.index_select(0, best_channels.flatten().int()).view(best_channels.shape)
