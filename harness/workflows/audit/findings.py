@@ -1,7 +1,8 @@
-"""What an audit can find."""
+"""The kinds of errors and warnings that an audit reports."""
 
 from dataclasses import dataclass
-from typing import Any
+
+from .schema import StoredFinding
 
 ERRORS = {
     "unreadable_split": "Splits that cannot be listed",
@@ -50,13 +51,16 @@ class Finding:
     box: tuple[int, ...] | None = None
     """The x, y, width and height of an object."""
 
-    def describe(self) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "severity": "error" if self.kind in ERRORS else "warning",
-            "split": self.split,
-            "id": self.id,
-            "message": self.message,
-            **({"other": {"split": self.other[0], "id": self.other[1]}} if self.other else {}),
-            **({"box": self.box} if self.box else {}),
-        }
+    def describe(self) -> StoredFinding:
+        stored = StoredFinding(
+            kind=self.kind,
+            severity="error" if self.kind in ERRORS else "warning",
+            split=self.split,
+            id=self.id,
+            message=self.message,
+        )
+        if self.other:
+            stored["other"] = {"split": self.other[0], "id": self.other[1]}
+        if self.box:
+            stored["box"] = self.box
+        return stored

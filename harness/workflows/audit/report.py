@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from PIL import Image
 from rich.console import RenderableType
@@ -18,20 +18,25 @@ from ...render.page import Block, Card, Facts, Gallery, Page, Section, write_pag
 from ...render.table import Cell, Score, Table
 from ...render.terminal import show
 from .findings import ERRORS, TITLES
+from .schema import AuditResults, ClassShare, ClassShares, LabelledSplit, Severity, StoredFinding
 
 FORMAT_VERSION = 1
 FILE, PAGE = "audit.json", "audit.html"
-MARK = (255, 0, 200)
+HIGHLIGHT = (255, 0, 200)
 SAMPLES = "samples"
 """The kind of an example that shows no finding."""
 
-Found = Mapping[str, Any]
-_ON_TERMINAL = {"error": 50, "warning": 5}
-_ON_PAGE = {"error": 200, "warning": 20}
-_MOST_COLUMNS = 12
-_MOST_CLASSES = 50
-_MARKED = {"unknown_values": "unknown pixels"}
-_MARKED |= dict.fromkeys(["duplicate_instance", "tiny_instance", "overlapping_instance"], "the object")
+_MAX_ON_TERMINAL = {"error": 50, "warning": 5}
+_MAX_ON_PAGE = {"error": 200, "warning": 20}
+_MAX_COLUMNS = 12
+_MAX_CLASSES = 50
+_HIGHLIGHTED = {
+    "unknown_values": "unknown pixels",
+    "duplicate_instance": "the object",
+    "tiny_instance": "the object",
+    "overlapping_instance": "the object",
+}
+"""What the highlight colour marks in the pictures of each kind of finding."""
 
 
 @dataclass(frozen=True)
@@ -48,124 +53,151 @@ class _Count(Score):
         return f"{self.value:,}"
 
 
-def _by_kind(found: Found) -> Iterator[tuple[str, list[Found]]]:
-    return ((kind, list(own)) for kind, own in groupby(found["findings"], lambda finding: finding["kind"]))
+def _findings_by_kind(results: AuditResults) -> list[tuple[str, list[StoredFinding]]]:
+    return [(kind, list(findings)) for kind, findings in groupby(results["findings"], lambda finding: finding["kind"])]
 
 
-def _verdict(found: Found) -> str:
-    errors, warnings = (count(found[f"{noun}s"], noun) if found[f"{noun}s"] else f"no {noun}s" for noun in _ON_PAGE)
+def _verdict(results: AuditResults) -> str:
+    errors = count(results["errors"], "error") if results["errors"] else "no errors"
+    warnings = count(results["warnings"], "warning") if results["warnings"] else "no warnings"
     return f"{errors.capitalize()} and {warnings}."
 
 
-def _scope(found: Found) -> str:
-    sizes = ", ".join(f"{name} ({count(own['num_samples'], 'image')})" for name, own in found["splits"].items())
-    if list(found["splits"]) == ["all"]:
-        sizes = count(found["splits"]["all"]["num_samples"], "image")
-    absent = f" This copy has no {' or '.join(found['absent_splits'])} split." if found["absent_splits"] else ""
-    return f"Read {'only the start of ' if found['partial'] else ''}{found['dataset']}: {sizes}.{absent}"
+def _scope(results: AuditResults) -> str:
+    """Say which splits were read, and which are absent."""
+    splits = results["splits"]
+    if list(splits) == ["all"]:
+        sizes = count(splits["all"]["num_samples"], "image")
+    else:
+        sizes = ", ".join(f"{name} ({count(split['num_samples'], 'image')})" for name, split in splits.items())
+    extent = "only the start of " if results["partial"] else ""
+    text = f"Read {extent}{results['dataset']}: {sizes}."
+    if results["absent_splits"]:
+        text += f" This copy has no {' or '.join(results['absent_splits'])} split."
+    return text
 
 
-def _rest(findings: Sequence[Found], most: int) -> list[str]:
-    return [f"{FILE} has {len(findings) - most:,} more."] if len(findings) > most else []
+def _omitted_note(findings: Sequence[StoredFinding], limit: int) -> list[str]:
+    return [f"{FILE} has {len(findings) - limit:,} more."] if len(findings) > limit else []
 
 
-def _share(entry: Found) -> Cell:
-    """A class that is absent must not look like a rare one."""
-    return Score(entry["share"], digits=2) if entry["amount"] else None
-
-
-def _share_table(found: Found, parts: Mapping[str, Found], title: str, detailed: bool = False) -> Table:
+def _share_table(
+    results: AuditResults, columns: Mapping[str, ClassShares], title: str, detailed: bool = False
+) -> Table:
+    """A row for each class, and a column for each split or slice. `detailed` adds counts beside each share."""
     # Pixels are too many to be worth listing.
-    has_counts = found["amount_unit"] == "objects"
+    with_objects = detailed and results["amount_unit"] == "objects"
 
-    def cells(entry: Found) -> list[Cell]:
-        objects = [entry["amount"]] if has_counts else []
-        return [_share(entry), *objects, entry["images"]] if detailed else [_share(entry)]
+    def cells(share: ClassShare) -> list[Cell]:
+        # An absent class gets no number, so that it does not look like a rare one.
+        row: list[Cell] = [Score(share["share"], digits=2) if share["amount"] else None]
+        if with_objects:
+            row.append(share["amount"])
+        if detailed:
+            row.append(share["images"])
+        return row
 
-    more = []
-    if detailed:
-        more = ["objects", "images"] if has_counts else ["images"]
-    header = ["class", *(text for name in parts for text in (short(name), *more))]
-    names, colours = found["labels"]["names"], found["labels"]["colours"]
-    rows = [[name, *(cell for own in parts.values() for cell in cells(own["classes"][name]))] for name in names]
-    return Table(header, rows, title, swatches=colours)
+    header = ["class"]
+    for name in columns:
+        header.append(short(name))
+        if with_objects:
+            header.append("objects")
+        if detailed:
+            header.append("images")
+    labels = results["labels"]
+    assert labels is not None
+    rows = []
+    for class_name in labels["names"]:
+        row: list[Cell] = [class_name]
+        for column in columns.values():
+            row += cells(column["classes"][class_name])
+        rows.append(row)
+    return Table(header, rows, title, swatches=labels["colours"])
 
 
-def _labelled(found: Found) -> dict[str, Found]:
-    return {name: own for name, own in found["splits"].items() if "classes" in own}
+def _labelled_splits(results: AuditResults) -> dict[str, LabelledSplit]:
+    return {name: cast(LabelledSplit, split) for name, split in results["splits"].items() if "classes" in split}
 
 
-def _slice_tables(found: Found) -> Iterator[Table]:
-    for split, own in _labelled(found).items():
-        for kind, slices in own["slices"].items():
-            values = list(slices) if len(slices) > 1 else []
-            for start in range(0, len(values), _MOST_COLUMNS):
-                parts = {value: slices[value] for value in values[start : start + _MOST_COLUMNS]}
-                yield _share_table(found, parts, f"{split}, by {kind}".removeprefix("all, "))
+def _slice_tables(results: AuditResults) -> Iterator[Table]:
+    for name, split in _labelled_splits(results).items():
+        for tag, slices in split["slices"].items():
+            if len(slices) < 2:
+                continue
+            values = list(slices)
+            for start in range(0, len(values), _MAX_COLUMNS):
+                columns = {value: slices[value] for value in values[start : start + _MAX_COLUMNS]}
+                yield _share_table(results, columns, f"{name}, by {tag}".removeprefix("all, "))
 
 
 def _gallery(examples: Sequence[Example], kind: str, **options: Any) -> list[Block]:
-    pictures = [
-        picture(e.view, f"{e.split}: {short(e.id, 60)}".removeprefix("all: "), photo=True)
-        for e in examples
-        if e.kind == kind
-    ]
+    pictures = []
+    for example in examples:
+        if example.kind == kind:
+            caption = f"{example.split}: {short(example.id, 60)}".removeprefix("all: ")
+            pictures.append(picture(example.view, caption, photo=True))
     return [Gallery(pictures, **options)] if pictures else []
 
 
-def _finding_blocks(found: Found, examples: Sequence[Example], severity: str) -> Iterator[Block]:
-    most = _ON_PAGE[severity]
-    for kind, findings in _by_kind(found):
-        if findings[0]["severity"] == severity:
-            heading = Gallery([], f"{TITLES[kind]} ({len(findings):,})")
-            listed = Facts([(f"{number}.", own["message"]) for number, own in enumerate(findings[:most], start=1)])
-            yield heading
-            yield listed
-            yield from _rest(findings, most)
-            yield from _gallery(examples, kind, legend=[(_MARKED[kind], MARK)] if kind in _MARKED else [])
+def _finding_blocks(results: AuditResults, examples: Sequence[Example], severity: Severity) -> Iterator[Block]:
+    limit = _MAX_ON_PAGE[severity]
+    for kind, findings in _findings_by_kind(results):
+        if findings[0]["severity"] != severity:
+            continue
+        # An empty gallery serves as a heading.
+        yield Gallery([], f"{TITLES[kind]} ({len(findings):,})")
+        yield Facts([(f"{number}.", finding["message"]) for number, finding in enumerate(findings[:limit], start=1)])
+        yield from _omitted_note(findings, limit)
+        legend = [(_HIGHLIGHTED[kind], HIGHLIGHT)] if kind in _HIGHLIGHTED else []
+        yield from _gallery(examples, kind, legend=legend)
 
 
-def _sections(found: Found, examples: Sequence[Example]) -> Iterator[Section]:
-    rows = [[TITLES[kind], own[0]["severity"], len(own)] for kind, own in _by_kind(found)]
+def _sections(results: AuditResults, examples: Sequence[Example]) -> Iterator[Section]:
+    rows = [(TITLES[kind], findings[0]["severity"], len(findings)) for kind, findings in _findings_by_kind(results)]
     if rows:
         yield Section("Summary", [Table(["finding", "severity", "number"], rows, left=2)])
-    for severity in (severity for severity in _ON_PAGE if found[f"{severity}s"]):
-        yield Section(f"{severity.capitalize()}s", list(_finding_blocks(found, examples, severity)))
-    if labelled := _labelled(found):
-        shares = _share_table(found, labelled, "By split", detailed=True)
-        note = f"Each class's share of the {found['amount_unit']} in %, and the number of images that hold it."
-        yield Section("Class shares", [note, shares, *_slice_tables(found)])
-    labels = found["labels"] or {"names": [], "colours": []}
-    legend = list(zip(labels["names"], labels["colours"], strict=True))[:_MOST_CLASSES]
-    if gallery := _gallery(examples, SAMPLES, columns=3, legend=legend):
-        yield Section(
-            "Samples", [*["No check sees labels that are drawn badly, so look at a few."] * bool(legend), *gallery]
-        )
+    if results["errors"]:
+        yield Section("Errors", list(_finding_blocks(results, examples, "error")))
+    if results["warnings"]:
+        yield Section("Warnings", list(_finding_blocks(results, examples, "warning")))
+    if splits := _labelled_splits(results):
+        shares = _share_table(results, splits, "By split", detailed=True)
+        note = f"Each class's share of the {results['amount_unit']} in %, and the number of images that hold it."
+        yield Section("Class shares", [note, shares, *_slice_tables(results)])
+    labels = results["labels"]
+    legend = list(zip(labels["names"], labels["colours"], strict=True))[:_MAX_CLASSES] if labels else []
+    if blocks := _gallery(examples, SAMPLES, columns=3, legend=legend):
+        if legend:
+            blocks.insert(0, "No check sees labels that are drawn badly, so look at a few.")
+        yield Section("Samples", blocks)
 
 
-def write_audit(folder: Path, found: Found, examples: Sequence[Example]) -> None:
-    """audit.json comes last, as it marks the audit as finished."""
-    images = sum(own["num_samples"] for own in found["splits"].values())
-    counts = {"Errors": found["errors"], "Warnings": found["warnings"], "Images": images}
+def write_audit(folder: Path, results: AuditResults, examples: Sequence[Example]) -> None:
+    """Write the page, then audit.json, which marks the audit as finished."""
+    images = sum(split["num_samples"] for split in results["splits"].values())
+    counts = {"Errors": results["errors"], "Warnings": results["warnings"], "Images": images}
     cards = [Card(name, _Count(number)) for name, number in counts.items()]
     notes = ["An error stops a run or makes its score wrong. What is warned of may be as intended."]
-    page = Page(found["dataset"], list(_sections(found, examples)), cards, [_scope(found)], notes, kind="audit")
+    page = Page(results["dataset"], list(_sections(results, examples)), cards, [_scope(results)], notes, kind="audit")
     write_page(folder / PAGE, page)
-    write_json(folder / FILE, {"format_version": FORMAT_VERSION, **found})
+    write_json(folder / FILE, {"format_version": FORMAT_VERSION, **results})
 
 
-def _parts(found: Found, page: Path) -> Iterator[RenderableType | Table]:
-    if (labelled := _labelled(found)) and len(found["labels"]["names"]) <= _MOST_CLASSES:
-        yield _share_table(found, labelled, f"Shares of the {found['amount_unit']}, in %")
-    for kind, findings in sorted(_by_kind(found), key=lambda pair: pair[0] in ERRORS):
+def _terminal_blocks(results: AuditResults, page: Path) -> Iterator[RenderableType | Table]:
+    splits, labels = _labelled_splits(results), results["labels"]
+    if splits and labels and len(labels["names"]) <= _MAX_CLASSES:
+        yield _share_table(results, splits, f"Shares of the {results['amount_unit']}, in %")
+    warnings_first = sorted(_findings_by_kind(results), key=lambda group: group[0] in ERRORS)
+    for kind, findings in warnings_first:
         severity = findings[0]["severity"]
-        most, style = _ON_TERMINAL[severity], "bold red" if kind in ERRORS else "bold yellow"
-        lines = [*(finding["message"] for finding in findings[:most]), *_rest(findings, most)]
+        limit = _MAX_ON_TERMINAL[severity]
+        style = "bold red" if severity == "error" else "bold yellow"
+        lines = [finding["message"] for finding in findings[:limit]] + _omitted_note(findings, limit)
         title = f"{severity.capitalize()}: {TITLES[kind]} ({len(findings):,})"
         yield Text.assemble((title, style), *(f"\n  {printable(line)}" for line in lines))
-    yield Text.assemble((_verdict(found), "bold"), printable(f"\n{_scope(found)}\nPage: {page}"))
+    yield Text.assemble((_verdict(results), "bold"), printable(f"\n{_scope(results)}\nPage: {page}"))
 
 
-def print_audit(found: Found, page: Path) -> None:
-    """The errors and the verdict come last, where the eye is when the command ends."""
-    show(_parts(found, page))
+def print_audit(results: AuditResults, page: Path) -> None:
+    """Print the audit. The errors and the verdict come last, so that they stay on screen."""
+    show(_terminal_blocks(results, page))

@@ -1,4 +1,4 @@
-"""The audit of one sample: its faults, and the little that the checks across samples need of it."""
+"""The audit of one sample: its faults, and the summary that the checks across samples use."""
 
 import io
 from collections import Counter
@@ -26,12 +26,12 @@ _COINCIDING_IOU = 0.9
 
 
 @dataclass
-class Inspected:
+class InspectedSample:
     split: str
     item: Item
     findings: list[Finding] = field(default_factory=list)
-    content: str | None = None
-    """A digest of the image's pixels. None without an image, and for a blank one."""
+    pixel_digest: str | None = None
+    """None if the image is missing, unreadable or blank, as are `signature` and `grey`."""
     signature: np.ndarray | None = None
     grey: np.ndarray | None = None
     """A thumbnail of the signature's size."""
@@ -42,13 +42,13 @@ class Inspected:
         self.findings.append(Finding(kind, message, self.split, self.item.id, box=box))
 
 
-def inspect_sample(data: SegmentationData, split: str, item: Item, with_labels: bool) -> Inspected:
-    """The image and the labels are read apart, so that a fault in one cannot hide one in the other."""
-    found = Inspected(split, item)
-    size = None if item.image is None else _inspect_image(data, found, item.image)
+def inspect_sample(data: SegmentationData, split: str, item: Item, with_labels: bool) -> InspectedSample:
+    """Check the image and the labels separately, so that a fault in one cannot hide a fault in the other."""
+    sample = InspectedSample(split, item)
+    size = None if item.image is None else _inspect_image(data, sample, item.image)
     if with_labels and item.truth is not None:
-        _inspect_labels(data, found, item.truth, size)
-    return found
+        _inspect_labels(data, sample, item.truth, size)
+    return sample
 
 
 def read_pixels(data: SegmentationData, item: Item) -> np.ndarray:
@@ -57,23 +57,26 @@ def read_pixels(data: SegmentationData, item: Item) -> np.ndarray:
     return np.ascontiguousarray(image.permute(1, 2, 0).numpy())
 
 
-def _inspect_image(data: SegmentationData, found: Inspected, source: Source) -> Size | None:
+def _inspect_image(data: SegmentationData, sample: InspectedSample, source: Source) -> Size | None:
+    """Returns the image's size, or None if it is unreadable."""
     try:
-        pixels = read_pixels(data, found.item)
+        pixels = read_pixels(data, sample.item)
     except UserError as error:
-        found.report("unreadable_image", str(error))
+        sample.report("unreadable_image", str(error))
         return None
     height, width = pixels.shape[:2]
     picture = Image.fromarray(pixels)
-    if all(len(set(np.ravel(ends))) == 1 for ends in picture.getextrema()):
-        found.report("blank_image", f"{source} is all of one colour.")
+    if all(len(set(np.ravel(extrema))) == 1 for extrema in picture.getextrema()):
+        sample.report("blank_image", f"{source} is all of one colour.")
     else:
         small = picture.convert("L").convert("F").resize((4 * SIGNATURE_SIDE,) * 2, Image.Resampling.BILINEAR)
-        found.content = digest(str(pixels.shape), pixels.data)
-        found.signature = signature(torch.from_numpy(np.array(small))[None]).astype(np.float16)
-        found.grey = np.rint(np.asarray(small.reduce(4))).astype(np.uint8)
-    if found.item.truth is not None and _orientation(source) in range(2, 9 if height == width else 5):
-        found.report(
+        sample.pixel_digest = digest(str(pixels.shape), pixels.data)
+        sample.signature = signature(torch.from_numpy(np.array(small))[None]).astype(np.float16)
+        sample.grey = np.rint(np.asarray(small.reduce(4))).astype(np.uint8)
+    # Orientations 5 to 8 swap the sides, which shows as a size mismatch unless the image is square.
+    same_size_orientations = range(2, 9) if height == width else range(2, 5)
+    if sample.item.truth is not None and _exif_orientation(source) in same_size_orientations:
+        sample.report(
             "turned_image",
             f"{source} is turned or mirrored by its EXIF tag, and keeps its size. Labels that were drawn with a "
             "tool that ignores the tag do not fit it.",
@@ -81,14 +84,15 @@ def _inspect_image(data: SegmentationData, found: Inspected, source: Source) -> 
     return height, width
 
 
-def _orientation(source: Source) -> object:
+def _exif_orientation(source: Source) -> object:
+    """The value of a JPEG's orientation tag. None without the tag, and for other formats."""
     content = source.read()
     if not content.startswith(b"\xff\xd8"):
         return None
     return Image.open(io.BytesIO(content), formats=["JPEG"]).getexif().get(ExifTags.Base.Orientation)
 
 
-class Readable(NamedTuple):
+class ValidTruth(NamedTuple):
     """A sample's truth without its unreadable annotations."""
 
     truth: Any
@@ -97,46 +101,49 @@ class Readable(NamedTuple):
     faults: list[str]
 
 
-def read_what_can_be(data: SegmentationData, source: Source, size: Size | None) -> Readable:
+def read_valid_truth(data: SegmentationData, source: Source, image_size: Size | None) -> ValidTruth:
+    """Read the truth. If that fails for a COCO image, try each annotation alone and keep the readable ones."""
     try:
         with collect_faults() as faults:
-            return Readable(*data.read_truth(source, size)[:2], source, [message for _, message in faults])
+            truth, size, _ = data.read_truth(source, image_size)
+            return ValidTruth(truth, size, source, [message for _, message in faults])
     except UserError:
         if not isinstance(source, CocoImage) or source.size is None:
             raise
-    good, messages = [], []
-    for entry in source.annotations:
+    readable, messages = [], []
+    for annotation in source.annotations:
         try:
-            data.read_truth(replace(source, annotations=[entry]), size)
-            good.append(entry)
+            data.read_truth(replace(source, annotations=[annotation]), image_size)
+            readable.append(annotation)
         except UserError as error:
             messages.append(str(error))
-    source = replace(source, annotations=good)
-    return Readable(*data.read_truth(source, size)[:2], source, messages)
+    source = replace(source, annotations=readable)
+    truth, size, _ = data.read_truth(source, image_size)
+    return ValidTruth(truth, size, source, messages)
 
 
-def _inspect_labels(data: SegmentationData, found: Inspected, source: Source, image_size: Size | None) -> None:
+def _inspect_labels(data: SegmentationData, sample: InspectedSample, source: Source, image_size: Size | None) -> None:
     size: Size | None
     try:
-        truth, size, source, messages = read_what_can_be(data, source, image_size)
+        truth, size, source, messages = read_valid_truth(data, source, image_size)
     except UserError as error:
         size = _mask_size(source) if data.has_class_masks else None
         # Reading YOLO's labels opens the image, which may be what failed.
-        if all(str(error) != finding.message for finding in found.findings):
-            found.report("unknown_values" if size else "unreadable_labels", str(error))
+        if all(str(error) != finding.message for finding in sample.findings):
+            sample.report("unknown_values" if size else "unreadable_labels", str(error))
     else:
         for message in messages:
-            found.report("bad_annotation", message)
+            sample.report("bad_annotation", message)
         if isinstance(truth, Instances):
-            _inspect_objects(data, found, truth, source)
+            _inspect_objects(data, sample, truth, source)
             if not len(truth) and not messages:
-                found.report("empty_mask", f"{source} has no objects.")
+                sample.report("empty_mask", f"{source} has no objects.")
         elif data.has_class_masks:
-            _inspect_mask(data, found, truth)
+            _inspect_mask(data, sample, truth)
     if size and image_size and size != image_size:
-        found.report(
+        sample.report(
             "size_mismatch",
-            f"{found.item.image} is {size_text(image_size)}, but its labels in {source} are {size_text(size)} "
+            f"{sample.item.image} is {size_text(image_size)}, but its labels in {source} are {size_text(size)} "
             "(height x width). Export both at one size.",
         )
 
@@ -149,19 +156,22 @@ def _mask_size(source: Source) -> Size | None:
     return height, width
 
 
-def _inspect_mask(data: SegmentationData, found: Inspected, mask: torch.Tensor) -> None:
-    pixels, labels = torch.bincount(mask.flatten()).tolist(), data.labels
-    found.amounts = {index: amount for index, amount in enumerate(pixels) if amount}
-    if set(found.amounts) == {labels.void}:
-        found.report("empty_mask", f"{found.item.truth} has only ignored pixels.")
-    elif set(found.amounts) == {0} and labels.values[0] == 0 and len(labels) > 1:
-        found.report("empty_mask", f"{found.item.truth} is all 0, which is {labels.names[0]}.")
+def _inspect_mask(data: SegmentationData, sample: InspectedSample, mask: torch.Tensor) -> None:
+    labels = data.labels
+    pixel_counts = torch.bincount(mask.flatten()).tolist()
+    sample.amounts = {index: amount for index, amount in enumerate(pixel_counts) if amount}
+    if set(sample.amounts) == {labels.void}:
+        sample.report("empty_mask", f"{sample.item.truth} has only ignored pixels.")
+    elif set(sample.amounts) == {0} and labels.values[0] == 0 and len(labels) > 1:
+        sample.report("empty_mask", f"{sample.item.truth} is all 0, which is {labels.names[0]}.")
 
 
-def _inspect_objects(data: SegmentationData, found: Inspected, truth: Instances, source: Source) -> None:
+def _inspect_objects(data: SegmentationData, sample: InspectedSample, truth: Instances, source: Source) -> None:
     crowd = truth.crowd.tolist()
-    classes, areas, boxes = truth.labels.tolist(), truth.runs.areas().tolist(), truth.runs.boxes().tolist()
-    found.amounts = dict(Counter(label for label, many in zip(classes, crowd, strict=True) if not many))
+    classes = truth.labels.tolist()
+    areas = truth.runs.areas().tolist()
+    boxes = truth.runs.boxes().tolist()
+    sample.amounts = dict(Counter(label for label, is_crowd in zip(classes, crowd, strict=True) if not is_crowd))
 
     def name(index: int) -> str:
         place = f"object {index + 1}"
@@ -171,22 +181,23 @@ def _inspect_objects(data: SegmentationData, found: Inspected, truth: Instances,
 
     for index, area in enumerate(areas):
         if area == 0:
-            found.report(
+            sample.report(
                 "degenerate_instance",
                 f"{source}: {name(index)} covers no pixel, so no model can find it. Draw it again, or remove it.",
             )
         elif area < _TINY_PIXELS:
-            found.report(
+            sample.report(
                 "tiny_instance", f"{source}: {name(index)} covers {count(area, 'pixel')}.", tuple(boxes[index])
             )
-    repeats = set()
-    for first, second, shared in overlaps(truth.runs, truth.runs).T.tolist():
-        iou = shared / (areas[first] + areas[second] - shared)
-        if first >= second or iou < _COINCIDING_IOU or second in repeats or crowd[first] or crowd[second]:
+    reported = set()
+    for first, second, intersection in overlaps(truth.runs, truth.runs).T.tolist():
+        iou = intersection / (areas[first] + areas[second] - intersection)
+        if first >= second or iou < _COINCIDING_IOU or second in reported or crowd[first] or crowd[second]:
             continue
-        repeats.add(second)
-        pair, box = f"{source}: {name(first)} and {name(second)}", tuple(boxes[second])
+        reported.add(second)
+        pair = f"{source}: {name(first)} and {name(second)}"
+        box = tuple(boxes[second])
         if iou == 1 and classes[first] == classes[second]:
-            found.report("duplicate_instance", f"{pair} have the same mask, so one is always missed. Remove it.", box)
+            sample.report("duplicate_instance", f"{pair} have the same mask, so one is always missed. Remove it.", box)
         else:
-            found.report("overlapping_instance", f"{pair} overlap with an IoU of {iou:.2f}.", box)
+            sample.report("overlapping_instance", f"{pair} overlap with an IoU of {iou:.2f}.", box)
