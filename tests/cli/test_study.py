@@ -11,7 +11,7 @@ from segharness.cli.launch.sweep import Sweep
 from segharness.demo.landcover import draw_landcover, draw_synthetic_pairs
 from segharness.results.run import Run
 from segharness.workflows.synthetic.study import ArmRun, Case, study_cases
-from segharness.workflows.synthetic.study_report import _shifts
+from segharness.workflows.synthetic.study_report import _distribution_sentences
 from tests.helpers import records_of, results_of, run
 
 ARMS = ("real", "oversampled", "synthetic")
@@ -153,4 +153,4 @@ def test_starting_weights_that_saw_the_target_domain_are_said(root, rural, words
 
 def test_a_check_that_passed_names_its_scenario():
     passed = Case("Urban to Rural", "unet", {}, {"intended": [], "findings": [], "passed": True})
-    assert _shifts([passed]) == ["Urban to Rural: no unintended shift was found."]
+    assert _distribution_sentences([passed]) == ["Urban to Rural: no unintended shift was found."]

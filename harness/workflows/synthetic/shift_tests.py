@@ -10,7 +10,7 @@ from ...scores.statistic import ratio
 
 ALPHA = 0.01
 _DRAWS = 999
-_MOST = 1000
+_MAX_IMAGES = 1000
 """Images of each side. More would only find differences too small to matter."""
 
 Side = tuple[np.ndarray, np.ndarray]
@@ -32,57 +32,75 @@ def _correlations(values: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
 
 
 def largest_gap(values: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
+    """The largest standardised gap in any one measure, in either direction."""
     return np.abs(_correlations(values, contrasts)).max(axis=1)
 
 
 def shortfall(values: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
-    """One-sided: only lower values count."""
+    """A one-sided statistic of a single measure, which is high if the synthetic values are lower."""
     return -_correlations(values, contrasts)[:, 0]
 
 
-def _p_value(test: Test, values: np.ndarray, marks: np.ndarray) -> float:
-    """`marks` is (images, draws), and its first draw is the true one."""
-    centred = marks - marks.mean(axis=0)
+def _p_value(test: Test, values: np.ndarray, assignments: np.ndarray) -> float:
+    """`assignments` is (images, draws), and high for synthetic images. Its first draw is the true one."""
+    centred = assignments - assignments.mean(axis=0)
     lengths = np.linalg.norm(centred, axis=0)
-    found = test(values, ratio(centred, lengths * (lengths > 1e-6), empty=0).T)
-    return float(np.mean(found >= found[0] - 1e-9 * np.abs(found).max()))
+    lengths[lengths <= 1e-6] = 0
+    statistics = test(values, ratio(centred, lengths, empty=0).T)
+    tolerance = 1e-9 * np.abs(statistics).max()
+    return float(np.mean(statistics >= statistics[0] - tolerance))
 
 
-def _explaining(shares: np.ndarray) -> np.ndarray:
-    """The centred class shares, or none if there are too few images to fit a line to them."""
+def _covariates(shares: np.ndarray) -> np.ndarray:
+    """The centred class shares, or no columns if there are too few images for a regression on them."""
     centred = shares - shares.mean(axis=0)
-    return centred if len(shares) >= 2 * np.linalg.matrix_rank(centred, rtol=1e-8) + 4 else centred[:, :0]
+    images_needed = 2 * np.linalg.matrix_rank(centred, rtol=1e-8) + 4
+    return centred if len(shares) >= images_needed else centred[:, :0]
 
 
-def _without(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    return values - shares @ np.linalg.lstsq(shares, values, rcond=1e-8)[0] if shares.size else values
+def _residuals(values: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+    """What a linear regression on the covariates leaves unexplained."""
+    if not covariates.size:
+        return values
+    coefficients = np.linalg.lstsq(covariates, values, rcond=1e-8)[0]
+    return values - covariates @ coefficients
+
+
+def _defined_rows(side: Side) -> np.ndarray:
+    """A row of values and shares for each image. Images with an undefined value are left out."""
+    rows = np.hstack(side)
+    return at_most(rows[np.isfinite(rows).all(axis=1)], _MAX_IMAGES)
 
 
 def _pooled(synthetic: Side, real: Side) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The values, the shares, and a 1 for each synthetic image. Images with an undefined value are left out."""
-    sides = [at_most(rows[np.isfinite(rows).all(axis=1)], _MOST) for rows in map(np.hstack, (synthetic, real))]
-    values, shares = np.hsplit(np.vstack(sides), [synthetic[0].shape[1]])
-    return values, shares, np.repeat([1.0, 0.0], list(map(len, sides)))
+    """Both sides' values, their shares, and a 1 for each synthetic image and a 0 for each real one."""
+    synthetic_rows, real_rows = _defined_rows(synthetic), _defined_rows(real)
+    num_measures = synthetic[0].shape[1]
+    values, shares = np.hsplit(np.vstack([synthetic_rows, real_rows]), [num_measures])
+    return values, shares, np.repeat([1.0, 0.0], [len(synthetic_rows), len(real_rows)])
 
 
 def shift_test(test: Test, synthetic: Side, real: Side, beyond_labels: bool = False) -> float:
     """The p-value, or NaN with too few images to reach `ALPHA`."""
-    values, shares, truth = _pooled(synthetic, real)
-    n = int(truth.sum())
-    if min(n, len(truth) - n) < 2 or comb(len(truth), n) < 4 / ALPHA:
+    values, shares, is_synthetic = _pooled(synthetic, real)
+    num_images, num_synthetic = len(is_synthetic), int(is_synthetic.sum())
+    if min(num_synthetic, num_images - num_synthetic) < 2 or comb(num_images, num_synthetic) < 4 / ALPHA:
         return np.nan
-    marks = np.tile(truth[:, None], _DRAWS + 1)
-    marks[:, 1:] = np.random.default_rng(0).permuted(marks[:, 1:], axis=0)
+    assignments = np.tile(is_synthetic[:, None], _DRAWS + 1)
+    assignments[:, 1:] = np.random.default_rng(0).permuted(assignments[:, 1:], axis=0)
     if beyond_labels:
-        # As in a partial correlation, the shares are taken out of both the values and the marks.
-        values, marks = (_without(part, _explaining(shares)) for part in (values, marks))
-    return _p_value(test, values, marks)
+        # As in a partial correlation, the shares are regressed out of both the values and the assignments.
+        covariates = _covariates(shares)
+        values = _residuals(values, covariates)
+        assignments = _residuals(assignments, covariates)
+    return _p_value(test, values, assignments)
 
 
 def gap_beyond_labels(synthetic: Side, real: Side) -> float:
     """Synthetic minus real in one measure, between images with equal class shares."""
-    values, shares, truth = _pooled(synthetic, real)
-    if len(set(truth)) < 2:
+    values, shares, is_synthetic = _pooled(synthetic, real)
+    if len(set(is_synthetic)) < 2:
         return np.nan
-    marks = _without(truth - truth.mean(), _explaining(shares))
-    return float(marks @ values[:, 0] / (marks @ marks)) if marks @ marks > 1e-9 else np.nan
+    contrast = _residuals(is_synthetic - is_synthetic.mean(), _covariates(shares))
+    squared_length = contrast @ contrast
+    return float(contrast @ values[:, 0] / squared_length) if squared_length > 1e-9 else np.nan

@@ -16,11 +16,13 @@ from ...scores.differences import Difference
 from ...scores.seeds import Spread, welch_interval
 from ...tasks.scoring import stored_info, summarise, upgraded
 from ...tasks.semantic.tables import SemanticResults
+from .distribution_schema import DistributionResults
+from .study_schema import DistributionSummary, StoredArm, StoredCase, StoredDifference, StoredSpread
 
 FORMAT_VERSION = 1
 ARMS = ("real", "oversampled", "synthetic")
-_PAIRS = {"real": ("oversampled", "synthetic"), "oversampled": ("synthetic",)}
-_SELECTION = "selected_on_scored_images"
+_ARMS_BY_BASELINE = {"real": ("oversampled", "synthetic"), "oversampled": ("synthetic",)}
+_SELECTION_WARNING = "selected_on_scored_images"
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class ArmRun:
     """The model, and whatever else was swept apart from the arm, the domain and the seed."""
     run: Run
     distribution: Mapping[str, Any] | None = None
-    """The check of the pairs that this job mixed in."""
+    """The content of distribution.json, for the pairs that this job mixed in."""
 
 
 @dataclass(frozen=True)
@@ -48,17 +50,18 @@ class Gain:
         return next(row for row in self.rows if row.metric == metric and row.name is None)
 
     def seed_interval(self, row: Difference) -> tuple[float, float]:
-        return welch_interval(*(spread_of(side, row.metric, row.name) for side in (self.baseline, self.arm)))
+        baseline = spread_of(self.baseline, row.metric, row.name)
+        return welch_interval(baseline, spread_of(self.arm, row.metric, row.name))
 
     def holds(self, row: Difference) -> bool:
-        """Whether it stands out over images and, where there are several, over seeds."""
-        single = min(len(self.arm.runs), len(self.baseline.runs)) < 2
-        return is_significant(row) and (single or excludes_zero(*self.seed_interval(row)))
+        """Whether a difference is significant over images and, if both arms have several seeds, over seeds."""
+        has_one_seed = min(len(self.arm.runs), len(self.baseline.runs)) < 2
+        return is_significant(row) and (has_one_seed or excludes_zero(*self.seed_interval(row)))
 
     def sentence(self, metric: str) -> str:
-        row, images = self.row(metric), self.arm.runs[0].results["num_samples"]
-        info = info_of(self.arm.runs[0].results, metric)
-        return verdict(self.arm.name, self.baseline.name, Evidence(row, images, info, None, self.seed_interval(row)))
+        row, results = self.row(metric), self.arm.runs[0].results
+        evidence = Evidence(row, results["num_samples"], info_of(results, metric), None, self.seed_interval(row))
+        return verdict(self.arm.name, self.baseline.name, evidence)
 
 
 @dataclass
@@ -68,19 +71,26 @@ class Case:
     scenario: str
     variant: str
     arms: dict[str, Setting]
-    distribution: Mapping[str, Any] | None
+    distribution: DistributionResults | None
     gains: dict[tuple[str, str], Gain] = field(default_factory=dict)
+    """By the names of the arm and its baseline."""
     warnings: list[str] = field(default_factory=list)
 
     @property
     def crosses_domains(self) -> bool:
-        source, to, target = self.scenario.partition(" to ")
-        return bool(to) and source != target
+        source, separator, target = self.scenario.partition(" to ")
+        return bool(separator) and source != target
 
     @property
     def results(self) -> SemanticResults:
-        """Of the first arm's first run."""
+        """The results of the first arm's first run."""
         return cast(SemanticResults, next(iter(self.arms.values())).runs[0].results)
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, from head to tail."""
+        groups = self.results["frequency_groups"]
+        return [*groups["head"], *groups["middle"], *groups["tail"]]
 
 
 def spread_of(setting: Setting, metric: str, class_name: str | None = None) -> Spread:
@@ -90,7 +100,7 @@ def spread_of(setting: Setting, metric: str, class_name: str | None = None) -> S
 
 
 def _on_other_domains(run: Run, train_domain: str) -> Run:
-    """A model of one domain is judged on the others alone, where it was neither trained nor chosen."""
+    """Rescore a model that was trained on one domain on the others alone, where it was not selected either."""
     results = upgraded(run.results)
     records = [record for record in run.records if record["tags"].get("domain", train_domain) != train_domain]
     if train_domain == "all" or not records:
@@ -98,7 +108,7 @@ def _on_other_domains(run: Run, train_domain: str) -> Run:
     protocol: RunProtocol = {**results["protocol"], "benchmark": False}
     scores = summarise(records, protocol, user_info=stored_info(results), with_intervals=False).scores
     scores["slices"] = run.slices
-    warnings = [warning for warning in warnings_of(results) if warning.code != _SELECTION]
+    warnings = [warning for warning in warnings_of(results) if warning.code != _SELECTION_WARNING]
     narrowed = assemble_results(records, scores, protocol, results["provenance"], warnings, facts_of(results))
     return Run(plain(narrowed), run.path, records)
 
@@ -110,85 +120,129 @@ def _scenario(run: Run, train_domain: str) -> str:
     return "Both domains" if len(scored) == 2 else "All training data"
 
 
-def _unfair(arms: Mapping[str, Setting], train_domain: str) -> Iterator[str]:
-    """What an override, or a failed job, has done to the design."""
-    training = {name: [run.results["training"] for run in arm.runs] for name, arm in arms.items()}
+def _design_faults(arms: Mapping[str, Setting]) -> Iterator[str]:
+    """The ways in which an override, or a failed job, has made the arms incomparable."""
     if absent := [name for name in ARMS if name not in arms]:
         yield f"no run of the arm {format_list(absent)} finished."
-    if len({len(own) for own in training.values()}) > 1:
+    if len({len(arm.runs) for arm in arms.values()}) > 1:
         yield "the arms have different numbers of seeds."
-    if len({(one["steps"], one["global_batch_size"]) for own in training.values() for one in own}) > 1:
+    trainings_by_arm = {name: [run.results["training"] for run in arm.runs] for name, arm in arms.items()}
+    budgets = set()
+    for trainings in trainings_by_arm.values():
+        budgets |= {(training["steps"], training["global_batch_size"]) for training in trainings}
+    if len(budgets) > 1:
         yield "the arms were trained for different numbers of steps or images, so they do not compare."
-    for name, own in training.items():
-        if any(bool(one["synthetic_images"]) != (name == "synthetic") for one in own):
-            yield f"the {name} arm was trained with{'out' * (name == 'synthetic')} synthetic pairs."
-        if any(one["settings"]["sampling"]["rare_classes"] != (name == "oversampled") for one in own):
-            yield f"the {name} arm was trained with{'out' * (name == 'oversampled')} rare-class sampling."
-    for name, entry in (one for arm in arms.values() for one in arm.runs[0].slices.get("domain", {}).items()):
-        if train_domain in ("all", name):
-            continue
-        if "relation" not in entry:
-            yield "the starting weights may have seen the target domain. Declare their data with model.trained_on."
-        elif entry["relation"] != "cross_domain":
-            yield f"the target domain is not wholly unseen: {entry['label']}."
+    for name, trainings in trainings_by_arm.items():
+        needs_pairs, needs_sampling = name == "synthetic", name == "oversampled"
+        if any(bool(training["synthetic_images"]) != needs_pairs for training in trainings):
+            yield f"the {name} arm was trained {'without' if needs_pairs else 'with'} synthetic pairs."
+        if any(training["settings"]["sampling"]["rare_classes"] != needs_sampling for training in trainings):
+            yield f"the {name} arm was trained {'without' if needs_sampling else 'with'} rare-class sampling."
 
 
-def _case(members: Sequence[ArmRun]) -> Case:
-    first = members[0]
-    runs = {arm: [_on_other_domains(m.run, m.train_domain) for m in members if m.arm == arm] for arm in ARMS}
-    arms = {arm: Setting(arm, own) for arm, own in runs.items() if own}
-    scenario = _scenario(next(iter(arms.values())).runs[0], first.train_domain)
-    case = Case(scenario, first.variant, arms, next((m.distribution for m in members if m.distribution), None))
-    case.warnings = [
-        f"{scenario}, {first.variant}: {problem}" for problem in dict.fromkeys(_unfair(arms, first.train_domain))
-    ]
-    for run in (run for arm in arms.values() for run in arm.runs):
+def _domain_leaks(arms: Mapping[str, Setting], train_domain: str) -> Iterator[str]:
+    """The signs that a model of one domain has seen the target domain."""
+    for arm in arms.values():
+        for domain, scores in arm.runs[0].slices.get("domain", {}).items():
+            if train_domain in ("all", domain):
+                continue
+            if "relation" not in scores:
+                yield "the starting weights may have seen the target domain. Declare their data with model.trained_on."
+            elif scores["relation"] != "cross_domain":
+                yield f"the target domain is not wholly unseen: {scores['label']}."
+
+
+def _case_warnings(case: Case, train_domain: str) -> Iterator[str]:
+    problems = [*_design_faults(case.arms), *_domain_leaks(case.arms, train_domain)]
+    for problem in dict.fromkeys(problems):
+        yield f"{case.scenario}, {case.variant}: {problem}"
+    runs = [run for arm in case.arms.values() for run in arm.runs]
+    for run in runs:
         for warning in warnings_of(run.results):
-            case.warnings.append(f"{scenario}: {warning.text}" if warning.code == _SELECTION else warning.text)
-    for baseline, others in _PAIRS.items():
-        if baseline in arms and (present := [arms[name] for name in others if name in arms]):
-            for contrast in compare_settings([arms[baseline], *present]).contrasts:
-                rows = contrast.family("headline", "frequency", "class")
-                case.gains[contrast.setting.name, baseline] = Gain(contrast.setting, arms[baseline], rows)
+            yield f"{case.scenario}: {warning.text}" if warning.code == _SELECTION_WARNING else warning.text
+
+
+def _gains(arms: Mapping[str, Setting]) -> dict[tuple[str, str], Gain]:
+    gains = {}
+    for baseline, names in _ARMS_BY_BASELINE.items():
+        compared = [arms[name] for name in names if name in arms]
+        if baseline not in arms or not compared:
+            continue
+        for contrast in compare_settings([arms[baseline], *compared]).contrasts:
+            rows = contrast.family("headline", "frequency", "class")
+            gains[contrast.setting.name, baseline] = Gain(contrast.setting, arms[baseline], rows)
+    return gains
+
+
+def _build_case(jobs: Sequence[ArmRun]) -> Case:
+    """`jobs` share their training domain and their variant."""
+    train_domain, variant = jobs[0].train_domain, jobs[0].variant
+    arms = {}
+    for name in ARMS:
+        runs = [_on_other_domains(job.run, train_domain) for job in jobs if job.arm == name]
+        if runs:
+            arms[name] = Setting(name, runs)
+    first_arm = next(iter(arms.values()))
+    distribution = next((cast(DistributionResults, job.distribution) for job in jobs if job.distribution), None)
+    case = Case(_scenario(first_arm.runs[0], train_domain), variant, arms, distribution)
+    case.warnings = list(_case_warnings(case, train_domain))
+    case.gains = _gains(arms)
     return case
 
 
 def study_cases(runs: Sequence[ArmRun]) -> list[Case]:
-    """By scenario, and within it by model, each in the order of the sweep."""
+    """Group the runs by scenario, and within it by model, each in the order of the sweep."""
     grouped: dict[str, dict[str, list[ArmRun]]] = {}
-    for one in runs:
-        grouped.setdefault(one.train_domain, {}).setdefault(one.variant, []).append(one)
-    return [_case(members) for variants in grouped.values() for members in variants.values()]
+    for run in runs:
+        grouped.setdefault(run.train_domain, {}).setdefault(run.variant, []).append(run)
+    return [_build_case(jobs) for by_variant in grouped.values() for jobs in by_variant.values()]
 
 
-def describe_case(case: Case) -> dict[str, Any]:
-    """Its entry in study.json."""
-    arms = {
-        name: {
-            "runs": [run.name for run in arm.runs],
-            "metrics": {metric: asdict(arm.spread(metric)) for metric in arm.runs[0].metrics},
-            "per_class": {key: {"iou": asdict(spread_of(arm, "iou", key))} for key in arm.runs[0].per_class},
-        }
-        for name, arm in case.arms.items()
+def _describe_arm(arm: Setting) -> StoredArm:
+    def spread(metric: str, class_name: str | None = None) -> StoredSpread:
+        return cast(StoredSpread, asdict(spread_of(arm, metric, class_name)))
+
+    return {
+        "runs": [run.name for run in arm.runs],
+        "metrics": {metric: spread(metric) for metric in arm.runs[0].metrics},
+        "per_class": {name: {"iou": spread("iou", name)} for name in arm.runs[0].per_class},
     }
-    differences = [
-        {
-            "arm": arm,
-            "baseline": baseline,
-            **{key: getattr(row, key) for key in ("family", "metric", "name", "delta", "low", "high", "p_holm")},
-            **dict(zip(("seed_low", "seed_high"), gain.seed_interval(row), strict=True)),
-            "holds": gain.holds(row),
-        }
-        for (arm, baseline), gain in case.gains.items()
-        for row in gain.rows
-    ]
-    found = case.distribution
+
+
+def _describe_difference(gain: Gain, row: Difference) -> StoredDifference:
+    seed_low, seed_high = gain.seed_interval(row)
+    return {
+        "arm": gain.arm.name,
+        "baseline": gain.baseline.name,
+        "family": row.family,
+        "metric": row.metric,
+        "name": row.name,
+        "delta": row.delta,
+        "low": row.low,
+        "high": row.high,
+        "p_holm": row.p_holm,
+        "seed_low": seed_low,
+        "seed_high": seed_high,
+        "holds": gain.holds(row),
+    }
+
+
+def _summarise_distribution(results: DistributionResults) -> DistributionSummary:
+    return {
+        "images": results["all"]["images"],
+        "score_names": results["score_names"],
+        "passed": results["passed"],
+        "findings": results["findings"],
+    }
+
+
+def describe_case(case: Case) -> StoredCase:
     return {
         "scenario": case.scenario,
         "variant": case.variant,
-        **{key: case.results[key] for key in ("num_samples", "frequency_groups")},
-        "arms": arms,
-        "differences": differences,
-        "distribution": found
-        and {"images": found["all"]["images"], **{key: found[key] for key in ("score_names", "passed", "findings")}},
+        "num_samples": case.results["num_samples"],
+        "frequency_groups": case.results["frequency_groups"],
+        "arms": {name: _describe_arm(arm) for name, arm in case.arms.items()},
+        "differences": [_describe_difference(gain, row) for gain in case.gains.values() for row in gain.rows],
+        "distribution": _summarise_distribution(case.distribution) if case.distribution else None,
     }

@@ -1,4 +1,4 @@
-"""The distribution check's look at each image, as a predictor for the evaluation loop."""
+"""The distribution check's measurements of each image, as a predictor for the evaluation loop."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -35,7 +35,10 @@ class Surveyor(Predictor):
         """The predictions for the samples in these roles, by their place in the batch."""
         chosen = {index: sample for index, sample in enumerate(samples) if sample.tags["role"] in roles}
         predictor.batch_size = self.batch_size
-        return dict(zip(chosen, predictor.predict(list(chosen.values())), strict=True)) if chosen else {}
+        if not chosen:
+            return {}
+        predictions = predictor.predict(list(chosen.values()))
+        return dict(zip(chosen, predictions, strict=True))
 
     def _measure(self, sample: Sample) -> SurveyRecord:
         assert sample.image is not None

@@ -12,12 +12,12 @@ class SurveyRecord(TypedDict):
     """`synthetic`, `real` or `held_out`. Empty for an image that is only searched for duplicates."""
     domain: str | None
     file: str
-    """A digest of its bytes."""
+    """A digest of the image file."""
     signature: np.ndarray
     pixels: NotRequired[list[int]]
-    """Of each class."""
+    """The number of pixels of each class."""
     colour: NotRequired[dict[str, float]]
     outline: NotRequired[float]
     features: NotRequired[np.ndarray]
     confusion: NotRequired[list[list[int]]]
-    """Of the judge's prediction with the mask."""
+    """The sparse confusion matrix of the judge's prediction against the mask."""

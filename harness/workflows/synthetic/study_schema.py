@@ -1,0 +1,68 @@
+"""The types of study.json. An undefined number is NaN here, and null in the file."""
+
+from typing import TypedDict
+
+from ...tasks.semantic.tables import FrequencyGroups
+from .distribution_schema import FailedCheck, FeatureComparison
+
+
+class StoredSpread(TypedDict):
+    """A `Spread` over seeds as plain data."""
+
+    runs: int
+    mean: float
+    sd: float
+    lowest: float
+    highest: float
+
+
+class StoredArm(TypedDict):
+    runs: list[str]
+    metrics: dict[str, StoredSpread]
+    per_class: dict[str, dict[str, StoredSpread]]
+    """By class name, then by metric."""
+
+
+class StoredDifference(TypedDict):
+    """`arm` minus `baseline` in one score, with an interval over images and one over seeds."""
+
+    arm: str
+    baseline: str
+    family: str
+    metric: str
+    name: str | None
+    """The class, for a per-class score."""
+    delta: float
+    low: float
+    high: float
+    p_holm: float
+    seed_low: float
+    seed_high: float
+    holds: bool
+
+
+class DistributionSummary(TypedDict):
+    """What a study repeats of distribution.json."""
+
+    images: FeatureComparison
+    score_names: dict[str, str]
+    passed: bool | None
+    findings: list[FailedCheck]
+
+
+class StoredCase(TypedDict):
+    scenario: str
+    variant: str
+    num_samples: int
+    frequency_groups: FrequencyGroups
+    arms: dict[str, StoredArm]
+    differences: list[StoredDifference]
+    distribution: DistributionSummary | None
+
+
+class StudyResults(TypedDict):
+    """study.json."""
+
+    format_version: int
+    cases: list[StoredCase]
+    warnings: list[str]
