@@ -1,8 +1,6 @@
 """Runs set against a baseline: what may be compared, and what was found."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from copy import copy
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,22 +10,23 @@ import numpy as np
 from ..errors import UserError, did_you_mean, format_list
 from ..files import plain
 from ..garbage_collection import collector_paused
-from ..log import warn
-from ..results.folder import differences as changed_keys
+from ..results.folder import describe_changes
 from ..results.run import Run
-from ..schema import MetricInfo, Results, RunProtocol, info_of
+from ..schema import MetricInfo, Record, Results, RunProtocol, info_of
 from ..scores.differences import Difference, Samples, correct, differences, family_of, pair_statistics
+from ..scores.paired import Paired
 from ..scores.seeds import Spread, welch_interval
-from ..scores.slices import groups_of, slice_members
+from ..scores.slices import Groups, groups_of, slice_members
 from ..scores.statistic import Scoring
 from ..tasks.registry import view_of
 from ..tasks.scoring import read_records, stored_info, upgraded
+from .pairing import refuse_unless_paired, settings_to_compare
 from .published import published_rows
-from .settings import Setting, group_seeds, is_sweep, sweep_runs
+from .settings import Setting
 from .verdict import Evidence, spread_sentence, verdict
 
 FORMAT_VERSION = 1
-_LISTS = {"class": "per_class", "slice": "slices"}
+_JSON_KEY_OF_FAMILY = {"class": "per_class", "slice": "slices"}
 
 
 @dataclass
@@ -39,8 +38,9 @@ class Contrast:
     """The headline comes first."""
     protocol_differences: list[str]
     image_scores: tuple[np.ndarray, np.ndarray]
-    """The baseline's and its own."""
+    """Each image's score under the baseline and under this setting, as means over the seeds."""
     seed_interval: tuple[float, float]
+    """Welch's interval of the headline's difference, over seeds."""
     groups_favouring: dict[str, int] | None = None
     """How many groups favour the `run`, the `baseline` or `neither`."""
     verdict: str = ""
@@ -63,12 +63,12 @@ class Comparison:
 
     @property
     def results(self) -> Results:
-        """Of the baseline's first run."""
+        """The results of the baseline's first run."""
         return self.baseline.runs[0].results
 
     @property
     def info(self) -> MetricInfo:
-        """Of the score that the runs are judged by."""
+        """Describes the score that the runs are judged by."""
         return info_of(self.results, self.metric)
 
     @property
@@ -80,135 +80,146 @@ class Comparison:
 
     def as_dict(self) -> dict[str, Any]:
         """What `compare --json` writes."""
-        lists: dict[str, list[Any]] = {"comparisons": [], "per_class": [], "slices": []}
+        dataset = self.results["protocol"]["dataset"]
+        tested: dict[str, list[Any]] = {"comparisons": [], "per_class": [], "slices": []}
         for contrast in self.contrasts:
-            names = {"run": contrast.setting.source, "baseline": self.baseline.source}
-            names["dataset"] = self.results["protocol"]["dataset"]
+            names = {"run": contrast.setting.source, "baseline": self.baseline.source, "dataset": dataset}
             for row in contrast.rows:
-                entry = {**names, **{key: value for key, value in asdict(row).items() if value is not None}}
-                if row.family == "headline":
-                    entry |= dict(zip(["seed_low", "seed_high"], contrast.seed_interval, strict=True))
-                    entry |= {key: getattr(contrast, key) for key in ("groups_favouring", "protocol_differences")}
-                    entry["verdict"] = contrast.verdict
-                lists[_LISTS.get(row.family, "comparisons")].append(entry)
+                json_key = _JSON_KEY_OF_FAMILY.get(row.family, "comparisons")
+                tested[json_key].append(names | _describe_difference(contrast, row))
         settings = [
             {
                 "name": setting.name,
-                "dataset": self.results["protocol"]["dataset"],
+                "dataset": dataset,
                 "runs": [run.name for run in setting.runs],
                 "metrics": {metric: asdict(setting.spread(metric)) for metric in setting.runs[0].metrics},
             }
             for setting in self.settings
         ]
-        rest = {"settings": settings, "published": published_rows(self.results), "warnings": self.warnings}
-        return plain({"format_version": FORMAT_VERSION, **lists, **rest})
+        return plain(
+            {
+                "format_version": FORMAT_VERSION,
+                **tested,
+                "settings": settings,
+                "published": published_rows(self.results),
+                "warnings": self.warnings,
+            }
+        )
 
     def __repr__(self) -> str:
         return f"<Comparison: {self.verdict}>"
 
 
-def _truths(run: Run) -> dict[str, str | None]:
-    return {record["id"]: record["digests"].get("truth") for record in run.records}
+def _describe_difference(contrast: Contrast, row: Difference) -> dict[str, Any]:
+    fields = {key: value for key, value in asdict(row).items() if value is not None}
+    if row.family == "headline":
+        fields["seed_low"], fields["seed_high"] = contrast.seed_interval
+        fields["groups_favouring"] = contrast.groups_favouring
+        fields["protocol_differences"] = contrast.protocol_differences
+        fields["verdict"] = contrast.verdict
+    return fields
 
 
-def _refuse_unless_paired(baseline: Run, run: Run) -> None:
-    both, theirs, ours = f"{baseline.name} and {run.name}", baseline.results["protocol"], run.results["protocol"]
-    if run.results["headline"] is None:
-        raise UserError(f"{run.name} has no scores, as its split has no labels. Compare runs on a labelled split.")
-    if theirs["task"] != ours["task"]:
-        raise UserError(f"{both} are of different tasks, {theirs['task']} and {ours['task']}. Compare like with like.")
-    view_of(ours["task"]).check_comparable(baseline, run)
-    before, after = _truths(baseline), _truths(run)
-    if before.keys() != after.keys():
-        raise UserError(
-            f"{both} scored different samples ({len(before):,} and {len(after):,}; only one has "
-            f"{format_list(sorted(before.keys() ^ after.keys()), 3)}). Evaluate both on the same split, with the same "
-            "dataset.limit."
-        )
-    if changed := [key for key in before if before[key] != after[key]]:
-        raise UserError(
-            f"{both} have different ground truth for {format_list(changed, 3)}. Evaluate both on the same labels, "
-            "with the "
-            "same dataset.classes and dataset.ignore."
-        )
-    names = [protocol["labels"]["names"] if "labels" in protocol else [] for protocol in (theirs, ours)]
-    if names[0] != names[1]:
-        raise UserError(
-            f"{both} have different classes in their ground truth: {format_list(names[0])} against "
-            f"{format_list(names[1])}. "
-            "Evaluate both with the same dataset.classes."
-        )
-
-
-def _read(run: Run, baseline: Run) -> Scoring:
-    """In the baseline's order of images, and with its frequency groups."""
+def _records_in_order(run: Run, baseline: Run) -> list[Record]:
+    """The run's records, in the baseline's order of images."""
     by_id = {record["id"]: record for record in run.records}
-    protocol: RunProtocol = {
-        **run.results["protocol"],
-        "train_pixels": baseline.results["protocol"].get("train_pixels"),
-    }
-    return read_records(
-        [by_id[record["id"]] for record in baseline.records], protocol, user_info=stored_info(run.results)
-    )
+    return [by_id[record["id"]] for record in baseline.records]
 
 
-def _stored(setting: Setting, row: Difference) -> float:
-    def entry(run: Run) -> Mapping[str, Any]:
-        if row.family == "slice":
-            of_kind = run.slices.get(row.kind or "", {})
-            return of_kind[row.name]["metrics"] if row.name is not None and row.name in of_kind else {}
-        return run.per_class[row.name or ""] if row.family == "class" else run.metrics
-
-    return Spread.of([entry(run).get(row.metric) for run in setting.runs]).mean
+def _aligned_scoring(run: Run, baseline: Run) -> Scoring:
+    """Read a run's records in the baseline's order, and with the baseline's frequency groups."""
+    train_pixels = baseline.results["protocol"].get("train_pixels")
+    protocol: RunProtocol = {**run.results["protocol"], "train_pixels": train_pixels}
+    return read_records(_records_in_order(run, baseline), protocol, user_info=stored_info(run.results))
 
 
-def _untested(baseline: Setting, setting: Setting, tested: set[str], headline: str) -> Iterator[Difference]:
+def _stored_score(run: Run, row: Difference) -> float | None:
+    """The score that `row` is about, as the run's results.json has it."""
+    name = row.name or ""
+    if row.family == "class":
+        return run.per_class[name].get(row.metric)
+    if row.family == "slice":
+        slices = run.slices.get(row.kind or "", {})
+        return slices[name]["metrics"].get(row.metric) if name in slices else None
+    return run.metrics.get(row.metric)
+
+
+def _mean_stored_score(setting: Setting, row: Difference) -> float:
+    return Spread.of([_stored_score(run, row) for run in setting.runs]).mean
+
+
+def _untested_differences(baseline: Setting, setting: Setting, tested: set[str], headline: str) -> Iterator[Difference]:
     """Scores that the records alone cannot give, such as a user's own, and costly ones of large runs."""
     for metric in baseline.runs[0].metrics:
         if metric not in tested and all(metric in run.metrics for run in (*baseline.runs, *setting.runs)):
-            yield Difference(
-                family_of(metric, headline), metric, setting.spread(metric).mean - baseline.spread(metric).mean
-            )
+            delta = setting.spread(metric).mean - baseline.spread(metric).mean
+            yield Difference(family_of(metric, headline), metric, delta)
 
 
-def _contrast(comparison: Comparison, setting: Setting, samples: Samples, before: Sequence[Scoring]) -> Contrast:
+def _protocol_differences(baseline: Setting, setting: Setting) -> list[str]:
+    """`train_pixels` is left out, since every run is read with the baseline's."""
+    before, after = ({**side.runs[0].results["protocol"], "train_pixels": None} for side in (baseline, setting))
+    return describe_changes(before, after)
+
+
+def _mean_image_scores(scorings: Sequence[Scoring]) -> np.ndarray:
+    return np.mean([scoring.image_scores for scoring in scorings], axis=0)
+
+
+def _seed_interval(comparison: Comparison, setting: Setting) -> tuple[float, float]:
+    interval = welch_interval(comparison.baseline.spread(comparison.metric), setting.spread(comparison.metric))
+    limit = 1 if comparison.info.is_percent else np.inf
+    low, high = np.clip(interval, -limit, limit).tolist()
+    return low, high
+
+
+def _groups_favouring(comparison: Comparison, paired: Paired, groups: Groups) -> dict[str, int]:
+    gains = paired.within_groups(comparison.metric, groups.units)
+    if comparison.info.lower_is_better:
+        gains = -gains
+    ahead, behind = int((gains > 1e-12).sum()), int((gains < -1e-12).sum())
+    return {"run": ahead, "baseline": behind, "neither": len(gains) - ahead - behind}
+
+
+def _contrast(
+    comparison: Comparison, setting: Setting, samples: Samples, baseline_scorings: Sequence[Scoring]
+) -> Contrast:
+    """Test one setting against the baseline, which has one scoring per seed."""
     baseline, metric = comparison.baseline, comparison.metric
-    after = [_read(run, baseline.runs[0]) for run in setting.runs]
-    matched = pair_statistics([one.statistics for one in before], [one.statistics for one in after], samples.size)
-    rows = differences(matched, samples, metric, before[0])
-    rows += _untested(baseline, setting, {row.metric for row in rows if row.name is None}, metric)
+    scorings = [_aligned_scoring(run, baseline.runs[0]) for run in setting.runs]
+    matched = pair_statistics(
+        [scoring.statistics for scoring in baseline_scorings],
+        [scoring.statistics for scoring in scorings],
+        samples.size,
+    )
+    rows = differences(matched, samples, metric, baseline_scorings[0])
+    tested = {row.metric for row in rows if row.name is None}
+    rows += _untested_differences(baseline, setting, tested, metric)
     rows.sort(key=lambda row: row.family != "headline")
     for row in rows:
-        row.baseline_value = _stored(baseline, row)
-        # Its own frequency groups and slices may be other than the baseline's.
-        row.value = _stored(setting, row) if np.isnan(row.delta) else row.baseline_value + row.delta
-    theirs, ours = ({**side.runs[0].results["protocol"], "train_pixels": None} for side in (baseline, setting))
-    image_scores = [np.mean([one.image_scores for one in side], axis=0) for side in (before, after)]
-    spreads = baseline.spread(metric), setting.spread(metric)
-    reach = 1 if comparison.info.is_percent else np.inf
-    seed_low, seed_high = np.clip(welch_interval(*spreads), -reach, reach).tolist()
+        row.baseline_value = _mean_stored_score(baseline, row)
+        # The stored score is a last resort: the run's frequency groups and slices may differ from the baseline's.
+        row.value = _mean_stored_score(setting, row) if np.isnan(row.delta) else row.baseline_value + row.delta
     contrast = Contrast(
         setting,
         rows,
-        changed_keys(theirs, ours),
-        (image_scores[0], image_scores[1]),
-        (seed_low, seed_high),
+        protocol_differences=_protocol_differences(baseline, setting),
+        image_scores=(_mean_image_scores(baseline_scorings), _mean_image_scores(scorings)),
+        seed_interval=_seed_interval(comparison, setting),
     )
     paired = next((paired for names, paired in matched.items() if metric in names), None)
     if samples.groups and paired:
-        gains = paired.within_groups(metric, samples.groups.units) * (-1 if comparison.info.lower_is_better else 1)
-        ahead, behind = int((gains > 1e-12).sum()), int((gains < -1e-12).sum())
-        contrast.groups_favouring = {"run": ahead, "baseline": behind, "neither": len(gains) - ahead - behind}
+        contrast.groups_favouring = _groups_favouring(comparison, paired, samples.groups)
     return contrast
 
 
-def _warnings(settings: Sequence[Setting]) -> Iterator[str]:
-    runs = [run for setting in settings for run in setting.runs]
-    said: dict[str, list[str]] = {}
+def _warnings(runs: Sequence[Run]) -> Iterator[str]:
+    """Each of the runs' warnings once, naming the runs unless all have it, and then the task's."""
+    runs_by_warning: dict[str, list[str]] = {}
     for run in runs:
         for warning in dict.fromkeys(run.results["warnings"]):
-            said.setdefault(warning, []).append(run.name)
-    for warning, names in said.items():
+            runs_by_warning.setdefault(warning, []).append(run.name)
+    for warning, names in runs_by_warning.items():
         yield warning if len(names) == len(runs) else f"{format_list(names, 3)}: {warning}"
     yield from view_of(runs[0].results["protocol"]["task"]).comparison_warnings(runs)
 
@@ -220,28 +231,29 @@ def _upgraded_run(run: Run) -> Run:
 def compare_settings(settings: Sequence[Setting], metric: str | None = None) -> Comparison:
     """The first setting is the baseline. `metric` takes the headline's place."""
     settings = [Setting(setting.name, [_upgraded_run(run) for run in setting.runs]) for setting in settings]
-    baseline, runs = settings[0], [run for setting in settings for run in setting.runs]
+    baseline = settings[0]
+    runs = [run for setting in settings for run in setting.runs]
     first = runs[0]
     for run in runs:
-        _refuse_unless_paired(first, run)
+        refuse_unless_paired(first, run)
     metric = metric or str(first.results["headline"])
     if lacking := [run for run in runs if metric not in run.metrics]:
         known = lacking[0].metrics
         raise UserError(
             f"{lacking[0].name} has no score {metric}.{did_you_mean(metric, known)} It has {format_list(known, 30)}."
         )
-    grouped = next((run for run in runs if run.results["protocol"].get("group")), first)
-    by_id = {record["id"]: record for record in grouped.records}
-    group = grouped.results["protocol"].get("group")
+    grouped_run = next((run for run in runs if run.results["protocol"].get("group")), first)
+    group = grouped_run.results["protocol"].get("group")
     samples = Samples(
         len(first.records),
         list(first.per_class),
         slice_members(first.records)[0],
-        groups_of([by_id[record["id"]] for record in first.records], group),
+        groups_of(_records_in_order(grouped_run, first), group),
     )
-    comparison = Comparison(baseline, metric, group, warnings=list(_warnings(settings)))
-    before = [_read(run, first) for run in baseline.runs]
-    comparison.contrasts = [_contrast(comparison, setting, samples, before) for setting in settings[1:]]
+    comparison = Comparison(baseline, metric, group, warnings=list(_warnings(runs)))
+    baseline_scorings = [_aligned_scoring(run, first) for run in baseline.runs]
+    comparison.contrasts = [_contrast(comparison, setting, samples, baseline_scorings) for setting in settings[1:]]
+    # With several settings, their headlines are one family for Holm's correction.
     correct([contrast.rows[0] for contrast in comparison.contrasts])
     for contrast in comparison.contrasts:
         evidence = Evidence(contrast.rows[0], samples.size, comparison.info, group, contrast.seed_interval)
@@ -249,55 +261,7 @@ def compare_settings(settings: Sequence[Setting], metric: str | None = None) -> 
     return comparison
 
 
-def _short_names(paths: Sequence[Path]) -> list[str]:
-    """The fewest last parts that tell the paths apart."""
-    parts = [path.absolute().parts for path in paths]
-    depth = next(n for n in itertools.count(1) if len({own[-n:] for own in parts}) == len(set(parts)))
-    return [str(Path(*own[-depth:])) for own in parts]
-
-
-def _sweep_settings(path: Path) -> list[list[Setting]]:
-    """A list for each set of samples that the sweep was scored on."""
-    sets: dict[str | None, list[tuple[Mapping[str, str], Run]]] = {}
-    for overrides, run in sweep_runs(path):
-        runs = sets.setdefault(run.results["provenance"]["ground_truth_hash"], [])
-        # A job that names its own dataset in `eval_datasets` is still one seed.
-        if all(overrides != other for other, _ in runs):
-            runs.append((overrides, run))
-    return [group_seeds(runs) for runs in sets.values()]
-
-
-def _settings_like(path: Path, model: Run | None) -> list[Setting]:
-    """A sweep's settings on the samples of `model`, or else on the first that it was scored on."""
-    sets = _sweep_settings(path)
-    chosen = next((own for own in sets if model and _truths(own[0].runs[0]) == _truths(model)), sets[0])
-    if len(sets) > 1:
-        protocol = chosen[0].runs[0].results["protocol"]
-        warn(
-            "several_sets",
-            f"{path} was scored on {len(sets)} sets of samples. Only its runs on {protocol['dataset']}, "
-            f"{protocol['split']} split, are compared.",
-        )
-    return chosen
-
-
 @collector_paused()
 def compare_all(given: Sequence[Path | Run], metric: str | None = None) -> list[Comparison]:
     """One comparison, except for a sweep that was scored on several sets of samples."""
-    if len(given) == 1 and isinstance(given[0], Path) and is_sweep(given[0]):
-        return [compare_settings(settings, metric) for settings in _sweep_settings(given[0])]
-    loaded = [one if isinstance(one, Run) or is_sweep(one) else Run.load(one) for one in given]
-    if len(given) < 2:
-        raise UserError("A comparison needs two runs, or a sweep's folder. The first run is the baseline.")
-    short = _short_names([one.path or Path() if isinstance(one, Run) else one for one in loaded])
-    settings: list[Setting] = []
-    for number, (name, one) in enumerate(zip(short, loaded, strict=True), start=1):
-        if isinstance(one, Run):
-            run = copy(one)
-            run.name = one.name or f"run {number}"
-            settings.append(Setting(name if run.name == str(run.path) else run.name, [run]))
-        else:
-            known = [*(run for run in loaded if isinstance(run, Run)), *(setting.runs[0] for setting in settings)]
-            own = _settings_like(one, next(iter(known), None))
-            settings += [Setting(f"{name} {s.name}" if len(own) > 1 else name, s.runs) for s in own]
-    return [compare_settings(settings, metric)]
+    return [compare_settings(settings, metric) for settings in settings_to_compare(given)]

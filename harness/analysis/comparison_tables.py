@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from math import isnan
+from typing import Any
 
 from ..errors import count, format_list, plural
 from ..render.formatting import score_text, slice_name
 from ..render.table import Cell, PValue, Score, Table
-from ..schema import CLASS, MetricInfo, info_of
+from ..schema import CLASS, MetricInfo, Results, info_of
 from ..scores.differences import Difference
 from ..scores.intervals import too_few
 from ..tasks.tables import FEW_IMAGES_NOTE, class_name, score_heading
@@ -20,36 +21,44 @@ METHOD = (
     "Holm's correction within each table. * marks a difference that both support."
 )
 _BRIEF_ROWS = 12
-_CSV = ["run", "baseline", "dataset", "family", "kind", "name", "metric", "baseline_value", "value", "delta", "low"]
-_CSV += ["high", "p_value", "p_holm", "group_low", "group_high", "seed_low", "seed_high", "seeds", "sd"]
+_CSV_COLUMNS = (
+    *("run", "baseline", "dataset", "family", "kind", "name", "metric", "baseline_value", "value", "delta"),
+    *("low", "high", "p_value", "p_holm", "group_low", "group_high", "seed_low", "seed_high", "seeds", "sd"),
+)
 
 
-def has_seeds(comparison: Comparison) -> bool:
+def _has_several_seeds(comparison: Comparison) -> bool:
     return any(len(setting.runs) > 1 for setting in comparison.settings)
 
 
 def _seed_table(comparison: Comparison) -> Table:
-    metric, info, rows = comparison.metric, comparison.info, []
-    for setting, contrast in zip(comparison.settings, [None, *comparison.contrasts], strict=True):
+    metric, info = comparison.metric, comparison.info
+    header = ["setting", "seeds", f"mean {score_heading(comparison.results, metric)}", "sd", "range"]
+    rows: list[list[Cell]] = []
+    for setting in comparison.settings:
         spread = setting.spread(metric)
-        gain = Score(contrast.rows[0].delta, *contrast.seed_interval, info, digits=2, signed=True) if contrast else None
-        ends = " to ".join(score_text(info, end) for end in (spread.lowest, spread.highest))
-        rows.append(
-            (
-                setting.name,
-                spread.runs,
-                Score(spread.mean, info=info, digits=2),
-                Score(spread.sd, info=info, digits=2),
-                ends,
-                gain,
-            )
-        )
+        mean, sd = Score(spread.mean, info=info, digits=2), Score(spread.sd, info=info, digits=2)
+        score_range = f"{score_text(info, spread.lowest)} to {score_text(info, spread.highest)}"
+        rows.append([setting.name, spread.runs, mean, sd, score_range])
+    if not comparison.contrasts:
+        return Table(header, rows, _title(comparison))
+
+    rows[0].append(None)
+    for row, contrast in zip(rows[1:], comparison.contrasts, strict=True):
+        row.append(Score(contrast.rows[0].delta, *contrast.seed_interval, info, digits=2, signed=True))
     note = "sd is the standard deviation over seeds. The difference has Welch's 95% interval over seeds."
-    columns = 6 if comparison.contrasts else 5
-    header = ["setting", "seeds", f"mean {score_heading(comparison.results, metric)}", "sd", "range", "difference"][
-        :columns
+    return Table([*header, "difference"], rows, _title(comparison), note)
+
+
+def _run_table(comparison: Comparison) -> Table:
+    """For settings of one run each."""
+    deltas = [None, *(delta_cell(contrast.rows[0], comparison.info) for contrast in comparison.contrasts)]
+    rows = [
+        (setting.name, Score.of(setting.runs[0].results, comparison.metric, digits=2), delta)
+        for setting, delta in zip(comparison.settings, deltas, strict=True)
     ]
-    return Table(header, [row[:columns] for row in rows], _title(comparison), note if comparison.contrasts else "")
+    header = ["run", score_heading(comparison.results, comparison.metric), "minus the baseline"]
+    return Table(header, rows, _title(comparison), bar=1)
 
 
 def _title(comparison: Comparison) -> str:
@@ -57,35 +66,35 @@ def _title(comparison: Comparison) -> str:
     return f"{protocol['dataset']}, {protocol['split']} split, {size}"
 
 
-def _mean_metrics(setting: Setting) -> dict[str, float]:
-    return {metric: setting.spread(metric).mean for metric in setting.runs[0].metrics}
+def _mean_results(setting: Setting) -> Results:
+    """The first run's results, with each score's mean over the seeds and no intervals."""
+    first = setting.runs[0]
+    means: dict[str, float | None] = {metric: setting.spread(metric).mean for metric in first.metrics}
+    return {**first.results, "metrics": means, "intervals": {}}
 
 
 def overview(comparison: Comparison) -> Iterator[Table]:
     """Each setting's own score, and the published ones."""
-    metric, settings = comparison.metric, comparison.settings
-    if has_seeds(comparison):
+    if _has_several_seeds(comparison):
         yield _seed_table(comparison)
+        results_by_name = {setting.name: _mean_results(setting) for setting in comparison.settings}
     else:
-        gains = [None, *(delta_cell(contrast.rows[0], comparison.info) for contrast in comparison.contrasts)]
-        rows = [(s.name, Score.of(s.runs[0].results, metric, 2), gain) for s, gain in zip(settings, gains, strict=True)]
-        yield Table(
-            ["run", score_heading(comparison.results, metric), "minus the baseline"], rows, _title(comparison), bar=1
-        )
-    means = {s.name: {**s.runs[0].results, "metrics": _mean_metrics(s), "intervals": {}} for s in settings}
-    if published := published_table(means if has_seeds(comparison) else {s.name: s.runs[0].results for s in settings}):
+        yield _run_table(comparison)
+        results_by_name = {setting.name: setting.runs[0].results for setting in comparison.settings}
+    if published := published_table(results_by_name):
         yield published
 
 
-def _label(comparison: Comparison, row: Difference) -> str:
+def _row_label(comparison: Comparison, row: Difference) -> str:
+    name = row.name or ""
     if row.family == "class":
-        return class_name(row.name or "", comparison.results["per_class"][row.name or ""])
+        return class_name(name, comparison.results["per_class"][name])
     if row.family == "slice":
-        return slice_name(row.name or "", comparison.results["slices"][row.kind or ""][row.name or ""])
+        return slice_name(name, comparison.results["slices"][row.kind or ""][name])
     return score_heading(comparison.results, row.metric)
 
 
-def _info(comparison: Comparison, row: Difference) -> MetricInfo:
+def _row_info(comparison: Comparison, row: Difference) -> MetricInfo:
     return info_of(comparison.results, CLASS + row.metric if row.family == "class" else row.metric)
 
 
@@ -93,61 +102,80 @@ def _group_interval(row: Difference, info: MetricInfo) -> str:
     return Score(row.delta, row.group_low, row.group_high, info, digits=2, signed=True).interval
 
 
-def _table(comparison: Comparison, first: str, title: str, rows: Sequence[Difference], brief: bool) -> Table:
-    note, shown = "", [row for row in rows if not isnan(row.baseline_value) or not isnan(row.value)]
+def _difference_cells(comparison: Comparison, row: Difference, with_group_interval: bool) -> list[Cell]:
+    info = _row_info(comparison, row)
+    label = _row_label(comparison, row)
+    if is_significant(row):
+        label += " *"
+    p_value = PValue(None if isnan(row.p_holm) else row.p_holm)
+    cells: list[Cell] = [
+        label,
+        Score(row.baseline_value, info=info),
+        Score(row.value, info=info),
+        delta_cell(row, info),
+        p_value,
+    ]
+    if with_group_interval:
+        cells.append(_group_interval(row, info) or "-")
+    return cells
+
+
+def _difference_table(
+    comparison: Comparison, row_heading: str, title: str, rows: Sequence[Difference], brief: bool
+) -> Table:
+    shown = [row for row in rows if not isnan(row.baseline_value) or not isnan(row.value)]
+    notes = []
     if brief and len(shown) > _BRIEF_ROWS:
-        clear = sum(map(is_significant, shown))
-        note = f"The {_BRIEF_ROWS} clearest of {len(shown)}, of which {clear} differ. --all shows the rest."
-        shown = sorted(shown, key=lambda row: (isnan(row.p_value), row.p_value, -abs(row.delta)))[:_BRIEF_ROWS]
-    grouped = not brief and any(not isnan(row.group_low) for row in shown)
-    cells: list[list[Cell]] = []
-    for row in shown:
-        info, mark = _info(comparison, row), " *" if is_significant(row) else ""
-        cells.append(
-            [
-                _label(comparison, row) + mark,
-                Score(row.baseline_value, info=info),
-                Score(row.value, info=info),
-                delta_cell(row, info),
-                PValue(None if isnan(row.p_holm) else row.p_holm),
-            ]
+        significant = sum(map(is_significant, shown))
+        notes.append(
+            f"The {_BRIEF_ROWS} clearest of {len(shown)}, of which {significant} differ. --all shows the rest."
         )
-        if grouped:
-            cells[-1].append(_group_interval(row, info) or None)
-    if first == "class" and any(comparison.results["per_class"][row.name or ""].get("few_images") for row in shown):
-        note = f"{note} {FEW_IMAGES_NOTE}".strip()
-    header = [first, "baseline", "run", "difference", "p", *[f"over {plural(comparison.group or '')}"] * grouped]
-    return Table(header, cells, title, note, bar=3)
+        shown = sorted(shown, key=lambda row: (isnan(row.p_value), row.p_value, -abs(row.delta)))[:_BRIEF_ROWS]
+    per_class = comparison.results["per_class"]
+    if row_heading == "class" and any(per_class[row.name or ""].get("few_images") for row in shown):
+        notes.append(FEW_IMAGES_NOTE)
+
+    header = [row_heading, "baseline", "run", "difference", "p"]
+    with_group_interval = not brief and any(not isnan(row.group_low) for row in shown)
+    if with_group_interval:
+        header.append(f"over {plural(comparison.group or '')}")
+    cells = [_difference_cells(comparison, row, with_group_interval) for row in shown]
+    return Table(header, cells, title, " ".join(notes), bar=3)
 
 
 def contrast_tables(comparison: Comparison, contrast: Contrast, brief: bool = False) -> Iterator[Table]:
-    """One for each family. `brief` keeps to what a terminal can show."""
-    overall = [
-        row for row in contrast.family("overall") if not brief or _info(comparison, row).is_at_least("secondary")
-    ]
-    tables = {("score", "Overall"): [*contrast.family("headline"), *overall]}
-    tables["group", "By frequency group"] = contrast.family("frequency")
+    """One table for each family of tests. `brief` keeps to what a terminal can show."""
+    overall = contrast.family("overall")
+    if brief:
+        overall = [row for row in overall if _row_info(comparison, row).is_at_least("secondary")]
+    families = {
+        ("score", "Overall"): [*contrast.family("headline"), *overall],
+        ("group", "By frequency group"): contrast.family("frequency"),
+    }
     for row in contrast.family("class") + contrast.family("slice"):
         kind = row.kind or "class"
-        tables.setdefault((kind, f"{_info(comparison, row).label} by {kind}"), []).append(row)
-    for (first, title), rows in tables.items():
-        if (table := _table(comparison, first, title, rows, brief)).rows:
+        title = f"{_row_info(comparison, row).label} by {kind}"
+        families.setdefault((kind, title), []).append(row)
+    for (row_heading, title), rows in families.items():
+        table = _difference_table(comparison, row_heading, title, rows, brief)
+        if table.rows:
             yield table
 
 
 def contrast_notes(comparison: Comparison, contrast: Contrast) -> Iterator[str]:
     if contrast.protocol_differences:
         yield f"The protocols differ (baseline first): {format_list(contrast.protocol_differences, 20)}."
-    if (favouring := contrast.groups_favouring) and comparison.group:
-        row, groups = contrast.rows[0], count(sum(favouring.values()), comparison.group)
+    favouring = contrast.groups_favouring
+    if favouring and comparison.group:
+        groups = count(sum(favouring.values()), comparison.group)
         tied = f", and {favouring['neither']} neither" if favouring["neither"] else ""
-        words = (
+        sentence = (
             f"Of {groups}, {favouring['run']} favour {contrast.setting.name}, {favouring['baseline']} "
             f"{comparison.baseline.name}{tied}."
         )
-        if interval := _group_interval(row, comparison.info):
-            words += f" On other {plural(comparison.group)}, the difference could lie in {interval}."
-        yield words
+        if interval := _group_interval(contrast.rows[0], comparison.info):
+            sentence += f" On other {plural(comparison.group)}, the difference could lie in {interval}."
+        yield sentence
 
 
 def method_notes(comparison: Comparison) -> Iterator[str]:
@@ -160,7 +188,7 @@ def method_notes(comparison: Comparison) -> Iterator[str]:
 
 
 def document(comparison: Comparison, brief: bool = False) -> Iterator[Table | str]:
-    """All but the warnings and the verdict."""
+    """Every table and note of a comparison, without its warnings and its verdict."""
     yield from overview(comparison)
     for contrast in comparison.contrasts:
         yield f"{contrast.setting.name} against the baseline, {comparison.baseline.name}:"
@@ -170,20 +198,21 @@ def document(comparison: Comparison, brief: bool = False) -> Iterator[Table | st
         yield notes
 
 
+def _flat_rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
+    content = comparison.as_dict()
+    for key in ("comparisons", "per_class", "slices"):
+        yield from content[key]
+    for setting in content["settings"]:
+        names = {"run": setting["name"], "family": "setting", "dataset": setting["dataset"]}
+        for metric, spread in setting["metrics"].items():
+            yield {**names, "metric": metric, "value": spread["mean"], "seeds": spread["runs"], "sd": spread["sd"]}
+    for published in content["published"]:
+        names = {"run": published["name"], "family": "published", "name": published["source"]}
+        for metric, value in published["metrics"].items():
+            yield {**names, "metric": metric, "value": value}
+
+
 def flat_table(comparisons: Sequence[Comparison]) -> Table:
     """Every number in one table, for CSV."""
-    entries = []
-    for content in (comparison.as_dict() for comparison in comparisons):
-        entries += [*content["comparisons"], *content["per_class"], *content["slices"]]
-        entries += [
-            {"run": own["name"], "family": "setting", "dataset": own["dataset"], "metric": metric}
-            | {"value": spread["mean"], "seeds": spread["runs"], "sd": spread["sd"]}
-            for own in content["settings"]
-            for metric, spread in own["metrics"].items()
-        ]
-        entries += [
-            {"run": own["name"], "family": "published", "name": own["source"], "metric": metric, "value": value}
-            for own in content["published"]
-            for metric, value in own["metrics"].items()
-        ]
-    return Table(_CSV, [[entry.get(key) for key in _CSV] for entry in entries])
+    rows = [row for comparison in comparisons for row in _flat_rows(comparison)]
+    return Table(_CSV_COLUMNS, [[row.get(column) for column in _CSV_COLUMNS] for row in rows])

@@ -25,7 +25,8 @@ def write_report(folder: RunFolder) -> Path:
     results = upgraded(folder.results())
     model, protocol = results["provenance"].get("model"), results["protocol"]
     view = view_of(protocol["task"])
-    lead, sections = [view.protocol_sentence(results)], []
+    lead = [view.protocol_sentence(results)]
+    sections = []
     if results["headline"] is None:
         lead.append("There are no scores, as the split has no labels.")
     else:
@@ -46,12 +47,12 @@ def write_report(folder: RunFolder) -> Path:
 def _cards(results: Results) -> Iterator[Card]:
     if results["headline"] is None:
         return
-    headline, *others = scores_at_least(results, "primary")
+    headline, *other_keys = scores_at_least(results, "primary")
     over_groups = Score.of(results, headline, over="group_intervals")
     note = f"{over_groups.interval} over {plural(results['groups']['kind'])}" if over_groups.has_interval else ""
     partial = " (partial)" if results["partial"] else ""
     yield Card(_card_name(results, headline) + partial, Score.of(results, headline), note)
-    for key in others:
+    for key in other_keys:
         if results["metrics"][key] is not None:
             yield Card(_card_name(results, key), Score.of(results, key))
 
@@ -61,10 +62,17 @@ def _card_name(results: Results, key: str) -> str:
     return f"{info.label}, {info.unit}" if info.unit and not info.is_percent else info.label
 
 
+def _is_empty(value: Any) -> bool:
+    return value in (None, {}, [])
+
+
 def _in_words(value: Any) -> str:
+    """Nested plain data as one line of text."""
     if isinstance(value, Mapping):
-        return "; ".join(f"{key} {_in_words(inner)}" for key, inner in value.items() if inner not in (None, {}, []))
-    return ", ".join(map(_in_words, value)) if isinstance(value, list) else str(value)
+        return "; ".join(f"{key} {_in_words(inner)}" for key, inner in value.items() if not _is_empty(inner))
+    if isinstance(value, list):
+        return ", ".join(map(_in_words, value))
+    return str(value)
 
 
 def _provenance_section(results: Results) -> Section:
@@ -75,5 +83,5 @@ def _provenance_section(results: Results) -> Section:
         facts["ignored values"] = protocol["labels"]["ignored"]
     if interval := results["intervals"].get(str(results["headline"])):
         facts["intervals"] = interval.get("method")
-    entries = [(key.replace("_", " "), _in_words(value)) for key, value in facts.items() if value not in (None, {}, [])]
+    entries = [(key.replace("_", " "), _in_words(value)) for key, value in facts.items() if not _is_empty(value)]
     return Section("Provenance", [Facts(entries)])

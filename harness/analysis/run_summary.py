@@ -16,10 +16,10 @@ from .published import published_table
 
 def print_results(results: Results) -> None:
     """The headline comes last, where the eye is when the command ends."""
-    show(_parts(upgraded(results)))
+    show(_summary_blocks(upgraded(results)))
 
 
-def _parts(results: Results) -> Iterator[Table | Text | str]:
+def _summary_blocks(results: Results) -> Iterator[Table | Text | str]:
     view, headline = view_of(results["protocol"]["task"]), results["headline"]
     if headline is None:
         yield f"No scores, as the split has no labels: {view.protocol_sentence(results)}"

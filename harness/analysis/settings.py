@@ -8,7 +8,7 @@ from ..errors import UserError
 from ..log import warn
 from ..results.folder import RunFolder
 from ..results.run import Run
-from ..results.sweep_jobs import LAUNCHES, sweep_jobs, tabled_jobs
+from ..results.sweep_jobs import LAUNCHES, listed_jobs, sweep_jobs
 from ..scores.seeds import Spread
 
 
@@ -34,10 +34,11 @@ def is_sweep(path: Path) -> bool:
 
 def sweep_runs(path: Path) -> list[tuple[Mapping[str, str], Run]]:
     """Each finished run in the folder with its swept overrides, those of `eval_datasets` included."""
-    jobs = sweep_jobs(path, tabled_jobs(path))
-    if failed := sum(bool(job.error) for job in jobs):
+    jobs = sweep_jobs(path, listed_jobs(path))
+    finished = [job for job in jobs if not job.error]
+    if failed := len(jobs) - len(finished):
         warn("failed_jobs", f"{failed} of the jobs in {path} failed or did not finish, and are left out.")
-    runs = [(job.overrides, Run.load(folder)) for job in jobs if not job.error for folder in job.run_folders]
+    runs = [(job.overrides, Run.load(folder)) for job in finished for folder in job.run_folders]
     if not runs:
         raise UserError(f"No job of the sweep in {path} finished. Run it again with resume=true.")
     return runs

@@ -35,16 +35,18 @@ class _Row:
     partial: bool | None = None
     warnings: Sequence[str] = ()
     metrics: Mapping[str, float | None] = field(default_factory=dict)
-    shown: Mapping[str, MetricInfo] = field(default_factory=dict)
+    terminal_scores: Mapping[str, MetricInfo] = field(default_factory=dict)
     """The scores that get a column on the terminal."""
 
     def describe(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "shown"}
+        return {key: value for key, value in vars(self).items() if key != "terminal_scores"}
 
     @property
     def scored_on(self) -> str:
+        if self.error == UNFINISHED:
+            return "UNFINISHED"
         if self.error:
-            return "UNFINISHED" if self.error == UNFINISHED else "FAILED"
+            return "FAILED"
         return f"{self.dataset} {self.split}{' (partial)' if self.partial else ''}"
 
 
@@ -60,7 +62,7 @@ def _evaluation_row(job: SweepJob, folder: Path, root: Path) -> _Row:
         partial=results["partial"],
         warnings=results["warnings"],
         metrics=results["metrics"],
-        shown={key: info_of(results, key) for key in primary},
+        terminal_scores={key: info_of(results, key) for key in primary},
     )
 
 
@@ -74,7 +76,7 @@ def _distribution_row(job: SweepJob, folder: Path, root: Path) -> _Row:
         num_samples=check["all"]["num_synthetic"],
         warnings=check["warnings"],
         metrics=check["all"]["images"]["metrics"],
-        shown=image_sets.metric_info(check["protocol"]["extractor"]["name"]),
+        terminal_scores=image_sets.metric_info(check["protocol"]["extractor"]["name"]),
     )
 
 
@@ -91,38 +93,38 @@ def _rows(job: SweepJob, root: Path) -> list[_Row]:
 
 
 def _full_table(rows: Sequence[_Row], swept_keys: Sequence[str]) -> Table:
+    """Every score and fact, for sweep.csv."""
     metrics = list(dict.fromkeys(name for row in rows for name in row.metrics))
-    header = [*swept_keys, *metrics, *(f"scored_{fact}" if fact in swept_keys else fact for fact in _CSV_FACTS)]
-    lines: list[list[Cell]] = []
+    # A name such as `dataset` can be both a swept key and a fact.
+    fact_headings = [f"scored_{fact}" if fact in swept_keys else fact for fact in _CSV_FACTS]
+    header = [*swept_keys, *metrics, *fact_headings]
+    cell_rows: list[list[Cell]] = []
     for row in rows:
         facts = {**row.describe(), "warnings": " ".join(row.warnings)}
-        lines.append(
+        cell_rows.append(
             [
                 *(row.overrides.get(key, "") for key in swept_keys),
                 *(row.metrics.get(name) for name in metrics),
                 *("" if facts[fact] is None else str(facts[fact]) for fact in _CSV_FACTS),
             ]
         )
-    return Table(header, lines)
+    return Table(header, cell_rows)
 
 
 def _brief_table(rows: Sequence[_Row], swept_keys: Sequence[str]) -> Table:
+    """The primary scores, for the terminal."""
     # Scores of one key and two labels, such as FID and FD-DINOv2, do not share a column.
-    columns = list(dict.fromkeys(column for row in rows for column in row.shown.items()))
-    lines: list[list[Cell]] = [
-        [
-            *(row.overrides.get(key, "") for key in swept_keys),
-            row.scored_on,
-            len(row.warnings) or "",
-            *(
-                Score(row.metrics[key], info=info, digits=2) if row.shown.get(key) == info else None
-                for key, info in columns
-            ),
-        ]
-        for row in rows
-    ]
+    columns = list(dict.fromkeys(column for row in rows for column in row.terminal_scores.items()))
+    cell_rows = []
+    for row in rows:
+        cells: list[Cell] = [row.overrides.get(key, "") for key in swept_keys]
+        cells += [row.scored_on, len(row.warnings) if row.warnings else ""]
+        for key, info in columns:
+            has_score = row.terminal_scores.get(key) == info
+            cells.append(Score(row.metrics[key], info=info, digits=2) if has_score else None)
+        cell_rows.append(cells)
     header = [*swept_keys, "scored on", "warnings", *(info.label for _, info in columns)]
-    return Table(header, lines, left=len(swept_keys) + 1)
+    return Table(header, cell_rows, left=len(swept_keys) + 1)
 
 
 def write_sweep(root: Path, jobs: Sequence[SweepJob]) -> list[Table | str]:

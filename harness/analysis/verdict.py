@@ -17,6 +17,8 @@ _ALPHA = round(1 - LEVEL, 6)
 
 @dataclass(frozen=True)
 class Evidence:
+    """A tested difference, with what its verdict needs to know of the data."""
+
     row: Difference
     images: int
     info: MetricInfo
@@ -29,7 +31,7 @@ def excludes_zero(low: float, high: float) -> bool:
 
 
 def is_significant(row: Difference) -> bool:
-    """The corrected test and the interval must agree."""
+    """Whether the corrected p-value and the interval both show a difference."""
     return row.p_holm <= _ALPHA and excludes_zero(row.low, row.high)
 
 
@@ -38,7 +40,7 @@ def delta_cell(row: Difference, info: MetricInfo) -> Score:
 
 
 def spread_sentence(info: MetricInfo, spread: Spread) -> str:
-    """For a sweep with one setting."""
+    """Takes the verdict's place for a sweep with one setting."""
     mean, sd = (score_text(info, value, 2) for value in (spread.mean, spread.sd))
     if spread.runs == 1:
         return f"{info.label} is {mean}, and no other run is on the same samples."
@@ -46,6 +48,7 @@ def spread_sentence(info: MetricInfo, spread: Spread) -> str:
 
 
 def verdict(name: str, baseline: str, evidence: Evidence) -> str:
+    """Say whether the setting `name` is better or worse than the baseline, and how far that holds."""
     row, info, metric = evidence.row, evidence.info, evidence.info.label
     unit = "points" if info.is_percent else info.unit
     size = f"{delta_cell(row, info)} {unit} of {metric}" if unit else f"{delta_cell(row, info)} in {metric}"
@@ -53,20 +56,22 @@ def verdict(name: str, baseline: str, evidence: Evidence) -> str:
         return f"{name} cannot be compared with {baseline} on {metric}, which is undefined."
     if isnan(row.p_value):
         return f"{name} differs from {baseline} by {size}, a score that has no paired test."
-    where = ""
+    scope = ""
     if evidence.group and not excludes_zero(row.group_low, row.group_high):
-        where = f" on these {plural(evidence.group)}"
-    figures = f"{size}, " + ("p < 0.001" if row.p_holm < 0.001 else f"p = {row.p_holm:.3f}")
+        scope = f" on these {plural(evidence.group)}"
+    p_text = "p < 0.001" if row.p_holm < 0.001 else f"p = {row.p_holm:.3f}"
+    figures = f"{size}, {p_text}"
     if not is_significant(row):
-        few = f", and with {count(evidence.images, 'image')} there can be none" if too_few(evidence.images) else ""
-        how = "only weak" if row.p_holm <= _ALPHA else "no"
-        return f"There is {how} evidence of a difference between {name} and {baseline}{where}{few} ({figures})."
-    side = "better" if (row.delta < 0) == info.lower_is_better else "worse"
+        if too_few(evidence.images):
+            scope += f", and with {count(evidence.images, 'image')} there can be none"
+        strength = "only weak" if row.p_holm <= _ALPHA else "no"
+        return f"There is {strength} evidence of a difference between {name} and {baseline}{scope} ({figures})."
+    outcome = "better" if (row.delta < 0) == info.lower_is_better else "worse"
     low, high = evidence.seed_interval
     if isnan(low) or excludes_zero(low, high):
-        return f"{name} is {side} than {baseline}{where} ({figures})."
-    ends = " to ".join(score_text(info, end, 2, signed=True) for end in (low, high))
+        return f"{name} is {outcome} than {baseline}{scope} ({figures})."
+    seed_range = " to ".join(score_text(info, end, 2, signed=True) for end in (low, high))
     return (
-        f"These runs of {name} are {side} than those of {baseline}{where} ({figures}), but other seeds could reverse "
-        f"that ({ends})."
+        f"These runs of {name} are {outcome} than those of {baseline}{scope} ({figures}), "
+        f"but other seeds could reverse that ({seed_range})."
     )

@@ -1,4 +1,4 @@
-"""Plots and pictures, as data that a page holds within itself."""
+"""Plots and pictures as data URIs, for embedding in a page."""
 
 import base64
 import io
@@ -53,8 +53,8 @@ class Picture:
     caption: str = ""
 
 
-def _data(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+def _data_uri(image_format: str, content: bytes) -> str:
+    return f"data:image/{image_format};base64,{base64.b64encode(content).decode()}"
 
 
 def plot(draw: Callable[[Any], object], caption: str, size: tuple[float, float] = HALF, **layout: Any) -> Picture:
@@ -69,22 +69,28 @@ def plot(draw: Callable[[Any], object], caption: str, size: tuple[float, float] 
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure(size)
         # Fixed margins, since a layout engine draws everything twice. `draw` may widen them.
-        figure.subplots_adjust(0.68 / size[0], 0.55 / size[1], 1 - 0.2 / size[0], 1 - 0.3 / size[1], wspace=0.25)
+        width, height = size
+        figure.subplots_adjust(
+            left=0.68 / width, bottom=0.55 / height, right=1 - 0.2 / width, top=1 - 0.3 / height, wspace=0.25
+        )
         draw(figure.subplots(**layout))
         content = io.BytesIO()
         figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
-    return Picture(_data("svg+xml", content.getvalue()), caption)
+    return Picture(_data_uri("svg+xml", content.getvalue()), caption)
 
 
 def picture(image: Image.Image, caption: str = "", photo: bool = False) -> Picture:
     """A photo is stored as JPEG, and anything else as PNG."""
-    content, kind = io.BytesIO(), "jpeg" if photo else "png"
-    (image.convert("RGB") if photo else image).save(content, kind, quality=85)
-    return Picture(_data(kind, content.getvalue()), caption)
+    image_format = "png"
+    if photo:
+        image, image_format = image.convert("RGB"), "jpeg"
+    content = io.BytesIO()
+    image.save(content, image_format, quality=85)
+    return Picture(_data_uri(image_format, content.getvalue()), caption)
 
 
-def open_picture(folder: Path, name: str) -> Image.Image:
-    """A thumbnail of a run. The folder may be someone else's, so a name cannot lead out of it."""
+def open_thumbnail(folder: Path, name: str) -> Image.Image:
+    """Read a run's thumbnail. The folder may be someone else's, so `name` is kept from leading out of it."""
     path = folder / Path(name).name
     try:
         image = Image.open(io.BytesIO(read_bytes(path)), formats=["PNG", "JPEG"])
@@ -94,10 +100,10 @@ def open_picture(folder: Path, name: str) -> Image.Image:
     return image
 
 
-def short(name: str, most: int = 28) -> str:
-    """A name as a label in a plot."""
+def short(name: str, max_length: int = 28) -> str:
+    """Shorten a name to one line that fits a plot's label."""
     name = printable(name).replace("\n", " ")
-    return name if len(name) <= most else f"{name[: most - 1]}…"
+    return name if len(name) <= max_length else f"{name[: max_length - 1]}…"
 
 
 def css_colour(colour: Sequence[int] | str) -> str:
@@ -105,5 +111,5 @@ def css_colour(colour: Sequence[int] | str) -> str:
 
 
 def rgb(colour: str) -> tuple[int, ...]:
-    """From `#rrggbb`."""
+    """Parse `#rrggbb`."""
     return tuple(bytes.fromhex(colour.removeprefix("#")))

@@ -20,34 +20,38 @@ def score_text(info: MetricInfo, value: float | None, digits: int = 1, signed: b
     return f"{value:{sign}.{info.digits}f}"
 
 
-def slice_name(value: str, entry: SliceScores) -> str:
-    label = entry.get("label") or value
+def slice_name(value: str, slice_scores: SliceScores) -> str:
+    label = slice_scores.get("label") or value
     return label if value.casefold() in label.casefold() else f"{value} ({label})"
 
 
 def printable(text: object) -> str:
     """Spell out control characters, so that a name cannot drive the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in str(text))
 
 
 def csv_text(text: object) -> str:
     """Keep a spreadsheet from running text as a formula. A plain number stays one."""
     text = str(text)
     risky = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
-    return f"'{text}" if risky and not re.fullmatch(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?", text) else text
+    if risky and not re.fullmatch(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?", text):
+        return f"'{text}"
+    return text
 
 
 def inference_phrase(inference: InferenceDescription) -> str:
     mode = inference["mode"]
     if mode == "saved":
         return "saved predictions"
-    words = "whole images"
+    phrase = "whole images"
     if mode == "tiled":
         window, stride = inference["window"], inference["stride"]
         overlap = "without overlap" if stride == window else f"every {stride}, {inference['blend']} blend"
-        words = f"tiles of {window} {overlap}"
+        phrase = f"tiles of {window} {overlap}"
     elif mode == "resized":
-        words = "resized to {} x {}".format(*inference["size"])
+        phrase = "resized to {} x {}".format(*inference["size"])
     if inference["scales"] != [1]:
-        words += ", scales " + " ".join(f"{scale:g}" for scale in inference["scales"])
-    return words + (", with flip" if inference["flip"] else "")
+        phrase += ", scales " + " ".join(f"{scale:g}" for scale in inference["scales"])
+    if inference["flip"]:
+        phrase += ", with flip"
+    return phrase

@@ -16,12 +16,15 @@ def overlay(
     """
     ids = np.minimum(ids, len(colours))
     is_drawn = np.array([False, *(colour is not None for colour in colours)])
-    rgb = np.array([(0, 0, 0), *((0, 0, 0) if colour is None else colour for colour in colours)], np.float32)
-    padded, far = np.pad(ids, outline, "edge"), 2 * outline
+    palette = np.array([(0, 0, 0), *((0, 0, 0) if colour is None else colour for colour in colours)], np.float32)
+    # A pixel is on an edge if the id `outline` pixels above, below, left or right of it differs.
+    padded = np.pad(ids, outline, "edge")
+    shift = 2 * outline
     inner = np.s_[outline:-outline]
-    neighbours = [padded[:-far, inner], padded[far:, inner], padded[inner, :-far], padded[inner, far:]]
+    neighbours = [padded[:-shift, inner], padded[shift:, inner], padded[inner, :-shift], padded[inner, shift:]]
     on_edge = np.any([neighbour != ids for neighbour in neighbours], axis=0)
     opacity = is_drawn[ids] * np.where(on_edge, np.float32(1), np.float32(fill))
-    painted, where = photo.astype(np.uint8), opacity.nonzero()
-    painted[where] = photo[where] + (rgb[ids[where]] - photo[where]) * opacity[where][:, None]
+    painted = photo.astype(np.uint8)
+    where = opacity.nonzero()
+    painted[where] = photo[where] + (palette[ids[where]] - photo[where]) * opacity[where][:, None]
     return painted

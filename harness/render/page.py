@@ -15,7 +15,10 @@ from .formatting import printable
 from .table import Cell, Score, Table, cell_number, cell_text
 
 # What one page may hold, so that it can be mailed.
-_PICTURE_BYTES, _PAGE_ROWS, _TABLE_ROWS, _LEAST_ROWS = 5_500_000, 2500, 1000, 5
+_MAX_PICTURE_BYTES = 5_500_000
+_MAX_PAGE_ROWS = 2500
+_MAX_TABLE_ROWS = 1000
+_MIN_TABLE_ROWS = 5
 
 
 @dataclass(frozen=True)
@@ -74,45 +77,56 @@ class Page:
     kind: str = "report"
 
 
-def _span(table: Table) -> tuple[float, float]:
+def _bar_span(table: Table) -> tuple[float, float]:
     """The ends of the axis that a table's bars share. Differences get zero in the middle."""
-    scores = [cell for row in table.rows if isinstance(cell := row[table.bar or 0], Score)]
-    ends = [abs(end) for s in scores for end in (s.value, s.low, s.high) if end is not None and math.isfinite(end)]
-    reach = max(ends, default=0) or 0.01
-    return (-reach, reach) if any(score.signed for score in scores) else (0, max(reach, 1))
+    cells = [row[table.bar or 0] for row in table.rows]
+    scores = [cell for cell in cells if isinstance(cell, Score)]
+    values = [value for score in scores for value in (score.value, score.low, score.high)]
+    magnitudes = [abs(value) for value in values if value is not None and math.isfinite(value)]
+    limit = max(magnitudes, default=0) or 0.01
+    if any(score.signed for score in scores):
+        return -limit, limit
+    return 0, max(limit, 1)
 
 
-def _widths(table: Table) -> list[int]:
+def _interval_widths(table: Table) -> list[int]:
     """The longest interval of each column, by which the numbers before them line up."""
     columns = zip(*table.rows, strict=True)
     return [max(len(cell.interval) if isinstance(cell, Score) else 0 for cell in column) for column in columns]
 
 
-def _place(value: float, span: tuple[float, float]) -> float:
+def _position_on_axis(value: float, span: tuple[float, float]) -> float:
+    """In percent of the axis's length."""
     return round(100 * (value - span[0]) / (span[1] - span[0]), 1)
 
 
-class _Allowance:
-    """The bytes of pictures, and the rows, that a page may still take."""
+class _SizeBudget:
+    """The bytes of pictures, and the table rows, that a page may still take."""
 
     def __init__(self) -> None:
-        self._left, self._rows, self.refused = _PICTURE_BYTES, _PAGE_ROWS, 0
+        self._bytes_left = _MAX_PICTURE_BYTES
+        self._rows_left = _MAX_PAGE_ROWS
+        self.omitted_galleries = 0
 
-    def rows(self, table: Table) -> Sequence[Sequence[Cell]]:
-        shown = table.rows[: max(min(self._rows, _TABLE_ROWS), _LEAST_ROWS)]
-        self._rows -= len(shown)
-        return shown
+    def take_rows(self, table: Table) -> Sequence[Sequence[Cell]]:
+        """Return the rows that fit, and count them against the budget."""
+        limit = max(min(self._rows_left, _MAX_TABLE_ROWS), _MIN_TABLE_ROWS)
+        rows = table.rows[:limit]
+        self._rows_left -= len(rows)
+        return rows
 
-    def admits(self, gallery: Gallery) -> bool:
+    def take_gallery(self, gallery: Gallery) -> bool:
+        """Return whether the gallery fits, and if so count it against the budget."""
         size = sum(len(picture.source) for picture in gallery.pictures)
-        if size > self._left:
-            self.refused += 1
+        if size > self._bytes_left:
+            self.omitted_galleries += 1
             return False
-        self._left -= size
+        self._bytes_left -= size
         return True
 
 
-def _shown(value: Any) -> Any:
+def _escape_control_characters(value: Any) -> Any:
+    # Jinja's `Markup`, a subclass of `str`, is HTML that a macro has already rendered.
     return printable(value) if type(value) is str and not value.isprintable() else value
 
 
@@ -122,17 +136,24 @@ def _page_template() -> Template:
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=_shown,
+        finalize=_escape_control_characters,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"text": cell_text, "number": cell_number, "colour": css_colour, "place": _place}
-    environment.filters |= {"span": _span, "widths": _widths, "kind": lambda block: type(block).__name__}
+    environment.filters |= {
+        "text": cell_text,
+        "number": cell_number,
+        "colour": css_colour,
+        "place": _position_on_axis,
+        "span": _bar_span,
+        "widths": _interval_widths,
+        "kind": lambda block: type(block).__name__,
+    }
     return environment.get_template("page.html")
 
 
 def render_page(page: Page) -> str:
-    return _page_template().render(page=page, allowance=_Allowance())
+    return _page_template().render(page=page, budget=_SizeBudget())
 
 
 def write_page(path: Path, page: Page) -> Path:

@@ -12,7 +12,7 @@ from ..schema import MetricInfo, info_of
 from .formatting import csv_text, printable, score_text
 
 
-def _defined(value: float | None) -> bool:
+def _is_finite(value: float | None) -> bool:
     return value is not None and math.isfinite(value)
 
 
@@ -31,20 +31,24 @@ class Score:
     @classmethod
     def of(
         cls,
-        entry: Mapping[str, Any],
+        scores: Mapping[str, Any],
         key: str,
         digits: int = 1,
         over: str = "intervals",
         info: MetricInfo | None = None,
     ) -> "Score":
-        """From a run's results, or from one of its slices or classes, for which `info` says what the score is."""
-        ends = entry.get(over, {}).get(key, {})
-        value = entry.get("metrics", entry).get(key)
-        return cls(value, ends.get("low"), ends.get("high"), info or info_of(entry, key), digits)
+        """Read one score from a run's results, or from one of its slices or classes.
+
+        `over` is the key that holds the intervals, or "" for no interval. Slices and classes do not describe their
+        scores, so they need `info` for any score that is not a percentage.
+        """
+        interval = scores.get(over, {}).get(key, {})
+        value = scores.get("metrics", scores).get(key)
+        return cls(value, interval.get("low"), interval.get("high"), info or info_of(scores, key), digits)
 
     @property
     def has_interval(self) -> bool:
-        return _defined(self.low) and _defined(self.high)
+        return _is_finite(self.low) and _is_finite(self.high)
 
     @property
     def number(self) -> str:
@@ -52,8 +56,10 @@ class Score:
 
     @property
     def interval(self) -> str:
-        ends = (score_text(self.info, end, self.digits, self.signed) for end in (self.low, self.high))
-        return "[{}, {}]".format(*ends) if self.has_interval else ""
+        if not self.has_interval:
+            return ""
+        low, high = (score_text(self.info, end, self.digits, self.signed) for end in (self.low, self.high))
+        return f"[{low}, {high}]"
 
     def __str__(self) -> str:
         return f"{self.number} {self.interval}".rstrip()
@@ -64,21 +70,30 @@ class PValue:
     value: float | None
 
     def __str__(self) -> str:
-        return "-" if self.value is None else "<0.001" if self.value < 0.001 else f"{self.value:.3f}"
+        if self.value is None:
+            return "-"
+        return "<0.001" if self.value < 0.001 else f"{self.value:.3f}"
 
 
 Cell = str | int | float | Score | PValue | None
 
 
 def cell_text(cell: Cell) -> str:
-    if isinstance(cell, int | float):
-        return f"{cell:,}" if isinstance(cell, int) else f"{cell:.4g}"
-    return "-" if cell is None else printable(cell).replace("\n", " ")
+    if cell is None:
+        return "-"
+    if isinstance(cell, int):
+        return f"{cell:,}"
+    if isinstance(cell, float):
+        return f"{cell:.4g}"
+    return printable(cell).replace("\n", " ")
 
 
 def cell_number(cell: Cell) -> float | None:
-    value = cell.value if isinstance(cell, Score | PValue) else None if isinstance(cell, str) else cell
-    return value if _defined(value) else None
+    """The cell's unrounded value. None for text, and for a number that is not finite."""
+    if isinstance(cell, str):
+        return None
+    value = cell.value if isinstance(cell, Score | PValue) else cell
+    return value if _is_finite(value) else None
 
 
 @dataclass(frozen=True)
@@ -104,18 +119,22 @@ def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_|~$]|(?<=\])[(\[:]|^#", r"\\\g<0>", printable(text)).translate(entities)
 
 
-def to_markdown(parts: Iterable[Table | str]) -> str:
-    """Tables, and paragraphs of plain text."""
-    blocks = []
-    for part in parts:
-        if isinstance(part, str):
-            blocks.append(markdown_text(part))
-            continue
-        lines = [[markdown_text(text) for text in row] for row in part.texts()]
-        lines.insert(1, [":--" if column < part.left else "--:" for column in range(len(part.header))])
-        table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-        blocks += [part.title and f"### {markdown_text(part.title)}", table, markdown_text(part.note)]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+def _markdown_table(table: Table) -> str:
+    header, *rows = ([markdown_text(text) for text in row] for row in table.texts())
+    alignments = [":--" if column < table.left else "--:" for column in range(len(header))]
+    paragraphs = []
+    if table.title:
+        paragraphs.append(f"### {markdown_text(table.title)}")
+    paragraphs.append("\n".join(f"| {' | '.join(row)} |" for row in [header, alignments, *rows]))
+    if table.note:
+        paragraphs.append(markdown_text(table.note))
+    return "\n\n".join(paragraphs)
+
+
+def to_markdown(blocks: Iterable[Table | str]) -> str:
+    """Render tables and paragraphs of plain text."""
+    texts = [markdown_text(block) if isinstance(block, str) else _markdown_table(block) for block in blocks]
+    return "\n\n".join(text for text in texts if text) + "\n"
 
 
 _LATEX = str.maketrans(
@@ -139,34 +158,56 @@ def latex_text(text: str) -> str:
     return printable(text).translate(_LATEX)
 
 
-def to_latex(parts: Iterable[Table | str]) -> str:
-    """Tables for the booktabs package, and paragraphs of plain text."""
-    blocks = [r"% Needs \usepackage{booktabs}."]
-    for part in parts:
-        if isinstance(part, str):
-            blocks.append(latex_text(part))
-            continue
-        header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in part.texts())
-        caption = " ".join(filter(None, [part.title and f"{part.title}.", part.note]))
-        columns = "l" * part.left + "r" * (len(part.header) - part.left)
-        lines = [r"\begin{table}", r"\centering", *([rf"\caption{{{latex_text(caption)}}}"] if caption else [])]
-        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        blocks.append("\n".join([*lines, r"\end{tabular}", r"\end{table}"]))
-    return "\n\n".join(blocks) + "\n"
+def _latex_table(table: Table) -> str:
+    header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in table.texts())
+    alignments = "l" * table.left + "r" * (len(table.header) - table.left)
+    caption = []
+    if table.title:
+        caption.append(f"{table.title}.")
+    if table.note:
+        caption.append(table.note)
+    lines = [r"\begin{table}", r"\centering"]
+    if caption:
+        lines.append(rf"\caption{{{latex_text(' '.join(caption))}}}")
+    lines += [rf"\begin{{tabular}}{{{alignments}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
+    lines += [r"\end{tabular}", r"\end{table}"]
+    return "\n".join(lines)
+
+
+def to_latex(blocks: Iterable[Table | str]) -> str:
+    """Render tables, for the booktabs package, and paragraphs of plain text."""
+    texts = [latex_text(block) if isinstance(block, str) else _latex_table(block) for block in blocks]
+    return "\n\n".join([r"% Needs \usepackage{booktabs}.", *texts]) + "\n"
+
+
+def _interval_ends(cell: Cell) -> tuple[float | None, float | None]:
+    if isinstance(cell, Score) and cell.has_interval:
+        return cell.low, cell.high
+    return None, None
 
 
 def to_csv(table: Table) -> str:
-    """Unrounded numbers, with scores as fractions. A column of intervals becomes three."""
-    ranged = {c for row in table.rows for c, cell in enumerate(row) if isinstance(cell, Score) and cell.has_interval}
+    """Unrounded numbers, with scores as fractions. A column with intervals becomes three: value, low and high."""
+    interval_columns = set()
+    for row in table.rows:
+        for column, cell in enumerate(row):
+            if isinstance(cell, Score) and cell.has_interval:
+                interval_columns.add(column)
 
-    def fields(column: int, cell: Cell) -> list[object]:
-        value = csv_text(cell) if isinstance(cell, str) else cell_number(cell)
-        ends = [cell.low, cell.high] if isinstance(cell, Score) and cell.has_interval else [None, None]
-        return [value, *ends] if column in ranged else [value]
+    header = []
+    for column, name in enumerate(table.header):
+        header.append(name)
+        if column in interval_columns:
+            header += [f"{name} low", f"{name} high"]
 
     text = io.StringIO()
     writer = csv.writer(text)
-    ends = [("", " low", " high") if column in ranged else ("",) for column in range(len(table.header))]
-    writer.writerow(csv_text(name + end) for name, own in zip(table.header, ends, strict=True) for end in own)
-    writer.writerows([value for column, cell in enumerate(row) for value in fields(column, cell)] for row in table.rows)
+    writer.writerow(map(csv_text, header))
+    for row in table.rows:
+        fields: list[object] = []
+        for column, cell in enumerate(row):
+            fields.append(csv_text(cell) if isinstance(cell, str) else cell_number(cell))
+            if column in interval_columns:
+                fields += _interval_ends(cell)
+        writer.writerow(fields)
     return text.getvalue()

@@ -12,7 +12,10 @@ def joint_digest(records: Sequence[Record], kind: str) -> str | None:
     """One digest for the samples' `truth`, `image` or `prediction`; None if they have none."""
     if not all(kind in record["digests"] for record in records):
         return None
-    return digest(*(part for record in records for part in (record["id"], record["digests"][kind])))
+    ids_and_digests = []
+    for record in records:
+        ids_and_digests += [record["id"], record["digests"][kind]]
+    return digest(*ids_and_digests)
 
 
 def assemble_results(
@@ -37,4 +40,5 @@ def assemble_results(
 
 
 def facts_of(results: Results) -> RunFacts:
+    """The keys of the results that stay when the records are scored again."""
     return cast(RunFacts, {key: value for key, value in results.items() if key in RunFacts.__annotations__})

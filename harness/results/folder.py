@@ -9,27 +9,33 @@ from pathlib import Path
 from typing import Any, cast
 
 from ..errors import UserError, format_list
-from ..files import check_version, plain, read_json, write_json
+from ..files import plain, write_json
 from ..locks import try_lock
 from ..schema import Record, Results
 from .journal import load_records, read_journal, write_records
+from .versioned_json import read_versioned_json
 
 FORMAT_VERSION = 1
 """Of the whole folder: results.json, run.json, the records and the examples."""
 SUBFOLDERS = ("checkpoints", "examples", "journal", "logs", "predictions")
 _OUTPUTS = ("config.yaml", "records.jsonl", "report.html", "submission.zip", *SUBFOLDERS)
 """All that a run may write, apart from run.json and results.json."""
+_MAX_QUOTED_LENGTH = 32
 
 
-def differences(before: Any, after: Any, key: str = "") -> list[str]:
-    """Say, key by key, how two pieces of plain data differ."""
+def describe_changes(before: Any, after: Any, key: str = "") -> list[str]:
+    """List the dotted keys at which two pieces of plain data differ, with both values where they are short."""
     if isinstance(before, dict) and isinstance(after, dict):
-        names = {**before, **after}
-        return [d for n in names for d in differences(before.get(n), after.get(n), f"{key}.{n}".lstrip("."))]
+        changes = []
+        for name in {**before, **after}:
+            changes += describe_changes(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
+        return changes
     if before == after:
         return []
-    texts = [json.dumps(value, ensure_ascii=False) for value in (before, after)]
-    return [f"{key} ({texts[0]} against {texts[1]})" if max(map(len, texts)) < 33 else key]
+    old_text, new_text = (json.dumps(value, ensure_ascii=False) for value in (before, after))
+    if max(len(old_text), len(new_text)) > _MAX_QUOTED_LENGTH:
+        return [key]
+    return [f"{key} ({old_text} against {new_text})"]
 
 
 @dataclass(frozen=True)
@@ -83,32 +89,39 @@ class RunFolder:
 
     @property
     def has_work(self) -> bool:
+        """Whether there are results, journalled records or checkpoints."""
         journalled = any(file.stat().st_size for file in self.journal.glob("*.jsonl"))
         return self.finished or journalled or any(self.checkpoints.glob("*.ckpt"))
 
     def refuse_if_taken(self, resume: bool, training: bool = False) -> None:
+        """Raise if a run here would overwrite anything, or could not go on with the work that is here."""
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"output_dir={self.path} is a file. Choose a folder.")
-        ours = self._identity_file.is_file()
-        if self.finished and not (resume and ours):
+        started = self._identity_file.is_file()
+        if self.finished and not (resume and started):
             raise UserError(f"{self.path} holds a finished run, which is never overwritten. Choose another output_dir.")
-        if self.has_work and ours and ("training" in self._read(self._identity_file)) != training:
-            kind = "an evaluation" if training else "a training run"
-            raise UserError(
-                f"{self.path} holds {kind}, which this command cannot go on with. Choose another output_dir."
-            )
-        if self.has_work and ours and not resume:
-            raise UserError(
-                f"{self.path} holds an unfinished run. Add resume=true to go on, or choose another output_dir."
-            )
-        if not ours and (taken := [name for name in _OUTPUTS if (self.path / name).exists()]):
-            raise UserError(
-                f"{self.path} has its own {format_list(taken)}, which a run would replace. Choose another output_dir."
-            )
+        if self.has_work and started:
+            holds_training = "training" in read_versioned_json(self._identity_file, FORMAT_VERSION)
+            if holds_training != training:
+                kind = "a training run" if holds_training else "an evaluation"
+                raise UserError(
+                    f"{self.path} holds {kind}, which this command cannot go on with. Choose another output_dir."
+                )
+            if not resume:
+                raise UserError(
+                    f"{self.path} holds an unfinished run. Add resume=true to go on, or choose another output_dir."
+                )
+        if not started:
+            taken = [name for name in _OUTPUTS if (self.path / name).exists()]
+            if taken:
+                raise UserError(
+                    f"{self.path} has its own {format_list(taken)}, which a run would replace. "
+                    "Choose another output_dir."
+                )
 
     @contextmanager
     def claim(self, resume: bool, training: bool = False) -> Iterator[None]:
-        """Hold the folder for one run."""
+        """Lock the folder for one run."""
         self.refuse_if_taken(resume, training)
         with try_lock(self.path / ".lock") as held:
             if not held:
@@ -117,7 +130,7 @@ class RunFolder:
             yield
 
     def bind(self, stage: str, identity: Mapping[str, Any], watched: Mapping[str, Any] | None = None) -> list[str]:
-        """Note what decides the outcome of a stage, or refuse if the work in the folder had other settings.
+        """Store a stage's settings in run.json, or refuse if the work in the folder had another `identity`.
 
         A change in `watched` is allowed, and its keys are returned. Work that an earlier release began is judged by
         the entries that it stored.
@@ -128,22 +141,25 @@ class RunFolder:
             )
         stored: dict[str, Any] = {"format_version": FORMAT_VERSION}
         if self.has_work:
-            stored = self._read(self._identity_file)
-        now = plain({**identity, **(watched or {})})
+            stored = read_versioned_json(self._identity_file, FORMAT_VERSION)
+        current = plain({**identity, **(watched or {})})
         if stage not in stored:
-            write_json(self._identity_file, {**stored, stage: now})
+            write_json(self._identity_file, {**stored, stage: current})
             return []
         before = stored[stage]
-        changes = [text for key in identity if key in before for text in differences(before[key], now[key], key)]
+        changes = []
+        for key in identity:
+            if key in before:
+                changes += describe_changes(before[key], current[key], key)
         if changes:
             raise UserError(
                 f"Cannot resume {self.path}, because this changed since it began: {format_list(changes)}. "
                 "Restore it, or start anew in another output_dir."
             )
-        return [key for key in watched or {} if key in before and before[key] != now[key]]
+        return [key for key in watched or {} if key in before and before[key] != current[key]]
 
     def stored_records(self) -> dict[str, Record]:
-        """What earlier attempts finished."""
+        """The records that earlier attempts finished, by sample id."""
         if self.finished:
             return {record["id"]: record for record in self.records()}
         return read_journal(self.journal)
@@ -161,17 +177,13 @@ class RunFolder:
             started = self._identity_file.is_file()
             advice = "Finish it with resume=true." if started else "Give the output_dir of a run."
             raise UserError(f"{self.path} has no results.json, so it is not a finished run. {advice}")
-        return cast(Results, self._read(self.results_file))
+        return cast(Results, read_versioned_json(self.results_file, FORMAT_VERSION))
 
     def records(self) -> list[Record]:
         expected = self.results()["num_samples"]
-        if len(records := load_records(self.records_file)) != expected:
+        records = load_records(self.records_file)
+        if len(records) != expected:
             raise UserError(
                 f"{self.records_file} has {len(records):,} of the run's {expected:,} records. Copy it again."
             )
         return records
-
-    def _read(self, path: Path) -> dict[str, Any]:
-        content = read_json(path)
-        check_version(content.get("format_version") if isinstance(content, dict) else None, FORMAT_VERSION, path)
-        return content

@@ -1,4 +1,4 @@
-"""Records on disk, one JSON object a line: in the journal while a run lasts, and in one file after it."""
+"""Records on disk, one JSON object per line: in the journal while a run lasts, and in one file after it."""
 
 import json
 import uuid
@@ -13,11 +13,12 @@ from ..log import note
 from ..schema import Record
 
 
-def _line(record: Record) -> bytes:
+def _encode(record: Record) -> bytes:
     return json.dumps(record, separators=(",", ":")).encode() + b"\n"
 
 
-def _parse(line: bytes) -> Record | None:
+def _decode(line: bytes) -> Record | None:
+    """None for a line that is not a whole record."""
     with suppress(ValueError, RecursionError):
         record = json.loads(line)
         if isinstance(record, dict) and isinstance(record.get("id"), str):
@@ -27,25 +28,27 @@ def _parse(line: bytes) -> Record | None:
 
 def write_records(path: Path, records: Iterable[Record]) -> None:
     with atomic_file(path) as file:
-        file.writelines(map(_line, records))
+        file.writelines(map(_encode, records))
 
 
 def load_records(path: Path) -> list[Record]:
     records = []
     for number, line in enumerate(read_bytes(path).splitlines(), start=1):
-        if line.strip():
-            if (record := _parse(line)) is None:
-                raise UserError(f"{path} is damaged at line {number}. Restore it, or evaluate again.")
-            records.append(record)
+        if not line.strip():
+            continue
+        record = _decode(line)
+        if record is None:
+            raise UserError(f"{path} is damaged at line {number}. Restore it, or evaluate again.")
+        records.append(record)
     return records
 
 
 def read_journal(folder: Path) -> dict[str, Record]:
-    """Every whole record of every earlier process. A torn one is left out, and so scored again."""
+    """Every whole record of every earlier process. A truncated one is left out, and so scored again."""
     records = {}
     for path in sorted(folder.glob("*.jsonl")):
         for line in read_bytes(path).splitlines():
-            if record := _parse(line):
+            if record := _decode(line):
                 records[record["id"]] = record
             else:
                 note(f"{path} ends in a record that was cut short. That sample is scored again.")
@@ -53,25 +56,27 @@ def read_journal(folder: Path) -> dict[str, Record]:
 
 
 class Journal:
+    """Appends the records of one process to its file, and keeps them in `records`."""
+
     def __init__(self, path: Path, file: IO[bytes]) -> None:
         self._path, self._file = path, file
         self.records: list[Record] = []
 
     def add(self, record: Record) -> None:
-        line = _line(record)
+        line = _encode(record)
         try:
             unwritten = memoryview(line)
             while unwritten:
                 unwritten = unwritten[self._file.write(unwritten) :]
         except OSError as error:
             raise cannot_write(self._path, error) from error
-        # As a resumed run would read it, so that both score the same thing.
+        # Keep the record as a resumed run would read it, so that both score the same values.
         self.records.append(json.loads(line))
 
 
 @contextmanager
 def open_journal(folder: Path, rank: int) -> Iterator[Journal]:
-    """Each process gets a new file, so none appends to a torn line or to another's."""
+    """Each process gets a new file, so none appends to a truncated line or to another's."""
     path = folder / f"rank{rank}-{uuid.uuid4().hex[:8]}.jsonl"
     try:
         folder.mkdir(parents=True, exist_ok=True)

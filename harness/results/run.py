@@ -28,7 +28,9 @@ class Run:
     @cached_property
     def records(self) -> list[Record]:
         """One for each image."""
-        return RunFolder(self.path).records() if self._records is None and self.path else self._records or []
+        if self._records is None and self.path:
+            return RunFolder(self.path).records()
+        return self._records or []
 
     @property
     def metrics(self) -> dict[str, float | None]:
@@ -50,11 +52,8 @@ class Run:
         headline = self.results["headline"]
         score = "no scores"
         if headline is not None:
-            # Release 0.1 stored no facts of its scores. Those with a name of their own were the plain numbers.
-            info = (
-                MetricInfo(unit="")
-                if headline in cast(Mapping[str, Any], self.results).get("score_names", ())
-                else None
-            )
+            # Release 0.1 stored no `metric_info`. Its scores that are not percentages are those in `score_names`.
+            is_plain_number = headline in cast(Mapping[str, Any], self.results).get("score_names", ())
+            info = MetricInfo(unit="") if is_plain_number else None
             score = f"{headline} {Score.of(self.results, headline, info=info)}"
         return f"<Run {self.name or 'in memory'}: {score}, {count(self.results['num_samples'], 'image')}>"

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from ..files import check_version, natural_key, read_json
+from ..files import natural_key, read_json
 from .folder import RunFolder
+from .versioned_json import read_versioned_json
 
 FORMAT_VERSION = 1
 """Of sweep.json."""
@@ -51,26 +52,29 @@ def launch_outcomes(workspace: Path) -> list[dict[str, Any]]:
 
 
 def all_outcomes(root: Path) -> list[dict[str, Any]]:
-    """Of every launch, the oldest first."""
+    """How each job of every launch ended, the oldest launch first."""
     return [outcome for workspace in sorted((root / LAUNCHES).glob("*/")) for outcome in launch_outcomes(workspace)]
 
 
-def tabled_jobs(root: Path) -> list[SweepJob]:
+def listed_jobs(root: Path) -> list[SweepJob]:
     """The jobs as sweep.json lists them. A sweep that was killed has none."""
     path = root / "sweep.json"
     if not path.is_file():
         return []
-    table = read_json(path)
-    check_version(table.get("format_version") if isinstance(table, dict) else None, FORMAT_VERSION, path)
+    table = read_versioned_json(path, FORMAT_VERSION)
     jobs = [SweepJob(root / row["run"], row["overrides"], row["error"]) for row in table["runs"]]
     paths = {job.path for job in jobs}
+    # A row inside another's folder is one of that job's `eval_datasets`.
     return [job for job in jobs if job.path.parent not in paths]
 
 
 def _earlier_jobs(root: Path, folders: Sequence[Path]) -> Iterator[SweepJob]:
-    """A job may come several times. The runs themselves come last, as they do not tell the sweep's order."""
+    """The jobs in sweep.json, then in the launches' outcomes, then in `folders`. A job may come several times.
+
+    The run folders come last, as they do not tell the sweep's order.
+    """
     with suppress(UserError):  # A damaged table is written anew.
-        yield from tabled_jobs(root)
+        yield from listed_jobs(root)
     for outcome in all_outcomes(root):
         # The stored path may be relative to another working directory.
         yield SweepJob(root / Path(outcome["folder"]).name, outcome["overrides"], outcome["error"])
@@ -82,55 +86,71 @@ def _earlier_jobs(root: Path, folders: Sequence[Path]) -> Iterator[SweepJob]:
 
 
 def _as_swept(value: str) -> str:
-    """As Hydra spells a swept value: `true` as `True`, and `1e-3` as `0.001`."""
+    """Spell a value as Hydra does in a sweep: `true` as `True`, and `1e-3` as `0.001`."""
     if value.lower() in ("true", "false"):
         return value.capitalize()
-    for number in (int, float):
+    for number_type in (int, float):
         with suppress(ValueError):
-            return str(number(value))
+            return str(number_type(value))
     return value.strip("'\"")
 
 
-def _typed_settings(job: SweepJob) -> dict[str, str]:
+def _command_settings(job: SweepJob) -> dict[str, str]:
     """The overrides of the command that finished a job, whether they were swept or not."""
     provenance = job.provenance()
     words = shlex.split(provenance.get("command", ""))
-    ignored = {*_NOT_A_SETTING, "trainer"} if "train" in words[:2] else {*_NOT_A_SETTING, "trainer", "batch_size"}
+    ignored = {*_NOT_A_SETTING, "trainer"}
+    if "train" not in words[:2]:
+        ignored.add("batch_size")
     settings = {}
-    for key, equals, value in (word.lstrip("+").partition("=") for word in words if not word.startswith("-")):
+    for word in words:
+        if word.startswith("-") or "=" not in word:
+            continue
+        key, _, value = word.lstrip("+").partition("=")
         group = key.replace("/", ".").partition(".")[0]
-        if equals and key not in ignored and group not in _NOT_A_SETTING:
+        if key not in ignored and group not in _NOT_A_SETTING:
             settings[key] = _as_swept(value)
     if "seed" in provenance:
         settings["seed"] = str(provenance["seed"])
     return {**settings, **job.overrides}
 
 
-def _told_apart(jobs: Sequence[SweepJob]) -> list[SweepJob]:
-    """Give the jobs every key in which their commands differ, or two settings would pass for seeds of one."""
-    settings = {job.path: _typed_settings(job) for job in jobs if not job.error}
+def _with_differing_keys(jobs: Sequence[SweepJob]) -> list[SweepJob]:
+    """Add to the overrides every key in which the jobs' commands differ, or two settings would pass for two seeds."""
+    settings_by_path = {job.path: _command_settings(job) for job in jobs if not job.error}
     keys = [key for job in jobs for key in job.overrides]
-    for typed in settings.values():
-        keys += [key for key in typed if any(other.get(key) != typed[key] for other in settings.values())]
-    told_apart = []
+    for settings in settings_by_path.values():
+        for key, value in settings.items():
+            if any(other.get(key) != value for other in settings_by_path.values()):
+                keys.append(key)
+    updated_jobs = []
     for job in jobs:
-        typed = settings.get(job.path, dict(job.overrides))
-        told_apart.append(replace(job, overrides={key: typed[key] for key in dict.fromkeys(keys) if key in typed}))
-    return told_apart
+        settings = settings_by_path.get(job.path, dict(job.overrides))
+        overrides = {key: settings[key] for key in dict.fromkeys(keys) if key in settings}
+        updated_jobs.append(replace(job, overrides=overrides))
+    return updated_jobs
+
+
+def _with_current_error(job: SweepJob) -> SweepJob:
+    if job.result_file:
+        return replace(job, error=None)
+    return replace(job, error=job.error or UNFINISHED)
 
 
 def sweep_jobs(root: Path, launched: Sequence[SweepJob]) -> list[SweepJob]:
     """The jobs of one launch, and every other that left work in the folder. Only an unfinished one has an error."""
-    jobs: dict[Path, SweepJob] = {}
-    for job in _earlier_jobs(root, list(dict.fromkeys([root, *(job.path.parent for job in launched)]))):
+    folders = list(dict.fromkeys([root, *(job.path.parent for job in launched)]))
+    earlier: dict[Path, SweepJob] = {}
+    for job in _earlier_jobs(root, folders):
         if job.result_file or RunFolder(job.path).has_work:
-            jobs.setdefault(job.path.resolve(), job)
+            earlier.setdefault(job.path.resolve(), job)
     latest = {job.path.resolve(): job for job in launched}
-    names_all = latest.keys() >= jobs.keys()
+    launch_has_every_job = latest.keys() >= earlier.keys()
     # The order chooses the baseline, so only a launch that names every job changes it.
-    jobs = latest if names_all else jobs | latest
-    current = [replace(job, error=None if job.result_file else job.error or UNFINISHED) for job in jobs.values()]
-    # A launch has checked that a run has its settings, unless it was refused the run's folder.
-    if names_all and not any(job.error and job.result_file for job in launched):
-        return current
-    return _told_apart(current)
+    jobs_by_path = latest if launch_has_every_job else earlier | latest
+    jobs = [_with_current_error(job) for job in jobs_by_path.values()]
+    # A launch has checked that each run has its job's settings, unless it was refused a finished run's folder.
+    was_refused = any(job.error and job.result_file for job in launched)
+    if launch_has_every_job and not was_refused:
+        return jobs
+    return _with_differing_keys(jobs)

@@ -23,12 +23,13 @@ class Loss:
     def __post_init__(self) -> None:
         for key in ("cross_entropy", "dice", "focal", "focal_gamma"):
             require_between(f"loss.{key}", getattr(self, key), 0, 1e6)
-        if not self.cross_entropy + self.dice + self.focal:
+        if self.cross_entropy + self.dice + self.focal == 0:
             raise UserError("Every loss has the weight 0. Set loss.cross_entropy, loss.dice or loss.focal.")
-        if not isinstance(self.class_weights, list | tuple):
+        if isinstance(self.class_weights, list | tuple):
+            for weight in self.class_weights:
+                require_between("loss.class_weights", weight, 0, 1e9)
+        else:
             require_choice("loss.class_weights", self.class_weights, ["none", "inverse_sqrt"])
-        for weight in [] if isinstance(self.class_weights, str) else self.class_weights:
-            require_between("loss.class_weights", weight, 0, 1e9)
 
 
 class Objective(nn.Module):

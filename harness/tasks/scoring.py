@@ -1,4 +1,4 @@
-"""From a run's records and protocol to its results, for whichever task it is of."""
+"""From a run's records and protocol to its results, for any task."""
 
 from collections.abc import Mapping, Sequence
 from typing import cast
@@ -36,12 +36,12 @@ def summarise(
 
 
 def stored_info(results: Results) -> dict[str, MetricInfo]:
-    """The facts of a run's scores, which for a user's metric are known from nowhere else."""
+    """The `MetricInfo`s in a run's results. For a user's metric, they are the only source."""
     return {key: MetricInfo(**info) for key, info in results.get("metric_info", {}).items()}
 
 
 def upgraded(results: Results) -> Results:
-    """The results with the keys that release 0.1 did not store."""
+    """A copy of the results, with the keys added that release 0.1 did not store."""
     added: dict[str, object] = {}
     if "metric_info" not in results and results["headline"] is not None:
         protocol = results["protocol"]
@@ -52,5 +52,5 @@ def upgraded(results: Results) -> Results:
 
 
 def _code_of_released_warning(text: str) -> str:
-    """Only the one code that a later step goes by is recovered."""
+    """Recover a code from a warning of release 0.1. Only one code matters to later steps."""
     return "selected_on_scored_images" if "was chosen by its score" in text else "unknown"

@@ -1,15 +1,16 @@
-"""The tables and sentences about a run that all tasks share, for the terminal and the report alike."""
+"""The tables, sections and sentences about a run that all tasks share, for the terminal and the report alike."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from ..errors import count, format_list, plural
 from ..render.formatting import slice_name
+from ..render.page import Section
 from ..render.table import Cell, Score, Table
 from ..schema import CLASS, ClassScores, Prominence, Results, info_of
 from ..scores.intervals import FEW_IMAGES
 
 FEW_IMAGES_NOTE = f"† Labelled in fewer than {FEW_IMAGES} images: neither its score nor its interval is reliable."
-_MOST_SLICES_ON_TERMINAL = 40
+_MAX_SLICES_ON_TERMINAL = 40
 
 
 def scores_at_least(results: Results, prominence: Prominence) -> list[str]:
@@ -28,17 +29,22 @@ def class_score_label(results: Results, key: str) -> str:
     return info_of(results, CLASS + key).label
 
 
-def class_name(name: str, entry: ClassScores) -> str:
-    """With a dagger if its score rests on a few images."""
-    return f"{name} †" if entry.get("few_images") else name
+def class_name(name: str, scores: ClassScores) -> str:
+    """The name, with a dagger if the class's score rests on few images."""
+    return f"{name} †" if scores.get("few_images") else name
+
+
+def class_score(scores: ClassScores, key: str, with_interval: bool) -> Score:
+    return Score.of(scores, key, over="intervals" if with_interval else "")
 
 
 def few_images_note(results: Results) -> str:
-    return FEW_IMAGES_NOTE if any(entry.get("few_images") for entry in results["per_class"].values()) else ""
+    """Explains the dagger, if any class has one."""
+    return FEW_IMAGES_NOTE if any(scores.get("few_images") for scores in results["per_class"].values()) else ""
 
 
 def score_table(results: Results, keys: Iterable[str]) -> Table:
-    """With a second column where there are intervals over groups."""
+    """A row for each score, with a second column where there are intervals over groups."""
     columns = {"%": "intervals"}
     if any(interval["low"] is not None for interval in results.get("group_intervals", {}).values()):
         columns = {"%, over images": "intervals", f"over {plural(results['groups']['kind'])}": "group_intervals"}
@@ -48,28 +54,37 @@ def score_table(results: Results, keys: Iterable[str]) -> Table:
     return Table(["score", *columns], rows)
 
 
-def slice_tables(results: Results, keys: Sequence[str], with_intervals: int | None = None) -> Iterator[Table]:
-    """One for each kind of slice. `with_intervals` is the number of columns that show theirs."""
-    over = {key: "intervals" if key in keys[:with_intervals] else "" for key in keys}
+def slice_tables(results: Results, brief: bool = False) -> Iterator[Table]:
+    """A table of the primary scores for each kind of slice. If `brief`, only the first score has its interval."""
+    keys = scores_at_least(results, "primary")
     infos = {key: info_of(results, key) for key in keys}
-    for kind, entries in results["slices"].items():
-        rows: list[tuple[Cell, ...]] = [
-            (
-                slice_name(value, entry),
-                entry["num_samples"],
-                *(Score.of(entry, key, over=over[key], info=infos[key]) for key in keys),
-            )
-            for value, entry in entries.items()
-        ]
+    for kind, slices in results["slices"].items():
+        rows = []
+        for value, scores in slices.items():
+            cells: list[Cell] = [slice_name(value, scores), scores["num_samples"]]
+            for key in keys:
+                with_interval = not brief or key == keys[0]
+                cells.append(Score.of(scores, key, over="intervals" if with_interval else "", info=infos[key]))
+            rows.append(cells)
         yield Table([kind, "images", *(score_heading(results, key) for key in keys)], rows, bar=2)
 
 
-def brief_slice_tables(results: Results, keys: Sequence[str]) -> Iterator[Table | str]:
-    """Only the first column gets its interval, so that a table fits 80 columns."""
-    for table in slice_tables(results, keys, with_intervals=1):
-        yield Table(table.header, table.rows[:_MOST_SLICES_ON_TERMINAL])
-        if len(table.rows) > _MOST_SLICES_ON_TERMINAL:
-            yield f"results.json has {len(table.rows) - _MOST_SLICES_ON_TERMINAL} more."
+def brief_slice_tables(results: Results) -> Iterator[Table | str]:
+    """The slice tables, cut to fit a terminal of 80 columns."""
+    for table in slice_tables(results, brief=True):
+        yield Table(table.header, table.rows[:_MAX_SLICES_ON_TERMINAL])
+        if len(table.rows) > _MAX_SLICES_ON_TERMINAL:
+            yield f"results.json has {len(table.rows) - _MAX_SLICES_ON_TERMINAL} more."
+
+
+def slice_sections(results: Results) -> Iterator[Section]:
+    """The report's section on slices, if the run has any."""
+    if tables := list(slice_tables(results)):
+        yield Section("Slices", tables)
+
+
+def all_scores_section(results: Results) -> Section:
+    return Section("All scores", [score_table(results, results["metrics"])])
 
 
 def interval_notes(results: Results) -> Iterator[str]:
@@ -83,7 +98,8 @@ def interval_notes(results: Results) -> Iterator[str]:
     elif "groups" not in results:
         yield "Brackets hold 95% intervals: where the score could lie on other images like these."
     else:
-        kind, over_groups = results["groups"]["kind"], Score.of(results, headline, over="group_intervals")
+        kind = results["groups"]["kind"]
+        over_groups = Score.of(results, headline, over="group_intervals")
         yield f"Brackets hold 95% intervals: where the score could lie on other images from these {plural(kind)}."
         if over_groups.has_interval:
             yield (

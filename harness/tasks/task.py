@@ -13,6 +13,7 @@ from ..inference.predictor import Predictor
 from ..inference.protocol import Inference
 from ..labels import name_key
 from ..metrics.base import MetricCallback, SampleOutput
+from ..results.examples import Example
 from ..schema import CheckpointMetadata, Record
 from ..scores.summary import Summary
 from .objective import Loss, Objective
@@ -23,10 +24,10 @@ PredictAgain = Callable[[str], SampleOutput]
 
 
 class Task:
-    """`options` are the `metrics.*` keys."""
+    """The half of a task that needs torch; `TaskView` is the other. `options` are the `metrics.*` keys."""
 
     option_keys: Collection[str] = ()
-    """Those of them that this task reads."""
+    """The keys of `options` that this task reads."""
 
     def __init__(self, data: SegmentationData, options: Mapping[str, Any]) -> None:
         self.data, self.options = data, options
@@ -56,7 +57,7 @@ class Task:
         return {"labels": self.data.labels.describe()}
 
     def head_classes(self) -> list[str]:
-        """The outputs of a new head."""
+        """The class names of a new head's outputs."""
         return self.data.labels.outputs
 
     def head_mismatch(self, outputs: Sequence[str | None]) -> str | None:
@@ -65,7 +66,9 @@ class Task:
         fits = len(outputs) == len(names) and all(
             output is None or name_key(output) == name_key(name) for output, name in zip(outputs, names, strict=True)
         )
-        return None if fits else f"The model's classes {list(outputs)} are not the dataset's, {names}."
+        if fits:
+            return None
+        return f"The model's classes {list(outputs)} are not the dataset's, {names}."
 
     def objective(self, model: LoadedModel, loss: Loss, class_amounts: np.ndarray) -> Objective:
         """`class_amounts` are the training split's pixels, or objects, of each class."""
@@ -84,7 +87,7 @@ class Task:
 
     def save_examples(
         self, folder: Path, records: Sequence[Record], summary: Summary, per_kind: int, predict_again: PredictAgain
-    ) -> list[dict[str, Any]]:
+    ) -> list[Example]:
         """Write thumbnails for the report, and return their index."""
         return []
 
@@ -94,8 +97,8 @@ def task_of(data: SegmentationData, options: Mapping[str, Any]) -> Task:
 
 
 def prediction_path(folder: Path, sample_id: str, extension: str) -> Path:
-    """Ids come from users' files, and must not lead out of the folder."""
-    parts = sample_id.split("/")
-    if any(part in ("", ".", "..") or "\0" in part for part in parts):
+    """The file for a sample's prediction. Ids come from users' files, and must not lead out of the folder."""
+    components = sample_id.split("/")
+    if any(component in ("", ".", "..") or "\0" in component for component in components):
         raise UserError(f"The sample id {sample_id!r} cannot name a file inside {folder}. Rename the sample.")
-    return folder.joinpath(*parts[:-1], parts[-1] + extension)
+    return folder.joinpath(*components[:-1], components[-1] + extension)

@@ -7,11 +7,12 @@ from ..errors import UserError, count
 from ..render.formatting import inference_phrase
 from ..render.page import Section
 from ..render.table import Table
+from ..results.examples import Example
 from ..results.folder import RunFolder
 from ..results.run import Run
 from ..schema import MetricInfo, Results, RunProtocol
 from ..scores.statistic import Scorer
-from .tables import brief_slice_tables, score_table, scores_at_least, slice_tables
+from .tables import all_scores_section, brief_slice_tables, score_table, scores_at_least, slice_sections
 
 if TYPE_CHECKING:
     from ..scores.summary import Summary
@@ -29,23 +30,22 @@ class TaskView:
         raise NotImplementedError
 
     def scorers(self, protocol: RunProtocol) -> list[Scorer]:
-        """What reads the records. The first names the headline."""
+        """The functions that turn records into scores. The first names the headline."""
         raise NotImplementedError
 
     def metric_info(self, protocol: RunProtocol) -> dict[str, MetricInfo]:
-        """The facts of the scorers' scores, in the order in which tables list them."""
+        """The label, unit and direction of each score, in the order in which tables list them."""
         return {}
 
     def terminal_tables(self, results: Results) -> Iterator[Table | str]:
         """What is printed before the headline."""
-        yield from brief_slice_tables(results, scores_at_least(results, "primary"))
+        yield from brief_slice_tables(results)
         yield score_table(results, scores_at_least(results, "standard"))
 
     def page_sections(self, results: Results, folder: RunFolder) -> Iterator[Section]:
         """The body of report.html."""
-        if tables := list(slice_tables(results, scores_at_least(results, "primary"))):
-            yield Section("Slices", tables)
-        yield Section("All scores", [score_table(results, results["metrics"])])
+        yield from slice_sections(results)
+        yield all_scores_section(results)
 
     def data_phrase(self, protocol: RunProtocol) -> str:
         return f"{protocol['dataset']}, {protocol['split']} split"
@@ -76,6 +76,6 @@ class TaskView:
         """The protocol with other `metrics.*` keys. Refuses what the records cannot serve."""
         raise UserError(f"{folder.path} is not a scored instance run, so it has no thresholds to change.")
 
-    def rescored_examples(self, folder: RunFolder, protocol: RunProtocol, summary: "Summary") -> list[dict[str, Any]]:
+    def rescored_examples(self, folder: RunFolder, protocol: RunProtocol, summary: "Summary") -> list[Example]:
         """The index of the folder's example pictures under the new protocol."""
         return []

@@ -35,8 +35,14 @@ def set_table(results: ImageSetsResults) -> Table:
     protocol = cast(ImageSetsProtocol, results["protocol"])
     sources = protocol.get("sets", {})
     rows = [
-        (side, sources.get(side, ""), format_list(entry["formats"]), format_list(entry["sizes"], 2), entry["images"])
-        for side, entry in results["sets"].items()
+        (
+            side,
+            sources.get(side, ""),
+            format_list(image_set["formats"]),
+            format_list(image_set["sizes"], 2),
+            image_set["images"],
+        )
+        for side, image_set in results["sets"].items()
     ]
     extractor = protocol["extractor"]
     resizing = f"; resized to {extractor['resize']}" if "resize" in extractor else ""
@@ -46,10 +52,10 @@ def set_table(results: ImageSetsResults) -> Table:
 
 def slice_tables(results: ImageSetsResults) -> Iterator[Table]:
     names = results["score_names"]
-    for kind, entries in results["slices"].items():
+    for kind, slices in results["slices"].items():
         rows: list[tuple[Cell, ...]] = [
-            (value, entry["num_samples"], *(Score.of(entry, key, info=info_of(results, key)) for key in names))
-            for value, entry in entries.items()
+            (value, scores["num_samples"], *(Score.of(scores, key, info=info_of(results, key)) for key in names))
+            for value, scores in slices.items()
         ]
         yield Table([kind, "images", *names.values()], rows)
 

@@ -17,7 +17,10 @@ from ..task import Task
 
 
 def feature_predictor(model: LoadedModel, data: SegmentationData, cached: object) -> FeaturePredictor:
-    """Only an extractor with `settings` is cached: one typed in a notebook has no file that would show a change."""
+    """A predictor of feature vectors. `cached` is the value of `metrics.feature_cache`.
+
+    Only an extractor with `settings` is cached: one typed in a notebook has no file that would show a change.
+    """
     if model.family != "features" or not model.is_live:
         raise UserError(f"model={model.name} is not a feature extractor. Use model=inception or model=dinov2_features.")
     module = model.module
@@ -41,7 +44,7 @@ class ImageSetsTask(Task):
     def metrics(self) -> list[MetricCallback]:
         defaults = {"kid_subsets": SUBSETS, "kid_subset_size": SUBSET_SIZE, "kid_seed": SEED}
         settings = {key: self.options.get(key, default) for key, default in defaults.items()}
-        for key, least in zip(settings, (1, 2, 0), strict=True):
+        for key, least in {"kid_subsets": 1, "kid_subset_size": 2, "kid_seed": 0}.items():
             require_whole(f"metrics.{key}", settings[key], least)
         require_between("metrics.kid_seed", settings["kid_seed"], 0, 2**32 - 1)
         return [Features(settings)]

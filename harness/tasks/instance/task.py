@@ -1,7 +1,7 @@
 """Instance segmentation."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, cast
@@ -22,7 +22,7 @@ from ...inference.protocol import Inference
 from ...inference.saved_results import RESULTS_FILE, SavedResults, coco_results
 from ...metrics.base import MetricCallback, SampleOutput
 from ...metrics.matches import Matches
-from ...results.examples import LONGEST_SIDE, pick_examples, save_pictures, thumbnail
+from ...results.examples import LONGEST_SIDE, Example, pick_examples, save_pictures, thumbnail
 from ...results.folder import RunFolder
 from ...schema import Record, RunProtocol
 from ...scores.instance import ANY_OBJECT, match_result_of
@@ -31,9 +31,9 @@ from ...scores.summary import Summary
 from ..objective import Loss, Objective
 from ..task import PredictAgain, Task
 from .objective import InstanceObjective
-from .tables import InstanceResults
+from .tables import InstanceResults, ReviewedDetection
 
-_CROPS_AN_EXAMPLE = 4
+_CROPS_PER_EXAMPLE = 4
 
 
 class InstanceTask(Task):
@@ -73,9 +73,9 @@ class InstanceTask(Task):
         return SavedResults(model.module.path, self.data, model.class_map, agnostic, self.rules.box_ap)
 
     def describe(self, model: LoadedModel) -> dict[str, Any]:
-        return self._labels()
+        return self._describe_labels()
 
-    def _labels(self) -> dict[str, Any]:
+    def _describe_labels(self) -> dict[str, Any]:
         return {"labels": (ANY_OBJECT if self.rules.class_agnostic else self.data.labels).describe()}
 
     def head_classes(self) -> list[str]:
@@ -89,76 +89,99 @@ class InstanceTask(Task):
 
     def save_prediction(self, folder: Path, output: SampleOutput) -> None:
         results = coco_results(output.prediction, image_id_of(output.sample), self.data.labels)
-        write_text(_part(folder, output.sample.id), ",\n".join(map(json.dumps, results)))
+        write_text(_fragment_file(folder, output.sample.id), ",\n".join(map(json.dumps, results)))
 
     def collect_predictions(self, folder: Path, records: Sequence[Record]) -> None:
-        parts = filter(None, (read_bytes(_part(folder, record["id"])) for record in records))
         with atomic_file(folder / RESULTS_FILE) as file:
             file.write(b"[")
-            file.writelines(b",\n" * (number > 0) + part for number, part in enumerate(parts))
+            separator = b""
+            for record in records:
+                if fragment := read_bytes(_fragment_file(folder, record["id"])):
+                    file.write(separator + fragment)
+                    separator = b",\n"
             file.write(b"]\n")
 
     def save_examples(
         self, folder: Path, records: Sequence[Record], summary: Summary, per_kind: int, predict_again: PredictAgain
-    ) -> list[dict[str, Any]]:
-        protocol = cast(RunProtocol, {**self._labels(), "metrics": self._matches.settings()})
-        examples: list[dict[str, Any]] = []
+    ) -> list[Example]:
+        protocol = cast(RunProtocol, {**self._describe_labels(), "metrics": self._matches.settings()})
+        examples: list[Example] = []
         for rank, index in pick_examples(summary.image_scores, per_kind):
             output = predict_again(records[index]["id"])
-            # A second pass may order near-equal scores otherwise, so the maps get a record of their own.
+            # A second pass may order near-equal scores differently, so the maps get a record of their own.
             matches = self._matches.record(output.sample, output.prediction)
+            statuses = match_result_of([matches], protocol).statuses()
             examples.append(
                 {
                     "id": output.sample.id,
                     "rank": rank,
                     "score": summary.image_scores[index],
-                    "files": save_pictures(folder, str(len(examples)), _overview(output)),
-                    **match_result_of([matches], protocol).statuses(),
+                    "files": save_pictures(folder, str(len(examples)), _overview_pictures(output)),
+                    "truth_status": statuses["truth_status"],
+                    "prediction_status": statuses["prediction_status"],
                     "matches": matches,
                 }
             )
-        reviewed = cast(InstanceResults, summary.scores)["review"]["detections"][: _CROPS_AN_EXAMPLE * per_kind]
-        for entry, pictures in _crops(reviewed, predict_again):
-            files = save_pictures(folder, str(len(examples)), pictures)
-            examples.append(
-                {key: entry[key] for key in ("id", "score", "detection")} | {"rank": "review", "files": files}
-            )
-        return sorted(examples, key=lambda example: -example["score"] if example["rank"] == "review" else -np.inf)
+        reviewed = cast(InstanceResults, summary.scores)["review"]["detections"][: _CROPS_PER_EXAMPLE * per_kind]
+        return examples + _save_crops(folder, reviewed, predict_again, first_number=len(examples))
 
 
-def _part(folder: Path, sample_id: str) -> Path:
+def _fragment_file(folder: Path, sample_id: str) -> Path:
     """A sample's results wait in the journal, which lasts as long as the run can be resumed."""
     return RunFolder(folder.parent).journal / "predictions" / f"{digest(sample_id)}.part"
 
 
-def _overview(output: SampleOutput) -> dict[str, Image.Image]:
-    """Stronger detections lie in front, so the map holds for any score threshold."""
-    truth, found = output.sample.truth, output.prediction
+def _overview_pictures(output: SampleOutput) -> dict[str, Image.Image]:
+    """The image and its two id maps. Stronger detections lie in front, so the map holds for any score threshold."""
+    truth, prediction = output.sample.truth, output.prediction
     scale = min(LONGEST_SIDE / max(truth.runs.size), 1)
     size = tuple(max(round(side * scale), 1) for side in truth.runs.size)
-    parts = {
+    layers = {
         "truth": truth.runs.id_map(size, truth.runs.areas()),
-        "prediction": found.runs.id_map(size, -found.scores),
+        "prediction": prediction.runs.id_map(size, -prediction.scores),
     }
     if output.sample.image is not None:
-        parts["image"] = output.sample.image.permute(1, 2, 0)
-    return {name: thumbnail(part.cpu().numpy()) for name, part in parts.items()}
+        layers["image"] = output.sample.image.permute(1, 2, 0)
+    return {name: thumbnail(layer.cpu().numpy()) for name, layer in layers.items()}
 
 
-def _crops(
-    entries: Sequence[Mapping[str, Any]], predict_again: PredictAgain
-) -> Iterator[tuple[Mapping[str, Any], dict[str, Image.Image]]]:
-    for sample_id in dict.fromkeys(entry["id"] for entry in entries):
+def _crop_pictures(output: SampleOutput, detection: ReviewedDetection) -> dict[str, Image.Image]:
+    """The image and the mask around one detection."""
+    prediction, image = output.prediction, output.sample.image
+    # The prediction is from a second pass, so the detection is found again by its box and score.
+    box_distances = (prediction.boxes - prediction.boxes.new_tensor(detection["box"])).abs().sum(1)
+    nearest = (box_distances + (prediction.scores - detection["score"]).abs()).argmin()
+    runs = prediction.runs.select(torch.arange(len(prediction), device=nearest.device) == nearest)
+    x, y, width, height = runs.boxes()[0].tolist()
+    margin = max(width, height, 32) // 2
+    window = np.s_[max(y - margin, 0) : y + height + margin, max(x - margin, 0) : x + width + margin]
+    layers = {"prediction": runs.masks()[0][window].int()}
+    if image is not None:
+        layers["image"] = image.permute(1, 2, 0)[window]
+    return {name: thumbnail(layer.cpu().numpy()) for name, layer in layers.items()}
+
+
+def _save_crops(
+    folder: Path, detections: Sequence[ReviewedDetection], predict_again: PredictAgain, first_number: int
+) -> list[Example]:
+    """Write a crop of each detection, predicting each image once. Returns them with the most confident first."""
+    detections_by_id: dict[str, list[ReviewedDetection]] = {}
+    for detection in detections:
+        detections_by_id.setdefault(detection["id"], []).append(detection)
+    crops: list[Example] = []
+    for sample_id, sample_detections in detections_by_id.items():
         output = predict_again(sample_id)
-        found, image = output.prediction, output.sample.image
-        for entry in (entry for entry in entries if entry["id"] == sample_id and len(found)):
-            distances = (found.boxes - found.boxes.new_tensor(entry["box"])).abs().sum(1)
-            nearest = (distances + (found.scores - entry["score"]).abs()).argmin()
-            runs = found.runs.select(torch.arange(len(found), device=nearest.device) == nearest)
-            x, y, width, height = runs.boxes()[0].tolist()
-            margin = max(width, height, 32) // 2
-            window = np.s_[max(y - margin, 0) : y + height + margin, max(x - margin, 0) : x + width + margin]
-            parts = {"prediction": runs.masks()[0][window].int()}
-            if image is not None:
-                parts["image"] = image.permute(1, 2, 0)[window]
-            yield entry, {name: thumbnail(part.cpu().numpy()) for name, part in parts.items()}
+        if len(output.prediction) == 0:
+            continue
+        for detection in sample_detections:
+            files = save_pictures(folder, str(first_number + len(crops)), _crop_pictures(output, detection))
+            crops.append(
+                {
+                    "id": sample_id,
+                    "score": detection["score"],
+                    "detection": detection["detection"],
+                    "rank": "review",
+                    "files": files,
+                }
+            )
+    return sorted(crops, key=lambda crop: -crop["score"])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ...errors import UserError, count
 from ...render.page import Section
 from ...render.table import Table
-from ...results.examples import load_examples
+from ...results.examples import Example, load_examples
 from ...results.folder import RunFolder
 from ...results.run import Run
 from ...schema import MetricInfo, Results, RunProtocol
@@ -45,7 +45,7 @@ class InstanceView(TaskView):
             yield class_table(instance_results, brief=True)
         yield size_table(instance_results)
         yield density_table(instance_results)
-        yield from brief_slice_tables(results, scores_at_least(results, "primary"))
+        yield from brief_slice_tables(results)
         # The headline has a line of its own.
         yield score_table(results, scores_at_least(results, "standard")[1:])
         yield "\n".join(findings(instance_results))
@@ -60,7 +60,8 @@ class InstanceView(TaskView):
         caps = []
         if settings["max_detections"] is not None:
             caps.append(f"at most {count(settings['max_detections'], 'detection')} an image and class")
-        if (model_cap := protocol.get("model_settings", {}).get("max_detections")) is not None:
+        model_cap = protocol.get("model_settings", {}).get("max_detections")
+        if model_cap is not None:
             caps.append(f"at most {count(model_cap, 'detection')} an image from the model")
         rules = [
             f"score at least {settings['score_threshold']:g}",
@@ -93,10 +94,10 @@ class InstanceView(TaskView):
         labels = instance.ANY_OBJECT.describe() if rules.class_agnostic else protocol["labels"]
         return {**protocol, "labels": labels, "metrics": asdict(rules)}
 
-    def rescored_examples(self, folder: RunFolder, protocol: RunProtocol, summary: Summary) -> list[dict[str, Any]]:
+    def rescored_examples(self, folder: RunFolder, protocol: RunProtocol, summary: Summary) -> list[Example]:
         """The same pictures with new outcomes. Without the model, no other image can be drawn."""
         review = cast(InstanceResults, summary.scores)["review"]["detections"]
-        to_review = {(entry["id"], entry["detection"]) for entry in review}
+        to_review = {(detection["id"], detection["detection"]) for detection in review}
         examples = []
         for example in load_examples(folder.examples):
             if example["rank"] == "review":
@@ -104,6 +105,7 @@ class InstanceView(TaskView):
                     examples.append(example)
                 continue
             matched = instance.match_result_of([example["matches"]], protocol)
-            if not math.isnan(f1 := matched.image_f1()[0]):
-                examples.append({**example, **matched.statuses(), "score": f1})
+            f1 = matched.image_f1()[0]
+            if not math.isnan(f1):
+                examples.append(cast(Example, {**example, **matched.statuses(), "score": f1}))
         return examples

@@ -18,7 +18,7 @@ from .losses import IGNORED, SemanticLoss, class_weights
 
 
 class SemanticObjective(Objective):
-    """`pixels` are the training split's, for each class."""
+    """`pixels` counts each class's pixels in the training split."""
 
     channel_of_class: Tensor
 

@@ -1,10 +1,10 @@
 """The tables of a semantic run."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 from ...render.table import Cell, Score, Table
 from ...schema import ClassScores, Results
-from ..tables import class_name, class_score_label, few_images_note
+from ..tables import class_name, class_score, class_score_label, few_images_note
 
 _SHORT_LABELS = {"precision": "prec.", "boundary_iou": "B-IoU"}
 
@@ -22,6 +22,27 @@ class Cover(TypedDict):
     difference: float | None
 
 
+class CalibrationBin(TypedDict):
+    """`accuracy` and `confidence` are undefined for a bin without pixels."""
+
+    low: float
+    high: float
+    pixels: int
+    accuracy: float | None
+    confidence: float | None
+
+
+class CoverageCurve(TypedDict):
+    threshold: list[float]
+    coverage: list[float]
+    accuracy: list[float]
+
+
+class Calibration(TypedDict):
+    bins: list[CalibrationBin]
+    curve: CoverageCurve
+
+
 class SemanticResults(Results):
     absent_classes: list[str]
     frequency_groups: FrequencyGroups
@@ -29,31 +50,31 @@ class SemanticResults(Results):
     """A row for each true class, and a last column for predictions of the ignored value."""
     ignored_pixels: int
     cover: NotRequired[dict[str, Cover]]
-    calibration: NotRequired[dict[str, Any]]
+    calibration: NotRequired[Calibration]
 
 
 def class_table(results: SemanticResults, brief: bool = False) -> Table:
     """`brief` fits a terminal, and keeps the dataset's order. The whole table begins with the commonest class."""
-    classes = {name: entry for name, entry in results["per_class"].items() if name not in results["absent_classes"]}
+    classes = {name: scores for name, scores in results["per_class"].items() if name not in results["absent_classes"]}
     keys = ["iou", "precision", "recall", "boundary_iou" if "boundary_miou" in results["metrics"] else "dice"]
     with_interval = ["iou"] if brief else ["iou", "boundary_iou"]
     labels = [class_score_label(results, key) for key in keys]
     ranked_by = results["frequency_groups"]["ranked_by"]
     note = f"Head, middle and tail are thirds by pixels in the {ranked_by}. {few_images_note(results)}".strip()
 
-    def cells(name: str, entry: ClassScores) -> list[Cell]:
-        scores = [Score.of(entry, key, over="intervals" if key in with_interval else "") for key in keys]
-        return [class_name(name, entry), entry["group"], *scores]
+    def row_of(name: str, scores: ClassScores) -> list[Cell]:
+        cells = [class_score(scores, key, key in with_interval) for key in keys]
+        return [class_name(name, scores), scores["group"], *cells]
 
     if brief:
         header = ["class", "group", *(_SHORT_LABELS.get(key, label) for key, label in zip(keys, labels, strict=True))]
-        return Table(header, [cells(name, entry) for name, entry in classes.items()], note=note, left=2)
+        return Table(header, [row_of(name, scores) for name, scores in classes.items()], note=note, left=2)
 
     commonest_first = sorted(classes.items(), key=lambda pair: -pair[1]["support"])
-    pixels = sum(entry["support"] for entry in classes.values())
+    pixels = sum(scores["support"] for scores in classes.values())
     rows = [
-        [*cells(name, entry), Score(entry["support"] / pixels, digits=2), entry["images"]]
-        for name, entry in commonest_first
+        [*row_of(name, scores), Score(scores["support"] / pixels, digits=2), scores["images"]]
+        for name, scores in commonest_first
     ]
     label_space = results["protocol"]["labels"]
     colours = dict(zip(label_space["names"], label_space["colours"], strict=True))

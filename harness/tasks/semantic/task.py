@@ -16,7 +16,7 @@ from ...inference.saved_masks import SavedMasks
 from ...inference.semantic import SemanticPredictor
 from ...metrics.base import MetricCallback, SampleOutput
 from ...metrics.confusion import Confusion
-from ...results.examples import pick_examples, save_pictures, thumbnail
+from ...results.examples import Example, pick_examples, save_pictures, thumbnail
 from ...schema import CheckpointMetadata, Record
 from ...scores.summary import Summary
 from ..objective import Loss, Objective
@@ -43,8 +43,10 @@ class SemanticTask(Task):
 
     def describe(self, model: LoadedModel) -> dict[str, Any]:
         names, pixels = self.data.labels.names, model.metadata.get("train_pixels") or {}
-        known = {"train_pixels": [pixels[name] for name in names]} if set(pixels) == set(names) else {}
-        return {**super().describe(model), **known}
+        description = super().describe(model)
+        if set(pixels) == set(names):
+            description["train_pixels"] = [pixels[name] for name in names]
+        return description
 
     def head_mismatch(self, outputs: Sequence[str | None]) -> str | None:
         try:
@@ -65,14 +67,14 @@ class SemanticTask(Task):
 
     def save_examples(
         self, folder: Path, records: Sequence[Record], summary: Summary, per_kind: int, predict_again: PredictAgain
-    ) -> list[dict[str, Any]]:
-        examples = []
+    ) -> list[Example]:
+        examples: list[Example] = []
         for number, (rank, index) in enumerate(pick_examples(summary.image_scores, per_kind)):
             output = predict_again(records[index]["id"])
-            parts = {"truth": output.sample.truth, "prediction": output.prediction.labels}
+            layers = {"truth": output.sample.truth, "prediction": output.prediction.labels}
             if output.sample.image is not None:
-                parts["image"] = output.sample.image.permute(1, 2, 0)
-            pictures = {name: thumbnail(part.cpu().numpy()) for name, part in parts.items()}
+                layers["image"] = output.sample.image.permute(1, 2, 0)
+            pictures = {name: thumbnail(layer.cpu().numpy()) for name, layer in layers.items()}
             files = save_pictures(folder, str(number), pictures)
             examples.append(
                 {"id": output.sample.id, "rank": rank, "score": summary.image_scores[index], "files": files}

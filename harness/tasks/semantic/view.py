@@ -52,7 +52,7 @@ class SemanticView(TaskView):
     def terminal_tables(self, results: Results) -> Iterator[Table | str]:
         semantic_results = cast(SemanticResults, results)
         yield class_table(semantic_results, brief=True)
-        yield from brief_slice_tables(results, scores_at_least(results, "primary"))
+        yield from brief_slice_tables(results)
         if "cover" in results:
             yield cover_table(semantic_results)
         # The headline has a line of its own.
