@@ -19,7 +19,7 @@ from benchmarks.race import race, timed
 from segharness.cli.main import main
 from segharness.data.coralscapes import LABELS
 from segharness.demo.reef import draw_reef
-from segharness.engine.runtime import has_native_bf16
+from segharness.engine.devices import has_native_bf16
 from segharness.inference.upsampling import upsampled_argmax
 from segharness.metrics.confusion import count_pairs
 

@@ -42,27 +42,33 @@ def load(path: PathLike) -> Run:
 
 
 def compare(*runs: Run | PathLike, metric: str | None = None, output_dir: PathLike | None = None) -> Comparison:
-    """Set runs, or sweeps, against the first. With `output_dir`, also write the report and the tables."""
-    if wrong := [run for run in runs if not isinstance(run, Run | str | os.PathLike)]:
-        raise UserError(f"A {type(wrong[0]).__name__} is not a run or its folder. Write compare(baseline, run, ...).")
-    found = compare_all([run if isinstance(run, Run) else as_path(run) for run in runs], metric)
-    if len(found) > 1:
-        raise UserError(f"{runs[0]} was scored on {len(found)} sets of samples. Name runs, or use segharness compare.")
+    """Compare runs, or sweeps, with the first. With `output_dir`, also write the report and the tables."""
+    for run in runs:
+        if not isinstance(run, Run | str | os.PathLike):
+            raise UserError(f"A {type(run).__name__} is not a run or its folder. Write compare(baseline, run, ...).")
+    comparisons = compare_all([run if isinstance(run, Run) else as_path(run) for run in runs], metric)
+    if len(comparisons) > 1:
+        raise UserError(
+            f"{runs[0]} was scored on {len(comparisons)} sets of samples. Name runs, or use segharness compare."
+        )
     if output_dir is not None:
-        write_comparison(as_path(output_dir), found)
-    return found[0]
+        write_comparison(as_path(output_dir), comparisons)
+    return comparisons[0]
 
 
 def _label_space(classes: Sequence[str], ignore: int | Sequence[int] | None) -> LabelSpace:
     if isinstance(classes, str | int):
         raise UserError(f"classes={classes!r} is not a list. Name the classes in the order of their mask values.")
-    ignored = np.ravel([255] * (len(classes) <= 255) if ignore is None else ignore)
+    if ignore is None:
+        ignore = [255] if len(classes) <= 255 else []
+    ignored = np.ravel(ignore)
     if ignored.size and (ignored.dtype.kind not in "iu" or np.abs(ignored).max() > MAX_VALUE):
         raise UserError(f"ignore={ignore!r} must hold whole numbers from {-MAX_VALUE} to {MAX_VALUE}.")
     return LabelSpace.of(classes, ignore=ignored.tolist())
 
 
-def _indices(mask: Any, labels: LabelSpace, what: str) -> np.ndarray:
+def _class_indices(mask: Any, labels: LabelSpace, what: str) -> np.ndarray:
+    """An array or tensor of mask values, as class indices. `what` names it in errors."""
     values = np.asarray(mask.detach().cpu() if hasattr(mask, "detach") else mask)
     if values.ndim != 2 or not values.size or values.dtype.kind not in "biu":
         raise UserError(
@@ -72,11 +78,12 @@ def _indices(mask: Any, labels: LabelSpace, what: str) -> np.ndarray:
     return labels.encode(values, what)
 
 
-def _record(name: str, truth: Any, prediction: Any, labels: LabelSpace) -> Record:
+def _confusion_record(name: str, truth: Any, prediction: Any, labels: LabelSpace) -> Record:
+    """A sample's record, with its confusion matrix as sparse rows of (truth, prediction, pixels)."""
     if truth is None or prediction is None:
         raise UserError(f"Sample {name} has no {'truth' if truth is None else 'prediction'}. Give as many of each.")
-    truth = _indices(truth, labels, f"The truth of sample {name}")
-    prediction = _indices(prediction, labels, f"The prediction of sample {name}")
+    truth = _class_indices(truth, labels, f"The truth of sample {name}")
+    prediction = _class_indices(prediction, labels, f"The prediction of sample {name}")
     if truth.shape != prediction.shape:
         raise UserError(
             f"Sample {name} has a truth of {truth.shape} but a prediction of {prediction.shape}. Resize it."
@@ -108,27 +115,31 @@ def score(
     """
     labels = classes if isinstance(classes, LabelSpace) else _label_space(classes, ignore)
     columns = {kind: list(map(str, values)) for kind, values in (slices or {}).items()}
-    names = [] if ids is None else list(map(str, ids))
-    if twice := [key for key, times in Counter(names).items() if times > 1]:
-        raise UserError(f"The ids {format_list(twice)} repeat. Give each sample its own.")
+    given_ids = [] if ids is None else list(map(str, ids))
+    repeated = [sample_id for sample_id, times in Counter(given_ids).items() if times > 1]
+    if repeated:
+        raise UserError(f"The ids {format_list(repeated)} repeat. Give each sample its own.")
     if group is not None and group not in columns:
         raise UserError(f"group={group!r} is not among the slices. Add slices={{{group!r}: [...]}}.")
-    records = [
-        _record(names[number] if number < len(names) else str(number), truth, prediction, labels)
-        for number, (truth, prediction) in enumerate(zip_longest(truths, predictions))
-    ]
+    records = []
+    for number, (truth, prediction) in enumerate(zip_longest(truths, predictions)):
+        sample_id = given_ids[number] if number < len(given_ids) else str(number)
+        records.append(_confusion_record(sample_id, truth, prediction, labels))
     if not records:
         raise UserError("There are no masks to score. Give at least one truth and its prediction.")
-    for key, values in [*columns.items(), ("ids", names or records)]:
+    per_sample = list(columns.items())
+    if given_ids:
+        per_sample.append(("ids", given_ids))
+    for key, values in per_sample:
         if len(values) != len(records):
             raise UserError(f"There are {count(len(records), 'sample')}, but {key} has {len(values):,}. Give one each.")
     for number, record in enumerate(records):
         record["tags"] = {kind: values[number] for kind, values in columns.items()}
     protocol = {"task": SemanticView.name, "dataset": "arrays", "split": "test", "benchmark": False, "group": group}
-    return _summarised(records, plain({**protocol, "labels": labels.describe()}), name, output_dir)
+    return _run_from_records(records, plain({**protocol, "labels": labels.describe()}), name, output_dir)
 
 
-def _summarised(records: list[Record], protocol: RunProtocol, name: str, output_dir: PathLike | None) -> Run:
+def _run_from_records(records: list[Record], protocol: RunProtocol, name: str, output_dir: PathLike | None) -> Run:
     summary = summarise(records, protocol)
     for warning in summary.warnings:
         warn(warning.code, warning.text)
@@ -142,6 +153,16 @@ def _summarised(records: list[Record], protocol: RunProtocol, name: str, output_
         folder.finish(records, results)
     write_report(folder)
     return Run(folder.results(), folder.path, records, name)
+
+
+def _refuse_unknown_keys(argument: str, given: Mapping[str, Any], known: Mapping[str, Any]) -> None:
+    if unknown := set(given) - set(known):
+        raise UserError(f"{argument} has no key {format_list(sorted(unknown))}. Its keys are {format_list(known, 10)}.")
+
+
+def _changed_keys(group: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
+    """The dotted config keys of the values that differ from their defaults."""
+    return [f"{group}.{key}" for key, value in given.items() if value != defaults.get(key)]
 
 
 def evaluate(
@@ -178,16 +199,12 @@ def evaluate(
         raise UserError(f"The model is a {type(model).__name__}, not an nn.Module. Score masks with segharness.score.")
     if not isinstance(data, SegmentationData):
         raise UserError(f"The data is a {type(data).__name__}, not a SegmentationData such as segharness.FolderData.")
-    for key, given, known in [("inference", inference, vars(Inference())), ("matching", matching, vars(Rules()))]:
-        if unknown := set(given or ()) - set(known):
-            raise UserError(f"{key} has no key {format_list(sorted(unknown))}. Its keys are {format_list(known, 10)}.")
-    groups = {"inference": (inference, vars(Inference())), "metrics": (matching, vars(Rules()))}
-    groups["trainer"] = (trainer, {"tf32": False})
+    _refuse_unknown_keys("inference", inference or {}, vars(Inference()))
+    _refuse_unknown_keys("matching", matching or {}, vars(Rules()))
     changed = [
-        f"{group}.{key}"
-        for group, (given, defaults) in groups.items()
-        for key, value in (given or {}).items()
-        if value != defaults.get(key)
+        *_changed_keys("inference", inference or {}, vars(Inference())),
+        *_changed_keys("metrics", matching or {}, vars(Rules())),
+        *_changed_keys("trainer", trainer or {}, {"tf32": False}),
     ]
     with ExitStack() as stack:
         stack.enter_context(global_state_kept())
@@ -195,18 +212,18 @@ def evaluate(
         if runtime.world_size > 1:
             raise UserError("segharness.evaluate runs in one process. For several devices, use the command line.")
         options = EvaluationOptions(
-            split,
-            Inference(**(inference or {})),
-            {**vars(Rules()), **(matching or {})},
-            metrics,
-            batch_size,
-            num_workers,
+            split=split,
+            inference=Inference(**(inference or {})),
+            metric_options={**vars(Rules()), **(matching or {})},
+            extra_metrics=metrics,
+            batch_size=batch_size,
+            num_workers=num_workers,
             examples=0 if output_dir is None else EvaluationOptions.examples,
         )
         path = stack.enter_context(tempfile.TemporaryDirectory()) if output_dir is None else output_dir
         folder = RunFolder(as_path(path))
         with collect_warnings() as warnings, runtime.started(), folder.claim(resume=False):
-            warn_of_unused(changed, runtime.unused_settings(training=False))
+            warn_of_unused(changed, runtime.settings.unused(training=False))
             if split is None:
                 prepare(data, "test", runtime)
             else:
@@ -215,6 +232,7 @@ def evaluate(
             module = stack.enter_context(borrowed(model, task_of(data, options.metric_options), runtime.precision))
             evaluation = plan_evaluation(data, LoadedModel(module, name or type(model).__name__), options, runtime)
             evaluate(evaluation, folder, runtime, RunInfo(warnings=warnings, changed_settings=changed))
-        if output_dir is not None:
-            write_report(folder)
-        return Run(folder.results(), None if output_dir is None else folder.path, folder.records(), name)
+        if output_dir is None:
+            return Run(folder.results(), None, folder.records(), name)
+        write_report(folder)
+        return Run(folder.results(), folder.path, folder.records(), name)

@@ -36,7 +36,7 @@ class InstanceModel(Model, Protocol):
 
 
 class Extras(Protocol):
-    """Members that any model may add, each on its own."""
+    """Optional members. A model may have any of them."""
 
     untrained: bool
     """Whether the head holds random weights."""
@@ -47,9 +47,9 @@ class Extras(Protocol):
     settings: dict[str, Any]
     """Plain options that change predictions but not weights. They join the protocol."""
     backbone: nn.Module
-    """The part that is frozen, adapted by LoRA, or trained at its own rate."""
+    """The part that is frozen, adapted by LoRA, or trained at its own learning rate."""
     lora_targets: Sequence[str]
-    """The ends of the names of the backbone's layers that LoRA adapts."""
+    """The name suffixes of the backbone's layers that LoRA adapts."""
 
     def new_head(self, classes: Sequence[str]) -> None:
         """Replace the last layer by a random one with these outputs."""
@@ -62,14 +62,14 @@ class Extras(Protocol):
 
 
 def output_names(model: Any) -> list[str | None]:
-    """The class of each output. A model whose `classes` is their number names none itself."""
+    """The class of each output. If `classes` is a number, they are None until `name_outputs` sets them."""
     if isinstance(model.classes, int):
         return list(getattr(model, "_output_names", [None] * model.classes))
     return list(model.classes)
 
 
 def name_outputs(model: Any, names: Sequence[str | None]) -> None:
-    """A `classes` that is a number stays one, since the model's own code may compute with it."""
+    """Set the class of each output. A numeric `classes` is kept, since the model's code may compute with it."""
     if isinstance(getattr(model, "classes", None), int):
         model._output_names = list(names)
     else:

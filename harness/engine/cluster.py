@@ -60,7 +60,8 @@ def launcher_layout() -> dict[str, int]:
     nodes = int(os.environ.get("SLURM_STEP_NUM_NODES") or os.environ.get("SLURM_NNODES", "1"))
     # As in `4(x2),3`: four tasks on each of two nodes, and three on the next.
     spread = os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")
-    if step_tasks() % nodes or len(set(re.sub(r"\(x\d+\)", "", spread).split(","))) > 1:
+    tasks_per_node = set(re.sub(r"\(x\d+\)", "", spread).split(","))
+    if step_tasks() % nodes or len(tasks_per_node) > 1:
         raise UserError(
             f"srun spread {step_tasks()} tasks unevenly over {nodes} nodes. Give each node the same number, with "
             "--ntasks-per-node in place of --ntasks."
@@ -69,7 +70,9 @@ def launcher_layout() -> dict[str, int]:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def cores_per_rank(local_ranks: int) -> int:
@@ -87,11 +90,12 @@ def visible_gpus() -> dict[str, bool]:
         return {}
     query = ["nvidia-smi", "--query-gpu=index,uuid,memory.used", "--format=csv,noheader,nounits"]
     listing = subprocess.run(query, capture_output=True, text=True, check=False).stdout
-    rows = [cells for line in listing.splitlines() if len(cells := [c.strip() for c in line.split(",")]) == 3]
+    rows = [[cell.strip() for cell in line.split(",")] for line in listing.splitlines()]
+    gpus = [row for row in rows if len(row) == 3]
     if (allowed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         names = [name.strip() for name in allowed.split(",") if name.strip()]
-        rows = [row for row in rows if any(name == row[0] or row[1].startswith(name) for name in names)]
-    return {uuid: not used.isdigit() or int(used) < _IDLE_MIB for _, uuid, used in rows}
+        gpus = [[index, uuid, used] for index, uuid, used in gpus if index in names or uuid.startswith(tuple(names))]
+    return {uuid: not used.isdigit() or int(used) < _IDLE_MIB for _, uuid, used in gpus}
 
 
 def host_name_fault() -> str | None:

@@ -20,13 +20,14 @@ from ..results.journal import open_journal
 from ..schema import MetricInfo, Provenance, Record, Results, RunFacts, RunWarning
 from ..scores.summary import Summary, describe_metrics, summarise_scoring
 from .callbacks import ImageProgress, PredictionWriter, progress_bar
+from .devices import one_thread
 from .evaluation import Evaluation
 from .leakage import assess_leakage, history_of
 from .loop import predict_all, predict_one
 from .module import starvation_advice
 from .provenance import environment
 from .resuming import bind_to_model
-from .runtime import Runtime, one_thread
+from .runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ def evaluate(evaluation: Evaluation, folder: RunFolder, runtime: Runtime, run_in
     records = [records_by_id[item.id] for item in evaluation.split.items]
     summary = _summarise(evaluation, records, rank_outputs)
     facts = _run_facts(evaluation, records, summary)
-    for warning in [*(warning for output in rank_outputs[1:] for warning in output.warnings), *summary.warnings]:
+    other_ranks_warnings = [warning for output in rank_outputs[1:] for warning in output.warnings]
+    for warning in [*other_ranks_warnings, *summary.warnings]:
         if warning not in run_info.warnings:
             warn(warning.code, warning.text)
     _finish_predictions(evaluation, folder, records)
@@ -109,9 +111,9 @@ def _warn_before(evaluation: Evaluation, runtime: Runtime) -> None:
 
 
 def _bind_folder(evaluation: Evaluation, folder: RunFolder, runtime: Runtime, fingerprint: Fingerprint | None) -> None:
-    """Note what the folder's work rests on, and refuse to resume work that rests on anything else."""
+    """Record the model, samples and protocol in the folder, and refuse to resume work that used different ones."""
     identity = {
-        "weights": fingerprint and fingerprint.weights,
+        "weights": fingerprint.weights if fingerprint else None,
         "samples": digest(*(f"{item.id}{sorted(item.tags.items())}" for item in evaluation.split.items)),
         "protocol": evaluation.protocol_to_resume(runtime),
         "records": [metric.name for metric in evaluation.metrics],
@@ -124,9 +126,12 @@ def _bind_folder(evaluation: Evaluation, folder: RunFolder, runtime: Runtime, fi
 def _earlier_records(evaluation: Evaluation, folder: RunFolder) -> dict[str, Record]:
     """The records that the folder holds, by id. Refuses them if a file behind one has changed."""
     items, records = evaluation.split.items, folder.stored_records()
-    for item in (item for item in items if item.id in records):
-        before = records[item.id]["digests"]
-        if changed := [kind for kind, now in evaluation.load.file_digests(item).items() if before.get(kind) != now]:
+    for item in items:
+        if item.id not in records:
+            continue
+        stored, current = records[item.id]["digests"], evaluation.load.file_digests(item)
+        changed = [kind for kind in current if stored.get(kind) != current[kind]]
+        if changed:
             raise UserError(
                 f"Cannot resume {folder.path}: the {changed[0].replace('_', ' ')} of {item.id} changed after it "
                 "was scored. Restore the file, or start anew in another output_dir."
@@ -160,8 +165,10 @@ def _make_records(
         writer = PredictionWriter(journal, evaluation.task, folder.predictions if options.writes_predictions else None)
         callbacks = [*evaluation.metrics, writer, ImageProgress(bar)]
         seconds = predict_all(evaluation.predictor, loader, callbacks, runtime, shrink=options.batch_size == "auto")
-    if model.is_live and (advice := starvation_advice(seconds, evaluation.workers(runtime))):
-        note(advice)
+    if model.is_live:
+        advice = starvation_advice(seconds, evaluation.workers(runtime))
+        if advice:
+            note(advice)
     states = {metric.name: metric.state() for metric in evaluation.metrics if isinstance(metric, TorchMetric)}
     return _RankOutput(journal.records, states, seconds, list(run_info.warnings))
 
@@ -171,8 +178,11 @@ def _summarise(evaluation: Evaluation, records: list[Record], rank_outputs: Sequ
         return Summary({"headline": None, "metrics": {}, "per_class": {}, "slices": {}, "intervals": {}}, [], ())
     summary = summarise_scoring(evaluation.scoring(records), records, evaluation.protocol)
     scores = summary.scores
-    for metric in (metric for metric in evaluation.metrics if isinstance(metric, TorchMetric)):
-        for name, value in metric.result([output.torchmetrics_states[metric.name] for output in rank_outputs]).items():
+    for metric in evaluation.metrics:
+        if not isinstance(metric, TorchMetric):
+            continue
+        states = [output.torchmetrics_states[metric.name] for output in rank_outputs]
+        for name, value in metric.result(states).items():
             if name in scores["metrics"]:
                 raise UserError(f"metrics.extra.{name} has the name of a built-in score. Rename it.")
             scores.setdefault("torchmetrics", {})[name] = value
@@ -242,7 +252,7 @@ def _provenance(
         "weights": model.weights if model.is_live else model.module.path,
         "weights_revision": getattr(model.module, "revision", None),
         "weights_hash": fingerprint.weights if fingerprint else joint_digest(records, "prediction"),
-        "model_fingerprint": fingerprint and fingerprint.digest,
+        "model_fingerprint": fingerprint.digest if fingerprint else None,
         "model_arguments": model.arguments,
         "dataset_root": evaluation.data.root,
         "dataset_revision": evaluation.data.revision,

@@ -90,14 +90,14 @@ class Evaluation:
 
     def scoring(self, records: Sequence[Record]) -> Scoring:
         """What the task reads from the records, and the user's metrics that keep any."""
-        by_code = [metric for metric in self.metrics if type(metric).summarise is not MetricCallback.summarise]
-        scorers = [partial(score_by_code, metric.name, metric.summarise) for metric in by_code]
+        self_summarising = [metric for metric in self.metrics if type(metric).summarise is not MetricCallback.summarise]
+        scorers = [partial(score_by_code, metric.name, metric.summarise) for metric in self_summarising]
         declared = {key: info for metric in self.metrics for key, info in metric.metric_info.items()}
         return read_records(records, self.protocol, scorers, declared)
 
     def protocol_to_resume(self, runtime: Runtime) -> RunProtocol:
-        """The protocol as it was asked for, since a run may go on on another kind of device."""
-        return {**self.protocol, "tf32": runtime.tf32} if "tf32" in self.protocol else self.protocol
+        """The protocol as it was asked for, since a run may be resumed on another kind of device."""
+        return {**self.protocol, "tf32": runtime.settings.tf32} if "tf32" in self.protocol else self.protocol
 
     def unused_settings(self, runtime: Runtime) -> dict[str, str]:
         """The keys that do nothing in this evaluation, each with the reason."""
@@ -126,11 +126,11 @@ def prepare(data: SegmentationData, stage: Literal["fit", "test"], runtime: Runt
         data.setup(stage)
 
 
-def scoring_batch_size(asked: int | str, runtime: Runtime, with_model: bool = True) -> int:
-    if asked == "auto":
+def scoring_batch_size(requested: int | str, runtime: Runtime, with_model: bool = True) -> int:
+    if requested == "auto":
         return _AUTO_BATCH.get(runtime.device.type, 1) if with_model else _SAVED_BATCH
-    require_whole("batch_size", asked)
-    return int(asked)
+    require_whole("batch_size", requested)
+    return int(requested)
 
 
 def plan_evaluation(
@@ -165,7 +165,7 @@ def plan_evaluation(
         **predictor.describe(),
     }
     if model.is_live:
-        protocol |= {"precision": runtime.precision, "tf32": runtime.tf32 and runtime.device.type == "cuda"}
+        protocol |= {"precision": runtime.precision, "tf32": runtime.settings.tf32 and runtime.device.type == "cuda"}
     protocol["metrics"] = _metric_settings(metrics)
     if ratios := {metric.name: plain(dict(metric.ratios)) for metric in metrics if metric.ratios}:
         protocol["ratios"] = ratios
@@ -181,7 +181,8 @@ def _check_metrics(metrics: Sequence[MetricCallback], resume: bool) -> None:
     names = [*Record.__annotations__, *(metric.name for metric in metrics)]
     if repeated := {name for name in names if names.count(name) > 1}:
         raise UserError(f"The name {format_list(repeated)} is taken. Choose another in metrics.extra.")
-    if resume and (stateful := [metric.name for metric in metrics if isinstance(metric, TorchMetric)]):
+    stateful = [metric.name for metric in metrics if isinstance(metric, TorchMetric)]
+    if resume and stateful:
         raise UserError(
             f"resume=true cannot be used with metrics.extra.{stateful[0]}: a torchmetrics metric keeps no "
             "records to resume from. Leave one of the two out."

@@ -54,25 +54,24 @@ def cluster_environment() -> ClusterEnvironment:
 
 @contextmanager
 def waiting_for_ranks(environment: ClusterEnvironment, ranks: int, nodes: int) -> Iterator[None]:
-    """Put a long wait, or a failure to connect, into words."""
-    others = f"the job's {ranks} processes to meet at {environment.main_address}:{environment.main_port}"
+    """Tell the user of a long wait for the other ranks, and turn a failure to connect into a UserError."""
+    meeting = f"the job's {ranks} processes to meet at {environment.main_address}:{environment.main_port}"
     advice = "Check that all of them have started, and that every node can reach that address."
     on_one_machine = nodes == 1 or environment.main_address in ("127.0.0.1", "::1", "localhost")
     if not on_one_machine and (fault := host_name_fault()):
         warn("host_name", fault)
-    reminder = threading.Timer(_QUIET_SECONDS, note, [f"Still waiting for {others}. {advice}"])
+    reminder = threading.Timer(_QUIET_SECONDS, note, [f"Still waiting for {meeting}. {advice}"])
     reminder.daemon = True
     reminder.start()
     try:
         yield
     except RuntimeError as error:
-        if not isinstance(error, distributed.DistNetworkError | distributed.DistStoreError) and (
-            "connectFullMesh" not in str(error)
-        ):
+        is_network_error = isinstance(error, distributed.DistNetworkError | distributed.DistStoreError)
+        if not is_network_error and "connectFullMesh" not in str(error):
             raise
         cause = str(error).strip().splitlines()[0]
         raise UserError(
-            f"Waiting for {others} failed: {cause}\n{advice} MASTER_ADDR and MASTER_PORT choose another."
+            f"Waiting for {meeting} failed: {cause}\n{advice} MASTER_ADDR and MASTER_PORT choose another."
         ) from error
     finally:
         reminder.cancel()

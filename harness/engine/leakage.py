@@ -1,4 +1,4 @@
-"""What a model saw before it was scored, and what that means for the score."""
+"""Data leakage: whether the model was trained or selected on the images, groups or domains being scored."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,19 +13,24 @@ from ..log import warn
 from ..schema import Leakage, Record, Relation, SeenSplit, SliceScores, TrainingHistory
 
 # The default names of users' own data, which do not tell one dataset from another.
-_UNNAMED = {"folder", "hub", "coco", "yolo", "instance_masks"}
-_CODES = {"training": "trained_on_scored_images", "selection": "selected_on_scored_images"}
+_GENERIC_NAMES = {"folder", "hub", "coco", "yolo", "instance_masks"}
+_WARNING_CODES = {"training": "trained_on_scored_images", "selection": "selected_on_scored_images"}
 _VERBS = {"training": "was trained on", "selection": "was chosen by its score on"}
 
 
 def _dataset_key(name: str) -> str:
+    """The name without its Hub owner, in lower case."""
     return name.rpartition("/")[2].casefold()
 
 
 def describe_seen(data: SegmentationData, split: Split, role: str) -> SeenSplit:
     """What a checkpoint stores about a split that served for `training` or for `selection`."""
     kinds = sorted({"domain", data.group or "domain"})
-    tags = {kind: sorted({item.tags[kind] for item in split.items if kind in item.tags}) for kind in kinds}
+    tags = {}
+    for kind in kinds:
+        values = {item.tags[kind] for item in split.items if kind in item.tags}
+        if values:
+            tags[kind] = sorted(values)
     synthetic = all(item.id.startswith(ID_PREFIX) for item in split.items)
     return {
         "dataset": synthetic_name(data) if synthetic else data.name,
@@ -34,7 +39,7 @@ def describe_seen(data: SegmentationData, split: Split, role: str) -> SeenSplit:
         "synthetic": synthetic,
         "ids": [item.id for item in split.items],
         "images": [digest(item.image.read()) for item in split.items if item.image is not None],
-        "tags": {kind: values for kind, values in tags.items() if values},
+        "tags": tags,
     }
 
 
@@ -47,7 +52,12 @@ def history_of(model: LoadedModel) -> TrainingHistory:
         name, _, domain = str(declared).partition(":")
         tags = {"domain": [domain.casefold()]} if domain.casefold() not in ("", "all") else {}
         seen.append({"dataset": name, "split": None, "role": "declared", "ids": [], "images": [], "tags": tags})
-    complete = model.trained_on is not None or (stored["complete"] if stored else generic)
+    if model.trained_on is not None:
+        complete = True
+    elif stored:
+        complete = stored["complete"]
+    else:
+        complete = generic
     return {"complete": complete, "seen": seen}
 
 
@@ -59,79 +69,119 @@ def assess_leakage(
     slices: Mapping[str, dict[str, SliceScores]],
 ) -> Leakage:
     """The `exposure` key of a result. Warns of scored images and groups that the model had seen."""
-    same = [entry for entry in history["seen"] if _dataset_key(entry["dataset"]) == _dataset_key(data.name)]
-    shared_images: dict[str, int] = {}
-    shared_groups: dict[str, list[str]] = {}
-    met_ids: set[str] = set()
+    same_dataset = [seen for seen in history["seen"] if _is_from(seen, data)]
+    other_datasets = [seen for seen in history["seen"] if not _is_from(seen, data)]
+    seen_images: dict[str, int] = {}
+    seen_groups: dict[str, list[str]] = {}
+    leaked_domains: set[str] = set()
     for role, verb in _VERBS.items():
-        images = {image for entry in history["seen"] if entry["role"] == role for image in entry["images"]}
-        own = [entry for entry in same if entry["role"] == role]
-        # A benchmark's ids name the same image however it was saved; a user's may restart in each folder.
-        ids = {key for entry in own for key in entry["ids"]} if data.published_sizes else set()
-        met = [r["id"] for r in records if r["digests"].get("image") in images or r["id"] in ids]
-        met_ids.update(met)
-        groups = {value for entry in own for value in entry["tags"].get(data.group or "", [])}
-        met_groups = sorted(groups & {r["tags"].get(data.group or "") for r in records}, key=natural_key)
-        shared_images[role], shared_groups[role] = len(met), met_groups
-        if met:
+        splits_in_role = [seen for seen in history["seen"] if seen["role"] == role]
+        leaked = _leaked_records(splits_in_role, data, records)
+        groups = _leaked_groups(splits_in_role, data, records)
+        seen_images[role], seen_groups[role] = len(leaked), groups
+        leaked_domains.update(record["tags"].get("domain", "") for record in leaked)
+        if leaked:
+            examples = format_list([record["id"] for record in leaked], 3)
             warn(
-                _CODES[role],
-                f"The model {verb} {len(met):,} of the {count(len(records), 'scored image')} ({format_list(met, 3)}), "
+                _WARNING_CODES[role],
+                f"The model {verb} {len(leaked):,} of the {count(len(records), 'scored image')} ({examples}), "
                 f"so this score of the {split.name} split is optimistic.",
             )
-        elif met_groups:
+        elif groups:
             warn(
-                _CODES[role],
-                f"The model {verb} other images of the same {data.group}: {format_list(met_groups)}. "
+                _WARNING_CODES[role],
+                f"The model {verb} other images of the same {data.group}: {format_list(groups)}. "
                 "The score is optimistic.",
             )
     if history["complete"]:
-        met_domains = {r["tags"].get("domain", "") for r in records if r["id"] in met_ids}
-        others = [entry for entry in history["seen"] if not any(entry is own for own in same)]
-        _label_domains(slices.get("domain", {}), same, others, met_domains)
-    names = sorted({entry["dataset"] for entry in history["seen"]})
-    identifiable = history["complete"] and not (names and _UNNAMED & {data.name, *names})
+        _label_domains(slices.get("domain", {}), same_dataset, other_datasets, leaked_domains)
+
+    names = sorted({seen["dataset"] for seen in history["seen"]})
+    # With a generic name on either side, a dataset that the model saw may be this one.
+    is_ambiguous = bool(names) and not _GENERIC_NAMES.isdisjoint([data.name, *names])
+    saw_this_data = bool(same_dataset) or any(seen_images.values())
     return {
         "known": history["complete"],
         "datasets": names,
-        "zero_shot": bool(identifiable and not same and not any(shared_images.values())),
-        "seen_images": shared_images,
-        "seen_groups": shared_groups,
+        "zero_shot": bool(history["complete"]) and not is_ambiguous and not saw_this_data,
+        "seen_images": seen_images,
+        "seen_groups": seen_groups,
     }
 
 
-def _domains(entries: Sequence[SeenSplit]) -> set[str]:
-    return {domain.casefold() for entry in entries for domain in entry["tags"].get("domain", [])}
+def _is_from(seen: SeenSplit, data: SegmentationData) -> bool:
+    return _dataset_key(seen["dataset"]) == _dataset_key(data.name)
+
+
+def _leaked_records(splits: Sequence[SeenSplit], data: SegmentationData, records: Sequence[Record]) -> list[Record]:
+    """The records whose image is in one of `splits`."""
+    image_digests: set[str] = set()
+    ids: set[str] = set()
+    for seen in splits:
+        image_digests.update(seen["images"])
+        # A benchmark's ids name the same image however it was saved; a user's may restart in each folder.
+        if _is_from(seen, data) and data.published_sizes:
+            ids.update(seen["ids"])
+    return [record for record in records if record["digests"].get("image") in image_digests or record["id"] in ids]
+
+
+def _leaked_groups(splits: Sequence[SeenSplit], data: SegmentationData, records: Sequence[Record]) -> list[str]:
+    """The groups, such as sites, that are both scored and in one of `splits` of the same dataset."""
+    group_tag = data.group or ""
+    seen_groups: set[str] = set()
+    for seen in splits:
+        if _is_from(seen, data):
+            seen_groups.update(seen["tags"].get(group_tag, []))
+    scored_groups = {record["tags"].get(group_tag) for record in records}
+    return sorted(seen_groups & scored_groups, key=natural_key)
+
+
+def _domains(splits: Sequence[SeenSplit]) -> set[str]:
+    return {domain.casefold() for seen in splits for domain in seen["tags"].get("domain", [])}
+
+
+def _all_have_domains(splits: Sequence[SeenSplit]) -> bool:
+    return all(seen["tags"].get("domain") for seen in splits)
 
 
 def _label_domains(
-    slices: Mapping[str, SliceScores], real: Sequence[SeenSplit], others: Sequence[SeenSplit], met: set[str]
+    slices: Mapping[str, SliceScores],
+    same_dataset: Sequence[SeenSplit],
+    other_datasets: Sequence[SeenSplit],
+    leaked_domains: set[str],
 ) -> None:
-    """Say of each domain's slice whether the model had seen that domain. In `met`, it saw scored images."""
-    if not real or not all(entry["tags"].get("domain") for entry in real):
+    """Add to each domain's slice whether the model had seen that domain.
+
+    `leaked_domains` are those of the scored images that the model had seen.
+    """
+    if not same_dataset or not _all_have_domains(same_dataset):
         return
-    synthetic = [entry for entry in others if entry.get("synthetic")]
-    unknown = MISSING in _domains(real) or any(e["dataset"] in _UNNAMED and not _domains([e]) for e in others)
-    trained = sorted(_domains([entry for entry in real if entry["role"] != "selection"]) - {MISSING})
+    training_splits = [seen for seen in same_dataset if seen["role"] != "selection"]
+    trained = sorted(_domains(training_splits) - {MISSING})
+    if not trained:
+        return
+    synthetic = [seen for seen in other_datasets if seen.get("synthetic")]
+    generically_named = [seen for seen in other_datasets if seen["dataset"] in _GENERIC_NAMES]
+    saw_unknown_domain = MISSING in _domains(same_dataset) or not _all_have_domains(generically_named)
     source = " and ".join(domain.title() for domain in trained)
-    for name, entry in slices.items():
+    for name, slice_scores in slices.items():
+        if name == MISSING:
+            continue
         relation: Relation
         domain, target = name.casefold(), name.title()
-        if name == MISSING or not trained:
-            continue
         if domain in trained:
             relation, remark = "in_domain", "in-domain"
-        elif domain in _domains(real):
+        elif domain in _domains(same_dataset):
             relation, remark = "partly_seen", f"chosen on {target}"
         elif domain in _domains(synthetic):
             relation, remark = "partly_seen", f"saw synthetic {target} pairs"
-        elif name in met or domain in _domains(others):
+        elif name in leaked_domains or domain in _domains(other_datasets):
             relation, remark = "partly_seen", f"saw {target} images in other data"
-        elif unknown:
+        elif saw_unknown_domain:
             relation, remark = "partly_seen", "saw images of unknown domain"
-        elif not all(entry["tags"].get("domain") for entry in synthetic):
+        elif not _all_have_domains(synthetic):
             relation, remark = "partly_seen", "saw synthetic pairs of unknown domain"
         else:
             relation, remark = "cross_domain", "cross-domain"
-        route = target if domain in trained else f"{source} to {target}"
-        entry.update({"label": f"{route} ({remark})", "relation": relation, "trained_on": trained})
+        transfer = target if domain in trained else f"{source} to {target}"
+        slice_scores.update({"label": f"{transfer} ({remark})", "relation": relation, "trained_on": trained})

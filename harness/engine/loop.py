@@ -8,8 +8,9 @@ from lightning.pytorch import Callback
 from ..data.sample import Sample
 from ..inference.predictor import Predictor
 from ..metrics.base import SampleOutput
+from .lightning_messages import explained_loop_failures
 from .module import EvaluationModule, predict_batch
-from .runtime import Runtime, plain_failures
+from .runtime import Runtime
 
 
 def predict_all(
@@ -20,7 +21,7 @@ def predict_all(
     With `shrink`, the batch is halved when the device runs out of memory.
     """
     module = EvaluationModule(predictor, shrink).eval()
-    with plain_failures():
+    with explained_loop_failures():
         runtime.trainer(callbacks).test(module, loader, verbose=False)
     return module.seconds
 
@@ -28,5 +29,5 @@ def predict_all(
 def predict_one(predictor: Predictor, sample: Sample, runtime: Runtime) -> SampleOutput:
     """On this rank alone, at the run's precision."""
     predictor.to(runtime.device).eval()
-    with torch.inference_mode(), runtime.trainer([]).precision_plugin.forward_context(), plain_failures():
+    with torch.inference_mode(), runtime.trainer([]).precision_plugin.forward_context(), explained_loop_failures():
         return predict_batch(predictor, [sample.to(runtime.device)])[0]

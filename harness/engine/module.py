@@ -27,7 +27,7 @@ class SampleLoader:
     """Saved predictions are read in place of the images."""
 
     def file_digests(self, item: Item) -> dict[str, str]:
-        """Of the bytes behind a record, so that a resumed run can check them without decoding."""
+        """Digests of the files behind a record, so that a resumed run can check them without decoding."""
         sources = {"image": item.image if self.saved is None else None, "truth_file": item.truth}
         digests = {name: digest(source.read()) for name, source in sources.items() if source is not None}
         if self.saved is not None:
@@ -45,9 +45,10 @@ class SampleLoader:
 
 def predict_batch(predictor: Predictor, batch: Sequence[Sample]) -> list[SampleOutput]:
     """Predict, and begin each sample's record."""
+    predictions = predictor.predict(batch) if batch else []
     return [
         SampleOutput(sample, prediction, {"id": sample.id, "tags": dict(sample.tags), "digests": sample.digests})
-        for sample, prediction in zip(batch, predictor.predict(batch) if batch else [], strict=True)
+        for sample, prediction in zip(batch, predictions, strict=True)
     ]
 
 

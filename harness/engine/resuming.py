@@ -16,10 +16,11 @@ def bind_to_model(folder: RunFolder, stage: str, identity: Mapping[str, Any], mo
     if model is None:
         folder.bind(stage, identity)
         return
-    strict: dict[str, Any] = {"architecture": model.architecture, "arguments": model.arguments}
+    must_match: dict[str, Any] = {"architecture": model.architecture, "arguments": model.arguments}
     if not model.has_weights:
-        strict["code"] = model.code
-    if folder.bind(stage, {**identity, "model": strict}, watched={"model_code": model.code}):
+        must_match["code"] = model.code
+    code_changed = folder.bind(stage, {**identity, "model": must_match}, watched={"model_code": model.code})
+    if code_changed:
         warn(
             "code_changed",
             f"The model's source code changed since the {stage} in {folder.path} began. If the change alters "

@@ -36,7 +36,8 @@ def fit_head(model: LoadedModel, task: Task) -> None:
 
 
 def _backbone(model: Any, wanted_by: str) -> nn.Module:
-    if not isinstance(backbone := getattr(model, "backbone", None), nn.Module):
+    backbone = getattr(model, "backbone", None)
+    if not isinstance(backbone, nn.Module):
         raise UserError(f"{wanted_by} needs to know the backbone. Give {type(model).__name__} a `backbone` module.")
     return backbone
 
@@ -54,7 +55,8 @@ def _add_lora(model: Any, lora: Lora) -> None:
     import peft
 
     backbone = _backbone(model, "lora.rank")
-    if not (targets := list(getattr(model, "lora_targets", ()))):
+    targets = list(getattr(model, "lora_targets", ()))
+    if not targets:
         raise UserError(f"lora.rank needs the layers to adapt. Give {type(model).__name__} `lora_targets`.")
     config = peft.LoraConfig(
         r=lora.rank,

@@ -1,4 +1,4 @@
-"""How many steps of how many images."""
+"""The length of a training run and the size of its batches."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 from ..data.sampling import Batching
 from ..errors import UserError, count, require_whole
 
-_MOST_VALIDATIONS = 20
+_MAX_VALIDATIONS = 20
 
 
 @dataclass(frozen=True)
@@ -18,26 +18,40 @@ class Budget:
     validate_every: int
     """In steps. The last step is always validated."""
 
-    def rounds(self, done: int) -> list[range]:
+    def rounds(self, steps_done: int) -> list[range]:
         """The steps that remain, cut at each validation."""
-        ends = [*range((done // self.validate_every + 1) * self.validate_every, self.steps, self.validate_every)]
-        starts = [done, *ends]
-        return [range(a, b) for a, b in zip(starts, [*ends, self.steps], strict=True) if a < b]
+        rounds = []
+        start = steps_done
+        while start < self.steps:
+            next_validation = (start // self.validate_every + 1) * self.validate_every
+            end = min(next_validation, self.steps)
+            rounds.append(range(start, end))
+            start = end
+        return rounds
 
 
-def plan_batching(given: Mapping[str, Any], recipe_size: int, most: int, processes: int) -> Batching:
-    """`given` holds what the user set of `batch_size`, `global_batch_size` and `accumulate_grad_batches`."""
+def plan_batching(given: Mapping[str, Any], recipe_global_size: int, max_batch_size: int, processes: int) -> Batching:
+    """Choose the batch size and the gradient accumulation that make up the global batch.
+
+    `given` holds what the user set of `batch_size`, `global_batch_size` and `accumulate_grad_batches`.
+    """
     given = {key: value for key, value in given.items() if value not in (None, "auto")}
-    for key, value in {**given, "max_batch_size": most}.items():
+    for key, value in {**given, "max_batch_size": max_batch_size}.items():
         require_whole(key, value)
-    size, accumulation = given.get("batch_size"), given.get("accumulate_grad_batches")
-    share = math.ceil(given.get("global_batch_size", recipe_size) / processes)
-    if size is None and accumulation is None:
-        size = max(n for n in range(1, min(share, most) + 1) if share % n == 0)
-    if size is None:
-        size = math.ceil(share / given["accumulate_grad_batches"])
-    if accumulation is None:
-        accumulation = 1 if "batch_size" in given and "global_batch_size" not in given else math.ceil(share / size)
+    per_process = math.ceil(given.get("global_batch_size", recipe_global_size) / processes)
+    if "batch_size" in given:
+        size = given["batch_size"]
+    elif "accumulate_grad_batches" in given:
+        size = math.ceil(per_process / given["accumulate_grad_batches"])
+    else:
+        candidates = range(1, min(per_process, max_batch_size) + 1)
+        size = max(candidate for candidate in candidates if per_process % candidate == 0)
+    if "accumulate_grad_batches" in given:
+        accumulation = given["accumulate_grad_batches"]
+    elif "batch_size" in given and "global_batch_size" not in given:
+        accumulation = 1
+    else:
+        accumulation = math.ceil(per_process / size)
     batching = Batching(size, accumulation, processes)
     if given.get("global_batch_size", batching.global_size) != batching.global_size:
         raise UserError(
@@ -48,17 +62,24 @@ def plan_batching(given: Mapping[str, Any], recipe_size: int, most: int, process
 
 
 def plan_budget(trainer: Mapping[str, Any], batching: Batching, images: int) -> Budget:
-    """An epoch is the whole batches in the real training images, so added synthetic ones add no steps."""
+    """Convert the `trainer.*` lengths to steps. `images` counts the real ones, so synthetic images add no steps."""
     keys = ("max_steps", "max_epochs", "val_check_interval", "check_val_every_n_epoch")
     for key in keys:
         if trainer.get(key) is not None:
             require_whole(f"trainer.{key}", trainer[key])
-    epoch = images // batching.global_size
-    if epoch == 0:
+    steps_per_epoch = images // batching.global_size
+    if steps_per_epoch == 0:
+        to_lower = "batch_size or trainer.devices" if batching.processes > 1 else "batch_size"
         raise UserError(
             f"The training split has {count(images, 'image')}, too few for one batch of {batching.global_size}. "
-            f"Lower batch_size{' or trainer.devices' if batching.processes > 1 else ''}, or add images."
+            f"Lower {to_lower}, or add images."
         )
-    steps = trainer.get("max_steps") or (trainer.get("max_epochs") or 1) * epoch
-    epochs = trainer.get("check_val_every_n_epoch") or math.ceil(steps / epoch / _MOST_VALIDATIONS)
-    return Budget(batching, steps, trainer.get("val_check_interval") or epochs * epoch)
+    steps = trainer.get("max_steps")
+    if steps is None:
+        epochs = trainer.get("max_epochs") or 1
+        steps = epochs * steps_per_epoch
+    validate_every = trainer.get("val_check_interval")
+    if validate_every is None:
+        epochs_between = trainer.get("check_val_every_n_epoch") or math.ceil(steps / steps_per_epoch / _MAX_VALIDATIONS)
+        validate_every = epochs_between * steps_per_epoch
+    return Budget(batching, steps, validate_every)

@@ -41,11 +41,12 @@ def read_metadata(weights: str | None) -> CheckpointMetadata:
 def save_checkpoint(path: Path, weights: Mapping[str, Any], metadata: CheckpointMetadata, **rest: Any) -> None:
     """The keys of the weights get Lightning's prefix, so that other tools read the file as one of its own."""
     state = {f"model.{key}": tensor.detach().cpu() for key, tensor in weights.items()}
+    checkpoint = {"state_dict": state, METADATA_KEY: plain({"format_version": FORMAT_VERSION, **metadata}), **rest}
     with atomic_file(path) as file:
         try:
-            torch.save(
-                {"state_dict": state, METADATA_KEY: plain({"format_version": FORMAT_VERSION, **metadata}), **rest}, file
-            )
+            torch.save(checkpoint, file)
         except RuntimeError as error:
             # torch reports a failed write only when it cannot close the archive.
-            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise error from None

@@ -18,9 +18,10 @@ from ..data.synthetic import synthetic_items
 from ..engine.callbacks import progress_bar
 from ..engine.evaluation import Evaluation, EvaluationOptions
 from ..engine.leakage import describe_seen, history_of
+from ..engine.lightning_messages import explained_loop_failures
 from ..engine.module import predict_batch
 from ..engine.resuming import bind_to_model
-from ..engine.runtime import Runtime, plain_failures
+from ..engine.runtime import Runtime
 from ..errors import UserError, count, format_list, require_between, require_choice, require_whole
 from ..files import digest, write_text
 from ..inference.model import LoadedModel
@@ -39,6 +40,8 @@ from .unused import as_applied
 
 @dataclass(frozen=True)
 class Training:
+    """Everything that `fit` needs for one run."""
+
     data: SegmentationData
     model: LoadedModel
     """With a head that fits."""
@@ -100,7 +103,7 @@ def fit(training: Training, folder: RunFolder, runtime: Runtime, config: str) ->
 
 
 def _read_all_labels(items: Sequence[Item], validation: Evaluation, select_by: str | None) -> np.ndarray:
-    """A bad file or score name stops the run now. Returns the class amounts of `items`."""
+    """The class amounts of `items`. A bad label file or an unknown `select_by` fails here, before training."""
     validation_items = validation.split.items
     amounts, validation_amounts = np.split(validation.data.class_amounts([*items, *validation_items]), [len(items)])
     if not amounts.any():
@@ -108,7 +111,8 @@ def _read_all_labels(items: Sequence[Item], validation: Evaluation, select_by: s
             f"The labels of {format_list(item.id for item in items)} hold no class. Check the dataset's keys."
         )
     if select_by is not None:
-        _check_select_by(validation, validation_items[int(validation_amounts.sum(axis=1).argmax())], select_by)
+        most_labelled = validation_items[int(validation_amounts.sum(axis=1).argmax())]
+        _check_select_by(validation, most_labelled, select_by)
     return amounts
 
 
@@ -125,8 +129,11 @@ def _metadata(
     training: Training, real: Split, synthetic: list[Item], validation: Evaluation, class_amounts: np.ndarray
 ) -> CheckpointMetadata:
     data, model, held_out = training.data, training.model, validation.split
-    seen = [describe_seen(data, real, "training"), describe_seen(data, held_out, "selection")]
-    if shared := len(set(seen[0]["images"]) & set(seen[1]["images"])):
+    trained_on = describe_seen(data, real, "training")
+    selected_on = describe_seen(data, held_out, "selection")
+    seen = [trained_on, selected_on]
+    shared = len(set(trained_on["images"]) & set(selected_on["images"]))
+    if shared:
         warn(
             "validation_in_training",
             f"The validation split shares {count(shared, 'image')} with the training split, which skews selection.",
@@ -201,7 +208,7 @@ def _run_trainer(training: Training, module: TrainingModule, checkpoints: Checkp
     budget, validation = training.budget, module.validation
     with (
         progress_bar(budget.steps, module.first_step, "Training", "step", runtime.is_rank_zero) as bar,
-        plain_failures(),
+        explained_loop_failures(),
     ):
         trainer = runtime.trainer(
             [*validation.metrics, Progress(bar, training.log_every_n_steps), checkpoints],

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..data.sample import Sample
 from ..engine.evaluation import Evaluation, needs_of
@@ -24,13 +24,16 @@ from .budget import Budget
 from .optimizers import build_optimizer, rate_factor
 from .settings import Recipe
 
+_DROPOUT_STREAM = 2
+"""Keeps these random numbers apart from those of the data, which come from the same seed."""
+
 
 class TrainingModule(LightningModule):
-    """`loader` gives the batches of some steps. `resumed` is the content of last.ckpt, if there is one."""
+    """`loader` makes the DataLoader for a range of steps. `resumed` is the content of last.ckpt, if there is one."""
 
     def __init__(
         self,
-        model: Any,
+        model: nn.Module,
         objective: Objective,
         recipe: Recipe,
         budget: Budget,
@@ -53,8 +56,8 @@ class TrainingModule(LightningModule):
         """The optimiser steps taken, in this fit and before it."""
         return self.first_step + self.global_step
 
-    def finished_model(self) -> Any:
-        """The model as a checkpoint holds it."""
+    def finished_model(self) -> nn.Module:
+        """The model as a checkpoint holds it, with any LoRA adapters merged in."""
         return merged(self.model) if self.recipe.lora.rank else self.model
 
     def configure_optimizers(self) -> Any:
@@ -70,13 +73,16 @@ class TrainingModule(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def resume_state(self) -> dict[str, Any]:
+        """What last.ckpt holds beside the weights, for `resumed`."""
         trainer = self.trainer
-        return {
+        state: dict[str, Any] = {
             "optimizer_states": [trainer.optimizers[0].state_dict()],
             "lr_schedulers": [trainer.lr_scheduler_configs[0].scheduler.state_dict()],
             "precision": trainer.precision_plugin.state_dict(),
-            **({"unmerged_state_dict": self.model.state_dict()} if self.recipe.lora.rank else {}),
         }
+        if self.recipe.lora.rank:
+            state["unmerged_state_dict"] = self.model.state_dict()
+        return state
 
     def train_dataloader(self) -> Any:
         return self._loader(self.rounds[self.current_epoch])
@@ -85,9 +91,10 @@ class TrainingModule(LightningModule):
         return to_device(batch, device)
 
     def training_step(self, batch: Sequence[Sample], batch_idx: int) -> Tensor:
-        # Dropout then draws the same whether or not the run was interrupted.
-        where = [self.recipe.seed, 2, self.step, batch_idx % self.budget.batching.accumulation, self.global_rank]
-        torch.manual_seed(int(np.random.default_rng(where).integers(2**62)))
+        # Seeding by the position in the run makes dropout the same whether or not the run was interrupted.
+        batch_in_step = batch_idx % self.budget.batching.accumulation
+        entropy = [self.recipe.seed, _DROPOUT_STREAM, self.step, batch_in_step, self.global_rank]
+        torch.manual_seed(int(np.random.default_rng(entropy).integers(2**62)))
         try:
             return self.objective(self.model, batch)
         except ValueError as error:
@@ -95,9 +102,9 @@ class TrainingModule(LightningModule):
                 raise
             raise UserError("This model's batch norm cannot train on single images. Use batch_size=2.") from error
 
-    def validation_step(self, batch: list[Any], batch_idx: int) -> Any:
+    def validation_step(self, batch: list[Sample], batch_idx: int) -> Any:
         if batch_idx == 0:
-            # Only now has DDP given every rank the same batch-norm statistics.
+            # Not in an earlier hook: DDP gives every rank the same batch-norm statistics just before this call.
             validation = self.validation
             model = replace(validation.model, module=self.finished_model())
             predictor = validation.task.predictor(model, validation.options.inference, needs_of(validation.metrics))

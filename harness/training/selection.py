@@ -54,11 +54,11 @@ class ValidationScores:
         value = self.scores[self.select_by]
         return value if math.isfinite(value) else None
 
-    def is_at_least_as_good_as(self, other: float | None) -> bool:
+    def is_at_least_as_good_as(self, earlier: float | None) -> bool:
         """An undefined score is the worst. Of equal ones, the later wins."""
-        if self.score is None or other is None:
-            return other is None
-        return self.score <= other if self.info.lower_is_better else self.score >= other
+        if self.score is None or earlier is None:
+            return earlier is None
+        return self.score <= earlier if self.info.lower_is_better else self.score >= earlier
 
     def __str__(self) -> str:
         return f"{self.info.label} {score_text(self.info, self.score, 2)}"

@@ -31,7 +31,7 @@ class Schedule:
     name: str = "constant"
     power: float = 0.9
     warmup: float = 0.0
-    """The share of the steps over which the rate rises, so that it rescales with them."""
+    """The share of the steps over which the learning rate rises, so that it rescales with them."""
 
     def __post_init__(self) -> None:
         require_choice("schedule.name", self.name, ["constant", "linear", "poly", "cosine"])

@@ -10,7 +10,7 @@ from .settings import Recipe
 
 
 def as_applied(recipe: Recipe, model: nn.Module) -> Recipe:
-    """The recipe to record: a model without a backbone learns at one rate, whatever the factor."""
+    """The recipe to record: a model without a backbone has one learning rate, whatever the factor."""
     if isinstance(getattr(model, "backbone", None), nn.Module):
         return recipe
     return replace(recipe, optimizer=replace(recipe.optimizer, backbone_lr_factor=1.0))
@@ -24,9 +24,8 @@ def unused_settings(recipe: Recipe, model: nn.Module) -> dict[str, str]:
         if name not in inspect.signature(optimizer).parameters:
             unused[f"optimizer.{name}"] = f"{optimizer.__name__} takes no {name}"
     for name in recipe.optimizer.options.keys() & {"lr", "weight_decay", "momentum"}:
-        unused[f"optimizer.options.{name}" if name == "lr" else f"optimizer.{name}"] = (
-            f"optimizer.{name} and optimizer.options.{name} are both given"
-        )
+        overruled = "optimizer.options.lr" if name == "lr" else f"optimizer.{name}"
+        unused[overruled] = f"optimizer.{name} and optimizer.options.{name} are both given"
     if not isinstance(getattr(model, "backbone", None), nn.Module):
         unused["optimizer.backbone_lr_factor"] = f"{type(model).__name__} has no `backbone` module"
     elif recipe.freeze_backbone and not recipe.lora.rank:

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from segharness.data.loading import RankBatches, list_loader
-from segharness.engine.runtime import one_thread
+from segharness.engine.devices import one_thread
 from segharness.errors import UserError
 from tests.helpers import results_of, run, save, saved_masks
 from tests.results.runs import simulated

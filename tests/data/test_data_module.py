@@ -14,7 +14,7 @@ from segharness import FolderData, UserError
 from segharness.data import sample as sample_module
 from segharness.data.coco import CocoData
 from segharness.data.options import DataOptions
-from segharness.engine.runtime import quiet_lightning
+from segharness.engine.lightning_messages import quiet_lightning
 from tests.forks import Fork
 from tests.helpers import CHECKOUT, evaluate, save
 from tests.manual import blocks

@@ -83,7 +83,7 @@ def test_a_step_within_a_larger_allocation_meets_on_its_own_first_node(slurm):
     runtime, environment = Runtime({"accelerator": "cpu", "devices": 8}), joining.cluster_environment()
     environment.validate_settings(num_devices=2, num_nodes=2)
     assert (runtime.world_size, environment.world_size(), environment.main_address) == (4, 4, "node3")
-    assert "chose 2 processes on each node" in runtime.unused_settings(training=True)["trainer.devices"]
+    assert "chose 2 processes on each node" in runtime.settings.unused(training=True)["trainer.devices"]
     port = os.environ.pop("MASTER_PORT")
     slurm(STEP_ID=2)
     assert joining.cluster_environment().main_port != int(port)

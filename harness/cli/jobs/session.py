@@ -66,7 +66,7 @@ def open_session(job: Job, trainer: Mapping[str, Any]) -> Iterator[Session]:
             mute()
         note(f"Device: {runtime}")
         session = Session(job, runtime, warnings, changed_settings(job))
-        session.warn_of_unused(runtime.unused_settings(job.trains) | unknown_settings(job))
+        session.warn_of_unused(runtime.settings.unused(job.trains) | unknown_settings(job))
         # Under torchrun or srun, each rank has read the clock for itself.
         job.config["output_dir"] = runtime.on_rank_zero(job.choose_folder)
         runtime.on_rank_zero(lambda: claims.enter_context(job.folder.claim(job.config["resume"], job.trains)))
