@@ -10,7 +10,7 @@ from ..locks import try_lock
 from ..log import warn_of_unused
 from .config.changed_settings import changed_settings, unknown_settings
 from .config.compose import code_folders, interpolated_keys, resolved, run_hydra, shipped
-from .config.overrides import split_arguments
+from .config.overrides import is_multirun, split_arguments
 from .launch.entry import job_environment
 from .launch.job import Job
 
@@ -36,7 +36,7 @@ def run(arguments: Sequence[str]) -> int:
         print(_HELP.format(" | ".join(shipped("dataset"))))
         return 0
     flags, overrides = split_arguments(arguments)
-    if {"-m", "--multirun"} & set(flags):
+    if is_multirun(flags):
         raise UserError("An audit takes one dataset, with all its splits. Leave out --multirun.")
 
     def start(composed: DictConfig) -> None:

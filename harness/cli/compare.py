@@ -71,7 +71,7 @@ def run(arguments: Sequence[str]) -> int:
             warn("not_written", f"No report was written; name another folder with --output-dir. {error}")
     for warning in warnings:
         warn("compared_run", warning)
-    show(part for comparison in comparisons for part in document(comparison, brief=not options.all))
+    show(block for comparison in comparisons for block in document(comparison, brief=not options.all))
     if page:
         show([f"Report and tables: {page}"])
     show([Text(printable("\n".join(verdicts(comparisons))), style="bold")])

@@ -158,23 +158,23 @@ def four_gpus(tmp_path, monkeypatch):
 
 
 def test_a_job_gets_gpus_that_are_visible_and_idle(four_gpus, tmp_path):
-    with gpus.own_gpus(tmp_path, 2) as environment:
+    with gpus.reserve_gpus(tmp_path, 2) as environment:
         assert environment == {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-c"}
-    with pytest.raises(UserError, match="3 GPUs are visible"), gpus.own_gpus(tmp_path, 4):
+    with pytest.raises(UserError, match="3 GPUs are visible"), gpus.reserve_gpus(tmp_path, 4):
         pass
 
 
 def test_parallel_jobs_never_share_a_gpu(four_gpus, tmp_path, monkeypatch):
-    hold = "import sys, pathlib\nfrom segharness.cli.launch.gpus import own_gpus\n"
-    hold += "with own_gpus(pathlib.Path(sys.argv[1]), 1) as env: print(*env.values(), flush=True); input()"
+    hold = "import sys, pathlib\nfrom segharness.cli.launch.gpus import reserve_gpus\n"
+    hold += "with reserve_gpus(pathlib.Path(sys.argv[1]), 1) as env: print(*env.values(), flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", hold, tmp_path], **pipes) as other:
         assert other.stdout.readline() == "GPU-a\n"
-        with gpus.own_gpus(tmp_path, 1) as environment:
+        with gpus.reserve_gpus(tmp_path, 1) as environment:
             assert environment == {"CUDA_VISIBLE_DEVICES": "GPU-c"}
         # The other job ends only once this one has begun to wait for it.
         monkeypatch.setattr(gpus, "note", lambda _: other.communicate("\n"))
-        with gpus.own_gpus(tmp_path, 2) as environment:
+        with gpus.reserve_gpus(tmp_path, 2) as environment:
             assert environment == {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-c"}
 
 

@@ -17,7 +17,7 @@ import torch
 from lightning.fabric.utilities.distributed import _destroy_dist_connection
 from sklearn.metrics import matthews_corrcoef
 
-from segharness.cli.launch.processes import _meeting_point
+from segharness.cli.launch.processes import _rendezvous
 from segharness.results.journal import Journal, read_journal
 from tests.cli.test_train import same_weights, split_data, train
 from tests.forks import Command
@@ -69,7 +69,7 @@ def test_torchrun_ranks_count_each_image_once_in_one_folder(tmp_path):
 def slurm_tasks(*command, **options):
     """Two nodes of one task each."""
     shared = {"SLURM_JOB_ID": "1", "SLURM_STEP_ID": "0", "SLURM_NTASKS": "2", "SLURM_NNODES": "2", "SLURM_LOCALID": "0"}
-    shared |= _meeting_point(1)
+    shared |= _rendezvous(1)
     return [Command(*command, env={**shared, "SLURM_PROCID": rank, "SLURM_NODEID": rank}, **options) for rank in "01"]
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from segharness.cli import main
-from segharness.cli.launch.processes import _meeting_point
+from segharness.cli.launch.processes import _rendezvous
 from segharness.results.journal import read_journal
 from tests import stubs
 from tests.cli.test_train import QUICK, checkpoint, logged, same_weights, split_data
@@ -128,7 +128,7 @@ def test_under_srun_one_task_s_sigterm_stops_all_with_a_checkpoint_though_the_ha
         main.stop_on_sigterm = nullcontext
 
     (tmp_path / "plan").write_text("raise train 3")
-    step = {"SLURM_STEP_ID": "0", "SLURM_NTASKS": "2", "SLURM_NODEID": "0", **_meeting_point(1)}
+    step = {"SLURM_STEP_ID": "0", "SLURM_NTASKS": "2", "SLURM_NODEID": "0", **_rendezvous(1)}
     start = partial(Command, *job, f"output_dir={tmp_path / 'run'}", before=as_submitit_sets_it)
     tasks = [start(env={**step, "SLURM_PROCID": rank, "SLURM_LOCALID": rank}) for rank in "01"]
     assert [task.finish().status for task in tasks] == [143, 143]

@@ -39,11 +39,14 @@ def shipped_defaults(command: str) -> dict[str, Any]:
 
 
 def _is_interpolated(key: str, job: Job) -> bool:
-    """Such a key acts through the one that refers to it."""
-    return any(
-        f"{name}." in f".{key}." if name.startswith(".") else f"{key}.".startswith(f"{name}.")
-        for name in job.interpolated
-    )
+    """Whether a `${...}` refers to the key or to a group that holds it. Such a key acts through that reference."""
+    for reference in job.interpolated:
+        is_relative = reference.startswith(".")
+        if is_relative and f"{reference}." in f".{key}.":
+            return True
+        if not is_relative and f"{key}.".startswith(f"{reference}."):
+            return True
+    return False
 
 
 def changed_settings(job: Job) -> list[str]:

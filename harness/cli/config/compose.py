@@ -1,4 +1,4 @@
-"""Running Hydra, and putting its errors into words."""
+"""Composing configs with Hydra, and turning its errors into UserErrors."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import resources
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ Config = dict[str, Any]
 
 
 def shipped(group: str) -> list[str]:
+    """The names of a config group's built-in options."""
     folder = resources.files("segharness.conf") / group
     return sorted(file.name.removesuffix(".yaml") for file in folder.iterdir() if file.name.endswith(".yaml"))
 
@@ -36,12 +38,13 @@ def shipped_config(group: str, name: str) -> Config:
 
 
 def resolved(config: Any) -> Config:
+    """An OmegaConf config as plain data, with its interpolations filled in."""
     plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     return plain
 
 
 def interpolated_keys(config: Any) -> list[str]:
-    """What follows each `${`, without a resolver's name. A relative key keeps one leading dot."""
+    """The keys that the config's `${...}` refer to. A relative key keeps one leading dot."""
     text = str(OmegaConf.to_container(OmegaConf.create(config), resolve=False))
     references = re.findall(r"\$\{\s*(?:[\w.]+:\s*)?(\.*)([\w.-]+)", text)
     return sorted({dots[:1] + key for dots, key in references})
@@ -59,8 +62,9 @@ def as_yaml(config: Config) -> str:
 
 
 def config_dirs(flags: Sequence[str]) -> list[str]:
+    """The folders given with --config-dir, as absolute paths."""
     words = [word for flag in flags for word in flag.split("=", 1)]
-    given = [words[i + 1] for i, word in enumerate(words[:-1]) if word in ("--config-dir", "-cd")]
+    given = [value for flag, value in pairwise(words) if flag in ("--config-dir", "-cd")]
     return [str(as_path(folder).resolve()) for folder in given]
 
 
@@ -80,14 +84,14 @@ def composed_dataset(name: str, config_dirs: Sequence[str]) -> Config:
 
 
 def resolved_as_dataset(dataset: Config, job_config: Config) -> Config:
-    """Its interpolations refer to the job's config."""
+    """Resolve a dataset's config as if it were the job's `dataset`, so that it can refer to the job's keys."""
     with _separate_hydra():
         return resolved(OmegaConf.create({**job_config, "dataset": dataset}).dataset)
 
 
 @contextmanager
 def _separate_hydra() -> Iterator[None]:
-    """The job may be running inside another composition."""
+    """Set aside Hydra's global state, since the job may be running inside another composition."""
     outer = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
@@ -104,32 +108,45 @@ def _explain(error: Exception) -> str:
         hint, options = did_you_mean(name, error.options), format_list(error.options, 40)
         return f"There is no {group}={name}.{hint} Choose from: {options}."
     cause = error.__cause__
-    if found := re.match(r"Could not override '([^']+)'", str(error)):
-        key = found[1]
-        parent = getattr(cause, "parent_node", None)
-        known = [str(name) for name in parent if name != "hydra"] if isinstance(parent, DictConfig) else []
-        known = [name for name in known if not name.startswith("_")]
-        prefix, dot, last = str(getattr(cause, "full_key", None) or key).rpartition(".")
-        hint = did_you_mean(last, known).replace("mean ", f"mean {prefix}{dot}")
-        listed = f"\nThe keys{f' of {prefix}' if prefix else ''} are: {format_list(known, 40)}." if known else ""
-        return f"There is no setting {key}.{hint}{listed}"
-    lines = [str(part).strip() for part in (error, cause) if part is not None]
-    text = "\n".join(dict.fromkeys(lines)).partition("\nConfig search path")[0].partition("\n    reference_type")[0]
-    return text.partition("\n    object_type")[0].strip()
+    if match := re.match(r"Could not override '([^']+)'", str(error)):
+        return _explain_unknown_key(match[1], cause)
+    message = str(error).strip()
+    if cause is not None and str(cause).strip() != message:
+        message += f"\n{str(cause).strip()}"
+    for start_of_details in ("\nConfig search path", "\n    reference_type", "\n    object_type"):
+        message = message.partition(start_of_details)[0]
+    return message.strip()
+
+
+def _explain_unknown_key(key: str, cause: BaseException | None) -> str:
+    """Suggest the nearest key, and list those beside it, as far as OmegaConf's error `cause` tells them."""
+    parent = getattr(cause, "parent_node", None)
+    siblings = []
+    if isinstance(parent, DictConfig):
+        siblings = [name for name in map(str, parent) if name != "hydra" and not name.startswith("_")]
+    full_key = str(getattr(cause, "full_key", None) or key)
+    group, dot, name = full_key.rpartition(".")
+    hint = did_you_mean(name, siblings).replace("mean ", f"mean {group}{dot}")
+    message = f"There is no setting {key}.{hint}"
+    if siblings:
+        subject = f"The keys of {group}" if group else "The keys"
+        message += f"\n{subject} are: {format_list(siblings, 40)}."
+    return message
 
 
 @contextmanager
 def _as_command(command: str, arguments: Sequence[str]) -> Iterator[None]:
-    """Hydra reads `sys.argv`, and exits by itself on an error unless this variable is set."""
-    argv, full = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
-    sys.argv, os.environ["HYDRA_FULL_ERROR"] = [f"segharness {command}", *arguments], "1"
+    """Hand Hydra the arguments in `sys.argv`, and set HYDRA_FULL_ERROR so that it raises and does not exit."""
+    argv, was_set = sys.argv, "HYDRA_FULL_ERROR" in os.environ
+    sys.argv = [f"segharness {command}", *arguments]
+    os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
         yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(_explain(error)) from error
     finally:
         sys.argv = argv
-        if full is None:
+        if not was_set:
             del os.environ["HYDRA_FULL_ERROR"]
 
 

@@ -13,24 +13,28 @@ from .compose import Config
 from .instantiate import build, target_of
 
 
-def _split_common_keys(config: Config, key: str) -> tuple[Config, Config]:
-    """The constructor's keys, and those of `DataOptions`. A class gets one of those too, if it can only be its own."""
+def _separate_options(config: Config, key: str) -> tuple[Config, Config]:
+    """Divide a dataset's config into the constructor's arguments and the keys of `DataOptions`.
+
+    A key that both have goes to the constructor only if it is required there, or its value is not a valid option.
+    """
     parameters = inspect.signature(target_of(config, key)).parameters
-    common = {field.name: config[field.name] for field in fields(DataOptions) if field.name in config}
-    arguments = {name: value for name, value in config.items() if name not in common}
-    for name in [name for name in common if name in parameters]:
+    options = {field.name: config[field.name] for field in fields(DataOptions) if field.name in config}
+    arguments = {name: value for name, value in config.items() if name not in options}
+    in_both = [name for name in options if name in parameters]
+    for name in in_both:
         required = parameters[name].default is inspect.Parameter.empty
-        if required or not _is_valid_option(name, common[name]):
-            arguments[name] = common.pop(name)
-        elif common[name] not in (None, getattr(DataOptions, name)) and name != "synthetic":
+        if required or not _is_valid_option(name, options[name]):
+            arguments[name] = options.pop(name)
+        elif options[name] not in (None, getattr(DataOptions, name)) and name != "synthetic":
             warn(
                 "no_effect",
                 f"{key}.{name} is a setting of every dataset, which segharness applies itself. It does not reach the "
                 f"argument `{name}` of {config['_target_']}: rename that argument to set it.",
             )
     if "split" in arguments and _is_valid_option("split", arguments["split"]):
-        common["split"] = arguments["split"]
-    return arguments, common
+        options["split"] = arguments["split"]
+    return arguments, options
 
 
 def _is_valid_option(name: str, value: Any) -> bool:
@@ -44,9 +48,10 @@ def _is_valid_option(name: str, value: Any) -> bool:
 
 
 def build_data(config: Config, key: str = "dataset") -> SegmentationData:
-    arguments, common = _split_common_keys(config, key)
+    """`key` is what error messages call the config."""
+    arguments, options = _separate_options(config, key)
     data = build(arguments, key)
     if not isinstance(data, SegmentationData):
         raise UserError(f"{key}._target_ must be a subclass of segharness.SegmentationData.")
-    data.options = DataOptions(**common)
+    data.options = DataOptions(**options)
     return data

@@ -18,6 +18,7 @@ _MODEL_KEYS = ("family", "weights", "classes", "class_map", "trained_on", "allow
 
 
 def _apply_class_names(module: Any, names: Any) -> None:
+    """Name the module's outputs. `names` is a list, or `ordered` to leave them unnamed."""
     if getattr(module, "classes", None):
         outputs = len(output_names(module))
     elif isinstance(names, list):
@@ -39,12 +40,15 @@ def _class_map(given: Any) -> dict[str, str | None] | None:
         table = yaml.load(given.replace(":", ": "), yaml.BaseLoader) if isinstance(given, str) else given
     except yaml.YAMLError:
         table = given
-    if table is not None and not isinstance(table, dict):
+    if table is None:
+        return None
+    if not isinstance(table, dict):
         raise UserError(f"model.class_map={given} is not a table. Write it as {{theirs:ours,other:null}}.")
-    return table and {str(key): None if value in (None, "null") else str(value) for key, value in table.items()}
+    return {str(key): None if value in (None, "null") else str(value) for key, value in table.items()}
 
 
 def build_model(config: Config, name: str) -> LoadedModel:
+    """Call the config's `_target_`, load the weights, and name the outputs."""
     weights = config["weights"]
     metadata = read_metadata(weights)
     target = target_of(config, "model")
@@ -53,19 +57,21 @@ def build_model(config: Config, name: str) -> LoadedModel:
     for key in _MODEL_KEYS:
         if takes_argument(target, key) and settings[key] not in (None, False, "ordered"):
             arguments[key] = settings[key]
-    # A class that takes one of these names says what it means.
+    # If the class takes one of these as an argument, the harness does not interpret it as well.
     settings |= {key: None for key in ("family", "class_map", "trained_on") if key in arguments}
     module = build(arguments, "model")
     trained_on = settings["trained_on"]
+    if isinstance(trained_on, str):
+        trained_on = [trained_on]
     model = LoadedModel(
         module,
-        name,
-        metadata.get("family") or settings["family"],
-        weights,
-        metadata,
-        [trained_on] if isinstance(trained_on, str) else trained_on,
-        _class_map(settings["class_map"]),
-        {key: value for key, value in arguments.items() if key != "_target_"},
+        name=name,
+        family=metadata.get("family") or settings["family"],
+        weights=weights,
+        metadata=metadata,
+        trained_on=trained_on,
+        class_map=_class_map(settings["class_map"]),
+        arguments={key: value for key, value in arguments.items() if key != "_target_"},
     )
     if not model.is_live:
         if weights is not None:
@@ -74,14 +80,16 @@ def build_model(config: Config, name: str) -> LoadedModel:
     if not takes_argument(target, "weights"):
         if metadata and hasattr(module, "new_head"):
             module.new_head(metadata["classes"])
-        _load_own_weights(module, weights)
+        _load_weights_into(module, weights)
     names = settings["classes"]
     if "classes" in arguments and isinstance(names, int):
         # The class was told how many outputs to have, which names none of them.
         names = None
         if not hasattr(module, "classes"):
             module.classes = [None] * settings["classes"]
-    if names := names or metadata.get("classes"):
+    if not names:
+        names = metadata.get("classes")
+    if names:
         _apply_class_names(module, names)
     return model
 
@@ -92,7 +100,7 @@ def give_random_head(model: LoadedModel, task: Task) -> None:
         model.module.new_head(task.head_classes())
 
 
-def _load_own_weights(module: Any, weights: str | None) -> None:
+def _load_weights_into(module: Any, weights: str | None) -> None:
     """For a user's class that leaves loading to the harness."""
     if weights is not None:
         build({"_target_": "segharness.models.weights.load_weights"}, "model", module=module, weights=weights)

@@ -10,6 +10,7 @@ from hydra.errors import HydraException
 
 from ...errors import UserError
 
+# Keys whose value is always text, and keys whose value is a list of names.
 _TEXT_KEY = re.compile(
     r"(.*\.)?(root|images|masks|annotations|path|weights|metadata|output_dir|dir|real|generated|name|revision"
     r"|config|group|class_map|\w+_column|\w+_suffix)"
@@ -17,8 +18,10 @@ _TEXT_KEY = re.compile(
 _NAMES_KEY = re.compile(r"(.*\.)?(classes|slice_columns|trained_on|categories)")
 _OVERRIDE = re.compile(r"(\+{0,2})([\w./@-]+)=(.*)", re.DOTALL)
 _SWEEP_FUNCTION = re.compile(r"(choice|glob|range|sort|shuffle|interval)\(.*\)")
-_FLAGS_WITH_VALUE = {"--config-dir", "-cd", "--config-name", "-cn", "--config-path", "-cp", "--cfg", "-c"}
-_FLAGS_WITH_VALUE |= {"--package", "-p", "--info", "-i"}
+_FLAGS_WITH_VALUE = {
+    *("--config-dir", "-cd", "--config-name", "-cn", "--config-path", "-cp"),
+    *("--cfg", "-c", "--package", "-p", "--info", "-i"),
+}
 
 
 def quote(text: str) -> str:
@@ -29,21 +32,29 @@ def _is_quoted(text: str) -> bool:
     return len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
 
 
-def _split(text: str) -> list[str]:
+def _split_at_commas(text: str) -> list[str]:
     """Split at the commas outside quotes and brackets."""
-    parts, depth, open_quote = [""], 0, ""
+    values, depth, open_quote = [""], 0, ""
     for character in text:
         if open_quote:
-            open_quote = "" if character == open_quote else open_quote
-        elif character in "'\"" and parts[-1].rstrip()[-1:] in ("", "[", ","):
+            if character == open_quote:
+                open_quote = ""
+        elif character in "'\"" and _is_before_a_value(values[-1]):
             open_quote = character
         elif character == "," and depth == 0:
-            parts.append("")
+            values.append("")
             continue
-        else:
-            depth += (character in "[{") - (character in "]}")
-        parts[-1] += character
-    return parts
+        elif character in "[{":
+            depth += 1
+        elif character in "]}":
+            depth -= 1
+        values[-1] += character
+    return values
+
+
+def _is_before_a_value(text: str) -> bool:
+    """Only there does a quote mark open a quotation. Elsewhere it is an apostrophe."""
+    return text.rstrip()[-1:] in ("", "[", ",")
 
 
 def _as_text(value: str) -> str:
@@ -53,7 +64,7 @@ def _as_text(value: str) -> str:
 def _as_names(value: str) -> str:
     if not (value.startswith("[") and value.endswith("]")):
         return _as_text(value)
-    names = [name.strip() for name in _split(value[1:-1])]
+    names = [name.strip() for name in _split_at_commas(value[1:-1])]
     return f"[{','.join(_as_text(name) for name in names if name)}]"
 
 
@@ -65,30 +76,40 @@ def _parses(override: str) -> bool:
     return True
 
 
-def _is_table_for_a_class(key: str, value: str) -> bool:
-    """A class map is read from its text, because Hydra's grammar takes no spaces or accents in a table's keys."""
+def _is_dict_argument(key: str, value: str) -> bool:
+    """Whether the value is a `{...}` for a constructor.
+
+    A class map is not: it stays text, because Hydra's grammar takes no spaces or accents in a dictionary's keys.
+    """
     is_argument = "." in key and not key.endswith("class_map")
     return is_argument and re.fullmatch(r"\{.*:.*\}", value) is not None
 
 
-def _quoted(argument: str, sweep: bool) -> str:
-    found = _OVERRIDE.fullmatch(argument)
-    if found is None:
+def _quote_override(argument: str, sweep: bool) -> str:
+    """The override, with its value quoted if the key takes text or Hydra cannot parse it as it is."""
+    match = _OVERRIDE.fullmatch(argument)
+    if match is None:
         if argument.startswith("~"):
             return argument
         raise UserError(f"{argument!r} is not an override. Write key=value, and quote a value with spaces.")
-    prefix, key, value = found.groups()
+    prefix, key, value = match.groups()
     if key.startswith("eval.") and not prefix:
         # The keys of a further dataset are checked later, against that dataset's own config.
         prefix, argument = "++", f"++{argument}"
     if sweep and _SWEEP_FUNCTION.fullmatch(value):
         return argument
-    names = _NAMES_KEY.fullmatch(key)
-    is_text = (names or _TEXT_KEY.fullmatch(key)) and not _is_table_for_a_class(key, value)
+    takes_names = _NAMES_KEY.fullmatch(key) is not None
+    takes_text = takes_names or _TEXT_KEY.fullmatch(key) is not None
+    is_text = takes_text and not _is_dict_argument(key, value)
     if not is_text and _parses(argument):
         return argument
-    values = _split(value) if sweep else [value]
-    return f"{prefix}{key}={','.join(map(_as_names if names else _as_text, values))}"
+    values = _split_at_commas(value) if sweep else [value]
+    quote_value = _as_names if takes_names else _as_text
+    return f"{prefix}{key}={','.join(map(quote_value, values))}"
+
+
+def is_multirun(flags: Sequence[str]) -> bool:
+    return "-m" in flags or "--multirun" in flags
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -96,12 +117,12 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     flags: list[str] = []
     overrides = []
     for argument in arguments:
-        if argument.startswith("-") or (flags and flags[-1] in _FLAGS_WITH_VALUE and "=" not in argument):
+        is_flag_value = bool(flags) and flags[-1] in _FLAGS_WITH_VALUE and "=" not in argument
+        if argument.startswith("-") or is_flag_value:
             flags.append(argument)
         else:
             overrides.append(argument)
-    sweep = bool({"-m", "--multirun"} & set(flags))
-    return flags, [_quoted(override, sweep) for override in overrides]
+    return flags, [_quote_override(override, is_multirun(flags)) for override in overrides]
 
 
 def _parsed(overrides: Sequence[str]) -> list[Override]:
@@ -109,7 +130,7 @@ def _parsed(overrides: Sequence[str]) -> list[Override]:
 
 
 def given_values(overrides: Sequence[str]) -> dict[str, Any]:
-    """The last value typed for each key. That of a swept key is its text."""
+    """The last value given for each key. A swept key's value is the text of its sweep."""
     return {
         override.key_or_group: override.get_value_string() if override.is_sweep_override() else override.value()
         for override in _parsed(overrides)
@@ -132,7 +153,7 @@ def first_choices(overrides: Sequence[str]) -> list[str]:
     ]
 
 
-def typed_values(overrides: Sequence[str]) -> dict[str, str]:
+def values_as_text(overrides: Sequence[str]) -> dict[str, str]:
     """Each key of a single job, with its value as text."""
     texts = {}
     for override in _parsed(overrides):

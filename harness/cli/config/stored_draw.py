@@ -11,9 +11,10 @@ from .compose import Config
 
 
 def with_stored_draw(config: Config, folder: Path) -> Config:
-    """Take from the config.yaml of a run, or of a sweep's runs, two settings whose defaults were others in 0.1.
+    """On resuming, take `layout` and `ratio` from the config.yaml of the run, or of a sweep's first run.
 
-    It read every Hub dataset as a table, and its LoveDA study had one ratio for both domains.
+    Release 0.1 had other defaults: it read every Hub dataset as a table, and its LoveDA study had one ratio for
+    both domains.
     """
     synthetic = dict(config["dataset"].get("synthetic") or {})
     stored = _stored_settings(folder) if config["resume"] and synthetic else None

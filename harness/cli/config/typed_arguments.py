@@ -34,7 +34,7 @@ def as_parameter_takes(key: str, value: Any, parameter: inspect.Parameter, stric
     if isinstance(value, str) and re.fullmatch(r"\{.*:.*\}", value):
         return yaml.safe_load(value.replace(":", ": "))
     if types & {"int", "float"}:
-        return [as_number(entry) for entry in value] if isinstance(value, list) else as_number(value)
+        return [as_number(element) for element in value] if isinstance(value, list) else as_number(value)
     return value
 
 

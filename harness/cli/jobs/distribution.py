@@ -56,7 +56,7 @@ def run_distribution_check(job: Job) -> None:
 
 
 def _judge(job: Job, data: SegmentationData) -> tuple[Config, LoadedModel | None]:
-    """Its config with the default weights, and the model, if one is asked for."""
+    """The judge's config with its default weights, and its model if one is asked for."""
     config, name = job.config["judge"], job.choices.get("model@judge", "checkpoint")
     if name == "checkpoint" and config["weights"] is None:
         return config, None

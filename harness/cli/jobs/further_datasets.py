@@ -61,15 +61,16 @@ def further_dataset_configs(job: Job) -> dict[str, Config]:
     names = job.config["eval_datasets"]
     if not isinstance(names, list):
         raise UserError("eval_datasets is a list, as in eval_datasets=[m18k].")
-    configs = {}
+    configs: dict[str, Config] = {}
     for name in map(str, names):
         if not re.fullmatch(r"[\w-]+", name) or name in SUBFOLDERS:
             raise UserError(f"{name} cannot name a folder of the run. Choose another name in eval_datasets.")
         given = job.config["eval"].get(name) or {}
+        if "_target_" in given:
+            configs[name] = {}
+            continue
         with _errors_about(name):
-            configs[name] = (
-                {} if "_target_" in given else composed_dataset(str(given.get("dataset", name)), job.config_dirs)
-            )
+            configs[name] = composed_dataset(str(given.get("dataset", name)), job.config_dirs)
     return configs
 
 

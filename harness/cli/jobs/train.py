@@ -70,8 +70,10 @@ def run_training(job: Job) -> None:
 
 
 def _final_split(config: Config, data: SegmentationData) -> str:
-    if asked := config["eval_split"] or config["dataset"]["split"]:
-        return split_name(asked, "eval_split")
+    """The split that the best checkpoint is scored on."""
+    requested = config["eval_split"] or config["dataset"]["split"]
+    if requested:
+        return split_name(requested, "eval_split")
     return data.default_split if data.default_split in data.own_splits - {"train"} else "val"
 
 
@@ -80,6 +82,6 @@ def _best_model(config: Config, started: LoadedModel, best: Path) -> LoadedModel
     config = {**config, "weights": str(best), "trained_on": None}
     if not isinstance(started.arguments.get("classes"), int | list):
         config["classes"] = None
-    # The options were warned of for the starting weights. Now the checkpoint rightly overrules them.
+    # The options were warned of for the starting weights. Here the checkpoint rightly overrules them.
     with silenced("segharness.models"):
         return build_model(config, started.name)

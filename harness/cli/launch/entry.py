@@ -4,10 +4,12 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
@@ -21,7 +23,15 @@ from ...garbage_collection import collector_paused
 from ...limits import adjusted_limits
 from ...results.folder import RunFolder
 from ..config.compose import code_folders, config_dirs, interpolated_keys, resolved, run_hydra, shipped
-from ..config.overrides import first_choices, given_values, quote, split_arguments, swept_keys, typed_values
+from ..config.overrides import (
+    first_choices,
+    given_values,
+    is_multirun,
+    quote,
+    split_arguments,
+    swept_keys,
+    values_as_text,
+)
 from ..console import Stopped, console_messages, say, stop_on_sigterm
 from .job import RUNS, Job, timestamp
 from .lifeline import end_with
@@ -35,14 +45,16 @@ _FLAGS = """\
 
 
 def _help(command: str, examples: str) -> str:
-    groups = ["dataset", "model", "inference", "metrics", "experiment", *["recipe"] * (command == "train")]
+    groups = ["dataset", "model", "inference", "metrics", "experiment"]
+    if command == "train":
+        groups.append("recipe")
     listed = "\n".join(f"  {group}={' | '.join(shipped(group))}" for group in groups)
     return f"Usage: segharness {command} KEY=VALUE ...\n\n{examples}\n\n{listed}\n\n{_FLAGS}"
 
 
 @cache
 def _import_lightning() -> None:
-    """What its 4,000 modules hold is never garbage. Searching it, now and at exit, would take seconds."""
+    """Import Lightning and hide its 4,000 modules from the garbage collector, which would spend seconds on them."""
     with collector_paused():
         import lightning.pytorch  # noqa: F401
 
@@ -51,7 +63,7 @@ def _import_lightning() -> None:
 
 @contextmanager
 def job_environment(job: Job) -> Iterator[None]:
-    """The user's code can be imported, the job's limits hold, and the machine's failures are put into words."""
+    """Make the user's code importable, apply the job's limits, and turn the machine's failures into UserErrors."""
     _import_lightning()
     sys.path += [folder for folder in job.code_folders if folder not in sys.path]
     with adjusted_limits(job.config["limits"]), explained_failures(f"working in {job.config['output_dir'] or RUNS}"):
@@ -61,11 +73,11 @@ def job_environment(job: Job) -> Iterator[None]:
 def run_here(job: Job) -> None:
     """Do this process's part of a job."""
     with job_environment(job):
-        _work_of(job.command)(job)
+        _job_function(job.command)(job)
 
 
-def _work_of(command: str) -> Callable[[Job], None]:
-    """Imported only now, so that --help, a mistyped key and a supervising process need no torch."""
+def _job_function(command: str) -> Callable[[Job], None]:
+    """The import is deferred so that --help, a mistyped key and a supervising process need no torch."""
     match command:
         case "evaluate":
             from ..jobs.evaluate import run_evaluation
@@ -82,7 +94,8 @@ def _work_of(command: str) -> Callable[[Job], None]:
     raise ValueError(f"segharness {command} has no jobs.")
 
 
-def _run(job: Job) -> None:
+def _run_single(job: Job) -> None:
+    """Run a job that is not part of a sweep: in this process, or in one process per device."""
     if launched_as_rank():
         return run_here(job)
     job.config["output_dir"] = job.choose_folder()
@@ -95,9 +108,9 @@ def _run(job: Job) -> None:
 
 @contextmanager
 def _in_launchers_process(launcher: str, command_pid: int) -> Iterator[None]:
-    """A launcher may run a job in a process of its own, where nothing that the command set up holds."""
+    """Set up messages and signals again, since a Hydra launcher may run the job in a new process."""
     if launcher == "joblib" and os.getpid() != command_pid:
-        # It would go on to the jobs in its queue. Its ranks end with it in turn.
+        # An orphaned joblib worker would go on to the jobs in its queue. Its ranks end with it in turn.
         end_with(command_pid)
     try:
         # submitit's handler ignores SIGTERM, so that the job would work on until it is killed.
@@ -110,12 +123,12 @@ def _in_launchers_process(launcher: str, command_pid: int) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _HydraTask:
     """What Hydra calls for each job. Launchers pickle it, and may call it on another machine."""
 
     template: Job
     sweep: Sweep
-    swept: list[str]
+    swept_on_command_line: list[str]
     command_pid: int
 
     def __call__(self, config: DictConfig) -> None:
@@ -124,46 +137,58 @@ class _Entry:
         job = replace(self.template, interpolated=interpolated_keys(config), config=resolved(config), choices=choices)
         job.check()
         if hydra.mode != RunMode.MULTIRUN:
-            return _run(job)
+            return _run_single(job)
         if launched_as_rank() and not choices["hydra/launcher"].startswith("submitit"):
             raise UserError(
                 "A sweep starts its own processes. Run it without torchrun or srun, with trainer.devices=N."
             )
         if job.config["resume"] and job.config["output_dir"] is None and self.sweep.is_first_launch:
             raise UserError(f"No sweep in {RUNS}/ began with this command. Name the one to resume with output_dir=DIR.")
-        typed = typed_values(list(hydra.overrides.task))
-        in_config = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
-        job.swept = {key: typed[key] for key in [*swept_keys(in_config), *self.swept] if key in typed}
+        values = values_as_text(list(hydra.overrides.task))
+        sweeper_params = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
+        swept = [*swept_keys(sweeper_params), *self.swept_on_command_line]
+        job.swept = {key: values[key] for key in swept if key in values}
         with _in_launchers_process(choices["hydra/launcher"], self.command_pid):
             return self.sweep.run(job, hydra.job.num, run_here)
 
 
+def _sweep_root(template: Job, given: Mapping[str, Any]) -> Path:
+    """The sweep's folder, should the command turn out to be one. `given` holds the overrides that are not swept."""
+    if given.get("output_dir") is not None:
+        return as_path(str(given["output_dir"]))
+    try:
+        return template.default_folder("sweep", resume=given.get("resume") is True)
+    except UserError:
+        # It may be a single run. If not, its jobs find no earlier launch, and say so.
+        return template.default_folder("sweep", resume=False)
+
+
 def launch(command: str, arguments: Sequence[str], examples: str) -> int:
-    """Compose the command's config, and run its job or its sweep."""
+    """Compose the command's config, and run its job or its sweep. Returns the exit status."""
     if not arguments or {"-h", "--help"} & set(arguments):
         print(_help(command, examples))
         return 0
     flags, overrides = split_arguments(arguments)
-    template = Job(command, {}, {}, list(arguments), code_folders(flags), config_dirs=config_dirs(flags))
+    template = Job(
+        command,
+        config={},
+        choices={},
+        arguments=list(arguments),
+        code_folders=code_folders(flags),
+        config_dirs=config_dirs(flags),
+    )
     swept = swept_keys(overrides)
     given = {key: value for key, value in given_values(overrides).items() if key not in swept}
-    if given.get("output_dir") is not None:
-        root = as_path(str(given["output_dir"]))
-    else:
-        try:
-            root = template.default_folder("sweep", resume=given.get("resume") is True)
-        except UserError:
-            # It may be a single run. If not, its jobs find no earlier launch, and say so.
-            root = template.default_folder("sweep", resume=False)
-    if {"-m", "--multirun"} & set(flags) and RunFolder(root).has_work:
-        held = "a finished run" if RunFolder(root).finished else "a run"
-        raise UserError(f"{root} holds {held}, not a sweep. Choose another output_dir.")
+    root = _sweep_root(template, given)
+    if is_multirun(flags) and RunFolder(root).has_work:
+        content = "a finished run" if RunFolder(root).finished else "a run"
+        raise UserError(f"{root} holds {content}, not a sweep. Choose another output_dir.")
     sweep = Sweep(root, timestamp())
-    entry = _Entry(template, sweep, swept, os.getpid())
+    task = _HydraTask(template, sweep, swept, os.getpid())
     try:
         workspace = f"hydra.sweep.dir={quote(str(sweep.workspace))}"
         with sweep.table_if_stopped():
-            run_hydra(command, [*flags, *first_choices(overrides), *overrides, workspace], entry)
+            run_hydra(command, [*flags, *first_choices(overrides), *overrides, workspace], task)
     except Exception as error:
         if not sweep.outcomes():
             raise

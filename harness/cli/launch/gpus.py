@@ -13,16 +13,16 @@ from ...log import note
 
 
 @contextmanager
-def own_gpus(locks: Path, wanted: int) -> Iterator[dict[str, str]]:
+def reserve_gpus(locks: Path, wanted: int) -> Iterator[dict[str, str]]:
     """Wait for free GPUs, and yield the environment that shows a job only those."""
     announced = False
     while gpus := visible_gpus():
         if wanted > len(gpus):
             raise UserError(f"trainer.devices={wanted}, but {len(gpus)} GPUs are visible. Lower it.")
-        with ExitStack() as held:
+        with ExitStack() as held_locks:
             taken: list[str] = []
-            for uuid in (uuid for uuid, idle in gpus.items() if idle):
-                if len(taken) < wanted and held.enter_context(try_lock(locks / f"{uuid}.lock")):
+            for uuid, idle in gpus.items():
+                if idle and len(taken) < wanted and held_locks.enter_context(try_lock(locks / f"{uuid}.lock")):
                     taken.append(uuid)
             if len(taken) == wanted:
                 yield {"CUDA_VISIBLE_DEVICES": ",".join(taken)}

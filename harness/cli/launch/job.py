@@ -44,6 +44,7 @@ class Job:
     config_dirs: list[str] = field(default_factory=list)
 
     def check(self) -> None:
+        """Refuse a config without a dataset or a model, or with a bad seed or switch."""
         for group in ("dataset", "model"):
             if group in self.config and "_target_" not in self.config[group]:
                 raise UserError(
@@ -52,8 +53,10 @@ class Job:
         require_whole("seed", self.config["seed"], least=0)
         for key in _SWITCHES:
             group, _, name = key.rpartition(".")
+            section = self.config.get(group, {}) if group else self.config
+            value = section.get(name)
             # Hydra reads `no` and `off` as text, which would count as true.
-            if (value := (self.config.get(group, {}) if group else self.config).get(name)) is not None:
+            if value is not None:
                 require_choice(key, value, [True, False])
 
     @property
@@ -69,18 +72,21 @@ class Job:
         return self.command == "train"
 
     def choose_folder(self) -> str:
+        """`output_dir`, or else a folder in runs/ that is named after the command, the dataset and the model."""
         if self.config["output_dir"] is not None:
             return str(self.config["output_dir"])
         names = [self.command, self.choices.get("dataset", "dataset"), self.choices.get("model")]
-        return str(self.default_folder("-".join(slug(name) for name in names if name), self.config["resume"]))
+        stem = "-".join(slug(name) for name in names if name)
+        return str(self.default_folder(stem, self.config["resume"]))
 
     def default_folder(self, stem: str, resume: bool) -> Path:
         """A new folder, or on resuming the newest one of the same command. Its name ends in the command's digest."""
-        free = _PLACEMENT_KEYS if self.trains else (*_PLACEMENT_KEYS, "batch_size=")
-        mark = digest(self.command, *sorted(word for word in self.arguments if not word.startswith(free)))[:6]
+        ignored = _PLACEMENT_KEYS if self.trains else (*_PLACEMENT_KEYS, "batch_size=")
+        identifying = sorted(argument for argument in self.arguments if not argument.startswith(ignored))
+        command_digest = digest(self.command, *identifying)[:6]
         if not resume:
-            return RUNS / f"{stem}-{timestamp()}-{mark}"
-        if earlier := sorted(RUNS.glob(f"{stem}-*-{mark}")):
+            return RUNS / f"{stem}-{timestamp()}-{command_digest}"
+        if earlier := sorted(RUNS.glob(f"{stem}-*-{command_digest}")):
             return earlier[-1]
         raise UserError(f"No run in {RUNS}/ began with this command. Name the one to resume with output_dir=DIR.")
 

@@ -9,11 +9,12 @@ from functools import cache
 
 
 def _wait_for_end(parent: int) -> None:
-    """No pipe on stdin: on Windows, a thread that reads one deadlocks the import of numpy and scipy."""
+    # Waiting for a pipe to close would not do: on Windows, a thread that reads stdin deadlocks the import of
+    # numpy and scipy.
     if sys.platform == "win32":
         import _winapi
 
-        # There, an orphan keeps its parent's id.
+        # On Windows, getppid() does not change when the parent ends.
         _winapi.WaitForSingleObject(_winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent), _winapi.INFINITE)
     else:
         while os.getppid() == parent:
@@ -32,4 +33,5 @@ def _end_after(parent: int) -> None:
 
 @cache
 def end_with(parent: int) -> None:
+    """Start a thread that ends this process as soon as the process `parent` is gone."""
     threading.Thread(target=_end_after, args=[parent], daemon=True).start()

@@ -1,4 +1,4 @@
-"""Starting one process a device from a resolved job, and ending them all when one fails.
+"""Starting one process per device from a resolved job, and ending them all when one fails.
 
 Lightning's own launcher repeats the command line, which would replay a whole sweep in every rank.
 """
@@ -15,7 +15,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict
 
 from ...engine.cluster import usable_cores
 from ...errors import UserError, require_whole
@@ -25,8 +25,20 @@ from .job import Job
 _GRACE_SECONDS = 300
 """For a step and a checkpoint after SIGTERM. Ranks that take longer are stuck."""
 
+FailureKind = Literal["user", "stopped", "crash"]
+_ERROR_TYPES: dict[FailureKind, type[BaseException]] = {"user": UserError, "stopped": Stopped, "crash": Crashed}
+
+
+class RankFailure(TypedDict):
+    """What a rank that fails writes to failure-RANK.json, for its supervisor."""
+
+    kind: FailureKind
+    message: str
+    time: float
+
 
 def local_processes(job: Job) -> int:
+    """The number of ranks on this node. Lightning is imported only if `trainer.devices` does not state it."""
     devices = job.config["trainer"]["devices"]
     require_whole("trainer.num_nodes", job.config["trainer"]["num_nodes"])
     if isinstance(devices, list) and devices:
@@ -38,7 +50,8 @@ def local_processes(job: Job) -> int:
     return Runtime({key: job.config["trainer"][key] for key in ("accelerator", "devices")}).local_processes
 
 
-def _meeting_point(nodes: int) -> dict[str, str]:
+def _rendezvous(nodes: int) -> dict[str, str]:
+    """The environment variables by which the ranks find each other. On several nodes, the user sets them."""
     if nodes > 1:
         if missing := [name for name in ("MASTER_ADDR", "MASTER_PORT", "NODE_RANK") if name not in os.environ]:
             raise UserError(f"trainer.num_nodes={nodes} needs srun or torchrun, or else {', '.join(missing)} set.")
@@ -48,7 +61,7 @@ def _meeting_point(nodes: int) -> dict[str, str]:
         return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1]), "NODE_RANK": "0"}
 
 
-def _end(worker: "subprocess.Popen[bytes]") -> None:
+def _kill_rank(worker: "subprocess.Popen[bytes]") -> None:
     """End a rank with its loader workers. Every file is written atomically, so nothing needs time."""
     with suppress(ProcessLookupError, PermissionError):
         if hasattr(os, "killpg"):
@@ -57,7 +70,7 @@ def _end(worker: "subprocess.Popen[bytes]") -> None:
     worker.wait()
 
 
-def _let_save(workers: Sequence["subprocess.Popen[bytes]"], folder: Path) -> None:
+def _stop_after_checkpoint(workers: Sequence["subprocess.Popen[bytes]"], folder: Path) -> None:
     """Pass SIGTERM on, and wait. No rank stops training before the checkpoint is written."""
     # `timeout` signals a command twice: itself, and its group.
     earlier = signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -74,27 +87,29 @@ def _let_save(workers: Sequence["subprocess.Popen[bytes]"], folder: Path) -> Non
             raise UserError(failure["message"])
 
 
-def _failures(folder: Path) -> list[dict[str, Any]]:
+def _failures(folder: Path) -> list[RankFailure]:
     return [json.loads(path.read_text(encoding="utf-8")) for path in folder.glob("failure-*.json")]
 
 
 def _is_over(workers: Sequence["subprocess.Popen[bytes]"], folder: Path) -> bool:
+    """Whether any rank has failed, or all have ended."""
     statuses = [worker.poll() for worker in workers]
     return any(statuses) or None not in statuses or any(folder.glob("failure-*.json"))
 
 
 def _first_cause(folder: Path, statuses: Sequence[int | None]) -> BaseException:
-    """When one rank dies, the others soon fail too, only because it is gone."""
+    """The error that ended the job. When one rank dies, the others soon fail too, only because it is gone."""
     if -signal.SIGTERM in statuses:
         return Stopped()
     for rank, status in enumerate(statuses):
         if status is not None and status < 0 and not (folder / f"failure-{rank}.json").exists():
             hint = " It may have run out of memory." if -status == signal.SIGKILL else ""
             return Crashed(f"Rank {rank} was ended by {signal.Signals(-status).name}.{hint} resume=true goes on.")
-    if not (failures := _failures(folder)):
+    failures = _failures(folder)
+    if not failures:
         return Crashed(f"A rank ended with status {next(status for status in statuses if status)}.")
     first = min(failures, key=lambda failure: (failure["kind"] == "crash", failure["time"]))
-    return {"user": UserError, "stopped": Stopped, "crash": Crashed}[first["kind"]](first["message"])
+    return _ERROR_TYPES[first["kind"]](first["message"])
 
 
 def _start_rank(folder: Path, environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
@@ -103,26 +118,27 @@ def _start_rank(folder: Path, environment: Mapping[str, str]) -> "subprocess.Pop
 
 
 def supervise(job: Job, processes: int, environment: Mapping[str, str] | None = None) -> None:
+    """Run a job in `processes` new processes and wait for them. `environment` holds further variables for each."""
     nodes = job.config["trainer"]["num_nodes"]
-    shared = {**os.environ, **(environment or {})}
+    variables = {**os.environ, **(environment or {})}
     if processes * nodes > 1:
-        shared |= {**_meeting_point(nodes), "WORLD_SIZE": str(processes * nodes)}
-        shared.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // processes, 1)))
+        variables |= {**_rendezvous(nodes), "WORLD_SIZE": str(processes * nodes)}
+        variables.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // processes, 1)))
     with tempfile.TemporaryDirectory(prefix="segharness-") as name, ExitStack() as cleanup:
         folder = Path(name)
         # JSON would turn a config's integer keys into text. Only this user can write to the folder.
         (folder / "job.pickle").write_bytes(pickle.dumps(sys.path) + pickle.dumps(job))
         workers = []
         for rank in range(processes):
-            workers.append(_start_rank(folder, {**shared, "LOCAL_RANK": str(rank)}))
-            cleanup.callback(_end, workers[-1])
+            workers.append(_start_rank(folder, {**variables, "LOCAL_RANK": str(rank)}))
+            cleanup.callback(_kill_rank, workers[-1])
         try:
             while not _is_over(workers, folder):
                 time.sleep(0.05)
         except (Stopped, SystemExit):
             # submitit exits from a signal handler, when it has requeued a job that ran out of time.
             if job.trains:
-                _let_save(workers, folder)
+                _stop_after_checkpoint(workers, folder)
             raise
         if any(worker.poll() != 0 for worker in workers):
             time.sleep(0.1)

@@ -19,33 +19,43 @@ from ...results.sweep_jobs import LAUNCHES, UNFINISHED, SweepJob, all_outcomes, 
 from ..config.compose import shipped
 from ..config.stored_draw import with_stored_draw
 from ..console import Crashed, Stopped, say
-from .gpus import own_gpus
+from .gpus import reserve_gpus
 from .job import Job, slug
 from .processes import local_processes, supervise
 
+_MAX_VALUE_LENGTH = 40
+_MAX_NAME_LENGTH = 150
+
 
 def job_name(swept: dict[str, str]) -> str:
-    """A name that rests on the job's own values, so that it stays when a swept key gets more values."""
+    """The name of a job's folder. It depends only on the job's values, so it stays when the sweep gets more."""
     swept = dict(sorted(swept.items()))
-    name = "_".join(f"{slug(key)}-{slug(value)[-40:].lstrip('-.')}" for key, value in swept.items()) or "job"
-    exact = all(slug(value) == value and len(value) <= 40 for value in swept.values()) and len(name) <= 150
-    return name if exact else f"{name[:150]}-{digest(repr(swept))[:6]}"
+    settings = [f"{slug(key)}-{slug(value)[-_MAX_VALUE_LENGTH:].lstrip('-.')}" for key, value in swept.items()]
+    name = "_".join(settings) or "job"
+    values_are_intact = all(slug(value) == value and len(value) <= _MAX_VALUE_LENGTH for value in swept.values())
+    if values_are_intact and len(name) <= _MAX_NAME_LENGTH:
+        return name
+    # The digest tells apart the jobs whose shortened names are equal.
+    return f"{name[:_MAX_NAME_LENGTH]}-{digest(repr(swept))[:6]}"
 
 
 def _is_study_arm(job: Job) -> bool:
-    """A `study` key that names none of our arms is a user's own."""
+    """Whether the job is an arm of the built-in study. A user's config may have an unrelated `study` key."""
     study, arms = job.config.get("study"), shipped("arm")
     return isinstance(study, dict) and (study.get("arm") in arms or job.choices.get("arm") in arms)
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """One launch of a sweep. A resumed sweep is a later launch with the same `root`."""
+
     root: Path
     began: str
+    """The launch's timestamp."""
 
     @property
     def workspace(self) -> Path:
-        """For this launch's own files, and Hydra's."""
+        """The folder for this launch's job outcomes, its GPU locks and Hydra's files."""
         return self.root / LAUNCHES / self.began
 
     @property
@@ -58,12 +68,18 @@ class Sweep:
     def run(self, job: Job, number: int, run_here: Callable[[Job], None]) -> None:
         """Run one job and note how it ended. It does not raise, since Hydra would drop the table."""
         name = job_name(job.swept)
-        given = job.config["output_dir"]
-        job.config["output_dir"] = str((self.root if given is None else as_path(given)) / name)
+        output_dir = job.config["output_dir"]
+        parent = self.root if output_dir is None else as_path(output_dir)
+        job.config["output_dir"] = str(parent / name)
         if _is_study_arm(job):
             job.config = with_stored_draw(job.config, job.folder.path.parent)
-        outcome = {"overrides": job.swept, "folder": job.config["output_dir"], "error": UNFINISHED}
-        outcome |= {"experiment": job.choices.get("experiment"), "job": asdict(job)}
+        outcome = {
+            "overrides": job.swept,
+            "folder": job.config["output_dir"],
+            "error": UNFINISHED,
+            "experiment": job.choices.get("experiment"),
+            "job": asdict(job),
+        }
         path = self.workspace / f"job-{number}.json"
         write_json(path, outcome)
         note(f"\nJob {number + 1}: {' '.join(f'{key}={value}' for key, value in job.swept.items())}")
@@ -74,15 +90,17 @@ class Sweep:
 
                     check_study(job.config)
                 job.folder.refuse_if_taken(job.config["resume"], job.trains)
-                run_here(job) if launched_as_rank() else self._in_own_processes(job)
+                if launched_as_rank():
+                    run_here(job)
+                else:
+                    self._in_own_processes(job)
         except Exception as error:
             cause = str(error) if isinstance(error, UserError | Crashed) else traceback.format_exc()
             say(f"Job {name} failed: {cause}")
             # Under srun each rank is here, and the later ones fail only because the first is gone.
             if read_json(path)["error"] == UNFINISHED:
-                write_json(
-                    path, {**outcome, "error": cause, "kind": "user" if isinstance(error, UserError) else "crash"}
-                )
+                kind = "user" if isinstance(error, UserError) else "crash"
+                write_json(path, {**outcome, "error": cause, "kind": kind})
             if launched_as_rank():
                 # Only a failed task makes Slurm end the other ranks.
                 raise SystemExit(1) from error
@@ -90,30 +108,40 @@ class Sweep:
             write_json(path, {**outcome, "error": ""})
 
     def _in_own_processes(self, job: Job) -> None:
-        """Even on one device, so that a crash or a leak stays with its job."""
+        """Run the job in new processes, even on one device, so that a crash or a leak stays with its job."""
         trainer, processes = job.config["trainer"], local_processes(job)
-        shares = job.choices.get("hydra/launcher") == "joblib" and type(trainer["devices"]) is int
-        shares = shares and trainer["accelerator"] in ("auto", "gpu", "cuda")
-        if not shares:
+        competes_for_gpus = (
+            job.choices.get("hydra/launcher") == "joblib"
+            and type(trainer["devices"]) is int
+            and trainer["accelerator"] in ("auto", "gpu", "cuda")
+        )
+        if not competes_for_gpus:
             return supervise(job, processes)
-        with own_gpus(self.workspace, processes) as environment:
+        with reserve_gpus(self.workspace, processes) as environment:
             supervise(job, processes, environment)
 
     def _jobs(self) -> list[SweepJob]:
         """Every job in the folder, of this launch or an earlier one."""
-        launched = [SweepJob(Path(one["folder"]), one["overrides"], one["error"]) for one in self.outcomes()]
+        launched = [
+            SweepJob(Path(outcome["folder"]), outcome["overrides"], outcome["error"]) for outcome in self.outcomes()
+        ]
         return sweep_jobs(self.root, launched)
 
     def _conclude_study(self, jobs: Sequence[SweepJob]) -> list[Table | str]:
-        succeeded = {Path(one["folder"]).name: one["job"] for one in all_outcomes(self.root) if not one["error"]}
+        """Write the study's report, if the sweep is one. Returns what to print."""
+        stored_jobs = {
+            Path(outcome["folder"]).name: outcome["job"] for outcome in all_outcomes(self.root) if not outcome["error"]
+        }
         arms: dict[str, Job] = {}
-        for entry in jobs:
-            if not entry.error and entry.path.name in succeeded:
-                job = Job(**succeeded[entry.path.name])
-                job = replace(job, config={**job.config, "output_dir": str(entry.path)}, swept=dict(entry.overrides))
-                if _is_study_arm(job):
-                    # A seed that two launches ran under different names counts once.
-                    arms.setdefault(str(job.swept), job)
+        for sweep_job in jobs:
+            if sweep_job.error or sweep_job.path.name not in stored_jobs:
+                continue
+            job = Job(**stored_jobs[sweep_job.path.name])
+            config = {**job.config, "output_dir": str(sweep_job.path)}
+            job = replace(job, config=config, swept=dict(sweep_job.overrides))
+            if _is_study_arm(job):
+                # A seed that two launches ran under different names counts once.
+                arms.setdefault(str(job.swept), job)
         if not arms:
             return []
         from ..study import conclude_study
@@ -122,7 +150,7 @@ class Sweep:
 
     @contextmanager
     def table_if_stopped(self) -> Iterator[None]:
-        """A study's report waits for the resumed sweep, since it may start a distribution check."""
+        """Save and print the table on Ctrl-C or SIGTERM. A study's report is left out, as it may start a long check."""
         try:
             yield
         except (KeyboardInterrupt, Stopped):
@@ -132,7 +160,8 @@ class Sweep:
 
     def conclude(self, launcher_error: Exception | None = None) -> int:
         """Save and print the table, if there was a sweep. Returns the exit status."""
-        if not (outcomes := self.outcomes()):
+        outcomes = self.outcomes()
+        if not outcomes:
             return 0
         jobs = self._jobs()
         table = write_sweep(self.root, jobs)
@@ -142,16 +171,28 @@ class Sweep:
             show(table)
         show(study)
         failed = [outcome for outcome in outcomes if outcome["error"]]
-        kept = sum(SweepJob(Path(outcome["folder"]), {}).result_file is not None for outcome in failed)
-        total = count(len(outcomes), "job")
-        if len(failed) > kept:
-            say(f"{len(failed) - kept} of {total} failed. resume=true runs only what is unfinished.")
-        if kept:
-            say(
-                f"For {kept} of {total}, the table shows the finished run that the folder holds, despite the error. "
-                "resume=true skips a finished job; other settings need another output_dir."
-            )
-        if launcher_error is not None:
-            crashed = any(outcome.get("kind") == "crash" for outcome in failed)
-            return 2 if isinstance(launcher_error, UserError | OSError) and not crashed else 1
-        return 0 if not failed else 2 if all(outcome.get("kind") == "user" for outcome in failed) else 1
+        _report_failures(failed, len(outcomes))
+        return _exit_status(failed, launcher_error)
+
+
+def _report_failures(failed: Sequence[dict[str, Any]], jobs: int) -> None:
+    with_results = sum(SweepJob(Path(outcome["folder"]), {}).result_file is not None for outcome in failed)
+    without_results = len(failed) - with_results
+    total = count(jobs, "job")
+    if without_results:
+        say(f"{without_results} of {total} failed. resume=true runs only what is unfinished.")
+    if with_results:
+        say(
+            f"For {with_results} of {total}, the table shows the finished run that the folder holds, despite the "
+            "error. resume=true skips a finished job; other settings need another output_dir."
+        )
+
+
+def _exit_status(failed: Sequence[dict[str, Any]], launcher_error: Exception | None) -> int:
+    """0 if nothing failed, 2 if the user can mend the failures, and otherwise 1."""
+    kinds = {outcome.get("kind") for outcome in failed}
+    if launcher_error is not None:
+        return 2 if isinstance(launcher_error, UserError | OSError) and "crash" not in kinds else 1
+    if not failed:
+        return 0
+    return 2 if kinds == {"user"} else 1

@@ -12,11 +12,14 @@ from ...files import write_json
 from ..console import Stopped, console_messages, stop_on_sigterm
 from .entry import run_here
 from .lifeline import end_with
+from .processes import FailureKind, RankFailure
 
 
 def work(folder: Path, supervisor: int) -> int:
+    """Run the job that is pickled in `folder`, and leave any failure there. Returns the exit status."""
     end_with(supervisor)
     rank = os.environ["LOCAL_RANK"]
+    kind: FailureKind
     try:
         with console_messages(), stop_on_sigterm():
             with (folder / "job.pickle").open("rb") as file:
@@ -31,7 +34,7 @@ def work(folder: Path, supervisor: int) -> int:
         kind, message = "crash", f"Rank {rank} failed:\n{traceback.format_exc().rstrip()}"
     else:
         return 0
-    write_json(folder / f"failure-{rank}.json", {"kind": kind, "message": message, "time": time.time()})
+    write_json(folder / f"failure-{rank}.json", RankFailure(kind=kind, message=message, time=time.time()))
     return 1
 
 
