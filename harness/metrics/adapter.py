@@ -1,6 +1,7 @@
 """Runs any torchmetrics metric beside the harness's own."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -30,15 +31,15 @@ class TorchMetric(MetricCallback):
     def __init__(self, name: str, metric: Any, labels: LabelSpace, inputs: str = "labels") -> None:
         require_choice(f"metrics.extra.{name}.inputs", inputs, INPUTS)
         self.name, self.metric, self.labels, self.inputs = name, metric, labels, inputs
-        self.needs = frozenset({"probabilities"} & {inputs})
+        self.needs = frozenset({"probabilities"}) if inputs == "probabilities" else frozenset()
         self._updated = False
         # Ranks see different numbers of images, even none, so states are merged once, by `result`.
-        for part in self._parts().values():
-            part.sync_on_compute = part._to_sync = False
+        for submetric in self._submetrics().values():
+            submetric.sync_on_compute = submetric._to_sync = False
 
-    def _parts(self) -> dict[str, Metric]:
+    def _submetrics(self) -> dict[str, Metric]:
         """The metric, and those that it wraps."""
-        return {name: part for name, part in self.metric.named_modules() if isinstance(part, Metric)}
+        return {name: module for name, module in self.metric.named_modules() if isinstance(module, Metric)}
 
     @staticmethod
     def class_arguments(labels: LabelSpace, inputs: str) -> dict[str, int]:
@@ -50,7 +51,8 @@ class TorchMetric(MetricCallback):
     def settings(self) -> dict[str, Any]:
         return {self.name: {"metric": type(self.metric).__name__, "inputs": self.inputs}}
 
-    def _arguments(self, sample: Sample, prediction: Any) -> tuple[Tensor, Tensor]:
+    def _update_arguments(self, sample: Sample, prediction: Any) -> tuple[Tensor, Tensor]:
+        """The prediction and the truth, in the form that `inputs` names."""
         scored = sample.truth != self.labels.void
         if self.inputs == "maps":
             classes = torch.arange(len(self.labels), device=scored.device)[None, :, None, None]
@@ -61,7 +63,7 @@ class TorchMetric(MetricCallback):
 
     def add_to(self, batch: Sequence[SampleOutput]) -> None:
         for output in batch:
-            predicted, truth = self._arguments(output.sample, output.prediction)
+            predicted, truth = self._update_arguments(output.sample, output.prediction)
             try:
                 if truth.numel():
                     self.metric.to(truth.device).update(predicted, truth)
@@ -73,38 +75,47 @@ class TorchMetric(MetricCallback):
                 ) from error
 
     def state(self) -> dict[str, State] | None:
-        """This rank's share, or None if it saw no image."""
+        """This rank's state of each submetric, or None if it saw no image."""
         self.metric.cpu()
-        return {name: part.metric_state for name, part in self._parts().items()} if self._updated else None
+        if not self._updated:
+            return None
+        return {name: submetric.metric_state for name, submetric in self._submetrics().items()}
 
     def result(self, states: Sequence[dict[str, State] | None]) -> dict[str, Any]:
         """Merge the ranks' states, and compute the metric."""
-        shares = [state for state in states if state is not None]
-        if not shares:
+        rank_states = [state for state in states if state is not None]
+        if not rank_states:
             return {self.name: None}
-        for name, part in self._parts().items():
-            _set_merged_state(part, [share[name] for share in shares])
-        return _named(self.name, self.metric.compute())
+        for name, submetric in self._submetrics().items():
+            _set_merged_state(submetric, [state[name] for state in rank_states])
+        return _flatten_result(self.name, self.metric.compute())
 
 
-def _set_merged_state(metric: Metric, shares: Sequence[State]) -> None:
-    """By the metric's own reductions, as DDP would.
+def _set_merged_state(metric: Metric, rank_states: Sequence[State]) -> None:
+    """Merge the ranks' states into the metric by its own reductions, as DDP would.
 
     `Metric.merge_state` refuses a metric that leaves `full_state_update` unset, as most users' own do, and merges
     only pairs, which goes wrong for a mean and for a stacked state.
     """
     for key, reduce in metric._reductions.items():
-        values = [share[key] for share in shares]
+        values = [state[key] for state in rank_states]
         if len(values) == 1:
             setattr(metric, key, values[0])
             continue
-        merged = [part for parts in values for part in parts] if isinstance(values[0], list) else torch.stack(values)
-        setattr(metric, key, reduce(merged) if callable(reduce) else merged)
+        is_list_state = isinstance(values[0], list)
+        gathered = list(chain.from_iterable(values)) if is_list_state else torch.stack(values)
+        setattr(metric, key, reduce(gathered) if callable(reduce) else gathered)
     metric._update_count, metric._computed = 1, None
 
 
-def _named(name: str, value: Any) -> dict[str, Any]:
-    if isinstance(value, dict | tuple):
-        parts = value.items() if isinstance(value, dict) else enumerate(value)
-        return {key: number for part, inner in parts for key, number in _named(f"{name}_{part}", inner).items()}
-    return {name: value.tolist() if isinstance(value, Tensor) else value}
+def _flatten_result(name: str, value: Any) -> dict[str, Any]:
+    """A metric's result as plain data. Each item of a dict or tuple gets the key `name_key` or `name_position`."""
+    if isinstance(value, Tensor):
+        return {name: value.tolist()}
+    if not isinstance(value, dict | tuple):
+        return {name: value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    flat: dict[str, Any] = {}
+    for key, item in items:
+        flat |= _flatten_result(f"{name}_{key}", item)
+    return flat

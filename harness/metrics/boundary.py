@@ -17,20 +17,21 @@ def band_width(height: int, width: int, ratio: float) -> int:
     return max(1, round(ratio * math.hypot(height, width)))
 
 
-def _unbroken(labels: Tensor, usable: Tensor, reach: int) -> Tensor:
-    """Where the `reach` pixels to either side are in the image, usable, and of the same label."""
-    breaks = (labels[:, 1:] != labels[:, :-1]) | ~usable[:, 1:] | ~usable[:, :-1]
-    runs = torch.nn.functional.pad(breaks.cumsum(1, dtype=torch.int32), (1, 0))
-    result = torch.zeros_like(usable)
-    if labels.shape[1] > 2 * reach:
-        result[:, reach:-reach] = runs[:, 2 * reach :] == runs[:, : -2 * reach]
-    return result
+def _erode_rows(labels: Tensor, valid: Tensor, radius: int) -> Tensor:
+    """Boolean (H, W): where the `radius` pixels to the left and right are in the image, valid and of the same label."""
+    breaks = (labels[:, 1:] != labels[:, :-1]) | ~valid[:, 1:] | ~valid[:, :-1]
+    run_ids = torch.nn.functional.pad(breaks.cumsum(1, dtype=torch.int32), (1, 0))
+    interior = torch.zeros_like(valid)
+    if labels.shape[1] > 2 * radius:
+        interior[:, radius:-radius] = run_ids[:, 2 * radius :] == run_ids[:, : -2 * radius]
+    return interior
 
 
-def band(labels: Tensor, reach: int) -> Tensor:
-    """Each class's mask minus its erosion by a square, for all classes at once and at one cost for any `reach`."""
-    along_rows = _unbroken(labels, torch.ones_like(labels, dtype=torch.bool), reach)
-    return ~_unbroken(labels.T.contiguous(), along_rows.T.contiguous(), reach).T
+def band(labels: Tensor, radius: int) -> Tensor:
+    """Each class's mask minus its erosion by a square, for all classes at once and at one cost for any `radius`."""
+    row_interior = _erode_rows(labels, torch.ones_like(labels, dtype=torch.bool), radius)
+    interior = _erode_rows(labels.T.contiguous(), row_interior.T.contiguous(), radius).T
+    return ~interior
 
 
 class BoundaryIoU(MetricCallback):
@@ -51,8 +52,9 @@ class BoundaryIoU(MetricCallback):
         void, truth = self.labels.void, sample.truth
         # What is predicted on ignored pixels must not matter, so both masks end where the labels do.
         predicted = prediction.labels.masked_fill(truth == void, void)
-        reach = band_width(truth.shape[0], truth.shape[1], self.ratio)
-        near_truth, near_predicted = (labels.masked_fill(~band(labels, reach), void) for labels in (truth, predicted))
-        both = near_truth.masked_fill(near_truth != near_predicted, void)
-        counts = [torch.bincount(part.flatten(), minlength=void + 1) for part in (both, near_truth, near_predicted)]
+        radius = band_width(truth.shape[0], truth.shape[1], self.ratio)
+        truth_band = truth.masked_fill(~band(truth, radius), void)
+        predicted_band = predicted.masked_fill(~band(predicted, radius), void)
+        both = truth_band.masked_fill(truth_band != predicted_band, void)
+        counts = [torch.bincount(mask.flatten(), minlength=void + 1) for mask in (both, truth_band, predicted_band)]
         return torch.stack(counts)[:, :void].tolist()

@@ -13,15 +13,14 @@ from ..scores.calibration import LEVELS, UNIT
 from .base import MetricCallback
 
 
-def _histogram(bins: Tensor, size: int, right: Tensor, scored: Tensor) -> tuple[Tensor, Tensor]:
-    """Each pixel's bin, with one more for the ignored pixels; and (2, size) counts of all and of the right."""
-    bins = bins.masked_fill(~scored, size)
-    counts = torch.bincount(bins * 2 + right, minlength=2 * size + 2).view(-1, 2)[:size]
-    return bins, torch.stack([counts.sum(dim=1), counts[:, 1]])
+def _histogram(pixel_bins: Tensor, size: int, correct: Tensor) -> Tensor:
+    """(2, size): each bin's pixels, and its correct ones. The extra bin `size` is left out."""
+    wrong_and_correct = torch.bincount(pixel_bins * 2 + correct, minlength=2 * size + 2).view(-1, 2)[:size]
+    return torch.stack([wrong_and_correct.sum(dim=1), wrong_and_correct[:, 1]])
 
 
 class Calibration(MetricCallback):
-    """A record holds `bins` (pixels, right ones, summed confidence) and `levels` (pixels, right ones)."""
+    """A record holds `bins` (pixels, correct ones, summed confidence) and `levels` (pixels, correct ones)."""
 
     name = "calibration"
     needs = frozenset({"confidence"})
@@ -38,10 +37,17 @@ class Calibration(MetricCallback):
         if not isinstance(prediction, SemanticPrediction) or prediction.confidence is None:
             raise UserError("metrics=calibration needs a live semantic model. Leave it out.")
         confidence = prediction.confidence.flatten().float()
-        right, scored = (prediction.labels == sample.truth).flatten(), (sample.truth != self.labels.void).flatten()
-        even = (confidence * self.bins).long().clamp_(max=self.bins - 1)
-        even, bins = _histogram(even, self.bins, right, scored)
-        sums = even.new_zeros(self.bins + 1).index_add_(0, even, (confidence * UNIT).round_().long())
-        steps = torch.bucketize(confidence, confidence.new_tensor(LEVELS), right=True)
-        _, levels = _histogram(steps, len(LEVELS) + 1, right, scored)
-        return {"bins": torch.cat([bins, sums[None, :-1]]).tolist(), "levels": levels.tolist()}
+        correct = (prediction.labels == sample.truth).flatten()
+        ignored = (sample.truth == self.labels.void).flatten()
+
+        # Bins of equal width, for ECE. In both histograms, the ignored pixels go into an extra bin at the end.
+        pixel_bins = (confidence * self.bins).long().clamp_(max=self.bins - 1).masked_fill(ignored, self.bins)
+        bin_counts = _histogram(pixel_bins, self.bins, correct)
+        fixed_point = (confidence * UNIT).round_().long()
+        confidence_sums = pixel_bins.new_zeros(self.bins + 1).index_add_(0, pixel_bins, fixed_point)
+
+        # The levels of the coverage curve.
+        levels = len(LEVELS) + 1
+        pixel_levels = torch.bucketize(confidence, confidence.new_tensor(LEVELS), right=True)
+        level_counts = _histogram(pixel_levels.masked_fill(ignored, levels), levels, correct)
+        return {"bins": torch.cat([bin_counts, confidence_sums[None, :-1]]).tolist(), "levels": level_counts.tolist()}

@@ -13,22 +13,32 @@ from ..schema import with_metric_part
 from .base import MetricCallback, SampleOutput
 
 
+def _index_dtype(cell_count: int) -> torch.dtype:
+    """The narrowest type in which a cell's index cannot wrap."""
+    if cell_count <= 2**15:
+        return torch.int16
+    if cell_count <= 2**31:
+        return torch.int32
+    return torch.int64
+
+
 def count_pairs(truths: Sequence[Tensor], predictions: Sequence[Tensor], size: int) -> Tensor:
     """The int64 (images, size, size) counts of (truth, prediction) pairs, in one `bincount`."""
-    total = len(truths) * size * size
-    # The narrowest type in which the cell index cannot wrap.
-    dtype = torch.int16 if total <= 2**15 else torch.int32 if total <= 2**31 else torch.int64
+    cell_count = len(truths) * size * size
     lengths = [truth.numel() for truth in truths]
-    cells = truths[0].new_empty(sum(lengths), dtype=dtype)
-    for image, (own, truth, predicted) in enumerate(zip(cells.split(lengths), truths, predictions, strict=True)):
-        own.view(truth.shape).copy_(truth).add_(image * size).mul_(size).add_(predicted)
-    return torch.bincount(cells, minlength=total).view(-1, size, size)
+    cells = truths[0].new_empty(sum(lengths), dtype=_index_dtype(cell_count))
+    per_image = zip(cells.split(lengths), truths, predictions, strict=True)
+    for image, (image_cells, truth, predicted) in enumerate(per_image):
+        # Each pixel's cell is (image * size + truth) * size + predicted, computed in place.
+        image_cells.view(truth.shape).copy_(truth).add_(image * size).mul_(size).add_(predicted)
+    return torch.bincount(cells, minlength=cell_count).view(-1, size, size)
 
 
 def sparse_cells(matrix: Tensor) -> list[list[int]]:
     """`[truth, prediction, count]` for each cell that is not zero."""
-    where = matrix.nonzero()
-    return torch.cat([where, matrix[where[:, 0], where[:, 1], None]], dim=1).tolist()
+    cells = matrix.nonzero()
+    counts = matrix[cells[:, 0], cells[:, 1], None]
+    return torch.cat([cells, counts], dim=1).tolist()
 
 
 class Confusion(MetricCallback):

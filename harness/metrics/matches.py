@@ -11,49 +11,68 @@ from ..data.rle_masks import RleMasks, ascending, spread, take
 from ..data.sample import Sample
 from ..failures import explained_failures
 from ..inference.instance import Detections
+from ..scores.match_record import MatchRecord, ObjectColumns
 from ..scores.matching import Rules
 from .base import MetricCallback
 
 _CHUNK_RUNS = 2**17
 _DENSE_PAIRS = 2**19
+"""Up to this many possible pairs are summed in an array with a cell for each."""
 _MEMORY_ADVICE = (
     "Every pair that overlaps is kept: remove duplicate detections (NMS) and labels, keep fewer detections per image, "
     "or run with more memory."
 )
 
 
-def overlaps(found: RleMasks, truth: RleMasks) -> Tensor:
+def overlaps(detections: RleMasks, truth: RleMasks) -> Tensor:
     """int64 (3, pairs): the detection, the object and their shared pixels, for each pair that shares any.
 
     A run is compared only with its neighbours in its own column, so masks whose boxes do not meet cost nothing.
     """
-    height, slots = truth.size[0], max(truth.count, 1)
-    objects, columns, tops, bottoms = truth.table
-    # The index rides in the low bits, as sorting plain numbers is much quicker than sorting with indices.
-    bits = len(tops).bit_length()
-    packed = ascending((columns * height + tops) << bits | torch.arange(len(tops), device=tops.device))
-    starts, order = packed >> bits, packed & (2**bits - 1)
-    ends, objects = starts + take(bottoms - tops, order), take(objects, order)
-    reach, parts = ends.cummax(0).values, []
-    for owners, columns, tops, bottoms in found.table.split(_CHUNK_RUNS, dim=1):
-        own_starts, own_ends = columns * height + tops, columns * height + bottoms
-        firsts = torch.searchsorted(reach, own_starts, right=True)
-        run, other = spread(firsts, torch.searchsorted(starts, own_ends) - firsts)
-        shared = take(own_ends, run).minimum(take(ends, other)) - take(own_starts, run).maximum(take(starts, other))
-        keys = take(owners, run) * slots + take(objects, other)
-        parts.append(_summed(keys, shared.clamp_min_(0), found.count * slots))
-    pairs, pixels = torch.cat(parts, dim=1)
-    if len(parts) > 1:
-        pairs, pixels = _summed(pairs, pixels, found.count * slots)
-    return torch.stack([pairs // slots, pairs % slots, pixels])
+    height = truth.size[0]
+    # A pair's key is `detection * key_stride + object`.
+    key_stride = max(truth.count, 1)
+    key_count = detections.count * key_stride
+    objects, truth_starts, truth_ends = _runs_by_start(truth)
+    furthest_end = truth_ends.cummax(0).values
+    chunks = []
+    for owners, columns, tops, bottoms in detections.table.split(_CHUNK_RUNS, dim=1):
+        starts, ends = columns * height + tops, columns * height + bottoms
+        # The truth's runs that may meet a run are a range, from the first that ends after its start.
+        first_candidates = torch.searchsorted(furthest_end, starts, right=True)
+        candidate_counts = torch.searchsorted(truth_starts, ends) - first_candidates
+        run, truth_run = spread(first_candidates, candidate_counts)
+        shared = take(ends, run).minimum(take(truth_ends, truth_run))
+        shared -= take(starts, run).maximum(take(truth_starts, truth_run))
+        keys = take(owners, run) * key_stride + take(objects, truth_run)
+        chunks.append(_sum_by_key(keys, shared.clamp_min_(0), key_count))
+    keys, pixels = torch.cat(chunks, dim=1)
+    if len(chunks) > 1:
+        keys, pixels = _sum_by_key(keys, pixels, key_count)
+    return torch.stack([keys // key_stride, keys % key_stride, pixels])
 
 
-def _summed(keys: Tensor, values: Tensor, bound: int) -> Tensor:
-    """The keys, which lie below `bound`, with their sums where those are not zero."""
-    distinct, keys = keys.unique(return_inverse=True) if bound > _DENSE_PAIRS else (None, keys)
-    sums = values.new_zeros(bound if distinct is None else len(distinct)).scatter_add_(0, keys, values)
+def _runs_by_start(masks: RleMasks) -> tuple[Tensor, Tensor, Tensor]:
+    """Each run's mask, start and end, sorted by start. Starts and ends are column-major pixel indices."""
+    height = masks.size[0]
+    owners, columns, tops, bottoms = masks.table
+    # The index is packed into the low bits, as sorting plain numbers is much quicker than sorting with indices.
+    index_bits = len(tops).bit_length()
+    packed = ascending((columns * height + tops) << index_bits | torch.arange(len(tops), device=tops.device))
+    starts, order = packed >> index_bits, packed & (2**index_bits - 1)
+    return take(owners, order), starts, starts + take(bottoms - tops, order)
+
+
+def _sum_by_key(keys: Tensor, values: Tensor, key_count: int) -> Tensor:
+    """(2, N): each key whose values do not sum to zero, and that sum. All keys lie below `key_count`."""
+    if key_count <= _DENSE_PAIRS:
+        sums = values.new_zeros(key_count).scatter_add_(0, keys, values)
+        used = sums.nonzero()[:, 0]
+        return torch.stack([used, sums[used]])
+    distinct, positions = keys.unique(return_inverse=True)
+    sums = values.new_zeros(len(distinct)).scatter_add_(0, positions, values)
     used = sums.nonzero()[:, 0]
-    return torch.stack([used if distinct is None else distinct[used], sums[used]])
+    return torch.stack([distinct[used], sums[used]])
 
 
 class Matches(MetricCallback):
@@ -67,16 +86,20 @@ class Matches(MetricCallback):
     def settings(self) -> dict[str, Any]:
         return asdict(self.rules)
 
-    def record(self, sample: Sample, prediction: Detections) -> Any:
+    def record(self, sample: Sample, prediction: Detections) -> MatchRecord:
         truth: Instances = sample.truth
-        objects = {"label": truth.labels.tolist(), "area": truth.runs.areas().tolist(), "crowd": truth.crowd.tolist()}
+        objects: ObjectColumns = {
+            "label": truth.labels.tolist(),
+            "area": truth.runs.areas().tolist(),
+            "crowd": truth.crowd.tolist(),
+        }
         if truth.areas is not None:
             objects["size"] = truth.areas
         if self.rules.box_ap:
             objects["box"] = truth.runs.boxes_or(truth.boxes or [None] * len(truth))
         activity = f"matching the {prediction.runs.count:,} detections of {sample.id} to its {len(truth):,} objects"
         with explained_failures(activity, _MEMORY_ADVICE):
-            shared = overlaps(prediction.runs, truth.runs).tolist()
+            detection_indices, object_indices, pixels = overlaps(prediction.runs, truth.runs).tolist()
         return {
             "image_id": image_id_of(sample),
             "objects": objects,
@@ -86,5 +109,5 @@ class Matches(MetricCallback):
                 "score": prediction.scores.tolist(),
                 "box": prediction.boxes.tolist(),
             },
-            "overlaps": dict(zip(("detection", "object", "pixels"), shared, strict=True)),
+            "overlaps": {"detection": detection_indices, "object": object_indices, "pixels": pixels},
         }

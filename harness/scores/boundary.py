@@ -20,4 +20,5 @@ def _read(totals: np.ndarray) -> Scores:
 
 
 def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
-    return Scoring([Pooled(np.array([metric_part(record, "boundary") for record in records], np.float64), _read)])
+    counts = np.array([metric_part(record, "boundary") for record in records], np.float64)  # (images, 3, classes)
+    return Scoring([Pooled(counts, _read)])

@@ -10,7 +10,7 @@ from ..schema import Record, metric_part
 
 @dataclass(frozen=True)
 class Confusions:
-    """One entry for each cell that is not zero. The index `classes` stands for the ignored value."""
+    """Each array has one item for each cell that is not zero. The index `classes` stands for the ignored value."""
 
     images: int
     classes: int
@@ -32,6 +32,7 @@ class Confusions:
 
     @property
     def scored(self) -> np.ndarray:
+        """Whether each cell's truth is a class, and not the ignored value."""
         return self.truth < self.classes
 
     def pooled(self) -> np.ndarray:
@@ -41,11 +42,11 @@ class Confusions:
         return matrix
 
     def by_image(self, cells: np.ndarray) -> np.ndarray:
-        """Each image's scored pixels in the chosen cells."""
+        """(images,): the scored pixels in the cells that a boolean array selects."""
         return np.bincount(self.image, self.pixels * (cells & self.scored), self.images)
 
     def class_counts(self) -> np.ndarray:
-        """(images, 3, classes): the scored pixels that are right, that are labelled, and that are predicted."""
+        """(images, 3, classes): the scored pixels that are correct, that are labelled, and that are predicted."""
         counts = np.zeros((self.images, 3, self.classes + 1))
         pixels = self.pixels * self.scored
         np.add.at(counts[:, 0], (self.image, self.truth), pixels * (self.truth == self.predicted))

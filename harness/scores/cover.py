@@ -1,7 +1,7 @@
 """Benthic cover, which is what reef ecologists read from a segmentation."""
 
 from collections.abc import Sequence
-from typing import Any, TypedDict, cast
+from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from ..labels import LabelSpace
 from ..schema import MetricInfo, Record, RunProtocol
 from .confusions import Confusions
 from .semantic import mean_over_images
-from .statistic import Pooled, Scores, Scoring, Statistic, ratio
+from .statistic import Pooled, Scoring, Statistic, ratio, ratio_of_sums
 
 
 class CoverClasses(TypedDict):
@@ -28,7 +28,7 @@ class CoverProtocol(RunProtocol):
 def metric_info(protocol: RunProtocol) -> dict[str, MetricInfo]:
     labels, cover = protocol["labels"], cast(CoverProtocol, protocol)["cover"]
     info = {}
-    # The terminal has a table of these.
+    # These are details, since the terminal shows them in a cover table of their own.
     for kind in cover["kinds"]:
         for key in (f"{kind}_cover_error", f"{kind}_cover_error_per_image"):
             info[key] = MetricInfo(direction="lower", prominence="detail")
@@ -38,45 +38,58 @@ def metric_info(protocol: RunProtocol) -> dict[str, MetricInfo]:
     return info
 
 
-def _shares(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+class _Cells(NamedTuple):
+    """For each cell of `Confusions`, whether its truth, and whether its prediction, is among some classes."""
+
+    truth: np.ndarray
+    predicted: np.ndarray
+
+
+def _covers(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """True and predicted cover, from (..., 4) pixel counts: the kind's and the benthic ones, true and predicted."""
     return ratio(counts[..., 0], counts[..., 1]), ratio(counts[..., 2], counts[..., 3])
 
 
-def _cover_error(name: str, counts: np.ndarray) -> Pooled:
-    def read(totals: np.ndarray) -> Scores:
-        return {name: np.abs(np.subtract(*_shares(totals)))}
-
-    return Pooled(counts, read)
+def _cover_error(counts: np.ndarray) -> np.ndarray:
+    truth, predicted = _covers(counts)
+    return np.abs(truth - predicted)
 
 
-def _share(name: str, part: np.ndarray, whole: np.ndarray) -> Pooled:
-    return Pooled(np.stack([part, whole], axis=1), lambda totals: {name: ratio(totals[..., 0], totals[..., 1])})
+def _pooled_cover_error(name: str, counts: np.ndarray) -> Pooled:
+    return Pooled(counts, lambda totals: {name: _cover_error(totals)})
 
 
 def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     """Cover is a kind's share of the benthic pixels. Truth and prediction are both read on labelled pixels."""
-    labels, cover = LabelSpace.from_description(protocol["labels"]), cast(CoverProtocol, protocol)["cover"]
-    cells = Confusions.of(records, len(labels))
+    labels = LabelSpace.from_description(protocol["labels"])
+    cover = cast(CoverProtocol, protocol)["cover"]
+    confusions = Confusions.of(records, len(labels))
 
-    def among(values: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    def cells_of(values: Sequence[int]) -> _Cells:
         indices = [labels.values.index(value) for value in values]
-        return np.isin(cells.truth, indices), np.isin(cells.predicted, indices)
+        return _Cells(np.isin(confusions.truth, indices), np.isin(confusions.predicted, indices))
 
-    benthic = among([value for value in labels.values if value not in cover["not_benthic"]])
+    def confusion_rate(name: str, actual: _Cells, taken_for: _Cells) -> Pooled:
+        confused = confusions.by_image(actual.truth & taken_for.predicted)
+        return ratio_of_sums(name, np.stack([confused, confusions.by_image(actual.truth)], axis=1))
+
+    benthic = cells_of([value for value in labels.values if value not in cover["not_benthic"]])
     statistics: dict[str, Statistic] = {}
-    shown: dict[str, Any] = {}
+    cover_table: dict[str, Any] = {}
     for kind, values in cover["kinds"].items():
-        own = among(values)
-        counts = np.stack([cells.by_image(c) for c in (own[0], benthic[0], own[1], benthic[1])], axis=1)
-        truth, predicted = _shares(counts.sum(axis=0))
-        shown[kind] = {"truth": truth, "predicted": predicted, "difference": predicted - truth}
-        pooled, per_image = f"{kind}_cover_error", f"{kind}_cover_error_per_image"
-        statistics[pooled] = _cover_error(pooled, counts)
-        statistics[per_image] = mean_over_images(per_image, np.abs(np.subtract(*_shares(counts))))
+        of_kind = cells_of(values)
+        columns = (of_kind.truth, benthic.truth, of_kind.predicted, benthic.predicted)
+        counts = np.stack([confusions.by_image(cells) for cells in columns], axis=1)  # (images, 4)
+        truth, predicted = _covers(counts.sum(axis=0))
+        cover_table[kind] = {"truth": truth, "predicted": predicted, "difference": predicted - truth}
+        pooled_key, per_image_key = f"{kind}_cover_error", f"{kind}_cover_error_per_image"
+        statistics[pooled_key] = _pooled_cover_error(pooled_key, counts)
+        statistics[per_image_key] = mean_over_images(per_image_key, _cover_error(counts))
 
-    coral = among([value for values in cover["kinds"].values() for value in values])
+    coral = cells_of([value for values in cover["kinds"].values() for value in values])
     for value in cover["doubtful"]:
-        name, own = labels.names[labels.values.index(value)], among([value])
-        for key, source, target in [(f"{name}_as_coral", own, coral), (f"coral_as_{name}", coral, own)]:
-            statistics[key] = _share(key, cells.by_image(source[0] & target[1]), cells.by_image(source[0]))
-    return Scoring(list(statistics.values()), {"cover": shown})
+        name = labels.names[labels.values.index(value)]
+        doubtful = cells_of([value])
+        for key, actual, taken_for in [(f"{name}_as_coral", doubtful, coral), (f"coral_as_{name}", coral, doubtful)]:
+            statistics[key] = confusion_rate(key, actual, taken_for)
+    return Scoring(list(statistics.values()), {"cover": cover_table})

@@ -1,5 +1,6 @@
 """Every difference between two runs that is tested: overall, by frequency group, by class and by slice."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import lcm, nan
@@ -9,7 +10,7 @@ import numpy as np
 from ..schema import CLASS
 from .frequency import GROUPS
 from .intervals import too_few
-from .jackknife import FEWER_BLOCKS, bounds
+from .jackknife import FEWER_BLOCKS, Bounds, bounds
 from .paired import Paired, holm
 from .slices import Groups
 from .statistic import Pooled, Scoring, Statistic
@@ -59,24 +60,42 @@ class Samples:
 def pair_statistics(
     baselines: Sequence[Sequence[Statistic]], others: Sequence[Sequence[Statistic]], size: int
 ) -> dict[tuple[str, ...], Paired]:
-    """Match the statistics that every run has, keyed by the names of their scores. Each side has a list a seed."""
-    no_rows = np.ones((0, size), bool)
-    sides = [[{tuple(s.scores(no_rows)): s for s in run} for run in side] for side in (baselines, others)]
+    """Pair up the statistics that every run has, keyed by the names of their scores.
+
+    Each side has one list of statistics for each seed. `size` is the number of images.
+    """
+    baseline_runs = [_by_score_names(statistics, size) for statistics in baselines]
+    other_runs = [_by_score_names(statistics, size) for statistics in others]
+    # Each run is used equally often, so the pairs' mean is the difference of the two sides' means.
+    run_pairs = [
+        (baseline_runs[index % len(baselines)], other_runs[index % len(others)])
+        for index in range(lcm(len(baselines), len(others)))
+    ]
     matched = {}
-    for names in sides[0][0]:
-        found = [run.get(names) for side in sides for run in side]
-        if len({s.counts.shape if isinstance(s, Pooled) else type(s) for s in found}) == 1:
-            # Each run is used equally often, so the pairs' mean is the difference of the two sides' means.
-            turns = range(lcm(*map(len, sides)))
-            matched[names] = Paired(
-                [(sides[0][i % len(baselines)][names], sides[1][i % len(others)][names]) for i in turns]
-            )
+    for names in baseline_runs[0]:
+        if _are_comparable([run.get(names) for run in baseline_runs + other_runs]):
+            matched[names] = Paired([(baseline[names], other[names]) for baseline, other in run_pairs])
     return matched
 
 
+def _by_score_names(statistics: Sequence[Statistic], images: int) -> dict[tuple[str, ...], Statistic]:
+    no_subsets = np.ones((0, images), bool)  # Scoring these gives the names at no cost.
+    return {tuple(statistic.scores(no_subsets)): statistic for statistic in statistics}
+
+
+def _are_comparable(statistics: Sequence[Statistic | None]) -> bool:
+    """Whether all are of one type and, if pooled, have counts of one shape."""
+    forms = {statistic.counts.shape if isinstance(statistic, Pooled) else type(statistic) for statistic in statistics}
+    return len(forms) == 1
+
+
 def family_of(metric: str, headline: str) -> str:
-    frequency = metric in [f"miou_{group}" for group in GROUPS]
-    return "headline" if metric == headline else "frequency" if frequency else "overall"
+    """The family of tests that an overall score belongs to."""
+    if metric == headline:
+        return "headline"
+    if metric in [f"miou_{group}" for group in GROUPS]:
+        return "frequency"
+    return "overall"
 
 
 def draws_for(tests: int, least: int = _DRAWS) -> int:
@@ -85,42 +104,57 @@ def draws_for(tests: int, least: int = _DRAWS) -> int:
 
 
 def _unbounded(scoring: Scoring) -> set[str]:
+    """The scores that are no fractions, whose intervals are never clipped."""
     return {key for key, info in scoring.metric_info.items() if not info.is_percent}
 
 
-def _whole_split(paired: Paired, samples: Samples, headline: str, scoring: Scoring) -> Iterator[Difference]:
+def _whole_split_differences(paired: Paired, samples: Samples, headline: str, scoring: Scoring) -> Iterator[Difference]:
     everything, groups, unbounded = samples.everything, samples.groups, _unbounded(scoring)
-    replicates = None if too_few(samples.size) else paired.leave_out(everything)
-    ends = bounds(replicates, -1, unbounded) if replicates else {}
-    grouped = groups is not None and not too_few(samples.size, len(groups.names))
-    group_ends = bounds(paired.leave_out(everything, groups.units), -1, unbounded) if groups and grouped else {}
+    image_bounds: Bounds = {}
+    group_bounds: Bounds = {}
+    if too_few(samples.size):
+        deltas = paired.difference(everything[None])
+    else:
+        replicates = paired.leave_out(everything)
+        deltas = replicates.whole
+        image_bounds = bounds(replicates, lowest=-1, unbounded=unbounded)
+    if groups is not None and not too_few(samples.size, len(groups.names)):
+        group_bounds = bounds(paired.leave_out(everything, groups.units), lowest=-1, unbounded=unbounded)
     p_values = paired.p_values(everything, draws_for(len(samples.classes)))
-    for key, rows in (replicates.whole if replicates else paired.difference(everything[None])).items():
-        metric = key.removeprefix(CLASS)
-        none = (np.full_like(rows[0], nan),) * 2
-        columns = np.stack([rows[0], *ends.get(key, none), p_values[key], none[0], *group_ends.get(key, none)])
-        if key == metric:
-            yield Difference(family_of(metric, headline), metric, *columns.tolist())
+
+    for key, (delta,) in deltas.items():
+        # Each column is a scalar for an overall score, and (classes,) for a per-class one.
+        undefined = np.full_like(delta, nan)
+        columns = {"delta": delta, "p_value": p_values[key]}
+        columns["low"], columns["high"] = image_bounds.get(key, (undefined, undefined))
+        columns["group_low"], columns["group_high"] = group_bounds.get(key, (undefined, undefined))
+        if not key.startswith(CLASS):
+            numbers = {field: column.item() for field, column in columns.items()}
+            yield Difference(family_of(key, headline), key, **numbers)
         elif key in scoring.metric_info and scoring.metric_info[key].is_at_least("secondary"):
-            for name, numbers in zip(samples.classes, columns.T.tolist(), strict=True):
-                yield Difference("class", metric, *numbers, name=name)  # type: ignore[misc]
+            for name, index in zip(samples.classes, range(len(delta)), strict=True):
+                numbers = {field: column[index].item() for field, column in columns.items()}
+                yield Difference("class", key.removeprefix(CLASS), name=name, **numbers)
 
 
-def _slices(paired: Paired, samples: Samples, metric: str, scoring: Scoring) -> Iterator[Difference]:
-    kinds = [kind for kind, _ in samples.slices]
+def _slice_differences(paired: Paired, samples: Samples, metric: str, scoring: Scoring) -> Iterator[Difference]:
+    slices_per_kind = Counter(kind for kind, _ in samples.slices)
     for (kind, value), members in samples.slices.items():
         if members.all():
             continue
-        row = Difference("slice", metric, float(paired.difference(members[None])[metric][0]), name=value, kind=kind)
+        delta = float(paired.difference(members[None])[metric][0])
+        row = Difference("slice", metric, delta, name=value, kind=kind)
         if not too_few(int(members.sum())):
             replicates = paired.leave_out(members, blocks=FEWER_BLOCKS)
-            row.low, row.high = map(float, bounds(replicates, -1, _unbounded(scoring))[metric])
-        draws = draws_for(kinds.count(kind), _SLICE_DRAWS)
+            low, high = bounds(replicates, lowest=-1, unbounded=_unbounded(scoring))[metric]
+            row.low, row.high = float(low), float(high)
+        draws = draws_for(slices_per_kind[kind], _SLICE_DRAWS)
         row.p_value = float(paired.p_values(members, draws, FEWER_BLOCKS)[metric])
         yield row
 
 
 def correct(family: Sequence[Difference]) -> None:
+    """Set `p_holm` in each row of one family of tests."""
     for row, adjusted in zip(family, holm([row.p_value for row in family]).tolist(), strict=True):
         row.p_holm = adjusted
 
@@ -134,13 +168,15 @@ def differences(
     """
     rows: list[Difference] = []
     for names, paired in matched.items():
-        if samples.size <= _COSTLY_UP_TO or not set(names) <= scoring.costly - {headline}:
-            rows += _whole_split(paired, samples, headline, scoring)
+        all_costly = set(names) <= scoring.costly - {headline}
+        if samples.size <= _COSTLY_UP_TO or not all_costly:
+            rows += _whole_split_differences(paired, samples, headline, scoring)
         if headline in names:
-            rows += _slices(paired, samples, headline, scoring)
-    families: dict[object, list[Difference]] = {}
+            rows += _slice_differences(paired, samples, headline, scoring)
+    families: dict[tuple[str, str | None, str | None], list[Difference]] = {}
     for row in rows:
-        families.setdefault((row.family, row.kind, row.family == "class" and row.metric), []).append(row)
+        class_metric = row.metric if row.family == "class" else None
+        families.setdefault((row.family, row.kind, class_metric), []).append(row)
     for family in families.values():
         correct(family)
     return rows

@@ -1,12 +1,15 @@
 """Distances between two sets of feature vectors, each an (images, dimensions) float64 array."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 # torch-fidelity's defaults.
 SUBSETS, SUBSET_SIZE, SEED, NEIGHBOURS = 100, 1000, 2020, 3
 MOST_IN_KERNEL = 4000
 """The most images of a set whose kernel matrix is held whole: 128 MB."""
-_HALVINGS = 5
+_EQUAL_DRAWS = 5
 
 
 def _covariance_factor(features: np.ndarray) -> np.ndarray:
@@ -36,17 +39,20 @@ def kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return base * base * base
 
 
-def _subset_sums(first: np.ndarray, second: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """The kernel's sum within each pair of subsets. Where these overlap much, it is computed only once."""
-    if len(first) * len(second) <= min(rows.size * rows.shape[1], MOST_IN_KERNEL**2):
-        in_first, in_second = np.zeros((len(rows), len(first))), np.zeros((len(rows), len(second)))
-        np.put_along_axis(in_first, rows, 1, axis=1)
-        np.put_along_axis(in_second, columns, 1, axis=1)
-        return (in_first @ kernel(first, second) * in_second).sum(axis=1)
+def _subset_sums(first: np.ndarray, second: np.ndarray, in_first: np.ndarray, in_second: np.ndarray) -> np.ndarray:
+    """(subsets,): the kernel's sum over each pair of subsets, which are given as (subsets, size) indices."""
+    subsets, size = in_first.shape
+    # Where the subsets overlap much, the whole kernel is cheaper than one for each pair.
+    if len(first) * len(second) <= min(subsets * size * size, MOST_IN_KERNEL**2):
+        first_members, second_members = np.zeros((subsets, len(first))), np.zeros((subsets, len(second)))
+        np.put_along_axis(first_members, in_first, 1, axis=1)
+        np.put_along_axis(second_members, in_second, 1, axis=1)
+        return (first_members @ kernel(first, second) * second_members).sum(axis=1)
     sums = []
-    for row, column in zip(rows, columns, strict=True):
-        part = first[row]
-        sums.append(kernel(part, part if first is second else second[column]).sum())
+    for first_indices, second_indices in zip(in_first, in_second, strict=True):
+        first_subset = first[first_indices]
+        second_subset = first_subset if first is second else second[second_indices]
+        sums.append(kernel(first_subset, second_subset).sum())
     return np.array(sums)
 
 
@@ -54,15 +60,20 @@ def kid_subsets(
     generated: np.ndarray, real: np.ndarray, subsets: int = SUBSETS, size: int = SUBSET_SIZE, seed: int = SEED
 ) -> np.ndarray:
     """The unbiased squared MMD of each subset, drawn as torch-fidelity draws them. KID is their mean."""
-    size, random = min(size, len(generated), len(real)), np.random.RandomState(seed)
-    real = real.view()  # A set against itself is still two sets.
+    size = min(size, len(generated), len(real))
+    random = np.random.RandomState(seed)
+    # `kernel` goes by identity, and a set that is scored against itself must still count as two sets.
+    real = real.view()
     draws = [[random.choice(len(side), size, replace=False) for side in (generated, real)] for _ in range(subsets)]
-    ours, theirs = np.array(draws).transpose(1, 0, 2)
-    within = _subset_sums(generated, generated, ours, ours) + _subset_sums(real, real, theirs, theirs)
-    return within / (size * (size - 1)) - 2 * _subset_sums(generated, real, ours, theirs) / size**2
+    in_generated, in_real = np.array(draws).transpose(1, 0, 2)  # Each is (subsets, size).
+    within_generated = _subset_sums(generated, generated, in_generated, in_generated)
+    within_real = _subset_sums(real, real, in_real, in_real)
+    across = _subset_sums(generated, real, in_generated, in_real)
+    return (within_generated + within_real) / (size * (size - 1)) - 2 * across / size**2
 
 
 def at_most(features: np.ndarray, most: int) -> np.ndarray:
+    """All the rows, or a seeded random sample of `most` of them."""
     if len(features) <= most:
         return features
     return features[np.random.default_rng(0).permutation(len(features))[:most]]
@@ -75,11 +86,13 @@ def kid_standard_error(generated: np.ndarray, real: np.ndarray, by_subset: np.nd
     """
     if min(len(generated), len(real)) < 3:
         return np.nan
-    sides = [at_most(side, MOST_IN_KERNEL).view() for side in (generated, real)]
-    across, variance = kernel(*sides), by_subset.var() / len(by_subset)
-    for side, to_other in zip(sides, (across.mean(axis=1), across.mean(axis=0)), strict=True):
-        n = len(side)
-        left_out = 2 * (to_other - kernel(side, side).sum(axis=1) / (n - 2)) / (n - 1)
+    generated, real = at_most(generated, MOST_IN_KERNEL).view(), at_most(real, MOST_IN_KERNEL).view()
+    across = kernel(generated, real)
+    variance = by_subset.var() / len(by_subset)
+    for features, mean_across in [(generated, across.mean(axis=1)), (real, across.mean(axis=0))]:
+        n = len(features)
+        # KID without each image, up to a constant.
+        left_out = 2 * (mean_across - kernel(features, features).sum(axis=1) / (n - 2)) / (n - 1)
         variance += (n - 1) * left_out.var()
     return float(np.sqrt(variance))
 
@@ -88,42 +101,68 @@ def _squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.square(first).sum(axis=1)[:, None] + np.square(second).sum(axis=1) - 2 * first @ second.T
 
 
+def _squared_radii(features: np.ndarray) -> np.ndarray:
+    """Each image's squared distance to its k-th nearest neighbour in its own set."""
+    return np.partition(_squared_distances(features, features), NEIGHBOURS)[:, NEIGHBOURS]
+
+
 def precision_recall(generated: np.ndarray, real: np.ndarray) -> tuple[float, float]:
-    """The share of generated images among the real ones' neighbours, and the reverse (Kynkäänniemi et al. 2019)."""
+    """The share of generated images within a real one's k-NN radius, and the reverse (Kynkäänniemi et al. 2019)."""
     if min(len(generated), len(real)) <= NEIGHBOURS:
         return np.nan, np.nan
     centre = real.mean(axis=0)
-    generated, real = (at_most(side, MOST_IN_KERNEL) - centre for side in (generated, real))
-    own, theirs = (np.partition(_squared_distances(s, s), NEIGHBOURS)[:, NEIGHBOURS] for s in (generated, real))
-    across = _squared_distances(generated, real)
-    return float((across <= theirs).any(axis=1).mean()), float((own >= across.T).any(axis=1).mean())
+    generated, real = at_most(generated, MOST_IN_KERNEL) - centre, at_most(real, MOST_IN_KERNEL) - centre
+    generated_radii, real_radii = _squared_radii(generated), _squared_radii(real)
+    across = _squared_distances(generated, real)  # (generated, real)
+    precision = (across <= real_radii).any(axis=1).mean()
+    recall = (generated_radii >= across.T).any(axis=1).mean()
+    return float(precision), float(recall)
 
 
-def equal_draws(generated: np.ndarray, real: np.ndarray) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """A few draws of three sets of one size: generated images, other real ones, and real ones to hold both against.
+class EqualDraw(NamedTuple):
+    """Three sets of one size. The first two are each scored against the third."""
+
+    generated: np.ndarray
+    real: np.ndarray
+    reference: np.ndarray
+    """Real images that are not in `real`."""
+
+
+def equal_draws(generated: np.ndarray, real: np.ndarray) -> list[EqualDraw]:
+    """A few seeded draws of sets of one size, or none if there are too few images.
 
     FID, precision and recall depend on the number of images, so only sets of one size can be compared.
     """
-    size, random = min(len(real) // 2, len(generated), SUBSET_SIZE), np.random.default_rng(0)
+    size = min(len(real) // 2, len(generated), SUBSET_SIZE)
+    if size < 2:
+        return []
+    random = np.random.default_rng(0)
     draws = []
-    for _ in range(_HALVINGS if size >= 2 else 0):
-        order = random.permutation(len(real))
-        chosen = generated[random.permutation(len(generated))[:size]]
-        draws.append((chosen, real[order[:size]], real[order[size : 2 * size]]))
+    for _ in range(_EQUAL_DRAWS):
+        real_order = random.permutation(len(real))
+        generated_order = random.permutation(len(generated))
+        draws.append(
+            EqualDraw(generated[generated_order[:size]], real[real_order[:size]], real[real_order[size : 2 * size]])
+        )
     return draws
 
 
 def yardstick(generated: np.ndarray, real: np.ndarray) -> dict[str, object] | None:
     """The scores of `real` against real images, beside those of `generated` ones. None below 4 real images."""
-
-    def scores(first: np.ndarray, second: np.ndarray) -> list[float]:
-        return [fid(first, second), kid_subsets(first, second, subsets=1)[0], *precision_recall(first, second)]
-
-    if not (draws := equal_draws(generated, real)):
+    draws = equal_draws(generated, real)
+    if not draws:
         return None
-    means = {
-        side: np.mean([scores(draw[index], draw[2]) for draw in draws], axis=0).tolist()
-        for index, side in enumerate(("generated", "real"))
+    return {
+        "images": len(draws[0].generated),
+        "generated": _mean_scores([(draw.generated, draw.reference) for draw in draws]),
+        "real": _mean_scores([(draw.real, draw.reference) for draw in draws]),
     }
-    keys = ("fid", "kid", "precision", "recall")
-    return {"images": len(draws[0][0]), **{side: dict(zip(keys, own, strict=True)) for side, own in means.items()}}
+
+
+def _mean_scores(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> dict[str, float]:
+    """The mean FID, KID, precision and recall of some (features, reference) pairs."""
+    rows = []
+    for features, reference in pairs:
+        kid = kid_subsets(features, reference, subsets=1)[0]
+        rows.append([fid(features, reference), kid, *precision_recall(features, reference)])
+    return dict(zip(("fid", "kid", "precision", "recall"), np.mean(rows, axis=0).tolist(), strict=True))

@@ -2,10 +2,10 @@
 
 import base64
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from statistics import NormalDist
-from typing import Any, NotRequired, cast
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 
@@ -25,12 +25,20 @@ class ImageSetsProtocol(RunProtocol):
     """Where the real and the generated images came from."""
 
 
+class SetDescription(TypedDict):
+    """The real or the generated set: its number of images, in all and by file format and size."""
+
+    images: int
+    formats: dict[str, int]
+    sizes: dict[str, int]
+
+
 def extractor_name(protocol: RunProtocol) -> str:
     return cast(ImageSetsProtocol, protocol)["extractor"]["name"]
 
 
 def pack_vector(vector: np.ndarray) -> str:
-    """Exact, and a quarter of the size of the numbers as text."""
+    """The float32 values in base64, which is exact, and a quarter of the size of the numbers as text."""
     return base64.b64encode(vector.astype("<f4").tobytes()).decode()
 
 
@@ -54,27 +62,29 @@ def metric_info(extractor: str) -> dict[str, MetricInfo]:
 
 
 def kid_interval(generated: np.ndarray, real: np.ndarray, by_subset: np.ndarray) -> dict[str, Any]:
+    kid = float(by_subset.mean())
     error = kid_standard_error(generated, real, by_subset)
-    reach, kid = NormalDist().inv_cdf((1 + LEVEL) / 2) * error, float(by_subset.mean())
-    return {"low": kid - reach, "high": kid + reach, "standard_error": error, "method": "jackknife over both sets"}
+    margin = NormalDist().inv_cdf((1 + LEVEL) / 2) * error
+    return {"low": kid - margin, "high": kid + margin, "standard_error": error, "method": "jackknife over both sets"}
 
 
-def _sides(records: Sequence[Record]) -> tuple[np.ndarray, np.ndarray]:
-    """The generated and the real features, by file name: the order in which torch-fidelity draws subsets."""
-    ordered = sorted(records, key=lambda record: record["id"])
-    generated, real = (
-        unpack_vectors(
-            [metric_part(record, "features")["vector"] for record in ordered if record["id"].startswith(f"{side}/")]
-        )
-        for side in ("generated", "real")
-    )
-    return generated, real
+def _records_of(records: Sequence[Record], set_name: str) -> list[Record]:
+    """The records of the `real` or the `generated` set."""
+    return [record for record in records if record["id"].startswith(f"{set_name}/")]
+
+
+def _features(records: Sequence[Record], set_name: str) -> np.ndarray:
+    """One set's (images, dimensions) features, by file name: the order in which torch-fidelity draws subsets."""
+    ordered = sorted(_records_of(records, set_name), key=lambda record: record["id"])
+    return unpack_vectors([metric_part(record, "features")["vector"] for record in ordered])
 
 
 def distances(generated: np.ndarray, real: np.ndarray, settings: Mapping[str, int]) -> dict[str, Any]:
-    if (fewest := min(len(generated), len(real))) < 2:
+    """FID, and KID with its interval, under their keys of results.json."""
+    smaller_set = min(len(generated), len(real))
+    if smaller_set < 2:
         return {"metrics": {"fid": None, "kid": None}, "intervals": {}}
-    size = min(settings["kid_subset_size"], fewest)
+    size = min(settings["kid_subset_size"], smaller_set)
     by_subset = kid_subsets(generated, real, settings["kid_subsets"], size, settings["kid_seed"])
     interval = kid_interval(generated, real, by_subset)
     return {
@@ -84,60 +94,57 @@ def distances(generated: np.ndarray, real: np.ndarray, settings: Mapping[str, in
     }
 
 
-def _describe(records: Sequence[Record], side: str) -> dict[str, Any]:
-    own = [metric_part(record, "features") for record in records if record["id"].startswith(f"{side}/")]
+def _describe_set(records: Sequence[Record], set_name: str) -> SetDescription:
+    images = [metric_part(record, "features") for record in _records_of(records, set_name)]
     return {
-        "images": len(own),
-        "formats": dict(Counter(part["format"] for part in own).most_common()),
-        "sizes": dict(Counter("{} x {}".format(*part["size"]) for part in own).most_common()),
+        "images": len(images),
+        "formats": dict(Counter(image["format"] for image in images).most_common()),
+        "sizes": dict(Counter("{} x {}".format(*image["size"]) for image in images).most_common()),
     }
 
 
-def _warnings(records: Sequence[Record], sets: Mapping[str, Any], names: Mapping[str, str]) -> list[RunWarning]:
-    real, generated, warnings = sets["real"], sets["generated"], []
+def _file_digests(records: Sequence[Record], set_name: str) -> set[str]:
+    return {record["digests"]["image"] for record in _records_of(records, set_name)}
+
+
+def _warnings(
+    records: Sequence[Record], sets: Mapping[str, SetDescription], names: Mapping[str, str]
+) -> Iterator[RunWarning]:
+    real, generated = sets["real"], sets["generated"]
     if min(real["images"], generated["images"]) < ENOUGH_FOR_FID:
-        warnings.append(
-            RunWarning(
-                "small_sets",
-                f"{names['fid']} is biased upwards in small samples, and these have {real['images']:,} real and "
-                f"{generated['images']:,} generated images. Compare it only between sets of equal sizes, "
-                f"or read {names['kid']}.",
-            )
+        yield RunWarning(
+            "small_sets",
+            f"{names['fid']} is biased upwards in small samples, and these have {real['images']:,} real and "
+            f"{generated['images']:,} generated images. Compare it only between sets of equal sizes, "
+            f"or read {names['kid']}.",
         )
     if ("JPEG" in real["formats"]) != ("JPEG" in generated["formats"]):
-        warnings.append(
-            RunWarning(
-                "mixed_formats",
-                f"The real images are {format_list(real['formats'])} and the generated ones "
-                f"{format_list(generated['formats'])}. "
-                "JPEG compression alone moves both scores: save the two sets alike.",
-            )
+        yield RunWarning(
+            "mixed_formats",
+            f"The real images are {format_list(real['formats'])} and the generated ones "
+            f"{format_list(generated['formats'])}. JPEG compression alone moves both scores: save the two sets alike.",
         )
-    if not real["sizes"].keys() & generated["sizes"].keys():
-        warnings.append(
-            RunWarning(
-                "mixed_sizes",
-                f"The real images are {format_list(real['sizes'], 2)} and the generated ones "
-                f"{format_list(generated['sizes'], 2)}. "
-                "Resizing from different sizes alone moves both scores.",
-            )
+    if real["sizes"].keys().isdisjoint(generated["sizes"]):
+        yield RunWarning(
+            "mixed_sizes",
+            f"The real images are {format_list(real['sizes'], 2)} and the generated ones "
+            f"{format_list(generated['sizes'], 2)}. Resizing from different sizes alone moves both scores.",
         )
-    files = [{r["digests"]["image"] for r in records if r["id"].startswith(f"{side}/")} for side in sets]
-    if shared := len(files[0] & files[1]):
-        warnings.append(
-            RunWarning("shared_files", f"Both sets hold the same file in {shared:,} cases, which lowers both scores.")
-        )
-    return warnings
+    shared = len(_file_digests(records, "real") & _file_digests(records, "generated"))
+    if shared:
+        yield RunWarning("shared_files", f"Both sets hold the same file in {shared:,} cases, which lowers both scores.")
 
 
 def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
-    generated, real = _sides(records)
-    sets = {side: _describe(records, side) for side in ("real", "generated")}
+    generated, real = _features(records, "generated"), _features(records, "real")
+    sets = {set_name: _describe_set(records, set_name) for set_name in ("real", "generated")}
     names = score_names(extractor_name(protocol))
+    members, _ = slice_members(records)
     slices: dict[str, Any] = {}
-    for (kind, value), chosen in slice_members(records)[0].items():
-        own = distances(*_sides(list(compress(records, chosen))), protocol["metrics"])
-        slices.setdefault(kind, {})[value] = {"num_samples": int(chosen.sum()), **own}
+    for (kind, value), chosen in members.items():
+        in_slice = list(compress(records, chosen))
+        slice_scores = distances(_features(in_slice, "generated"), _features(in_slice, "real"), protocol["metrics"])
+        slices.setdefault(kind, {})[value] = {"num_samples": int(chosen.sum()), **slice_scores}
     return Scoring(
         statistics=[],
         details={
@@ -148,6 +155,6 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
             "sets": sets,
             "yardstick": yardstick(generated, real),
         },
-        warnings=_warnings(records, sets, names),
+        warnings=list(_warnings(records, sets, names)),
         headline="fid",
     )

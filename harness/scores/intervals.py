@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import count
 from ..schema import CLASS, ClassScores, Interval
-from .jackknife import BLOCKS, FEWEST_IMAGES, Bounds, bounds, leave_out, method_of
+from .jackknife import BLOCKS, FEWEST_IMAGES, Bounds, bounds, describe_methods, leave_out
 from .statistic import Statistic
 
 FEW_IMAGES = 10
@@ -23,9 +23,9 @@ class Intervals:
     """Why a score has no interval, if it has none."""
 
     def overall(self, names: Sequence[str]) -> dict[str, Interval]:
-        return {name: self._entry(name) for name in names}
+        return {name: self._interval(name) for name in names}
 
-    def _entry(self, name: str) -> Interval:
+    def _interval(self, name: str) -> Interval:
         low, high = self.ends.get(name, (np.nan, np.nan))
         if np.isnan(low):
             return {"low": None, "high": None, "method": None, "reason": self.reason}
@@ -58,19 +58,21 @@ def intervals(
     blocks: int = BLOCKS,
     unbounded: Container[str] = (),
 ) -> Intervals:
-    """Over the images of a boolean row, or over their groups if `units` numbers them."""
-    images, groups = int(members.sum()), None if units is None else int(units.max()) + 1
+    """Jackknife intervals over the images that boolean `members` selects, or over their groups if `units` is given."""
+    images = int(members.sum())
+    groups = None if units is None else int(units.max()) + 1
     if reason := too_few(images, groups):
         return Intervals(reason=reason)
-    found = Intervals()
+    unit_count, unit_noun = (images, "images") if groups is None else (groups, "groups")
+    result = Intervals()
     for statistic in statistics:
         replicates = leave_out(statistic, members, units, blocks)
-        found.ends |= bounds(replicates, unbounded=unbounded)
-        found.methods |= method_of(replicates, groups or images, "groups" if groups else "images")
-    return found
+        result.ends |= bounds(replicates, unbounded=unbounded)
+        result.methods |= describe_methods(replicates, unit_count, unit_noun)
+    return result
 
 
-def rests_on_few(entry: ClassScores, class_headline: str | None) -> bool:
+def rests_on_few(class_scores: ClassScores, class_headline: str | None) -> bool:
     """Whether a class has a score, and is labelled in too few images to trust it."""
-    has_score = class_headline is None or not np.isnan(entry[class_headline])
-    return bool(has_score and entry.get("images", FEW_IMAGES) < FEW_IMAGES)
+    has_score = class_headline is None or not np.isnan(class_scores[class_headline])
+    return bool(has_score and class_scores.get("images", FEW_IMAGES) < FEW_IMAGES)

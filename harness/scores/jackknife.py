@@ -28,49 +28,71 @@ class Replicates:
     """One row for each image, group or block that was left out."""
 
 
-def assign_blocks(units: np.ndarray, most: int) -> np.ndarray:
-    """Deal the units into blocks. At random, as neighbouring frames are alike, but the same way each time."""
-    number = int(units.max()) + 1
-    return units if number <= most else (np.random.default_rng(0).permutation(number) % most)[units]
+def assign_blocks(units: np.ndarray, max_blocks: int) -> np.ndarray:
+    """Each image's block, given its unit: the image itself or its group, numbered from 0.
+
+    Units are assigned at random, since neighbouring frames are alike, but with a fixed seed.
+    """
+    unit_count = int(units.max()) + 1
+    if unit_count <= max_blocks:
+        return units
+    block_of_unit = np.random.default_rng(0).permutation(unit_count) % max_blocks
+    return block_of_unit[units]
+
+
+def none_then_each_block(block_of_image: np.ndarray) -> np.ndarray:
+    """Boolean (1 + blocks, images). The first row selects no image, and each later row the images of one block."""
+    return block_of_image == np.arange(-1, block_of_image.max() + 1)[:, None]
 
 
 def sum_by_unit(counts: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Sum (images, ...) counts to (units, ...)."""
     order = np.argsort(units, kind="stable")
-    return np.add.reduceat(counts[order], np.unique(units[order], return_index=True)[1])
+    _, unit_starts = np.unique(units[order], return_index=True)
+    return np.add.reduceat(counts[order], unit_starts)
 
 
 def leave_out(
     statistic: Statistic, members: np.ndarray, units: np.ndarray | None = None, blocks: int = BLOCKS
 ) -> Replicates:
-    """Score the images of a boolean row, then again without each unit. `units` numbers the members' groups from 0."""
-    size = int(members.sum())
+    """Score the images that boolean `members` selects, and then again without each unit.
+
+    A unit is one image, or one group if `units` numbers the members' groups from 0.
+    """
     if isinstance(statistic, Pooled):
         counts = statistic.counts[members].astype(np.float64, copy=False)
-        counts = counts if units is None else sum_by_unit(counts, units)
+        if units is not None:
+            counts = sum_by_unit(counts, units)
         total = counts.sum(axis=0, keepdims=True)
         return Replicates(statistic.read(total), statistic.read(total - counts))
-    dealt = assign_blocks(np.arange(size) if units is None else units, blocks)
-    chosen = np.zeros((dealt.max() + 2, len(members)), bool)
-    chosen[:, members] = dealt != np.arange(-1, dealt.max() + 1)[:, None]
+    if units is None:
+        units = np.arange(members.sum())
+    left_out = none_then_each_block(assign_blocks(units, blocks))
+    chosen = np.zeros((len(left_out), len(members)), bool)
+    chosen[:, members] = ~left_out
     scores = statistic.scores(chosen)
-    return Replicates({key: rows[:1] for key, rows in scores.items()}, {key: rows[1:] for key, rows in scores.items()})
+    return Replicates(
+        whole={key: rows[:1] for key, rows in scores.items()},
+        left_out={key: rows[1:] for key, rows in scores.items()},
+    )
 
 
-def t_quantile(freedom: np.ndarray | float) -> np.ndarray:
+def t_quantile(degrees_of_freedom: np.ndarray | float) -> np.ndarray:
+    """The critical value of Student's t for a two-sided interval at `LEVEL`."""
     from scipy.special import stdtrit  # scipy.stats takes several times as long to import.
 
-    return stdtrit(freedom, (1 + LEVEL) / 2)
+    return stdtrit(degrees_of_freedom, (1 + LEVEL) / 2)
 
 
 def _margin(name: str, whole: np.ndarray, left_out: np.ndarray) -> np.ndarray:
-    """NaN if a leave-out makes the score undefined, as it then rests on that one unit."""
+    """The interval's half-width. NaN if a leave-out makes the score undefined, as it then rests on that one unit."""
     units = len(left_out)
-    error = np.sqrt((units - 1) * (left_out - whole).var(axis=0))
+    standard_error = np.sqrt((units - 1) * (left_out - whole).var(axis=0))
     if not name.startswith(CLASS):
-        return t_quantile(units - 1) * error
+        return t_quantile(units - 1) * standard_error
     # An image without the class says nothing about it, and so gives no degree of freedom.
-    telling = (np.abs(left_out - whole) > 1e-12).sum(axis=0)
-    return t_quantile(np.maximum(telling - 1, 1)) * error
+    informative_units = (np.abs(left_out - whole) > 1e-12).sum(axis=0)
+    return t_quantile(np.maximum(informative_units - 1, 1)) * standard_error
 
 
 def bounds(replicates: Replicates, lowest: float = 0.0, unbounded: Container[str] = ()) -> Bounds:
@@ -83,15 +105,17 @@ def bounds(replicates: Replicates, lowest: float = 0.0, unbounded: Container[str
         value = replicates.whole[name][0]
         margin = _margin(name, value, left_out)
         # A user's score may have another range, which shows when it lies outside this one.
-        inside = (lowest <= value) & (value <= 1) & (name not in unbounded)
-        low, high = np.where(inside, lowest, -np.inf), np.where(inside, 1, np.inf)
-        ends[name] = (np.maximum(value - margin, low), np.minimum(value + margin, high))
+        in_range = (lowest <= value) & (value <= 1) & (name not in unbounded)
+        floor, ceiling = np.where(in_range, lowest, -np.inf), np.where(in_range, 1, np.inf)
+        ends[name] = (np.maximum(value - margin, floor), np.minimum(value + margin, ceiling))
     return ends
 
 
-def method_of(replicates: Replicates, units: int, noun: str) -> Mapping[str, str]:
+def describe_methods(replicates: Replicates, units: int, unit_noun: str) -> Mapping[str, str]:
     """How each score's interval was made, for results.json."""
-    return {
-        name: f"jackknife over {units} {noun}" + (f" in {len(rows)} blocks" if len(rows) < units else "")
-        for name, rows in replicates.left_out.items()
-    }
+    methods = {}
+    for name, rows in replicates.left_out.items():
+        methods[name] = f"jackknife over {units} {unit_noun}"
+        if len(rows) < units:
+            methods[name] += f" in {len(rows)} blocks"
+    return methods

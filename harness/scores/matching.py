@@ -9,22 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import require_between, require_choice, require_whole
+from .match_record import MaskColumns, MatchRecord
 from .statistic import ratio
 
-Part = Mapping[str, Any]
-"""The `matches` of one record."""
-
-FALSE, TRUE, IGNORED = 0, 1, 2
-"""What becomes of a detection."""
+FALSE_POSITIVE, TRUE_POSITIVE, IGNORED = 0, 1, 2
+"""The outcomes of a detection."""
 ANY_SIZE = (-np.inf, np.inf)
-_BOX_ROWS = 256
-_CROWDED = 64
-"""Candidates for each detection, past which a round settles too little to be worth it."""
+_BOX_CHUNK = 256
+"""This many detections' boxes are compared with an image's objects at a time."""
+_MAX_CANDIDATES = 64
+"""With more candidate objects per detection, a vectorised round of matching settles too few to be worth it."""
 
 
 @dataclass(frozen=True)
 class Rules:
-    """The `metrics.*` keys."""
+    """The settings of the matching, which are the `metrics.*` keys of an instance run."""
 
     score_threshold: float = 0.5
     iou_threshold: float = 0.5
@@ -47,172 +46,222 @@ class Rules:
 
 
 class Pairs(NamedTuple):
+    """Overlapping (detection, object) pairs, as indices into a `DetectionTable`. Each array is (pairs,)."""
+
     detection: np.ndarray
     object: np.ndarray
     iou: np.ndarray
     """With a crowd, the share of the detection that lies in it."""
 
-    def at(self, where: np.ndarray) -> "Pairs":
-        return Pairs(*(column[where] for column in self))
+    def select(self, index: np.ndarray) -> "Pairs":
+        return Pairs(*(column[index] for column in self))
 
 
-def _joined(lists: Iterable[Sequence[Any]], dtype: type) -> np.ndarray:
+def _flatten(lists: Iterable[Sequence[Any]], dtype: type) -> np.ndarray:
     return np.fromiter(chain.from_iterable(lists), dtype)
 
 
-def _starts_group(keys: np.ndarray) -> np.ndarray:
-    return np.diff(keys, prepend=-1) != 0
+def _starts_group(sorted_keys: np.ndarray) -> np.ndarray:
+    """Whether each key differs from the one before it."""
+    return np.diff(sorted_keys, prepend=-1) != 0
 
 
 class DetectionTable:
     """The objects, detections and overlaps of some images, each as flat arrays in the records' order."""
 
-    def __init__(self, parts: Sequence[Part], rules: Rules, classes: int) -> None:
-        self.parts, self.rules, self.images, self.classes = parts, rules, len(parts), classes
-        objects, found, shared = ([part[key] for part in parts] for key in ("objects", "detections", "overlaps"))
-        self.object_image, self.object_label, self.object_area = self._basics(objects)
-        self.crowd = _joined((own["crowd"] for own in objects), bool)
-        self.object_size = _joined((own.get("size", own["area"]) for own in objects), float)
-        self.image, self.label, self.area = self._basics(found)
-        self.score = _joined((own["score"] for own in found), float)
+    def __init__(self, records: Sequence[MatchRecord], rules: Rules, classes: int) -> None:
+        self.records, self.rules = records, rules
+        self.images, self.classes = len(records), classes
+
+        # Each is (objects,).
+        objects = [record["objects"] for record in records]
+        self.object_image, self.object_label, self.object_area = self._image_label_area(objects)
+        self.crowd = _flatten((columns["crowd"] for columns in objects), bool)
+        self.object_size = _flatten((columns.get("size", columns["area"]) for columns in objects), float)
+
+        # Each is (detections,).
+        detections = [record["detections"] for record in records]
+        self.image, self.label, self.area = self._image_label_area(detections)
+        self.score = _flatten((columns["score"] for columns in detections), float)
+
+        # Each is (images + 1,): where each image's rows begin, and where the last one's end.
         self.first_object = np.searchsorted(self.object_image, np.arange(self.images + 1))
         self.first_detection = np.searchsorted(self.image, np.arange(self.images + 1))
-        image = np.arange(self.images).repeat([len(own["pixels"]) for own in shared])
-        self.shared = _joined((own["pixels"] for own in shared), int)
-        detection = _joined((own["detection"] for own in shared), int) + self.first_detection[image]
-        other = _joined((own["object"] for own in shared), int) + self.first_object[image]
-        self.pairs = self._pairs(detection, other, self.shared, self.area, self.object_area)
 
-    def _basics(self, sides: Sequence[Part]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        image = np.arange(self.images).repeat([len(own["label"]) for own in sides])
-        label, area = (_joined((own[key] for own in sides), int) for key in ("label", "area"))
-        return image, np.zeros_like(label) if self.rules.class_agnostic else label, area
+        # Each is (pairs,).
+        overlaps = [record["overlaps"] for record in records]
+        pair_image = np.arange(self.images).repeat([len(columns["pixels"]) for columns in overlaps])
+        self.intersection = _flatten((columns["pixels"] for columns in overlaps), int)
+        detection = _flatten((columns["detection"] for columns in overlaps), int) + self.first_detection[pair_image]
+        obj = _flatten((columns["object"] for columns in overlaps), int) + self.first_object[pair_image]
+        self.pairs = self._pairs(detection, obj, self.intersection, self.area, self.object_area)
+
+    def _image_label_area(self, per_image: Sequence[MaskColumns]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        image = np.arange(self.images).repeat([len(columns["label"]) for columns in per_image])
+        label = _flatten((columns["label"] for columns in per_image), int)
+        area = _flatten((columns["area"] for columns in per_image), int)
+        if self.rules.class_agnostic:
+            label = np.zeros_like(label)
+        return image, label, area
 
     def _pairs(
-        self, detection: np.ndarray, other: np.ndarray, shared: np.ndarray, area: np.ndarray, other_area: np.ndarray
+        self, detection: np.ndarray, obj: np.ndarray, intersection: np.ndarray, area: np.ndarray, obj_area: np.ndarray
     ) -> Pairs:
-        union = np.where(self.crowd[other], area[detection], area[detection] + other_area[other] - shared)
-        return Pairs(detection, other, ratio(shared, union, 0))
+        union = np.where(self.crowd[obj], area[detection], area[detection] + obj_area[obj] - intersection)
+        return Pairs(detection, obj, ratio(intersection, union, empty=0))
 
     def box_pairs(self) -> Pairs:
-        found, objects = (
-            _joined((box for part in self.parts for box in part[key]["box"]), float).reshape(-1, 4)
-            for key in ("detections", "objects")
-        )
-        pieces = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
+        """The pairs whose boxes overlap, with their box IoU."""
+        detection_boxes = _boxes(record["detections"] for record in self.records)
+        object_boxes = _boxes(record["objects"] for record in self.records)
+        chunks = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
         for image in range(self.images):
-            start, stop = self.first_object[image : image + 2]
-            for first in range(self.first_detection[image], self.first_detection[image + 1], _BOX_ROWS):
-                own = found[first : min(first + _BOX_ROWS, self.first_detection[image + 1]), None]
-                other = objects[start:stop]
-                far = np.minimum(own[..., :2] + own[..., 2:], other[:, :2] + other[:, 2:])
-                shared = (far - np.maximum(own[..., :2], other[:, :2])).clip(0).prod(axis=-1)
-                rows, columns = shared.nonzero()
-                pieces.append((rows + first, columns + start, shared[rows, columns]))
-        detection, other, shared = map(np.concatenate, zip(*pieces, strict=True))
-        return self._pairs(detection, other, shared, found[:, 2:].prod(1), objects[:, 2:].prod(1))
+            object_start, object_stop = self.first_object[image : image + 2]
+            detection_start, detection_stop = self.first_detection[image : image + 2]
+            for start in range(detection_start, detection_stop, _BOX_CHUNK):
+                stop = min(start + _BOX_CHUNK, detection_stop)
+                areas = _box_intersections(detection_boxes[start:stop], object_boxes[object_start:object_stop])
+                rows, columns = areas.nonzero()
+                chunks.append((rows + start, columns + object_start, areas[rows, columns]))
+        detection, obj, intersection = map(np.concatenate, zip(*chunks, strict=True))
+        return self._pairs(detection, obj, intersection, detection_boxes[:, 2:].prod(1), object_boxes[:, 2:].prod(1))
+
+    def same_class(self, pairs: Pairs) -> np.ndarray:
+        """Whether each pair's detection and object have the same label."""
+        return self.label[pairs.detection] == self.object_label[pairs.object]
 
     @cached_property
-    def tie(self) -> np.ndarray:
-        """The place of each detection's image among the image ids. It settles equal scores, as in pycocotools."""
-        ids = [(isinstance(part["image_id"], str), part["image_id"]) for part in self.parts]
-        return np.argsort(sorted(range(len(ids)), key=ids.__getitem__))[self.image]
+    def tie_break(self) -> np.ndarray:
+        """The rank of each detection's image among the image ids. It orders equal scores, as in pycocotools."""
+        # Whole-number ids sort before strings.
+        ids = [(isinstance(record["image_id"], str), record["image_id"]) for record in self.records]
+        images_by_id = sorted(range(len(ids)), key=ids.__getitem__)
+        return np.argsort(images_by_id)[self.image]
 
     @cached_property
     def order(self) -> np.ndarray:
-        """The detections by class and falling score."""
-        return np.lexsort((self.tie, -self.score, self.label))
+        """The detections' indices, sorted by class and then by falling score."""
+        return np.lexsort((self.tie_break, -self.score, self.label))
 
     @cached_property
     def rank(self) -> np.ndarray:
         """Each detection's place, by falling score, among those of its image and class."""
         groups = self.image * self.classes + self.label
-        order, places = self.order[np.argsort(groups[self.order], kind="stable")], np.arange(len(groups))
+        order = self.order[np.argsort(groups[self.order], kind="stable")]
+        positions = np.arange(len(groups))
+        group_starts = np.maximum.accumulate(positions * _starts_group(groups[order]))
         rank = np.empty_like(order)
-        rank[order] = places - np.maximum.accumulate(places * _starts_group(groups[order]))
+        rank[order] = positions - group_starts
         return rank
 
     @cached_property
     def kept(self) -> np.ndarray:
-        """Whether a detection is within the cap."""
-        return self.rank < (self.rules.max_detections or np.inf)
+        """Whether each detection is within `max_detections`."""
+        cap = np.inf if self.rules.max_detections is None else self.rules.max_detections
+        return self.rank < cap
 
     @cached_property
     def confident(self) -> np.ndarray:
+        """Whether each detection is kept and reaches the score threshold."""
         return self.kept & (self.score >= self.rules.score_threshold)
 
-    def counted(self, sizes: tuple[float, float] = ANY_SIZE) -> np.ndarray:
-        """Whether an object has to be found. As in COCO, both ends of the range belong to it."""
+    def counted_objects(self, sizes: tuple[float, float] = ANY_SIZE) -> np.ndarray:
+        """Whether each object has to be found. As in COCO, both ends of the range of sizes belong to it."""
         return ~self.crowd & (self.object_size >= sizes[0]) & (self.object_size <= sizes[1])
 
-    def tally(self, where: np.ndarray, objects: bool = False, weights: np.ndarray | None = None) -> np.ndarray:
-        """Count some detections, or some objects, by (image, class)."""
-        image, label = (self.object_image, self.object_label) if objects else (self.image, self.label)
-        cells = (image * self.classes + label)[where]
-        summed = np.bincount(cells, None if weights is None else weights[where], self.images * self.classes)
-        return summed.reshape(self.images, self.classes)
+    def count_detections(self, selected: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        """(images, classes): the number of the selected detections, or the sum of their weights."""
+        if weights is not None:
+            weights = weights[selected]
+        return self._count((self.image * self.classes + self.label)[selected], weights)
+
+    def count_objects(self, selected: np.ndarray) -> np.ndarray:
+        """(images, classes): the number of the selected objects."""
+        return self._count((self.object_image * self.classes + self.object_label)[selected])
+
+    def _count(self, cells: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        return np.bincount(cells, weights, self.images * self.classes).reshape(self.images, self.classes)
+
+
+def _boxes(per_image: Iterable[MaskColumns]) -> np.ndarray:
+    """(boxes, 4): x, y, width and height."""
+    return _flatten((box for columns in per_image for box in columns["box"]), float).reshape(-1, 4)
+
+
+def _box_intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The (N, M) areas that (N, 4) boxes share with (M, 4) boxes."""
+    first = first[:, None]
+    top_left = np.maximum(first[..., :2], second[:, :2])
+    bottom_right = np.minimum(first[..., :2] + first[..., 2:], second[:, :2] + second[:, 2:])
+    return (bottom_right - top_left).clip(0).prod(axis=-1)
 
 
 class Matching(NamedTuple):
     outcome: np.ndarray
-    """FALSE, TRUE or IGNORED for each detection."""
+    """FALSE_POSITIVE, TRUE_POSITIVE or IGNORED for each detection."""
     pairs: Pairs
+    """The pairs that were matched."""
 
 
 def match(
-    scenes: DetectionTable, pairs: Pairs, thresholds: Sequence[float], sizes: tuple[float, float] = ANY_SIZE
+    table: DetectionTable, pairs: Pairs, thresholds: Sequence[float], sizes: tuple[float, float] = ANY_SIZE
 ) -> list[Matching]:
     """One matching for each IoU threshold. Objects outside `sizes`, and detections on them, are ignored."""
-    counted = scenes.counted(sizes)
-    floors = np.minimum(thresholds, 1 - 1e-10)
-    alike = scenes.label[pairs.detection] == scenes.object_label[pairs.object]
-    pairs = pairs.at(alike & scenes.kept[pairs.detection] & (pairs.iou >= floors.min()))
+    counted = table.counted_objects(sizes)
+    min_ious = np.minimum(thresholds, 1 - 1e-10)
+    pairs = pairs.select(table.same_class(pairs) & table.kept[pairs.detection] & (pairs.iou >= min_ious.min()))
     # A detection prefers an object that counts, then the higher IoU, then the later object.
-    pairs = pairs.at(np.lexsort((-pairs.object, -pairs.iou, ~counted[pairs.object], pairs.detection)))
-    inside = scenes.kept & (scenes.area >= sizes[0]) & (scenes.area <= sizes[1])
-    unmatched = np.where(inside, FALSE, IGNORED).astype(np.int8)
+    pairs = pairs.select(np.lexsort((-pairs.object, -pairs.iou, ~counted[pairs.object], pairs.detection)))
+    in_size_range = table.kept & (table.area >= sizes[0]) & (table.area <= sizes[1])
+    outcome_if_unmatched = np.where(in_size_range, FALSE_POSITIVE, IGNORED).astype(np.int8)
     matchings = []
-    for floor in floors:
-        won = pairs.at(_greedy(scenes, pairs, np.flatnonzero(pairs.iou >= floor)))
-        outcome = unmatched.copy()
-        outcome[won.detection] = np.where(counted[won.object], TRUE, IGNORED)
-        matchings.append(Matching(outcome, won))
+    for min_iou in min_ious:
+        matched = pairs.select(_match_in_rounds(table, pairs, np.flatnonzero(pairs.iou >= min_iou)))
+        outcome = outcome_if_unmatched.copy()
+        outcome[matched.detection] = np.where(counted[matched.object], TRUE_POSITIVE, IGNORED)
+        matchings.append(Matching(outcome, matched))
     return matchings
 
 
-def _greedy(scenes: DetectionTable, pairs: Pairs, open_pairs: np.ndarray) -> np.ndarray:
-    """The pairs that taking the detections one by one would make, found in a few rounds.
+def _match_in_rounds(table: DetectionTable, pairs: Pairs, candidates: np.ndarray) -> np.ndarray:
+    """The result of greedy matching, found in a few vectorised rounds. It and `candidates` are indices into `pairs`.
 
-    In each round, a detection gets its first choice unless a stronger one might still want it.
+    `pairs` is sorted by detection and then by preference. In each round, a detection gets its first choice unless one
+    with a higher score might still want it. A crowd takes any number of detections.
     """
-    won = [open_pairs[:0]]
-    matched, taken = np.zeros(len(scenes.image), bool), np.zeros(len(scenes.crowd), bool)
-    strongest = np.empty(len(taken), int)
-    while len(open_pairs):
-        detection, other = pairs.detection[open_pairs], pairs.object[open_pairs]
-        if len(open_pairs) > _CROWDED * np.count_nonzero(_starts_group(detection)):
-            won.append(_one_by_one(scenes, pairs, open_pairs))
+    accepted = [candidates[:0]]
+    detection_matched = np.zeros(len(table.image), bool)
+    object_taken = np.zeros(len(table.crowd), bool)
+    best_rank = np.empty(len(table.crowd), int)  # Of the detections that want each object.
+    while len(candidates):
+        detection, obj = pairs.detection[candidates], pairs.object[candidates]
+        is_first_choice = _starts_group(detection)
+        if len(candidates) > _MAX_CANDIDATES * np.count_nonzero(is_first_choice):
+            accepted.append(_match_one_by_one(table, pairs, candidates))
             break
-        rank, crowd = scenes.rank[detection], scenes.crowd[other]
-        strongest[other] = len(matched)
-        np.minimum.at(strongest, other, rank)
-        wins = np.flatnonzero(_starts_group(detection) & (crowd | (strongest[other] == rank)))
-        won.append(open_pairs[wins])
-        matched[detection[wins]], taken[other[wins]] = True, ~crowd[wins]
-        open_pairs = open_pairs[~(matched[detection] | taken[other])]
-    return np.concatenate(won)
+        rank, crowd = table.rank[detection], table.crowd[obj]
+        best_rank[obj] = len(table.image)
+        np.minimum.at(best_rank, obj, rank)
+        winners = np.flatnonzero(is_first_choice & (crowd | (best_rank[obj] == rank)))
+        accepted.append(candidates[winners])
+        detection_matched[detection[winners]] = True
+        object_taken[obj[winners]] = ~crowd[winners]
+        candidates = candidates[~(detection_matched[detection] | object_taken[obj])]
+    return np.concatenate(accepted)
 
 
-def _one_by_one(scenes: DetectionTable, pairs: Pairs, open_pairs: np.ndarray) -> np.ndarray:
-    """Thousands of detections that all want the same objects would take a round each."""
-    detection = pairs.detection[open_pairs]
+def _match_one_by_one(table: DetectionTable, pairs: Pairs, candidates: np.ndarray) -> np.ndarray:
+    """Plain greedy matching, for thousands of detections that want the same objects and would take a round each."""
+    detection = pairs.detection[candidates]
     starts = np.flatnonzero(_starts_group(detection))
-    choices = np.split(open_pairs, starts[1:])
-    won, free = [], np.ones(len(scenes.crowd), bool)
-    for index in np.argsort(scenes.rank[detection[starts]]):
-        available = choices[index][free[pairs.object[choices[index]]]]
+    candidates_by_detection = np.split(candidates, starts[1:])
+    object_free = np.ones(len(table.crowd), bool)
+    accepted = []
+    for index in np.argsort(table.rank[detection[starts]]):
+        choices = candidates_by_detection[index]
+        available = choices[object_free[pairs.object[choices]]]
         if len(available):
-            won.append(available[0])
-            chosen = pairs.object[available[0]]
-            free[chosen] = scenes.crowd[chosen]
-    return np.array(won, int)
+            accepted.append(available[0])
+            obj = pairs.object[available[0]]
+            object_free[obj] = table.crowd[obj]
+    return np.array(accepted, int)

@@ -25,11 +25,15 @@ class Spread:
 
 
 def welch_interval(baseline: Spread, other: Spread) -> tuple[float, float]:
-    """For the other's mean minus the baseline's. NaN unless both have two runs or more."""
+    """Welch's t interval for the other's mean minus the baseline's. NaN unless both have two runs or more."""
     if min(baseline.runs, other.runs) < 2:
         return np.nan, np.nan
     runs = np.array([baseline.runs, other.runs])
-    variances = np.array([baseline.sd, other.sd]) ** 2 / runs
-    delta, variance = other.mean - baseline.mean, variances.sum()
-    margin = t_quantile(variance**2 / (variances**2 / (runs - 1)).sum()) * np.sqrt(variance) if variance else 0
+    variances_of_means = np.array([baseline.sd, other.sd]) ** 2 / runs
+    variance = variances_of_means.sum()
+    margin = 0
+    if variance != 0:
+        degrees_of_freedom = variance**2 / (variances_of_means**2 / (runs - 1)).sum()
+        margin = t_quantile(degrees_of_freedom) * np.sqrt(variance)
+    delta = other.mean - baseline.mean
     return float(delta - margin), float(delta + margin)

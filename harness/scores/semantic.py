@@ -10,8 +10,8 @@ from ..labels import LabelSpace
 from ..schema import MetricInfo, Record, RunProtocol, RunWarning
 from .confusions import Confusions
 from .frequency import frequency_groups
-from .hints import suspicions
-from .statistic import Pooled, Scores, Scoring, defined_mean, ratio
+from .hints import file_fault_hints
+from .statistic import Pooled, Scores, Scoring, defined_mean, ratio, ratio_of_sums
 
 METRICS = {
     "miou": MetricInfo("mIoU", prominence="primary"),
@@ -29,68 +29,74 @@ METRICS = {
 
 def class_iou(counts: np.ndarray) -> np.ndarray:
     """From (..., 3, classes) counts. NaN for a class in neither truth nor prediction."""
-    right, labelled, predicted = np.moveaxis(counts, -2, 0)
-    return ratio(right, labelled + predicted - right)
+    correct, labelled, predicted = np.moveaxis(counts, -2, 0)
+    return ratio(correct, labelled + predicted - correct)
 
 
 def _read(groups: Mapping[str, list[int]], totals: np.ndarray) -> Scores:
-    right, labelled, predicted = np.moveaxis(totals, -2, 0)
+    """From (M, 3, classes) totals. `groups` holds the head, middle and tail classes."""
+    correct, labelled, predicted = np.moveaxis(totals, -2, 0)
     iou = class_iou(totals)
-    nothing = np.where(labelled.sum(axis=-1) > 0, 0, np.nan)
+    nan_if_unlabelled = np.where(labelled.sum(axis=-1) > 0, 0, np.nan)
     return {
         "miou": defined_mean(iou),
-        "miou_absent_as_one": np.nan_to_num(iou, nan=1).mean(axis=-1) + nothing,
-        "miou_absent_as_zero": np.nan_to_num(iou, nan=0).mean(axis=-1) + nothing,
-        "pixel_accuracy": ratio(right.sum(axis=-1), labelled.sum(axis=-1)),
+        "miou_absent_as_one": np.nan_to_num(iou, nan=1).mean(axis=-1) + nan_if_unlabelled,
+        "miou_absent_as_zero": np.nan_to_num(iou, nan=0).mean(axis=-1) + nan_if_unlabelled,
+        "pixel_accuracy": ratio(correct.sum(axis=-1), labelled.sum(axis=-1)),
         **{f"miou_{name}": defined_mean(iou[..., members]) for name, members in groups.items()},
         "class.iou": iou,
-        "class.precision": ratio(right, predicted),
-        "class.recall": ratio(right, labelled),
-        "class.dice": ratio(2 * right, labelled + predicted),
+        "class.precision": ratio(correct, predicted),
+        "class.recall": ratio(correct, labelled),
+        "class.dice": ratio(2 * correct, labelled + predicted),
     }
 
 
 def mean_over_images(name: str, values: np.ndarray) -> Pooled:
-    """The mean of one value an image, over the images where it is defined."""
-    counts = np.stack([np.nan_to_num(values), ~np.isnan(values)], axis=1)
-    return Pooled(counts, lambda totals: {name: ratio(totals[..., 0], totals[..., 1])})
+    """The mean of one value per image, over the images where it is defined."""
+    return ratio_of_sums(name, np.stack([np.nan_to_num(values), ~np.isnan(values)], axis=1))
+
+
+def _absent_classes_warning(absent: Sequence[str]) -> RunWarning:
+    verb = "occurs" if len(absent) == 1 else "occur"
+    return RunWarning(
+        "absent_classes",
+        f"The three mIoU conventions differ, as {count(len(absent), 'class')} never {verb} in truth or "
+        f"prediction: {format_list(absent, 40)}.",
+    )
 
 
 def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     labels = LabelSpace.from_description(protocol["labels"])
     confusions = Confusions.of(records, len(labels))
-    counts, matrix = confusions.class_counts(), confusions.pooled()
+    counts = confusions.class_counts()  # (images, 3, classes)
+    matrix = confusions.pooled()  # The last row and column are the ignored value's.
     support = matrix[:-1].sum(axis=1)
     if not support.any():
         raise UserError(
             f"Every pixel of the {protocol['split']} split is ignored, so there is nothing to score. "
             "Check the masks and dataset.ignore."
         )
-    training = protocol.get("train_pixels")
-    groups = frequency_groups(support if training is None else training)
+    train_pixels = protocol.get("train_pixels")
+    groups = frequency_groups(support if train_pixels is None else train_pixels)
     group_of = {member: name for name, members in groups.items() for member in members}
     image_miou = defined_mean(class_iou(counts))
     absent = [name for name, iou in zip(labels.names, class_iou(counts.sum(0)), strict=True) if np.isnan(iou)]
+    labelled = counts[:, 1]
     per_class = {
-        name: {"support": support[c], "images": np.count_nonzero(counts[:, 1, c]), "group": group_of[c]}
-        for c, name in enumerate(labels.names)
+        name: {"support": support[index], "images": np.count_nonzero(labelled[:, index]), "group": group_of[index]}
+        for index, name in enumerate(labels.names)
     }
-    warnings = suspicions(matrix, labels)
+    warnings = file_fault_hints(matrix, labels)
     if absent:
-        verb = "occurs" if len(absent) == 1 else "occur"
-        text = (
-            f"The three mIoU conventions differ, as {count(len(absent), 'class')} never {verb} in truth or "
-            f"prediction: {format_list(absent, 40)}."
-        )
-        warnings.append(RunWarning("absent_classes", text))
+        warnings.append(_absent_classes_warning(absent))
     return Scoring(
         statistics=[Pooled(counts, partial(_read, groups)), mean_over_images("miou_per_image", image_miou)],
         details={
             "per_class": per_class,
             "absent_classes": absent,
             "frequency_groups": {
-                "ranked_by": "scored split" if training is None else "training split",
-                **{name: [labels.names[c] for c in members] for name, members in groups.items()},
+                "ranked_by": "scored split" if train_pixels is None else "training split",
+                **{name: [labels.names[index] for index in members] for name, members in groups.items()},
             },
             "confusion": matrix[:-1],
             "ignored_pixels": matrix[-1].sum(),

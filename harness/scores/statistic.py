@@ -1,7 +1,11 @@
-"""Scores as functions of which images count. Slices, intervals and paired tests all choose images."""
+"""Scores as functions of a subset of the images. Slices, intervals and paired tests all score many subsets.
+
+Throughout this package, M is the number of subsets, and `chosen` is their boolean (M, images) array.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -9,7 +13,7 @@ import numpy as np
 from ..schema import MetricInfo, Record, RunProtocol, RunWarning
 
 Scores = dict[str, np.ndarray]
-"""For M choices of images: an overall score is (M,), and one whose name starts with `class.` is (M, classes).
+"""For M subsets of the images: an overall score is (M,), and one whose name starts with `class.` is (M, classes).
 An undefined score is NaN."""
 
 
@@ -51,11 +55,11 @@ class Scoring:
     image_scores: Sequence[float] = ()
     """A score for each image, by which the worst and the best are picked. NaN where there is none."""
     class_headline: str | None = None
-    """The score of a class that is undefined if the class never occurs."""
+    """The key of a per-class score that is undefined for a class that never occurs."""
     costly: frozenset[str] = frozenset()
     """Minor scores that take long to read, and so are resampled less."""
     metric_info: dict[str, MetricInfo] = field(default_factory=dict)
-    """The declared facts of the scores, which `read_records` fills in."""
+    """The scores' labels, units and directions, which `read_records` fills in."""
 
     def add(self, other: "Scoring") -> None:
         self.statistics += other.statistics
@@ -70,9 +74,19 @@ class Scoring:
 Scorer = Callable[[Sequence[Record], RunProtocol], Scoring]
 
 
-def ratio(above: np.ndarray, below: np.ndarray, empty: float = np.nan) -> np.ndarray:
-    shape = np.broadcast_shapes(np.shape(above), np.shape(below))
-    return np.divide(above, below, out=np.full(shape, empty, np.float64), where=below != 0)
+def ratio(numerator: np.ndarray, denominator: np.ndarray, empty: float = np.nan) -> np.ndarray:
+    """The float64 quotient, which is `empty` where the denominator is 0."""
+    shape = np.broadcast_shapes(np.shape(numerator), np.shape(denominator))
+    return np.divide(numerator, denominator, out=np.full(shape, empty, np.float64), where=denominator != 0)
+
+
+def ratio_of_sums(name: str, counts: np.ndarray) -> Pooled:
+    """The score that divides the sum of the first column of (images, 2) counts by the sum of the second."""
+    return Pooled(counts, partial(_read_ratio, name))
+
+
+def _read_ratio(name: str, totals: np.ndarray) -> Scores:
+    return {name: ratio(totals[..., 0], totals[..., 1])}
 
 
 def defined_mean(values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,17 @@ from typing import cast
 import numpy as np
 
 from ..errors import UserError, format_list
-from ..schema import CLASS, MetricInfo, Record, RunProtocol, RunWarning, ScoreResults, SliceScores, StoredMetricInfo
+from ..schema import (
+    CLASS,
+    ClassScores,
+    MetricInfo,
+    Record,
+    RunProtocol,
+    RunWarning,
+    ScoreResults,
+    SliceScores,
+    StoredMetricInfo,
+)
 from .intervals import intervals, rests_on_few
 from .jackknife import FEWER_BLOCKS, LEVEL
 from .slices import MOST_VALUES, groups_of, slice_members
@@ -28,9 +38,9 @@ def all_scores(scoring: Scoring, chosen: np.ndarray) -> Scores:
     return _merged([statistic.scores(chosen) for statistic in scoring.statistics])
 
 
-def _merged(parts: Sequence[Scores]) -> Scores:
+def _merged(by_statistic: Sequence[Scores]) -> Scores:
     merged: Scores = {}
-    for scores in parts:
+    for scores in by_statistic:
         if clashing := merged.keys() & scores.keys():
             raise UserError(f"Two metrics both give {format_list(clashing)}. Rename the score in metrics.extra.")
         merged |= scores
@@ -38,19 +48,37 @@ def _merged(parts: Sequence[Scores]) -> Scores:
 
 
 def describe_metrics(scores: ScoreResults, declared: Mapping[str, MetricInfo]) -> dict[str, StoredMetricInfo]:
-    """The facts of each score that the run has: the declared ones in their order, then the others."""
-    class_keys = {CLASS + key for entry in scores["per_class"].values() for key in entry}
-    facts = {key: info for key, info in declared.items() if key in scores["metrics"] or key in class_keys}
+    """The `MetricInfo` of each score that the run has: the declared ones in their order, then the others."""
+    class_keys = {CLASS + key for class_scores in scores["per_class"].values() for key in class_scores}
+    infos = {key: info for key, info in declared.items() if key in scores["metrics"] or key in class_keys}
     for key in scores["metrics"]:
-        if key not in facts:
-            facts[key] = MetricInfo() if _is_fraction(scores, key) else MetricInfo(unit="")
-    return {key: info.labelled(key).describe() for key, info in facts.items()}
+        if key not in infos:
+            infos[key] = MetricInfo() if _is_fraction(scores, key) else MetricInfo(unit="")
+    return {key: info.labelled(key).describe() for key, info in infos.items()}
 
 
 def _is_fraction(scores: ScoreResults, key: str) -> bool:
-    slices = [entry for entries in scores["slices"].values() for entry in entries.values()]
-    values = [scores["metrics"][key], *(entry["metrics"].get(key) for entry in slices)]
-    return not any(value is not None and (value < 0 or value > 1) for value in values)
+    """Whether a score never leaves [0, 1], on the whole split or on a slice."""
+    values = [scores["metrics"][key]]
+    for slices_of_kind in scores["slices"].values():
+        values += [slice_scores["metrics"].get(key) for slice_scores in slices_of_kind.values()]
+    return not any(value < 0 or value > 1 for value in values if value is not None)
+
+
+def _overall_scores(scores: Scores, row: int) -> dict[str, float | None]:
+    return {key: float(values[row]) for key, values in scores.items() if not key.startswith(CLASS)}
+
+
+def _per_class_scores(scores: Scores, scoring: Scoring, protocol: RunProtocol) -> dict[str, ClassScores]:
+    """Each class's scores on the whole split, which is row 0, followed by the task's details of the class."""
+    columns = {key.removeprefix(CLASS): values[0] for key, values in scores.items() if key.startswith(CLASS)}
+    details = scoring.details.get("per_class", {})
+    names = protocol["labels"]["names"] if "labels" in protocol else []
+    per_class = {}
+    for index, name in enumerate(names):
+        class_scores = {key: float(values[index]) for key, values in columns.items()}
+        per_class[name] = {**class_scores, **details.get(name, {})}
+    return per_class
 
 
 def summarise_scoring(
@@ -61,23 +89,13 @@ def summarise_scoring(
     rows = np.stack([np.ones(len(records), bool), *members.values()])
     by_statistic = [statistic.scores(rows) for statistic in scoring.statistics]
     scores = _merged(by_statistic)
-
-    def overall_scores(row: int) -> dict[str, float | None]:
-        return {key: float(values[row]) for key, values in scores.items() if not key.startswith(CLASS)}
-
-    class_scores = {key.removeprefix(CLASS): values[0] for key, values in scores.items() if key.startswith(CLASS)}
-    class_facts = scoring.details.get("per_class", {})
-    class_names = protocol["labels"]["names"] if "labels" in protocol else []
     slices: dict[str, dict[str, SliceScores]] = {}
     for row, ((kind, value), chosen) in enumerate(members.items(), start=1):
-        slices.setdefault(kind, {})[value] = {"num_samples": int(chosen.sum()), "metrics": overall_scores(row)}
+        slices.setdefault(kind, {})[value] = {"num_samples": int(chosen.sum()), "metrics": _overall_scores(scores, row)}
     common: ScoreResults = {
         "headline": scoring.headline,
-        "metrics": overall_scores(0),
-        "per_class": {
-            name: {**{key: float(values[index]) for key, values in class_scores.items()}, **class_facts.get(name, {})}
-            for index, name in enumerate(class_names)
-        },
+        "metrics": _overall_scores(scores, 0),
+        "per_class": _per_class_scores(scores, scoring, protocol),
         "slices": slices,
         "intervals": {},
     }
@@ -104,7 +122,7 @@ def _add_intervals(
     members: SliceMembers,
     group: str | None,
 ) -> None:
-    """Costly scores get an interval over the images of the whole split only."""
+    """Write the intervals into `results`. Costly scores get an interval over the images of the whole split only."""
     is_costly = [scores.keys() <= scoring.costly for scores in by_statistic]
     cheap = [statistic for statistic, costly in zip(scoring.statistics, is_costly, strict=True) if not costly]
     costly = [statistic for statistic, costly in zip(scoring.statistics, is_costly, strict=True) if costly]
@@ -116,8 +134,9 @@ def _add_intervals(
     over_images |= intervals(costly, everything, blocks=FEWER_BLOCKS, unbounded=unbounded)
     results["intervals"] = over_images.overall(list(results["metrics"]))
     results["interval_level"] = LEVEL
-    for index, entry in enumerate(results["per_class"].values()):
-        entry |= {"intervals": over_images.of_class(index), "few_images": rests_on_few(entry, scoring.class_headline)}
+    for index, class_scores in enumerate(results["per_class"].values()):
+        class_scores["intervals"] = over_images.of_class(index)
+        class_scores["few_images"] = rests_on_few(class_scores, scoring.class_headline)
     for (kind, value), chosen in members.items():
         over_slice = intervals(cheap, chosen, blocks=FEWER_BLOCKS, unbounded=unbounded)
         results["slices"][kind][value]["intervals"] = over_slice.overall(cheap_keys)
@@ -125,5 +144,5 @@ def _add_intervals(
         over_groups = intervals(cheap, everything, groups.units, unbounded=unbounded)
         results["groups"] = {"kind": groups.kind, "count": len(groups.names)}
         results["group_intervals"] = over_groups.overall(cheap_keys)
-        for index, entry in enumerate(results["per_class"].values()):
-            entry["group_intervals"] = over_groups.of_class(index)
+        for index, class_scores in enumerate(results["per_class"].values()):
+            class_scores["group_intervals"] = over_groups.of_class(index)

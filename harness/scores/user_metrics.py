@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from ..errors import UserError
 from ..schema import RatioTerm, Record, RunProtocol, metric_part
-from .statistic import Pooled, Scores, Scoring, Statistic, ratio
+from .statistic import Scores, Scoring, Statistic, ratio_of_sums
 
 Summarise = Callable[[Sequence[Any]], Mapping[str, float]]
 
@@ -18,19 +17,24 @@ Summarise = Callable[[Sequence[Any]], Mapping[str, float]]
 class Summarised:
     """Scores that only the metric's own `summarise` can read, so a stored run has no paired test for them."""
 
-    parts: Sequence[Any]
+    image_records: Sequence[Any]
+    """What the metric's `record` returned for each image."""
     summarise: Summarise
 
     def scores(self, chosen: np.ndarray) -> Scores:
-        rows = [self.summarise([self.parts[index] for index in np.flatnonzero(row).tolist()]) for row in chosen]
-        names = dict.fromkeys(name for row in rows for name in row)
-        return {name: np.array([row.get(name) for row in rows], np.float64) for name in names}
+        summaries = []
+        for subset in chosen:
+            indices = np.flatnonzero(subset).tolist()
+            summaries.append(self.summarise([self.image_records[index] for index in indices]))
+        names = dict.fromkeys(name for summary in summaries for name in summary)
+        return {name: np.array([summary.get(name) for summary in summaries], np.float64) for name in names}
 
     def joined(self, other: Self) -> Self:
-        return type(self)([*self.parts, *other.parts], self.summarise)
+        return type(self)([*self.image_records, *other.image_records], self.summarise)
 
 
 def score_by_code(metric_name: str, summarise: Summarise, records: Sequence[Record], protocol: RunProtocol) -> Scoring:
+    """The scores that the metric's `summarise` method gives."""
     return Scoring([Summarised([metric_part(record, metric_name) for record in records], summarise)])
 
 
@@ -40,22 +44,19 @@ def score_ratios(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     for metric_name, ratios in protocol.get("ratios", {}).items():
         for key, terms in ratios.items():
             counts = [[_term_value(record, metric_name, term) for term in terms] for record in records]
-            statistics.append(Pooled(np.array(counts, np.float64), partial(_read_ratio, key)))
+            statistics.append(ratio_of_sums(key, np.array(counts, np.float64)))
     return Scoring(statistics)
-
-
-def _read_ratio(key: str, totals: np.ndarray) -> Scores:
-    return {key: ratio(totals[..., 0], totals[..., 1])}
 
 
 def _term_value(record: Record, metric_name: str, term: RatioTerm) -> float:
     if term is None:
         return 1.0
-    part = metric_part(record, metric_name)
+    recorded = metric_part(record, metric_name)
+    keys = term if isinstance(term, list) else [term]
     try:
-        return sum(float(part[key]) for key in (term if isinstance(term, list) else [term]))
+        return sum(float(recorded[key]) for key in keys)
     except (LookupError, TypeError, ValueError) as error:
         raise UserError(
             f"The `ratios` of the metric {metric_name} name {term!r}, but its record of {record['id']} is "
-            f"{part!r:.80}. Name keys or positions that hold one number each."
+            f"{recorded!r:.80}. Name keys or positions that hold one number each."
         ) from error
