@@ -1,7 +1,11 @@
 """The one error that users see, and helpers that word it."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -21,6 +25,11 @@ def format_list(things: Iterable[object], most: int = 5) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def repeated(values: Iterable[T]) -> list[T]:
+    """The values that occur more than once, in the order of their first occurrence."""
+    return [value for value, occurrences in Counter(values).items() if occurrences > 1]
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the closest choice. Empty if none is close."""
     close = difflib.get_close_matches(word, list(choices), n=1)
@@ -28,7 +37,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def plural(noun: str) -> str:
-    """The noun may be a user's column name, such as `species` or `colony`."""
+    """The English plural of a noun, which may be a user's column name such as `species` or `colony`."""
     if noun.endswith(("ss", "us", "x", "ch", "sh")):
         return f"{noun}es"
     if noun.endswith("s"):
@@ -44,7 +53,7 @@ def count(number: int, noun: str) -> str:
 
 
 def as_switch(key: str, value: object) -> bool:
-    """Hydra hands `no` and `off` over as text, which Python would count as true."""
+    """Read a boolean setting. Hydra passes `no` and `off` as text, which Python would count as true."""
     if isinstance(value, str) and value.lower() in SWITCH_WORDS:
         return SWITCH_WORDS[value.lower()]
     require_choice(key, value, [True, False])

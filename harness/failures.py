@@ -1,4 +1,4 @@
-"""Failures of the machine in words: a full disk, a missing permission, too little memory."""
+"""Messages for failures of the machine: a full disk, a missing permission, too little memory."""
 
 import errno
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ _REMEDIES = {
     errno.ENFILE: _TOO_MANY_FILES,
 }
 # torch raises a plain RuntimeError for all but CUDA's caching allocator.
-_ALLOCATOR_WORDS = ("DefaultCPUAllocator", "bad_alloc", "bad allocation", "out of memory")
+_OUT_OF_MEMORY_PHRASES = ("DefaultCPUAllocator", "bad_alloc", "bad allocation", "out of memory")
 _LESS_MEMORY = (
     "Lower num_workers or the batch size, use smaller images or fewer detections per image, or run with more memory."
 )
@@ -43,13 +43,15 @@ def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, OSError):
         return error.errno == errno.ENOMEM
     if isinstance(error, RuntimeError):
-        return type(error).__name__ == "OutOfMemoryError" or any(words in str(error) for words in _ALLOCATOR_WORDS)
+        return type(error).__name__ == "OutOfMemoryError" or any(
+            phrase in str(error) for phrase in _OUT_OF_MEMORY_PHRASES
+        )
     return isinstance(error, MemoryError)
 
 
 @contextmanager
 def explained_failures(activity: str, memory_advice: str = _LESS_MEMORY) -> Iterator[None]:
-    """Raise what the operating system or an allocator refuses as a `UserError`. `activity` follows "while"."""
+    """Turn operating system and out-of-memory errors into a `UserError`. `activity` completes "while ..."."""
     try:
         yield
     except (OSError, MemoryError, RuntimeError) as error:

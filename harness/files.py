@@ -24,7 +24,7 @@ _TEXT_ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")
 
 
 def as_path(path: str | os.PathLike[str] | int) -> Path:
-    """YAML reads a folder named 2024 as a number, and shells leave `key=~/x` unexpanded."""
+    """The path for a setting. YAML reads a folder named 2024 as a number, and shells leave `key=~/x` unexpanded."""
     return Path(os.path.expanduser(str(path)))  # noqa: PTH111 (Path's own raises for a name like ~old)
 
 
@@ -43,16 +43,16 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
     try:
         if path.is_dir():
             raise UserError(f"Cannot write {path}: it is a folder. Give a file name.")
-        draft = path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
+        temporary = path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("wb") as file:
+            with temporary.open("wb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(path)
+            temporary.replace(path)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     except OSError as error:
         raise cannot_write(path, error) from error
 
@@ -63,7 +63,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def plain(value: Any) -> Any:
-    """Convert to what strict JSON holds. An undefined number becomes None."""
+    """Convert a value to types that strict JSON can hold. NaN and infinity become None."""
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -110,11 +110,14 @@ def read_text(path: Path) -> str:
 
 
 def _json_depth(text: str) -> int:
-    bare = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(bare.translate(None, bytes(set(range(256)) - set(b'"[]{}'))), np.uint8)
-    quotes = marks == ord('"')
-    brackets = marks[~(np.logical_xor.accumulate(quotes) | quotes)]
-    return int(np.where((brackets == ord("[")) | (brackets == ord("{")), 1, -1).cumsum().max(initial=0))
+    """How deeply the brackets outside strings are nested, found without parsing."""
+    without_escapes = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    irrelevant = bytes(set(range(256)) - set(b'"[]{}'))
+    marks = np.frombuffer(without_escapes.translate(None, irrelevant), np.uint8)
+    is_quote = marks == ord('"')
+    brackets = marks[~(np.logical_xor.accumulate(is_quote) | is_quote)]
+    is_opening = (brackets == ord("[")) | (brackets == ord("{"))
+    return int(np.where(is_opening, 1, -1).cumsum().max(initial=0))
 
 
 def read_json(path: Path) -> Any:
@@ -135,7 +138,7 @@ def read_json(path: Path) -> Any:
 
 
 def digest(*parts: bytes | memoryview | str) -> str:
-    """128 bits of the SHA-256 of some parts, each counted with its length."""
+    """The first 128 bits of a SHA-256, in hex. Each part is prefixed with its length, so the boundaries count."""
     hasher = hashlib.sha256()
     for part in parts:
         view = memoryview(part.encode(errors="backslashreplace") if isinstance(part, str) else part)
@@ -144,11 +147,11 @@ def digest(*parts: bytes | memoryview | str) -> str:
     return hasher.hexdigest()[:32]
 
 
-def check_version(found: object, known: int, what: object) -> None:
+def check_version(version: object, newest: int, source: object) -> None:
     """Refuse a stored format that this release does not know."""
-    if not isinstance(found, int):
-        raise UserError(f"{what} has no format_version, so segharness did not write it. Check the path.")
-    if found > known:
+    if not isinstance(version, int):
+        raise UserError(f"{source} has no format_version, so segharness did not write it. Check the path.")
+    if version > newest:
         raise UserError(
-            f"{what} has format version {found}, and this segharness reads up to {known}. Upgrade segharness."
+            f"{source} has format version {version}, and this segharness reads up to {newest}. Upgrade segharness."
         )

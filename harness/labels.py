@@ -6,7 +6,6 @@ Inside the harness a class is its index in `names`, and every ignored value is t
 import colorsys
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -14,7 +13,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from .errors import UserError, format_list
+from .errors import UserError, format_list, repeated
 from .limits import check_limit
 from .schema import LabelDescription
 
@@ -27,15 +26,23 @@ _FIRST_COLOURS = ["332288", "ddcc77", "117733", "cc6677", "88ccee", "882255", "4
 
 
 def name_key(name: str) -> str:
-    """A class name without what people vary: case, spacing, underscores and Unicode form."""
+    """A name in the form in which names are compared, ignoring case, spacing, underscores and Unicode form."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
 
 
-def _colour(index: int) -> Colour:
+def _default_colour(index: int) -> Colour:
     if index < len(_FIRST_COLOURS):
         return tuple(bytes.fromhex(_FIRST_COLOURS[index]))
     rgb = colorsys.hsv_to_rgb(index * 0.618 % 1, 0.45 + index % 3 * 0.2, 0.95 - index % 2 * 0.25)
-    return tuple(round(255 * part) for part in rgb)
+    return tuple(round(255 * channel) for channel in rgb)
+
+
+def _check_column(what: str, column: Sequence[object], classes: int) -> None:
+    """Require one distinct name, value or colour for each class."""
+    if len(column) != classes:
+        raise UserError(f"There are {classes} classes but {len(column)} {what}. Give one each.")
+    if repeats := repeated(column):
+        raise UserError(f"The class {what} must differ, but these repeat: {format_list(repeats)}.")
 
 
 @dataclass(frozen=True)
@@ -66,28 +73,26 @@ class LabelSpace:
         check_limit("classes", len(names), "The list of classes")
         names = [str(name) for name in names]
         values = list(range(len(names)) if values is None else values)
-        shown = [_colour(i) for i in range(len(names))] if colours is None else list(map(tuple, colours))
-        columns: dict[str, Sequence[Any]] = {
-            "names": names,
-            "values": values,
-            **({"colours": shown} if colours is not None else {}),
-        }
-        for what, column in columns.items():
-            if len(column) != len(names):
-                raise UserError(f"There are {len(names)} classes but {len(column)} {what}. Give one each.")
-            if twice := [entry for entry, n in Counter(column).items() if n > 1]:
-                raise UserError(f"The class {what} must differ, but these repeat: {format_list(twice)}.")
-        scored = [i for i, value in enumerate(values) if value not in ignore]
+        _check_column("names", names, len(names))
+        _check_column("values", values, len(names))
+        if colours is None:
+            row_colours = [_default_colour(index) for index in range(len(names))]
+            colour_table = {}
+        else:
+            row_colours = [tuple(colour) for colour in colours]
+            _check_column("colours", row_colours, len(names))
+            colour_table = dict(zip(row_colours, values, strict=True))
+        scored = [row for row, value in enumerate(values) if value not in ignore]
         if not scored:
             raise UserError("No class is left to score. Check dataset.classes and dataset.ignore.")
         return cls(
-            names=tuple(names[i] for i in scored),
-            values=tuple(values[i] for i in scored),
-            colours=tuple(shown[i] for i in scored),
+            names=tuple(names[row] for row in scored),
+            values=tuple(values[row] for row in scored),
+            colours=tuple(row_colours[row] for row in scored),
             ignored=tuple(ignore),
-            ignored_names=tuple(names[values.index(v)] if v in values else UNLABELLED for v in ignore),
+            ignored_names=tuple(names[values.index(value)] if value in values else UNLABELLED for value in ignore),
             predict_ignored=predict_ignored,
-            colour_table={} if colours is None else dict(zip(shown, values, strict=True)),
+            colour_table=colour_table,
         )
 
     def describe(self) -> LabelDescription:
@@ -95,7 +100,9 @@ class LabelSpace:
 
     @classmethod
     def from_description(cls, described: LabelDescription) -> "LabelSpace":
-        fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in described.items()}
+        fields: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in described.items()
+        }
         return cls(**{**fields, "colours": tuple(map(tuple, described["colours"]))})
 
     def __len__(self) -> int:
@@ -115,11 +122,14 @@ class LabelSpace:
 
     @property
     def outputs(self) -> list[str]:
-        """The outputs of a new head for this dataset."""
-        return (self.predict_ignored and self.names_by_value) or list(self.names)
+        """The name of each output channel of a new head for this dataset."""
+        if self.predict_ignored and (names := self.names_by_value):
+            return names
+        return list(self.names)
 
     @cached_property
     def _index_of_value(self) -> np.ndarray:
+        """A lookup table from mask value to class index. Unknown values map to `void + 1`."""
         table = np.full(MAX_VALUE + 1, self.void + 1, np.uint8 if self.void < 255 else np.int16)
         table[list(self.values)] = np.arange(len(self))
         table[[value for value in self.ignored if value >= 0]] = self.void
@@ -133,10 +143,10 @@ class LabelSpace:
             translated = bytearray(np.ascontiguousarray(mask)).translate(table[:256].tobytes())
             indices = np.frombuffer(translated, np.uint8).reshape(mask.shape)
         else:
-            inside = np.clip(mask.astype(np.int64), 0, MAX_VALUE)
-            indices = table[inside]
-            outside = inside != mask
-            indices[outside] = np.where(np.isin(mask[outside], self.ignored), self.void, self.void + 1)
+            clipped = np.clip(mask.astype(np.int64), 0, MAX_VALUE)
+            indices = table[clipped]
+            out_of_range = clipped != mask
+            indices[out_of_range] = np.where(np.isin(mask[out_of_range], self.ignored), self.void, self.void + 1)
         if indices.max(initial=0) > self.void:
             raise UserError(
                 f"{source} holds values outside the label space: {format_list(np.unique(mask[indices > self.void]))}. "
@@ -147,7 +157,8 @@ class LabelSpace:
 
     def _known_values(self) -> str:
         low, high = min(self.values), max(self.values)
-        known = f"{low} to {high}" if high - low + 1 == len(self) > 2 else format_list(self.values, 10)
+        consecutive = high - low + 1 == len(self)
+        known = f"{low} to {high}" if consecutive and len(self) > 2 else format_list(self.values, 10)
         return f"The classes are {known}, and the ignored values are {format_list(self.ignored) or 'none'}."
 
     def decode(self, indices: np.ndarray) -> np.ndarray:
@@ -157,7 +168,7 @@ class LabelSpace:
 
 
 def single_class_warning(labels: LabelSpace, index: int) -> str:
-    """What to say of masks in which this is the only class that is scored."""
+    """The warning for masks in which the class at `index` is the only one that is scored."""
     name, value = labels.names[index], labels.values[index]
     problem = f"One class cannot lose: predicting {name} everywhere gives an mIoU of 100"
     if len(labels) > 1:
@@ -166,9 +177,9 @@ def single_class_warning(labels: LabelSpace, index: int) -> str:
             "Check the masks, dataset.values and dataset.ignore."
         )
     foreground = value or 255
-    scored = " dataset.ignore=null" if {0, foreground} & set(labels.ignored) else ""
+    ignore_override = " dataset.ignore=null" if {0, foreground} & set(labels.ignored) else ""
     return (
         f"{problem}, since only it (mask value {value}) is scored, and ignored pixels never count. Make the "
         f"background a class too. For masks of 0 and {foreground}, that is dataset.classes=[background,{name}] "
-        f"dataset.values=[0,{foreground}]{scored}."
+        f"dataset.values=[0,{foreground}]{ignore_override}."
     )

@@ -15,12 +15,12 @@ DEFAULTS = {
 }
 
 
-def _variable(name: str) -> str:
+def _environment_variable(name: str) -> str:
     return f"SEGHARNESS_MAX_{name.upper()}"
 
 
 def limit(name: str) -> int:
-    return int(os.environ.get(_variable(name), DEFAULTS[name]))
+    return int(os.environ.get(_environment_variable(name), DEFAULTS[name]))
 
 
 def check_limit(name: str, amount: int, what: object) -> None:
@@ -38,13 +38,13 @@ def adjusted_limits(limits: Mapping[str, int | None]) -> Iterator[None]:
     for name, value in chosen.items():
         require_choice("limits", name, DEFAULTS)
         require_whole(f"limits.{name}", value)
-    before = {_variable(name): os.environ.get(_variable(name)) for name in chosen}
-    os.environ.update({_variable(name): str(value) for name, value in chosen.items()})
+    previous = {_environment_variable(name): os.environ.get(_environment_variable(name)) for name in chosen}
+    os.environ.update({_environment_variable(name): str(value) for name, value in chosen.items()})
     try:
         yield
     finally:
-        for variable, old in before.items():
-            if old is None:
+        for variable, previous_value in previous.items():
+            if previous_value is None:
                 del os.environ[variable]
             else:
-                os.environ[variable] = old
+                os.environ[variable] = previous_value

@@ -11,7 +11,7 @@ from .files import cannot_write
 
 @contextmanager
 def try_lock(path: Path) -> Iterator[bool]:
-    """Yield whether this process now holds the lock. Where locks do not exist, it is taken to."""
+    """Yield whether this process got the lock, without waiting. True where the system has no locks."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("ab")

@@ -10,16 +10,21 @@ log = logging.getLogger("segharness")
 
 
 def warn(code: str, text: str) -> None:
-    """`code` names the kind of warning for programs; docs/formats.md lists the codes."""
+    """Log a warning. `code` names its kind for programs; docs/formats.md lists the codes."""
     log.warning("%s", text, extra={"code": code})
 
 
 def warn_of_unused(changed: Iterable[str], unused: Mapping[str, str]) -> None:
-    """`unused` has the reason why a dotted key, or a whole group such as `inference`, does nothing in this run."""
+    """Warn of each changed key that has no effect in this run.
+
+    `unused` maps a dotted key, or a whole group such as `inference`, to the reason.
+    """
     for key in changed:
-        reasons = (reason for name, reason in unused.items() if key == name or key.startswith(f"{name}."))
-        if (reason := next(reasons, None)) is not None:
-            warn("no_effect", f"{key} has no effect: {reason}" + ("" if reason.endswith((".", "?")) else "."))
+        for name, reason in unused.items():
+            if key == name or key.startswith(f"{name}."):
+                full_stop = "" if reason.endswith((".", "?")) else "."
+                warn("no_effect", f"{key} has no effect: {reason}{full_stop}")
+                break
 
 
 def note(message: str) -> None:
@@ -29,11 +34,12 @@ def note(message: str) -> None:
 @contextmanager
 def silenced(name: str) -> Iterator[None]:
     logger = logging.getLogger(name)
-    before, logger.disabled = logger.disabled, True
+    was_disabled = logger.disabled
+    logger.disabled = True
     try:
         yield
     finally:
-        logger.disabled = before
+        logger.disabled = was_disabled
 
 
 class _Collector(logging.Handler):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..errors import UserError, require_between, require_whole
 
-_TRIES = 10
+_CROP_ATTEMPTS = 10
 
 
 def _require_pair(key: str, value: Any, example: str) -> None:
@@ -19,7 +19,7 @@ def _require_pair(key: str, value: Any, example: str) -> None:
 
 @dataclass(frozen=True)
 class Augment:
-    """Applied in this order. `false` switches off what a recipe has on."""
+    """The `augment.*` keys, in the order in which they are applied. `false` switches off a recipe's default."""
 
     resize: Sequence[int] | None = None
     scale: Sequence[float] | None = None
@@ -48,21 +48,22 @@ def _uniform(low: float, high: float) -> float:
     return low + (high - low) * torch.rand(()).item()
 
 
-def _crop_corner(masks: Tensor, side: int, wanted: Callable[[Tensor], bool] | None) -> tuple[int, int]:
-    for _ in range(_TRIES):
+def _crop_corner(masks: Tensor, side: int, accept_crop: Callable[[Tensor], bool] | None) -> tuple[int, int]:
+    """The top and left of a random square crop: the first that is accepted, or else the last that was tried."""
+    for _ in range(_CROP_ATTEMPTS):
         top, left = (int(torch.randint(max(length - side, 0) + 1, ())) for length in masks.shape[1:])
-        if wanted is None or wanted(masks[:, top : top + side, left : left + side]):
+        if accept_crop is None or accept_crop(masks[:, top : top + side, left : left + side]):
             break
     return top, left
 
 
 def augment(
-    image: Tensor, masks: Tensor, options: Augment, fill: int, wanted: Callable[[Tensor], bool] | None = None
+    image: Tensor, masks: Tensor, options: Augment, fill: int, accept_crop: Callable[[Tensor], bool] | None = None
 ) -> tuple[Tensor, Tensor]:
     """Change a uint8 (3, H, W) image and integer (N, H, W) masks alike, with torch's global generator.
 
     `fill` is the masks' value in the corners that a rotation opens. A crop is drawn again, a few times, until
-    `wanted` accepts its masks. A side shorter than the crop stays as it is.
+    `accept_crop` accepts its masks. A side shorter than the crop stays as it is.
     """
     from torchvision.transforms import InterpolationMode, v2
 
@@ -78,8 +79,9 @@ def augment(
         image = functional.rotate(image, angle, InterpolationMode.BILINEAR)
         masks = functional.rotate(masks, angle, InterpolationMode.NEAREST, fill=[fill])
     if options.crop:
-        top, left = _crop_corner(masks, options.crop, wanted)
-        image, masks = (part[:, top : top + options.crop, left : left + options.crop] for part in (image, masks))
+        top, left = _crop_corner(masks, options.crop, accept_crop)
+        rows, columns = slice(top, top + options.crop), slice(left, left + options.crop)
+        image, masks = image[:, rows, columns], masks[:, rows, columns]
     if options.flip and _uniform(0, 1) < 0.5:
         image, masks = functional.horizontal_flip(image), functional.horizontal_flip(masks)
     if options.vertical_flip and _uniform(0, 1) < 0.5:

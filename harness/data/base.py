@@ -1,6 +1,5 @@
 """The DataModule that every dataset extends."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,7 +13,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
-from ..errors import UserError, count, did_you_mean, format_list
+from ..errors import UserError, count, format_list, repeated
 from ..files import as_path, digest, natural_key
 from ..labels import LabelSpace
 from ..log import warn
@@ -23,7 +22,7 @@ from .benchmarks import PUBLISHED
 from .faults import NoSuchSplit, fault
 from .formats.images import read_image
 from .formats.masks import read_class_mask
-from .formats.metadata import MISSING, add_metadata
+from .formats.metadata import add_metadata, require_group_values
 from .loading import evaluation_loader, list_loader
 from .options import DataOptions, LoaderOptions
 from .published import Published
@@ -31,6 +30,12 @@ from .sample import Item, Sample, Size, Source, Split, size_text
 from .sampling import Batching, Draw, EpochBatches, TrainingBatches
 from .splits import hold_out, split_name
 from .tensors import normalise, stack_padded
+
+
+def read_semantic_truth(source: Source, labels: LabelSpace, palette: str) -> tuple[torch.Tensor, Size, str]:
+    """A class mask as `read_truth` returns it: the class indices, their size and their digest."""
+    mask = read_class_mask(source, labels, palette)
+    return torch.from_numpy(mask), (mask.shape[0], mask.shape[1]), digest(str(mask.shape), mask.data)
 
 
 class SegmentationData(LightningDataModule):
@@ -72,11 +77,10 @@ class SegmentationData(LightningDataModule):
 
     def read_truth(self, source: Source, image_size: Size | None) -> tuple[Any, Size, str]:
         """Read one sample's truth. Returns it, its size, and a digest of its content."""
-        mask = read_class_mask(source, self.labels, self.options.palette)
-        return torch.from_numpy(mask), (mask.shape[0], mask.shape[1]), digest(str(mask.shape), mask.data)
+        return read_semantic_truth(source, self.labels, self.options.palette)
 
     def prediction_labels(self, files: Sequence[Source]) -> LabelSpace:
-        """The values in which these saved masks are read."""
+        """The label space in which these saved predictions are read."""
         return self.labels
 
     def sample_aliases(self, item: Item) -> list[str]:
@@ -84,7 +88,7 @@ class SegmentationData(LightningDataModule):
         return []
 
     def known_samples(self) -> list[Item]:
-        """The samples that are at hand, scored or not: past the limit, held out, or in another split."""
+        """The samples that need no download, scored or not: past the limit, held out, or in another split."""
         items = [item for listing in self._listings.values() for item in listing]
         if self.lists_locally:
             for split in sorted(self.own_splits - self._listings.keys()):
@@ -93,15 +97,15 @@ class SegmentationData(LightningDataModule):
         return items
 
     def names_of_other_splits(self, names: Sequence[str]) -> set[str]:
-        """Those file names that a benchmark's naming places outside the samples that have been listed."""
+        """Those of the file names that, by a benchmark's naming scheme, belong to splits that are not listed."""
         return set()
 
     def unused_settings(self) -> Iterable[str]:
-        """A warning for each of the dataset's own keys that was given, and that does nothing for this copy."""
+        """A warning for each dataset-specific key that was given but has no effect."""
         return ()
 
     def scoring(self, split: Split) -> dict[str, Any]:
-        """Plain facts that the dataset's own scores need. They join the protocol."""
+        """Dataset-specific settings that scoring needs, as JSON values. They are stored in the run's protocol."""
         return {}
 
     def published_facts(self) -> Published:
@@ -109,7 +113,7 @@ class SegmentationData(LightningDataModule):
         return PUBLISHED.get(self.name, Published())
 
     def no_labels(self, split: str) -> str:
-        """What to say when scores are asked of a split without labels."""
+        """The error message for scoring a split that has no labels."""
         return (
             f"The {split} split of {self.name} has no labels, so there is nothing to score. "
             "Give its labels, choose another dataset.split, or use save_predictions=true."
@@ -137,7 +141,7 @@ class SegmentationData(LightningDataModule):
 
     @property
     def generated(self) -> bool:
-        """Whether the demo drew this data, which then only has a benchmark's layout."""
+        """Whether the demo generated this data, which then has only the layout of a benchmark."""
         return self.root is not None and (self.root / "GENERATED.txt").is_file()
 
     def is_benchmark(self, split: Split) -> bool:
@@ -162,31 +166,30 @@ class SegmentationData(LightningDataModule):
         return self.split(name)
 
     def _listed(self, split: str) -> list[Item]:
+        """The items of `list_items`, sorted, checked and tagged with the user's metadata."""
         for message in self.unused_settings():
             warn("no_effect", message)
         items = sorted(self.list_items(split), key=lambda item: natural_key(item.id))
         if not items:
             where = f" in {self.root}" if self.root else ""
             # A benchmark's splits are assumed, while a user's are named one by one.
-            kind = NoSuchSplit if self.own_splits is SegmentationData.own_splits else UserError
-            raise kind(f"The {split} split of {self.name}{where} is empty. Check the dataset's paths.")
-        if twice := [key for key, n in Counter(item.id for item in items).items() if n > 1]:
-            fault(f"The {split} split of {self.name} repeats the ids {format_list(twice)}. Rename them.", "repeated_id")
+            error_type = NoSuchSplit if self.own_splits is SegmentationData.own_splits else UserError
+            raise error_type(f"The {split} split of {self.name}{where} is empty. Check the dataset's paths.")
+        if repeats := repeated(item.id for item in items):
+            message = f"The {split} split of {self.name} repeats the ids {format_list(repeats)}. Rename them."
+            fault(message, "repeated_id")
         if self.options.metadata is not None:
             try:
                 items = add_metadata(items, as_path(self.options.metadata), self.sample_aliases)
             except UserError as error:
                 fault(str(error), "bad_metadata")
-        if self.group and (loose := [i.id for i in items if i.tags.get(self.group, MISSING) == MISSING]):
-            fault(
-                f"dataset.group={self.group} has no value for {format_list(loose)}. Give each sample one in that "
-                f"column of dataset.metadata.{did_you_mean(self.group, set(items[0].tags) - {self.group})}",
-                "bad_metadata",
-            )
+        if self.group:
+            require_group_values(items, self.group)
         self._listings[split] = items
         return items
 
     def warn_of_departures(self, split: Split) -> None:
+        """Warn where this copy of the data differs from the published benchmark."""
         published = (self.published_sizes or {}).get(split.name)
         if self.generated:
             warn(
@@ -221,9 +224,8 @@ class SegmentationData(LightningDataModule):
         classes = len(self.labels)
 
         def amounts_of(item: Item) -> list[int]:
-            return torch.bincount(self.counted_classes(self.load(item, False).truth), minlength=classes)[
-                :classes
-            ].tolist()
+            indices = self.counted_classes(self.load(item, False).truth)
+            return torch.bincount(indices, minlength=classes)[:classes].tolist()
 
         with ThreadPoolExecutor(4) as threads:
             return np.array(list(threads.map(amounts_of, items)), np.int64).reshape(len(items), classes)
@@ -235,8 +237,8 @@ class SegmentationData(LightningDataModule):
     def augment_sample(self, sample: Sample, options: Augment, focus: int | None) -> Sample:
         """A random variant of a sample. A crop tries to keep the class `focus`."""
         assert sample.image is not None
-        wanted = None if focus is None else lambda masks: bool((masks == focus).any())
-        image, masks = augment(sample.image, sample.truth[None], options, self.labels.void, wanted)
+        accept_crop = None if focus is None else lambda masks: bool((masks == focus).any())
+        image, masks = augment(sample.image, sample.truth[None], options, self.labels.void, accept_crop)
         return replace(sample, image=image, truth=masks[0], size=(image.shape[1], image.shape[2]))
 
     def as_tensors(

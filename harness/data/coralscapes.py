@@ -13,9 +13,9 @@ from .formats.masks import MASK_EXTENSIONS
 from .formats.parquet import has_parquet, hub_table, local_table, unused_revision
 from .hub import table_items
 from .listing import existing_folder, files_by_id, find_root, pair_files, subfolder
-from .own_labels import read_class_file
 from .sample import Item, Split
-from .splits import SPLIT_NAMES
+from .splits import split_folder_in
+from .user_labels import read_class_file
 
 HUB_ID = "EPFL-ECEO/coralscapes"
 _IMAGES, _MASKS = "leftImg8bit", "gtFine"
@@ -119,9 +119,10 @@ class Coralscapes(SegmentationData):
         return [f"{item.id}_{kind}" for kind in (_IMAGES, _MASKS)]
 
     def names_of_other_splits(self, names: Sequence[str]) -> set[str]:
-        """No site is in two splits."""
+        """The names of frames from sites that are not listed. No site is in two splits."""
         listed = {item.id.partition("_")[0] for item in self.known_samples()}
-        return {name for name in names if (site := _SITE.match(name)) and site[0] not in listed}
+        sites = {name: _SITE.match(name) for name in names}
+        return {name for name, site in sites.items() if site and site[0] not in listed}
 
     def unused_settings(self) -> Iterator[str]:
         return unused_revision(self.root, self._asked_revision)
@@ -136,8 +137,7 @@ def _has_official_folders(root: Path) -> bool:
 
 def _list_folders(root: Path, split: str) -> list[Item]:
     def files(kind: str, extensions: tuple[str, ...]) -> dict[str, Path]:
-        parent = subfolder(root, kind)
-        folder = parent and subfolder(parent, *SPLIT_NAMES[split])
+        folder = split_folder_in(subfolder(root, kind), split)
         return files_by_id(folder, extensions, f"_{kind}") if folder else {}
 
     return pair_files(files(_IMAGES, IMAGE_EXTENSIONS), files(_MASKS, MASK_EXTENSIONS))
@@ -154,14 +154,14 @@ def _with_site(item: Item) -> Item:
 
 
 def _check_release(root: Path) -> None:
-    """A later release renumbers the classes, and a mask of it may hold only values that exist here too."""
+    """Refuse another release by its classes.json. A later one renumbers the classes, which a mask may not reveal."""
     if not (path := root / "classes.json").is_file():
         return
     names, values = read_class_file(path)
-    found = dict(zip(values or range(len(names)), names, strict=True))
+    name_of_value = dict(zip(values or range(len(names)), names, strict=True))
     differing = [
         f"{value} ({name})"
-        for value, name in found.items()
+        for value, name in name_of_value.items()
         if value != 0 and (value not in _CLASSES or name_key(name) != _CLASSES[value][0])
     ]
     if differing:

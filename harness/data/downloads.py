@@ -20,8 +20,8 @@ from ..files import as_path
 from ..locks import try_lock
 from ..log import note
 
-_SECONDS_TO_ANSWER = 30
-_CHUNK = 1 << 20
+_TIMEOUT_SECONDS = 30
+_CHUNK_BYTES = 1 << 20
 _LOCAL_COPY = "To use a local copy, add dataset.root=DIR."
 
 
@@ -33,14 +33,14 @@ def cache_folder() -> Path:
 
 
 def fetch_archive(url: str, md5: str, target: Path) -> Path:
-    """Make `target` the folder of a zip file's content. It exists only once it is whole."""
+    """Download a zip file and unpack it as the folder `target`, which appears only once it is complete."""
     archive = target.with_name(f"{target.name}.zip.part")
     waiting = False
     while not target.is_dir():
         with try_lock(target.with_name(f".{target.name}.lock")) as held:
             if held and not target.is_dir():
                 _download(url, archive)
-                _check(archive, md5, url)
+                _check_md5(archive, md5, url)
                 _unpack(archive, target)
                 archive.unlink()
         if not held:
@@ -51,77 +51,81 @@ def fetch_archive(url: str, md5: str, target: Path) -> Path:
     return target
 
 
-def _size(path: Path) -> int:
+def _file_size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
 
 def _download(url: str, archive: Path) -> None:
-    """Tries again for as long as each try gets further."""
+    """Download to `archive`, and retry for as long as each attempt adds bytes."""
     if not url.startswith(("https://", "http://")):
         raise UserError(f"{url} is not a web address. {_LOCAL_COPY}")
     while True:
-        before = _size(archive)
+        before = _file_size(archive)
         try:
-            return _continue(url, archive)
+            return _resume_download(url, archive)
         except (OSError, HTTPException, ValueError) as error:
-            if _size(archive) <= before:
-                kept = " Run the command again to go on from there." if _size(archive) else ""
+            if _file_size(archive) <= before:
+                kept = " Run the command again to go on from there." if _file_size(archive) else ""
                 cause = str(getattr(error, "strerror", None) or error).rstrip(".")
                 raise UserError(f"Could not download {url} to {archive}: {cause}.{kept}\n{_LOCAL_COPY}") from error
 
 
-def _continue(url: str, archive: Path) -> None:
-    start = _size(archive)
-    headers = {"User-Agent": "segharness", **({"Range": f"bytes={start}-"} if start else {})}
+def _resume_download(url: str, archive: Path) -> None:
+    start = _file_size(archive)
+    headers = {"User-Agent": "segharness"}
+    if start:
+        headers["Range"] = f"bytes={start}-"
     try:
-        response = urlopen(Request(url, headers=headers), timeout=_SECONDS_TO_ANSWER)
+        response = urlopen(Request(url, headers=headers), timeout=_TIMEOUT_SECONDS)
     except HTTPError as error:
         if start and error.code == 416:  # Nothing is left to fetch.
             return
         raise
     with response:
-        start = start if response.status == 206 else 0
+        if response.status != 206:  # The server sends the whole file, and not the range.
+            start = 0
         total = None if response.length is None else start + response.length
         name = archive.name.removesuffix(".part")
         with (
             archive.open("ab" if start else "wb") as file,
             tqdm(total=total, initial=start, desc=name, unit="B", unit_scale=True, mininterval=1) as bar,
         ):
-            while chunk := response.read1(_CHUNK):
+            while chunk := response.read1(_CHUNK_BYTES):
                 bar.update(file.write(chunk))
-    if total is not None and _size(archive) < total:
-        raise ConnectionError(f"the connection closed after {_size(archive):,} of {total:,} bytes")
+    if total is not None and _file_size(archive) < total:
+        raise ConnectionError(f"the connection closed after {_file_size(archive):,} of {total:,} bytes")
 
 
-def _check(archive: Path, md5: str, url: str) -> None:
+def _check_md5(archive: Path, md5: str, url: str) -> None:
     with archive.open("rb") as file:
-        found = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-    if found != md5:
+        actual = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+    if actual != md5:
         archive.unlink()
         raise UserError(
-            f"The download of {url} has the MD5 {found} instead of {md5}, so it was deleted. "
+            f"The download of {url} has the MD5 {actual} instead of {md5}, so it was deleted. "
             f"Run the command again. {_LOCAL_COPY}"
         )
 
 
 def _unpack(archive: Path, target: Path) -> None:
-    draft = target.with_name(f".{target.name}.unpacking")
-    shutil.rmtree(draft, ignore_errors=True)
+    temporary = target.with_name(f".{target.name}.unpacking")
+    shutil.rmtree(temporary, ignore_errors=True)
     try:
-        with zipfile.ZipFile(archive) as opened:
-            for member in opened.infolist():
+        with zipfile.ZipFile(archive) as zip_file:
+            for member in zip_file.infolist():
                 path = PurePosixPath(member.filename.replace("\\", "/"))
                 if path.is_absolute() or ".." in path.parts:
                     raise UserError(f"{archive} holds {member.filename!r}, which leads out of its folder. Delete it.")
-            needed, free = sum(m.file_size for m in opened.infolist()), shutil.disk_usage(archive.parent).free
+            needed = sum(member.file_size for member in zip_file.infolist())
+            free = shutil.disk_usage(archive.parent).free
             if needed > free:
                 raise OSError(errno.ENOSPC, f"it needs {needed:,} bytes, and {free:,} are free")
-            draft.mkdir()
+            temporary.mkdir()
             # zipfile writes a symbolic link as a plain file.
-            opened.extractall(draft)
-        draft.replace(target)
+            zip_file.extractall(temporary)
+        temporary.replace(target)
     except (OSError, zipfile.BadZipFile, zlib.error) as error:
         cause = cause_and_remedy(error) if isinstance(error, OSError) else f"{error}. Delete it."
         raise UserError(f"Cannot unpack {archive}: {cause} SEGHARNESS_CACHE chooses another folder.") from error
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)

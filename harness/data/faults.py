@@ -1,4 +1,4 @@
-"""Faults that a reader can step over. They stop a run, while an audit lists them and goes on."""
+"""Faults in the data that a reader can skip. They stop a run, while an audit lists them and goes on."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,7 @@
 """A user's semantic data, in a folder of images and a folder of masks."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..errors import UserError, count, format_list
@@ -10,39 +10,40 @@ from .base import SegmentationData
 from .formats.images import IMAGE_EXTENSIONS
 from .formats.masks import MASK_EXTENSIONS
 from .listing import clean_id, existing_folder, files_by_id, pair_files, walk
-from .own_labels import own_labels
 from .sample import Item
-from .splits import OwnSplits, Paths
+from .splits import Paths, UserSplits
+from .user_labels import user_labels
 
 
 def list_pairs(paths: Paths, key: str, image_suffix: str = "", mask_suffix: str = "") -> list[Item]:
     """Pair the files of `paths["images"]` and `paths["masks"]`. Either folder may be left out."""
     folders = {kind: existing_folder(paths[kind], f"{key}.{kind}") for kind in ("images", "masks") if kind in paths}
-    shared = len(folders) == 2 and folders["images"].samefile(folders["masks"])
-    if shared and image_suffix == mask_suffix:
+    same_folder = len(folders) == 2 and folders["images"].samefile(folders["masks"])
+    if same_folder and image_suffix == mask_suffix:
         raise UserError(
             f"{key}.images and {key}.masks are one folder, {folders['masks']}. Give each its own, or say how the "
             "masks' names end, as in dataset.mask_suffix=_mask."
         )
     rules = {"images": (IMAGE_EXTENSIONS, image_suffix), "masks": (MASK_EXTENSIONS, mask_suffix)}
-    images, masks = (files_by_id(folders[kind], *rule) if kind in folders else {} for kind, rule in rules.items())
+    images = files_by_id(folders["images"], *rules["images"]) if "images" in folders else {}
+    masks = files_by_id(folders["masks"], *rules["masks"]) if "masks" in folders else {}
     if image_suffix or mask_suffix:
         _warn_of_skipped(folders, rules, {**images, **masks}.keys())
     if "images" in folders and masks and not images:
-        named = f" whose name ends in {image_suffix}" if image_suffix else ""
+        with_suffix = f" whose name ends in {image_suffix}" if image_suffix else ""
         warn(
             "unpaired_files",
-            f"{key}.images={folders['images']} holds no image{named}, so no mask has one. Check the path.",
+            f"{key}.images={folders['images']} holds no image{with_suffix}, so no mask has one. Check the path.",
         )
-    if shared:
+    if same_folder:
         # In one folder, the shorter suffix also matches the other kind of file.
-        loose, exact = (images, masks) if len(mask_suffix) > len(image_suffix) else (masks, images)
-        taken = {path.resolve() for path in exact.values()}
-        for name in [name for name, path in loose.items() if path.resolve() in taken]:
-            del loose[name]
+        if len(mask_suffix) > len(image_suffix):
+            images = _without_files(images, masks.values())
+        else:
+            masks = _without_files(masks, images.values())
     elif images and masks:
-        images = _outside(images, folders["images"], folders["masks"])
-        masks = _outside(masks, folders["masks"], folders["images"])
+        images = _without_nested_folder(images, folders["images"], folders["masks"])
+        masks = _without_nested_folder(masks, folders["masks"], folders["images"])
         images = _one_level_down(images, masks, f"{key}.images", folders["images"])
         masks = _one_level_down(masks, images, f"{key}.masks", folders["masks"])
     return pair_files(images, masks)
@@ -51,13 +52,13 @@ def list_pairs(paths: Paths, key: str, image_suffix: str = "", mask_suffix: str 
 def _warn_of_skipped(
     folders: Mapping[str, Path], rules: Mapping[str, tuple[Sequence[str], str]], ids: Collection[str]
 ) -> None:
-    """A suffix selects files. One that it passes over may be a further file of a sample, as a_colour.png is of a."""
+    """Warn of files that lack the suffix, unless they belong to a sample, as a_colour.png does to the sample a."""
     for kind, folder in folders.items():
         extensions, suffix = rules[kind]
         if not suffix:
             continue
-        inner = [other for other in folders.values() if other != folder and other.is_relative_to(folder)]
-        paths = [path for path in walk(folder, extensions) if not any(map(path.is_relative_to, inner))]
+        nested = [other for other in folders.values() if other != folder and other.is_relative_to(folder)]
+        paths = [path for path in walk(folder, extensions) if not any(map(path.is_relative_to, nested))]
         stems = {path: clean_id(path.relative_to(folder).with_suffix("").as_posix()) for path in paths}
         skipped = [path for path, stem in stems.items() if not stem.endswith(suffix) and not _has_sample(stem, ids)]
         if skipped:
@@ -69,36 +70,42 @@ def _warn_of_skipped(
 
 
 def _has_sample(stem: str, ids: Collection[str]) -> bool:
-    return stem in ids or any(stem[: gap.start()] in ids for gap in re.finditer(r"[\W_]", stem))
+    """Whether the stem is a sample's id, or such an id followed by a separator and more."""
+    return stem in ids or any(stem[: separator.start()] in ids for separator in re.finditer(r"[\W_]", stem))
 
 
-def _outside(files: dict[str, Path], folder: Path, other: Path) -> dict[str, Path]:
-    """Leave out the other kind's folder, where it lies within this one."""
-    if not other.resolve().is_relative_to(folder.resolve()):
+def _without_files(files: dict[str, Path], excluded: Iterable[Path]) -> dict[str, Path]:
+    resolved = {path.resolve() for path in excluded}
+    return {name: path for name, path in files.items() if path.resolve() not in resolved}
+
+
+def _without_nested_folder(files: dict[str, Path], folder: Path, partner_folder: Path) -> dict[str, Path]:
+    """The files of `folder`, without those of `partner_folder` if that lies within it."""
+    if not partner_folder.resolve().is_relative_to(folder.resolve()):
         return files
-    inner = folder / other.resolve().relative_to(folder.resolve())
-    return {name: path for name, path in files.items() if not path.is_relative_to(inner)}
+    nested = folder / partner_folder.resolve().relative_to(folder.resolve())
+    return {name: path for name, path in files.items() if not path.is_relative_to(nested)}
 
 
 def _one_level_down(files: dict[str, Path], partners: dict[str, Path], key: str, folder: Path) -> dict[str, Path]:
-    """Where nothing pairs, the one subfolder in which everything does."""
+    """The files as they are, or, if none has a partner, those of the one subfolder in which all have one."""
     if files.keys() & partners.keys():
         return files
     children: dict[str, dict[str, Path]] = {}
     for name, path in files.items():
         child, _, rest = name.partition("/")
         children.setdefault(child, {})[rest] = path
-    fitting = [child for child, own in children.items() if own.keys() == partners.keys()]
-    if len(fitting) > 1:
-        raise UserError(f"{key}={folder} is a level too high. Choose one of its folders: {format_list(fitting)}.")
-    if not fitting:
+    matching = [child for child, child_files in children.items() if child_files.keys() == partners.keys()]
+    if len(matching) > 1:
+        raise UserError(f"{key}={folder} is a level too high. Choose one of its folders: {format_list(matching)}.")
+    if not matching:
         return files
-    warn("folder_chosen", f"Nothing in {key}={folder} pairs by its path, so its folder {fitting[0]} is read.")
-    return children[fitting[0]]
+    warn("folder_chosen", f"Nothing in {key}={folder} pairs by its path, so its folder {matching[0]} is read.")
+    return children[matching[0]]
 
 
-def unused_suffix(where: OwnSplits, kind: str, suffix: str) -> Iterator[str]:
-    if suffix and not where.gives(f"{kind}s"):
+def unused_suffix(split_paths: UserSplits, kind: str, suffix: str) -> Iterator[str]:
+    if suffix and not split_paths.gives(f"{kind}s"):
         yield f"dataset.{kind}_suffix={suffix} has no effect, since no folder of {kind}s is given."
 
 
@@ -124,18 +131,20 @@ class FolderData(SegmentationData):
     ) -> None:
         super().__init__()
         self.name = name
-        self.labels = own_labels(classes, values, colours, ignore)
-        self._where = OwnSplits({"images": images, "masks": masks}, train=train, val=val, test=test)
-        self._suffixes = (image_suffix, mask_suffix)
-        self.own_splits = frozenset(self._where.own)
+        self.labels = user_labels(classes, values, colours, ignore)
+        self._split_paths = UserSplits({"images": images, "masks": masks}, train=train, val=val, test=test)
+        self._image_suffix = image_suffix
+        self._mask_suffix = mask_suffix
+        self.own_splits = frozenset(self._split_paths.names)
 
     def list_items(self, split: str) -> list[Item]:
-        return list_pairs(*self._where.paths(split), *self._suffixes)
+        paths, key = self._split_paths.paths(split)
+        return list_pairs(paths, key, self._image_suffix, self._mask_suffix)
 
     def sample_aliases(self, item: Item) -> list[str]:
-        return [item.id + suffix for suffix in self._suffixes if suffix]
+        return [item.id + suffix for suffix in (self._image_suffix, self._mask_suffix) if suffix]
 
     def unused_settings(self) -> Iterator[str]:
-        yield from self._where.unused_settings()
+        yield from self._split_paths.unused_settings()
         # Without images, their suffix still names the predictions.
-        yield from unused_suffix(self._where, "mask", self._suffixes[1])
+        yield from unused_suffix(self._split_paths, "mask", self._mask_suffix)

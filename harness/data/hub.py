@@ -7,9 +7,9 @@ from ..errors import UserError
 from .base import SegmentationData
 from .formats.parquet import Table, hub_table, local_table, unused_revision
 from .listing import existing_folder
-from .own_labels import own_labels
 from .sample import Item
 from .splits import split_name
+from .user_labels import user_labels
 
 _MASK_COLUMNS = ("label", "mask", "annotation", "segmentation", "labels")
 
@@ -17,7 +17,7 @@ _MASK_COLUMNS = ("label", "mask", "annotation", "segmentation", "labels")
 def table_items(
     table: Table, image_column: str, mask_column: str | None, tag_columns: Sequence[str] = ()
 ) -> list[Item]:
-    """Ids are the images' file names, or row numbers where the names are missing or repeat."""
+    """One item per row. Ids are the images' file names, or row numbers where the names are missing or repeat."""
     if mask_column is None:
         candidates = [name for name in _MASK_COLUMNS if name in table.rows.column_names]
         if len(candidates) != 1:
@@ -56,7 +56,7 @@ class HubData(SegmentationData):
         if name is None and root is None:
             raise UserError("Name the Hub dataset with dataset.name=OWNER/NAME, or a copy with dataset.root=DIR.")
         self.name = name or "hub"
-        self.labels = own_labels(classes, values, colours, ignore)
+        self.labels = user_labels(classes, values, colours, ignore)
         self.root = None if root is None else existing_folder(root, "dataset.root")
         self.own_splits = frozenset(split_name(split, "dataset.splits") for split in splits)
         self._config, self._asked_revision = config, revision

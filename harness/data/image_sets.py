@@ -14,7 +14,9 @@ from .sample import File, Item, Sample, Split
 from .splits import split_name
 
 Side = str | SegmentationData | None
-_MAGIC = {b"\x89PNG": "PNG", b"\xff\xd8": "JPEG", b"RIFF": "WEBP", b"BM": "BMP", b"II": "TIFF", b"MM": "TIFF"}
+_IMAGE_FOLDER_NAMES = (*IMAGE_FOLDERS, "leftImg8bit")
+_MASK_FOLDER_NAMES = (*MASK_FOLDERS, "masks_png_convert", "gtfine")
+_FILE_SIGNATURES = {b"\x89PNG": "PNG", b"\xff\xd8": "JPEG", b"RIFF": "WEBP", b"BM": "BMP", b"II": "TIFF", b"MM": "TIFF"}
 
 
 @dataclass
@@ -24,23 +26,36 @@ class SetImage(Sample):
 
 
 def _splits_of(source: SegmentationData, name: str | None, side: str) -> list[Split]:
-    """By default, a dataset whose validation split is only held out of its training split counts whole."""
-    chosen = source.split(name and split_name(name, f"dataset.{side}_split"))
-    whole = name is None and source.holds_out and chosen.name != "test"
-    return [source.split("train"), source.split("val")] if whole else [chosen]
+    """The splits that make up one side. Unless one is named, `train` and a `val` held out of it count together."""
+    chosen = source.split(split_name(name, f"dataset.{side}_split") if name else None)
+    rejoin_held_out = name is None and source.holds_out and chosen.name != "test"
+    return [source.split("train"), source.split("val")] if rejoin_held_out else [chosen]
 
 
 def _images_in(folder: Path, key: str) -> list[Path]:
-    """Without the masks of a folder of pairs, which are image files too."""
-    paths, names = list(walk(folder, IMAGE_EXTENSIONS)), (*MASK_FOLDERS, "masks_png_convert", "gtfine")
-    below = {parent for own in {path.parent for path in paths} for parent in (own, *own.parents)} - {folder}
-    named = [own for own in below - set(folder.parents) if own.name.casefold() in names]
-    if masks := {own for own in named if subfolder(own.parent, *IMAGE_FOLDERS, "leftImg8bit")}:
+    """The images below a folder, without those in a mask folder that lies beside an image folder."""
+    paths = list(walk(folder, IMAGE_EXTENSIONS))
+    parents = {path.parent for path in paths}
+    ancestors = {ancestor for parent in parents for ancestor in (parent, *parent.parents)}
+    mask_folders = {
+        nested
+        for nested in ancestors - {folder, *folder.parents}
+        if nested.name.casefold() in _MASK_FOLDER_NAMES and subfolder(nested.parent, *_IMAGE_FOLDER_NAMES)
+    }
+    if mask_folders:
         warn(
             "unpaired_files",
-            f"{key} leaves out {format_list(sorted(masks), 3)}, since masks are not images to compare.",
+            f"{key} leaves out {format_list(sorted(mask_folders), 3)}, since masks are not images to compare.",
         )
-    return [path for path in paths if masks.isdisjoint(path.parents)]
+    return [path for path in paths if mask_folders.isdisjoint(path.parents)]
+
+
+def _slice_kinds(items: list[Item]) -> set[str]:
+    return {kind for item in items for kind in item.tags}
+
+
+def _on_side(items: list[Item], side: str) -> list[Item]:
+    return [item for item in items if item.id.startswith(f"{side}/")]
 
 
 class ImageSets(SegmentationData):
@@ -63,10 +78,12 @@ class ImageSets(SegmentationData):
             if split is not None and not isinstance(source, SegmentationData):
                 raise UserError(f"dataset.{side}_split applies to a dataset, but dataset.{side} is a folder.")
 
-    def _side(self, side: str) -> list[Item]:
+    def _side_items(self, side: str) -> list[Item]:
         source, split = self._sides[side]
         if isinstance(source, SegmentationData):
-            items = [item for part in _splits_of(source, split, side) for item in part.items if item.image is not None]
+            items = []
+            for source_split in _splits_of(source, split, side):
+                items += [item for item in source_split.items if item.image is not None]
             where = f"dataset.{side} ({self.sources()[side]})"
         else:
             folder = existing_folder(str(source), f"dataset.{side}")
@@ -78,13 +95,12 @@ class ImageSets(SegmentationData):
         return [replace(item, id=f"{side}/{item.id}", truth=None) for item in items]
 
     def list_items(self, split: str) -> list[Item]:
-        """Only the slices that both sides have can be scored."""
-        sides = [self._side(side) for side in self._sides]
-        shared = set.intersection(*({kind for item in items for kind in item.tags} for items in sides))
+        """The images of both sides. They keep only the slice kinds that both sides have."""
+        real, generated = self._side_items("real"), self._side_items("generated")
+        shared = _slice_kinds(real) & _slice_kinds(generated)
         return [
             replace(item, tags={kind: value for kind, value in item.tags.items() if kind in shared})
-            for items in sides
-            for item in items
+            for item in real + generated
         ]
 
     def split(self, name: str | None = None) -> Split:
@@ -95,27 +111,33 @@ class ImageSets(SegmentationData):
             raise UserError("dataset.limit=1 leaves 1 image. FID and KID need at least 2 on each side.")
         if not self._splits:
             items = self._listed(self.default_split)
-            sides = [[item for item in items if item.id.startswith(f"{side}/")] for side in self._sides]
-            kept = [item for own in sides for item in own[: self.options.limit]]
+            kept = []
+            for side in self._sides:
+                kept += _on_side(items, side)[: self.options.limit]
             self._splits[self.default_split] = Split(self.default_split, kept, len(items))
         return self._splits[self.default_split]
 
     def sides(self) -> dict[str, Split]:
         """The real and the generated images, each as a split."""
-        whole, sides = self.split(), {}
+        whole = self.split()
+        sides = {}
         for side in self._sides:
-            items = [item for item in whole.items if item.id.startswith(f"{side}/")]
+            items = _on_side(whole.items, side)
             sides[side] = Split(side, items, whole.full_size if whole.partial else len(items))
         return sides
 
     def sources(self) -> dict[str, str]:
         """What each side is, in words."""
-        words = {side: str(source) for side, (source, _) in self._sides.items()}
+        descriptions = {}
         for side, (source, split) in self._sides.items():
             if isinstance(source, SegmentationData):
-                first, *rest = _splits_of(source, split, side)
-                words[side] = f"{source.name}, {first.name} split" + " with its held-out part" * bool(rest)
-        return words
+                first, *held_out = _splits_of(source, split, side)
+                descriptions[side] = f"{source.name}, {first.name} split"
+                if held_out:
+                    descriptions[side] += " with its held-out part"
+            else:
+                descriptions[side] = str(source)
+        return descriptions
 
     def warn_of_departures(self, split: Split) -> None:
         for side, (source, name) in self._sides.items():
@@ -124,7 +146,10 @@ class ImageSets(SegmentationData):
 
     def load(self, item: Item, with_image: bool = True) -> Sample:
         assert item.image is not None
-        pixels, content = read_image(item.image, self.options.white_level), item.image.read()
-        kind = next((name for magic, name in _MAGIC.items() if content.startswith(magic)), "unknown")
+        pixels = read_image(item.image, self.options.white_level)
+        content = item.image.read()
+        file_format = next(
+            (name for signature, name in _FILE_SIGNATURES.items() if content.startswith(signature)), "unknown"
+        )
         image = torch.from_numpy(pixels).permute(2, 0, 1)
-        return SetImage(item.id, image, None, (pixels.shape[0], pixels.shape[1]), item.tags, format=kind)
+        return SetImage(item.id, image, None, (pixels.shape[0], pixels.shape[1]), item.tags, format=file_format)

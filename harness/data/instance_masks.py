@@ -13,64 +13,76 @@ from .formats.masks import is_grey, pack_colours, read_mask_pixels
 from .instances import InstanceData, Instances
 from .rle_masks import RleMasks
 from .sample import Item, Size, Source
-from .splits import OwnSplits, Paths
+from .splits import Paths, UserSplits
 
 
-def runs_of_ids(ids: np.ndarray, background: int, source: object) -> RleMasks:
+def masks_from_id_map(ids: np.ndarray, background: int, source: object) -> RleMasks:
     """One mask for each value of (H, W) but the background, in the order of the values."""
-    line = ids.T.ravel()
-    starts = np.concatenate([[0], np.flatnonzero(line[1:] != line[:-1]) + 1])
-    ends, values = np.append(starts[1:], len(line)), line[starts].astype(np.int64)
+    column_major = ids.T.ravel()
+    starts = np.concatenate([[0], np.flatnonzero(column_major[1:] != column_major[:-1]) + 1])
+    ends, values = np.append(starts[1:], len(column_major)), column_major[starts].astype(np.int64)
     kept = np.flatnonzero(values != background)
     kept = kept[np.argsort(values[kept], kind="stable")]
-    distinct, owners = np.unique(values[kept], return_inverse=True)
+    distinct, mask_indices = np.unique(values[kept], return_inverse=True)
     check_limit("instances", len(distinct), source)
-    return RleMasks.from_spans(owners, starts[kept], ends[kept], len(distinct), (ids.shape[0], ids.shape[1]))
+    return RleMasks.from_spans(mask_indices, starts[kept], ends[kept], len(distinct), (ids.shape[0], ids.shape[1]))
+
+
+def _refuse_several_regions(regions: np.ndarray, source: Source) -> None:
+    areas = np.bincount(regions.ravel())[1:]
+    # A few stray pixels beside one object do not make it a semantic mask.
+    large_regions = int((10 * areas >= areas.max()).sum())
+    if large_regions > 1:
+        raise UserError(
+            f"{source} separates no instances: its {large_regions:,} regions all have one value. Export a value "
+            "or a colour for each object. Or add dataset.binary=components to count each region, "
+            "which merges objects that touch, or dataset.binary=one_object."
+        )
+
+
+def _is_colour(value: object) -> bool:
+    if not isinstance(value, list | tuple) or len(value) != 3:
+        return False
+    return all(type(channel) is int and 0 <= channel < 256 for channel in value)
 
 
 @dataclass(frozen=True)
-class IdMasks:
-    """How to read such a map. All its objects are of one class."""
+class IdMapReader:
+    """Reads a map of instance ids. All its objects are of one class."""
 
     background: int | Sequence[int] = 0
     """A value, or an RGB colour."""
     binary: str = "refuse"
-    """What several regions of one value are, when a mask has no other: `one_object`, or `components`."""
+    """How to read a map whose regions all have one value: `refuse`, `one_object` or `components`."""
 
     def __post_init__(self) -> None:
         require_choice("dataset.binary", self.binary, ["refuse", "one_object", "components"])
-        parts = self.background if isinstance(self.background, list | tuple) else None
-        colour = parts is not None and len(parts) == 3 and all(type(p) is int and 0 <= p < 256 for p in parts)
-        if not colour and type(self.background) is not int:
+        if type(self.background) is not int and not _is_colour(self.background):
             raise UserError(f"dataset.background={self.background} must be a mask value, or a colour like [0,0,0].")
 
     def read(self, source: Source) -> tuple[Instances, Size, str]:
-        ids, background = self._ids(source)
-        runs = runs_of_ids(ids, background, source)
+        ids, background = self._read_ids(source)
+        runs = masks_from_id_map(ids, background, source)
         if runs.count == 1 and self.binary != "one_object":
             from scipy import ndimage
 
             regions, _ = ndimage.label(ids != background, np.ones((3, 3)))
-            areas = np.bincount(regions.ravel())[1:]
             if self.binary == "components":
-                runs = runs_of_ids(regions, 0, source)
-            # A few stray pixels beside one object do not make it a semantic mask.
-            elif (many := int((10 * areas >= areas.max()).sum())) > 1:
-                raise UserError(
-                    f"{source} separates no instances: its {many:,} regions all have one value. Export a value "
-                    "or a colour for each object. Or add dataset.binary=components to count each region, "
-                    "which merges objects that touch, or dataset.binary=one_object."
-                )
+                runs = masks_from_id_map(regions, 0, source)
+            else:
+                _refuse_several_regions(regions, source)
         return Instances.of(runs, [0] * runs.count).as_truth()
 
-    def _ids(self, source: Source) -> tuple[np.ndarray, int]:
+    def _read_ids(self, source: Source) -> tuple[np.ndarray, int]:
+        """An integer for each pixel, (H, W), and the integer of the background."""
         pixels, palette = read_mask_pixels(source)
         if isinstance(self.background, int):
             if palette is not None:
                 return pixels, self._palette_background(pixels, palette, self.background, source)
             if pixels.ndim == 2 or is_grey(pixels):
                 grey = pixels if pixels.ndim == 2 else pixels[..., 0]
-                if self.background == 0 and grey.min() > 0 and (white := int(grey.max())) in (255, 65535):
+                if self.background == 0 and grey.min() > 0 and int(grey.max()) in (255, 65535):
+                    white = int(grey.max())
                     raise UserError(
                         f"{source} has white pixels, and none of the background's value, 0. If white is the "
                         f"background, add dataset.background={white}; if there is none, dataset.background=-1."
@@ -87,7 +99,7 @@ class IdMasks:
 
     @staticmethod
     def _palette_background(pixels: np.ndarray, palette: np.ndarray, index: int, source: Source) -> int:
-        """An optimiser numbers the colours anew, and black is then no longer the first."""
+        """The background's palette index. Refuses a file in which a PNG optimiser seems to have moved black from 0."""
         used = np.flatnonzero(np.bincount(pixels.ravel()))
         black = used[~palette[used].any(axis=1)]
         if index == 0 and len(black) == 1 and black[0] != 0 and palette[0].any():
@@ -98,7 +110,7 @@ class IdMasks:
         return index
 
 
-def one_class(name: str) -> LabelSpace:
+def single_class_labels(name: str) -> LabelSpace:
     return LabelSpace.of([name], [1])
 
 
@@ -120,18 +132,22 @@ class InstanceMasks(InstanceData):
         name: str = "instance_masks",
     ) -> None:
         super().__init__()
-        self.name, self.labels = name, one_class(class_name)
-        self._masks, self._suffixes = IdMasks(background, binary), (image_suffix, mask_suffix)
-        self._where = OwnSplits({"images": images, "masks": masks}, train=train, val=val, test=test)
-        self.own_splits = frozenset(self._where.own)
+        self.name = name
+        self.labels = single_class_labels(class_name)
+        self._reader = IdMapReader(background, binary)
+        self._image_suffix = image_suffix
+        self._mask_suffix = mask_suffix
+        self._split_paths = UserSplits({"images": images, "masks": masks}, train=train, val=val, test=test)
+        self.own_splits = frozenset(self._split_paths.names)
 
     def list_items(self, split: str) -> list[Item]:
-        return list_pairs(*self._where.paths(split), *self._suffixes)
+        paths, key = self._split_paths.paths(split)
+        return list_pairs(paths, key, self._image_suffix, self._mask_suffix)
 
     def unused_settings(self) -> Iterator[str]:
-        yield from self._where.unused_settings()
-        for kind, suffix in zip(("image", "mask"), self._suffixes, strict=True):
-            yield from unused_suffix(self._where, kind, suffix)
+        yield from self._split_paths.unused_settings()
+        yield from unused_suffix(self._split_paths, "image", self._image_suffix)
+        yield from unused_suffix(self._split_paths, "mask", self._mask_suffix)
 
     def read_truth(self, source: Source, image_size: Size | None) -> tuple[Instances, Size, str]:
-        return self._masks.read(source)
+        return self._reader.read(source)

@@ -23,6 +23,8 @@ Id = int | str
 
 @dataclass(frozen=True)
 class Objects:
+    """The masks and classes of one image's objects."""
+
     runs: RleMasks
     labels: Tensor
     """int64 class indices, (N,)."""
@@ -35,7 +37,7 @@ class Objects:
         return self.runs.masks()
 
     def _moved(self, move: Callable[[Tensor], Tensor]) -> Self:
-        tensors = {name: move(part) for name, part in vars(self).items() if isinstance(part, Tensor)}
+        tensors = {name: move(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
         return replace(self, runs=self.runs.moved(move), **tensors)
 
     def to(self, device: torch.device, non_blocking: bool = False) -> Self:
@@ -62,9 +64,9 @@ class Instances(Objects):
         return cls(runs, torch.tensor(labels, dtype=torch.int64), flags, **stated)
 
     def as_truth(self) -> tuple["Instances", Size, str]:
-        """What `read_truth` returns."""
-        parts = (tensor.contiguous().numpy().ravel().data for tensor in (self.runs.table, self.labels, self.crowd))
-        return self, self.runs.size, digest(str(self.runs.size), *parts)
+        """These instances with their size and digest, as `read_truth` returns them."""
+        buffers = (tensor.contiguous().numpy().ravel().data for tensor in (self.runs.table, self.labels, self.crowd))
+        return self, self.runs.size, digest(str(self.runs.size), *buffers)
 
 
 @dataclass
@@ -117,10 +119,10 @@ def as_id(value: object) -> Id | None:
     return int(value) if type(value) is float and value.is_integer() else None
 
 
-def image_id_of(entry: Item | Sample) -> Id:
+def image_id_of(sample: Item | Sample) -> Id:
     """The name of an image in a COCO results file: its id in the annotations, else the sample's id."""
-    found = entry.image_id if isinstance(entry, CocoItem | InstanceSample) else as_id(entry.id)
-    return entry.id if found is None else found
+    image_id = sample.image_id if isinstance(sample, CocoItem | InstanceSample) else as_id(sample.id)
+    return sample.id if image_id is None else image_id
 
 
 class InstanceData(SegmentationData):
@@ -129,19 +131,19 @@ class InstanceData(SegmentationData):
     task = "instance"
     amount_unit = "objects"
     only_split: str | None = None
-    """Set where the dataset has files for no other."""
+    """The name of the dataset's one split, if it has files for no other."""
     unscored_categories: Mapping[Id, str] = {}
     """Categories of the dataset that this choice of images leaves out."""
 
     def __init__(self) -> None:
         super().__init__()
         self.known_images: set[Id] = set()
-        """Also those that a limit, a hold-out or a filter leaves out. A results file may cover them."""
+        """The ids that a results file may name, including those that a limit, a hold-out or a filter leaves out."""
 
     def _listed(self, split: str) -> list[Item]:
         if self.only_split not in (None, split):
-            others = " Its val is held out of that." if self.holds_out else ""
-            raise UserError(f"{self.name} has only a {self.only_split} split.{others} Leave out dataset.split.")
+            hint = " Its val is held out of that." if self.holds_out else ""
+            raise UserError(f"{self.name} has only a {self.only_split} split.{hint} Leave out dataset.split.")
         items = super()._listed(split)
         self.known_images.update(map(image_id_of, items))
         return items
@@ -158,14 +160,15 @@ class InstanceData(SegmentationData):
 
     def augment_sample(self, sample: Sample, options: Augment, focus: int | None) -> Sample:
         assert sample.image is not None
-        single = ~sample.truth.crowd
-        labels, masks = sample.truth.labels[single], sample.truth.masks()[single].to(torch.uint8)
-        wanted = None if focus is None else lambda masks: bool(masks[1:][labels == focus].any())
+        not_crowd = ~sample.truth.crowd
+        labels = sample.truth.labels[not_crowd]
+        masks = sample.truth.masks()[not_crowd].to(torch.uint8)
         # An empty first mask lets an image without objects through the same transforms.
-        image, masks = augment(sample.image, functional.pad(masks, (0, 0, 0, 0, 1, 0)), options, 0, wanted)
-        return replace(
-            sample, image=image, truth=InstanceTarget.of(masks[1:], labels), size=(image.shape[1], image.shape[2])
-        )
+        masks = functional.pad(masks, (0, 0, 0, 0, 1, 0))
+        accept_crop = None if focus is None else lambda cropped: bool(cropped[1:][labels == focus].any())
+        image, masks = augment(sample.image, masks, options, 0, accept_crop)
+        target = InstanceTarget.of(masks[1:], labels)
+        return replace(sample, image=image, truth=target, size=(image.shape[1], image.shape[2]))
 
     def as_tensors(
         self, batch: Sequence[Sample], mean: Sequence[float] = (0, 0, 0), std: Sequence[float] = (1, 1, 1)

@@ -16,6 +16,7 @@ MASK_FOLDERS = ("masks", "masks_png", "mask", "labels", "ann_dir")
 
 
 def is_clutter(name: str) -> bool:
+    """Whether a file or folder is hidden, or was left by an operating system."""
     return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "@eaDir")
 
 
@@ -29,6 +30,7 @@ def _is_folder(entry: Path | os.DirEntry[str]) -> bool:
 
 
 def existing_folder(path: str | Path, key: str) -> Path:
+    """The folder that the setting `key` names. Raises `UserError` if there is none."""
     folder = as_path(path)
     if not _is_folder(folder):
         if os.path.exists(folder):  # noqa: PTH110 (never raises)
@@ -41,7 +43,7 @@ def existing_folder(path: str | Path, key: str) -> Path:
 def _children(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            return sorted((e for e in entries if not is_clutter(e.name)), key=lambda entry: entry.name)
+            return sorted((entry for entry in entries if not is_clutter(entry.name)), key=lambda entry: entry.name)
     except OSError as error:
         raise UserError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from error
 
@@ -51,7 +53,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def files_in(folder: Path, extensions: Sequence[str]) -> list[Path]:
-    """Without those of its subfolders."""
+    """The files directly in a folder that have one of these extensions."""
     return [Path(entry.path) for entry in _children(folder) if entry.name.lower().endswith(tuple(extensions))]
 
 
@@ -65,19 +67,19 @@ def find_root(folder: Path, is_root: Callable[[Path], object]) -> Path | None:
     """The folder itself, or the one child that fits when the root was given a level too high."""
     if is_root(folder):
         return folder
-    fitting = [child for child in subfolders(folder) if os.access(child, os.R_OK) and is_root(child)]
-    if len(fitting) > 1:
-        raise UserError(f"{folder} holds several datasets: {format_list(fitting)}. Point dataset.root at one.")
-    return fitting[0] if fitting else None
+    matching = [child for child in subfolders(folder) if os.access(child, os.R_OK) and is_root(child)]
+    if len(matching) > 1:
+        raise UserError(f"{folder} holds several datasets: {format_list(matching)}. Point dataset.root at one.")
+    return matching[0] if matching else None
 
 
-def walk(folder: Path, extensions: Sequence[str], _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def walk(folder: Path, extensions: Sequence[str], _ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """The files below a folder, through symbolic links but not around their loops."""
-    if (real := folder.resolve()) in _above:
+    if (resolved := folder.resolve()) in _ancestors:
         return
     for entry in _children(folder):
         if _is_folder(entry):
-            yield from walk(Path(entry.path), extensions, _above | {real})
+            yield from walk(Path(entry.path), extensions, _ancestors | {resolved})
         elif entry.name.lower().endswith(tuple(extensions)):
             yield Path(entry.path)
         elif entry.is_symlink() and not os.path.exists(entry):  # noqa: PTH110
@@ -85,24 +87,25 @@ def walk(folder: Path, extensions: Sequence[str], _above: frozenset[Path] = froz
 
 
 def clean_id(text: str) -> str:
-    """macOS stores accents decomposed, and Windows separates folders with backslashes."""
+    """Make an id the same on every system: macOS decomposes accents, and Windows uses backslashes."""
     return unicodedata.normalize("NFC", text).replace("\\", "/")
 
 
 def files_by_id(folder: Path, extensions: Sequence[str], suffix: str = "") -> dict[str, Path]:
     """Key files by their path in the folder, without the extension. A suffix selects files, and is cut."""
-    found: dict[str, Path] = {}
+    files: dict[str, Path] = {}
     for path in walk(folder, extensions):
         stem = clean_id(path.relative_to(folder).with_suffix("").as_posix())
         if not stem.endswith(suffix):
             continue
-        if (other := found.setdefault(stem.removesuffix(suffix), path)) != path:
-            fault(f"{other} and {path} differ only in their extension. Remove one of them.", "repeated_id")
-    return found
+        first = files.setdefault(stem.removesuffix(suffix), path)
+        if first != path:
+            fault(f"{first} and {path} differ only in their extension. Remove one of them.", "repeated_id")
+    return files
 
 
 def pair_files(images: Mapping[str, Path], truths: Mapping[str, Path]) -> list[Item]:
-    """One item an id. A file without its partner is listed too, so that it cannot go unnoticed."""
+    """One item per id. A file without its partner is listed too, so that it cannot go unnoticed."""
 
     def source(files: Mapping[str, Path], key: str) -> File | None:
         return File(files[key]) if key in files else None

@@ -18,7 +18,7 @@ from .sample import Item
 
 
 class RankBatches(DistributedSampler[Any]):
-    """One rank's batches. As a DistributedSampler it keeps Lightning from sharing them out again, with padding."""
+    """One rank's batches. It is a DistributedSampler so that Lightning does not shard and pad them again."""
 
     def __init__(self, batches: Sequence[Sequence[Any]]) -> None:
         self._batches = batches
@@ -31,7 +31,7 @@ class RankBatches(DistributedSampler[Any]):
 
 
 class _LoadedBatches(Dataset[Any]):
-    """Its keys are whole batches, of whatever `load` takes."""
+    """A dataset that is indexed by a whole batch: a list of the keys that `load` takes."""
 
     def __init__(self, load: Callable[[Any], Any]) -> None:
         self.load = load
@@ -39,27 +39,27 @@ class _LoadedBatches(Dataset[Any]):
     def __getitem__(self, batch: Sequence[Any]) -> list[Any]:
         try:
             with explained_failures("loading a sample"):
-                return [self.load(entry) for entry in batch]
+                return [self.load(key) for key in batch]
         except UserError as error:
             # Raised in a worker, it would come back wrapped in a traceback.
             return [UserError(str(error))]
 
 
-def _raise_handed_over(batch: list[Any]) -> list[Any]:
+def _raise_worker_error(batch: list[Any]) -> list[Any]:
     if batch and isinstance(batch[0], UserError):
         raise batch[0]
     return batch
 
 
 def _end_with_parent() -> None:
-    """torch's own watch fails under forkserver, where the parent that the system knows is the server."""
+    """Exit when the parent does. torch's watchdog fails under forkserver, where the system's parent is the server."""
     parent: Any = multiprocessing.parent_process()
     parent.join()
     os._exit(0)
 
 
 def _end_on_parents_sigterm() -> None:
-    """That is how torch, and Python as it exits, end a worker that lingers."""
+    """Exit on a SIGTERM from the parent, which is how torch, and Python as it exits, end a lingering worker."""
     parent: Any = multiprocessing.parent_process()
     if sys.platform == "linux":
         while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent.pid:
@@ -74,32 +74,32 @@ def _start_worker(_: int) -> None:
 
 
 class _Loader(DataLoader[Any]):
-    """Its workers leave signals to a parent that handles them.
+    """A DataLoader whose workers block SIGINT and SIGTERM if the parent handles them.
 
     Terminals and schedulers signal every process of a job, and a dead worker would stop the parent in mid-step.
     """
 
     def __iter__(self) -> Any:
-        return map(_raise_handed_over, self._start())
+        return map(_raise_worker_error, self._start())
 
     def _start(self) -> Iterator[list[Any]]:
         if sys.platform != "linux" or not self.num_workers or not callable(signal.getsignal(signal.SIGTERM)):
             return super().__iter__()
         if multiprocessing.get_start_method() != "fork":
-            # Starting it unblocks both signals.
+            # Starting the tracker unblocks both signals, so it must come first.
             resource_tracker.ensure_running()
         # Workers inherit the mask, so it holds from their first moment, however they are started.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+        previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
         try:
             return super().__iter__()
         finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+            signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
 
 
 def list_loader(
     load: Callable[[Any], Any], batches: RankBatches, workers: int, pin_memory: bool = False
 ) -> DataLoader[Any]:
-    """Load each entry of each batch. Batches stay lists, since images may differ in size."""
+    """A loader that calls `load` on each key of each batch. Batches stay lists, since images may differ in size."""
     return _Loader(
         _LoadedBatches(load),
         sampler=batches,

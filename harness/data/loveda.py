@@ -7,21 +7,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from ..errors import UserError, format_list, require_choice
-from ..files import digest
+from ..errors import UserError, require_choice
 from ..labels import LabelSpace
 from ..log import warn
-from .base import SegmentationData
+from .base import SegmentationData, read_semantic_truth
 from .downloads import cache_folder, fetch_archive
 from .faults import NoSuchSplit
-from .formats.images import IMAGE_EXTENSIONS
-from .formats.masks import MASK_EXTENSIONS, read_class_mask
-from .listing import existing_folder, files_by_id, find_root, pair_files, subfolder
+from .formats.masks import read_class_mask
+from .listing import existing_folder
+from .loveda_layout import DOMAINS, IDS, find_copy, list_tiles
 from .loveda_submission import warn_of_ids, write_submission
 from .sample import File, Item, Size, Source, Split
-from .splits import SPLIT_NAMES
 
 ZENODO = "https://zenodo.org/records/5706578/files"
 ARCHIVES = {
@@ -29,12 +25,6 @@ ARCHIVES = {
     "val": ("Val", "84cae2577468ff0b5386758bb386d31d"),
     "test": ("Test", "a489be0090465e01fb067795d24e6b47"),
 }
-IDS = {
-    "train": {"rural": range(1366), "urban": range(1366, 2522)},
-    "val": {"rural": range(2522, 3514), "urban": range(3514, 4191)},
-    "test": {"rural": range(4191, 5167), "urban": range(5167, 5987)},
-}
-DOMAINS = ("rural", "urban")
 
 # Mask value: name, colour, and share of the labelled pixels of Train, in %.
 _CLASSES = {
@@ -51,12 +41,15 @@ _NAMES, _COLOURS, _SHARES = zip(*_CLASSES.values(), strict=True)
 LABELS = LabelSpace.of(_NAMES, list(_CLASSES), _COLOURS, ignore=[0], predict_ignored=False)
 _GEOSEG_LABELS = LabelSpace.of(_NAMES, [7, *range(7)], _COLOURS, ignore=[7])
 _ENCODINGS = {"official": LABELS, "geoseg": _GEOSEG_LABELS}
-_GEOSEG_MASKS = "masks_png_convert"
 
 
 @dataclass(frozen=True)
 class _GeoSegMask(File):
     """Holds 0 to 6, with 7 ignored. Synthetic masks keep the official values."""
+
+
+def _with_geoseg_mask(item: Item) -> Item:
+    return replace(item, truth=_GeoSegMask(item.truth.path)) if isinstance(item.truth, File) else item
 
 
 class LoveDA(SegmentationData):
@@ -88,29 +81,33 @@ class LoveDA(SegmentationData):
         self.prediction_encoding = None if prediction_encoding is None else str(prediction_encoding).lower()
         require_choice("dataset.prediction_encoding", self.prediction_encoding or "official", _ENCODINGS)
         self._choose_domain(str(domain).lower(), "dataset.domain")
-        self._address = str(mirror or ZENODO).rstrip("/")
-        self._source: LoveDA | None = None
+        self._base_url = str(mirror or ZENODO).rstrip("/")
+        self._train_domain_copy: LoveDA | None = None
         if root is not None:
-            self.root = _find_copy(existing_folder(root, "dataset.root"))
+            self.root = find_copy(existing_folder(root, "dataset.root"))
         elif self.encoding != "official":
             raise UserError("dataset.encoding=geoseg describes a local copy. Give dataset.root=DIR, or leave it out.")
 
     def _choose_domain(self, domain: str, key: str) -> None:
-        self.domain, self._domain_key, self._splits, self._listings = domain, key, {}, {}
+        """Restrict the dataset to a domain. `key` is the setting that chose it, for messages."""
+        self.domain = domain
+        self._domain_key = key
+        self._splits = {}
+        self._listings = {}
         self.published_sizes = {
             split: sum(len(ids) for name, ids in by_domain.items() if domain in ("all", name))
             for split, by_domain in IDS.items()
         }
 
-    def _source_domain(self) -> "LoveDA":
+    def _in_train_domain(self) -> "LoveDA":
         """The same data, cut to the domain that is trained on."""
-        if self._source is None:
-            self._source = copy.copy(self)
-            self._source._choose_domain(self.train_domain, "dataset.train_domain")
-        return self._source
+        if self._train_domain_copy is None:
+            self._train_domain_copy = copy.copy(self)
+            self._train_domain_copy._choose_domain(self.train_domain, "dataset.train_domain")
+        return self._train_domain_copy
 
     def fitting_split(self, name: str) -> Split:
-        return self._source_domain().split(name)
+        return self._in_train_domain().split(name)
 
     def is_benchmark(self, split: Split) -> bool:
         return self.domain == "all" and super().is_benchmark(split)
@@ -119,13 +116,12 @@ class LoveDA(SegmentationData):
         return self.root or cache_folder() / "loveda" / ARCHIVES[split][0]
 
     def _tiles(self, split: str) -> list[Item]:
-        root = self._folder(split)
-        return _list_flat(root, split) if _is_flat(root) else _list_official(root, split, self.encoding)
+        return list_tiles(self._folder(split), split, self.encoding)
 
     def list_items(self, split: str) -> list[Item]:
         if self.root is None:
             name, md5 = ARCHIVES[split]
-            fetch_archive(f"{self._address}/{name}.zip", md5, self._folder(split))
+            fetch_archive(f"{self._base_url}/{name}.zip", md5, self._folder(split))
         tiles = self._tiles(split)
         if not tiles:
             raise NoSuchSplit(
@@ -140,17 +136,19 @@ class LoveDA(SegmentationData):
                 f"{tiles[0].tags['domain']} tiles. Add the others, or choose that domain."
             )
         if self.encoding == "geoseg":
-            return [replace(i, truth=_GeoSegMask(i.truth.path)) if isinstance(i.truth, File) else i for i in items]
+            return [_with_geoseg_mask(item) for item in items]
         return items
 
     def read_truth(self, source: Source, image_size: Size | None) -> tuple[Any, Size, str]:
-        if not isinstance(source, _GeoSegMask):
-            return super().read_truth(source, image_size)
-        mask = read_class_mask(source, _GEOSEG_LABELS, self.options.palette)
-        return torch.from_numpy(mask), (mask.shape[0], mask.shape[1]), digest(str(mask.shape), mask.data)
+        if isinstance(source, _GeoSegMask):
+            return read_semantic_truth(source, _GEOSEG_LABELS, self.options.palette)
+        return super().read_truth(source, image_size)
 
     def prediction_labels(self, files: Sequence[Source]) -> LabelSpace:
-        """Beside GeoSeg's masks either encoding is likely, so the official one must be stated, or shown by a 7."""
+        """The encoding of saved predictions.
+
+        With GeoSeg's ground truth either encoding is likely, so it must be stated, unless a 7 shows the official one.
+        """
         if self.prediction_encoding or self.encoding == "official":
             return _ENCODINGS[self.prediction_encoding or "official"]
         doubt = "No saved prediction holds the value 7"
@@ -167,30 +165,30 @@ class LoveDA(SegmentationData):
         )
 
     def names_of_other_splits(self, names: Sequence[str]) -> set[str]:
-        others = [
-            ids
-            for split, by_domain in IDS.items()
-            for domain, ids in by_domain.items()
-            if split not in self._listings or self.domain not in ("all", domain)
-        ]
-        return {name for name in names if name.isdecimal() and any(int(name) in ids for ids in others)}
+        unlisted_ids = []
+        for split, by_domain in IDS.items():
+            for domain, ids in by_domain.items():
+                if split not in self._listings or self.domain not in ("all", domain):
+                    unlisted_ids.append(ids)
+        return {name for name in names if name.isdecimal() and any(int(name) in ids for ids in unlisted_ids)}
 
     def unused_settings(self) -> Iterator[str]:
-        if self.root is not None and self._address != ZENODO:
+        if self.root is not None and self._base_url != ZENODO:
             yield f"dataset.mirror has no effect, since dataset.root={self.root} needs no download. Leave one out."
 
     def scoring(self, split: Split) -> dict[str, Any]:
-        pixels = self._train_pixels if split.labelled else None
-        encodings = {"encoding": self.encoding, "prediction_encoding": self.prediction_encoding}
-        return {
-            "domain": self.domain,
-            **{key: value for key, value in encodings.items() if value == "geoseg"},
-            **({"train_pixels": pixels} if pixels else {}),
-        }
+        settings: dict[str, Any] = {"domain": self.domain}
+        if self.encoding == "geoseg":
+            settings["encoding"] = self.encoding
+        if self.prediction_encoding == "geoseg":
+            settings["prediction_encoding"] = self.prediction_encoding
+        if split.labelled and self._train_pixels:
+            settings["train_pixels"] = self._train_pixels
+        return settings
 
     @cached_property
     def _train_pixels(self) -> list[float] | None:
-        """Published for all of Train. For one domain they are counted, if its masks are here."""
+        """Each class's amount of training pixels: the published shares, or for one domain a count of its masks."""
         if self.train_domain == "all" and not self.generated:
             return list(_SHARES[1:])
         if not self._folder("train").is_dir() or not self._tiles("train"):
@@ -201,9 +199,9 @@ class LoveDA(SegmentationData):
                     f"classes by that domain's training masks, and {self._folder('train')} has none.",
                 )
             return None
-        source = self._source_domain()
-        masks = [item for item in source.list_items("train") if item.truth is not None]
-        return source.class_amounts(masks).sum(axis=0).tolist() if masks else None
+        train_data = self._in_train_domain()
+        masks = [item for item in train_data.list_items("train") if item.truth is not None]
+        return train_data.class_amounts(masks).sum(axis=0).tolist() if masks else None
 
     def no_labels(self, split: str) -> str:
         if split != "test":
@@ -218,81 +216,3 @@ class LoveDA(SegmentationData):
 
     def write_submission(self, split: Split, predictions: Path, target: Path) -> None:
         write_submission([item.id for item in split.items], predictions, self.labels, target)
-
-
-def _is_flat(root: Path) -> bool:
-    return subfolder(root, "img_dir", "ann_dir") is not None
-
-
-def _split_folder(root: Path, split: str) -> Path | None:
-    """The folder that holds the domains. Unzipping often nests it twice, and it may be the root itself."""
-    folder = root if root.resolve().name.lower() in SPLIT_NAMES[split] else None
-    folder = subfolder(root, *SPLIT_NAMES[split]) or folder
-    if folder and not subfolder(folder, *DOMAINS):
-        folder = subfolder(folder, *SPLIT_NAMES[split])
-    return folder if folder and subfolder(folder, *DOMAINS) else None
-
-
-def _find_copy(folder: Path) -> Path:
-    def splits_in(path: Path) -> bool:
-        return _is_flat(path) or any(_split_folder(path, split) for split in IDS)
-
-    if (root := find_root(folder, splits_in)) is None:
-        archives = sorted(path.name for path in folder.glob("*.zip"))
-        raise UserError(
-            f"{folder} is not a copy of LoveDA: it has no folder like Val/Rural/images_png or img_dir/val. "
-            + (
-                f"Unpack {format_list(archives)} first."
-                if archives
-                else "Point dataset.root at the folder that holds them."
-            )
-        )
-    return root
-
-
-def _pairs(images: Path | None, masks: Path | None) -> list[Item]:
-    return pair_files(
-        files_by_id(images, IMAGE_EXTENSIONS) if images else {}, files_by_id(masks, MASK_EXTENSIONS) if masks else {}
-    )
-
-
-def _list_official(root: Path, split: str, encoding: str) -> list[Item]:
-    parent, items = _split_folder(root, split), []
-    for domain in DOMAINS:
-        if folder := parent and subfolder(parent, domain):
-            pairs = _pairs(subfolder(folder, "images_png"), _mask_folder(folder, encoding))
-            items += [replace(item, tags={"domain": domain}) for item in pairs]
-    return items
-
-
-def _mask_folder(folder: Path, encoding: str) -> Path | None:
-    official, converted = subfolder(folder, "masks_png"), subfolder(folder, _GEOSEG_MASKS)
-    if encoding == "official":
-        if converted and not official:
-            raise UserError(f"{folder} has only GeoSeg's {_GEOSEG_MASKS}. Read it with dataset.encoding=geoseg.")
-        return official
-    if official and not converted:
-        warn(
-            "label_encoding",
-            f"{folder} has no {_GEOSEG_MASKS}, so {official.name} is read in GeoSeg's encoding. "
-            "If these are the official masks, every class is off by one: leave out dataset.encoding.",
-        )
-    return converted or official
-
-
-def _list_flat(root: Path, split: str) -> list[Item]:
-    parents = [subfolder(root, name) for name in ("img_dir", "ann_dir")]
-    pairs = _pairs(*(parent and subfolder(parent, *SPLIT_NAMES[split]) for parent in parents))
-    return [replace(item, tags={"domain": _domain_of(item)}) for item in pairs]
-
-
-def _domain_of(item: Item) -> str:
-    number = int(item.id) if item.id.isdecimal() else -1
-    for by_domain in IDS.values():
-        for domain, ids in by_domain.items():
-            if number in ids:
-                return domain
-    raise UserError(
-        f"{item.image or item.truth} is not named by a LoveDA id (0 to 5986), so its domain is unknown. "
-        "Restore the name, or read the files with dataset=folder."
-    )

@@ -17,7 +17,7 @@ from .folder import list_pairs
 from .formats.coco_file import CocoImage
 from .formats.parquet import has_parquet, hub_table, local_table, unused_revision
 from .hub import table_items
-from .instance_masks import IdMasks, one_class
+from .instance_masks import IdMapReader, single_class_labels
 from .instances import Id, InstanceData, Instances
 from .listing import existing_folder, find_root, subfolder, walk
 from .sample import Item, Size, Source, Split
@@ -37,10 +37,10 @@ class M18K(CocoData):
     def __init__(self, root: str | None = None, variety: str = "white") -> None:
         require_choice("dataset.variety", variety, ["white", "all"])
         if root is None or not roboflow_splits(existing_folder(root, "dataset.root")):
+            lacks = f", which {root} does not" if root else ""
             raise UserError(
-                f"m18k needs dataset.root=DIR, the folder that holds test/{ROBOFLOW_FILE}"
-                f"{f', which {root} does not' if root else ''}. Download its COCO export by hand, "
-                "from the link at github.com/abdollahzakeri/m18k, and unpack it."
+                f"m18k needs dataset.root=DIR, the folder that holds test/{ROBOFLOW_FILE}{lacks}. "
+                "Download its COCO export by hand, from the link at github.com/abdollahzakeri/m18k, and unpack it."
             )
         super().__init__(root=root, name="m18k")
         self._variety = variety
@@ -50,13 +50,17 @@ class M18K(CocoData):
         categories = super().categories()
         if self._variety == "all":
             return categories
-        white = {key: name for key, name in categories.items() if name_key(name) == name_key(WHITE_BUTTON)}
+        white = {
+            category_id: name for category_id, name in categories.items() if name_key(name) == name_key(WHITE_BUTTON)
+        }
         if not white:
             raise UserError(
                 f"{self.root} has no class {WHITE_BUTTON}, only {format_list(categories.values())}. "
                 "Check that it is M18K, or score every image with dataset.variety=all."
             )
-        self.unscored_categories = {key: name for key, name in categories.items() if key not in white}
+        self.unscored_categories = {
+            category_id: name for category_id, name in categories.items() if category_id not in white
+        }
         return white
 
     def list_items(self, split: str) -> list[Item]:
@@ -67,8 +71,8 @@ class M18K(CocoData):
             )
         items = []
         for item in super().list_items(split):
-            entries = item.truth.annotations if isinstance(item.truth, CocoImage) else []
-            present = {entry.category for entry in entries}
+            annotations = item.truth.annotations if isinstance(item.truth, CocoImage) else []
+            present = {annotation.category for annotation in annotations}
             if self._variety == "all":
                 items.append(replace(item, tags={"variety": " and ".join(sorted(present)) or "none"}))
             elif present == set(self.labels.names):
@@ -80,7 +84,7 @@ class M18K(CocoData):
 
 
 class _FieldCoco(CocoData):
-    """Whatever the file calls its one class, it is the white button mushroom."""
+    """The on-field images with a COCO file. Its one class is the white button mushroom, whatever it is called."""
 
     def __init__(self, root: Path, annotations: Path | str, crowds: str, **mask_settings: object) -> None:
         super().__init__(root=root, crowds=crowds, test={"annotations": annotations})
@@ -88,41 +92,52 @@ class _FieldCoco(CocoData):
 
     def unused_settings(self) -> Iterator[str]:
         for key, value in self._mask_settings.items():
-            if value != getattr(IdMasks, key):
+            if value != getattr(IdMapReader, key):
                 yield f"dataset.{key} has no effect: it applies to masks, and this copy is read from a COCO file."
 
     def categories(self) -> dict[Id, str]:
-        categories, file = super().categories(), self.file("test")
-        used = {entry.category for image in file.images.values() for entry in image.annotations}
-        own = [key for key, name in categories.items() if name in used] or list(categories)
-        if len(own) > 1:
+        categories = super().categories()
+        file = self.file("test")
+        used_names = {annotation.category for image in file.images.values() for annotation in image.annotations}
+        scored = {category_id: name for category_id, name in categories.items() if name in used_names} or categories
+        if len(scored) > 1:
             raise UserError(
-                f"{file.path} has several classes ({format_list(categories[key] for key in own)}), but mushroom_field "
-                "has one. Score it with dataset=coco."
+                f"{file.path} has several classes ({format_list(scored.values())}), but mushroom_field has one. "
+                "Score it with dataset=coco."
             )
-        self.unscored_categories = {key: name for key, name in categories.items() if key not in own}
-        return {own[0]: WHITE_BUTTON}
+        self.unscored_categories = {
+            category_id: name for category_id, name in categories.items() if category_id not in scored
+        }
+        return dict.fromkeys(scored, WHITE_BUTTON)
 
     @cached_property
-    def _class_of(self) -> dict[str, int]:
+    def _class_index(self) -> dict[str, int]:
         return dict.fromkeys(self.file("test").categories.values(), 0)
 
 
 class _FieldMasks(InstanceData):
-    def __init__(self, root: Path, crowds: str, masks: IdMasks) -> None:
+    """The on-field images with a map of instance ids for each."""
+
+    def __init__(self, root: Path, crowds: str, reader: IdMapReader) -> None:
         super().__init__()
-        self.labels, self._folder, self._crowds, self._masks = one_class(WHITE_BUTTON), root, crowds, masks
+        self.labels = single_class_labels(WHITE_BUTTON)
+        self._folder = root
+        self._crowds = crowds
+        self._reader = reader
 
     def unused_settings(self) -> Iterator[str]:
         if self._crowds != "regions":
             yield "dataset.crowds has no effect: it applies to a COCO file, and this copy is read from masks."
 
     def list_items(self, split: str) -> list[Item]:
-        folders = {kind: subfolder(self._folder, kind, kind[:-1]) for kind in ("images", "masks")}
+        folders = {
+            "images": subfolder(self._folder, "images", "image"),
+            "masks": subfolder(self._folder, "masks", "mask"),
+        }
         return list_pairs({kind: folder for kind, folder in folders.items() if folder}, "dataset.root")
 
     def read_truth(self, source: Source, image_size: Size | None) -> tuple[Instances, Size, str]:
-        return self._masks.read(source)
+        return self._reader.read(source)
 
 
 def mushroom_field(
@@ -140,10 +155,12 @@ def mushroom_field(
             "No public address of these 195 images is known: ask the authors of arXiv:2512.08747."
         )
     folder = existing_folder(root, "dataset.root")
-    masked = None if annotations else find_root(folder, lambda own: subfolder(own, "masks", "mask"))
+    root_with_masks = (
+        None if annotations else find_root(folder, lambda candidate: subfolder(candidate, "masks", "mask"))
+    )
     data: InstanceData
-    if masked:
-        data = _FieldMasks(masked, crowds, IdMasks(background, binary))
+    if root_with_masks:
+        data = _FieldMasks(root_with_masks, crowds, IdMapReader(background, binary))
     else:
         files: list[Any] = [annotations] if annotations else list(walk(folder, [".json"]))
         if len(files) > 1:
@@ -152,8 +169,10 @@ def mushroom_field(
             several = f" It has {format_list(files)}: choose with dataset.annotations=FILE." if files else ""
             raise UserError(f"dataset.root={root} must hold {layouts}.{several}")
         data = _FieldCoco(folder, files[0], crowds, background=background, binary=binary)
-    data.name, data.root = "mushroom_field", folder
-    data.own_splits, data.published_sizes = frozenset({"test"}), {"test": 195}
+    data.name = "mushroom_field"
+    data.root = folder
+    data.own_splits = frozenset({"test"})
+    data.published_sizes = {"test": 195}
     data.only_split = "test"
     return data
 
@@ -165,7 +184,7 @@ class SynWBM(InstanceData):
     """
 
     name = "synwbm"
-    labels = one_class(WHITE_BUTTON)
+    labels = single_class_labels(WHITE_BUTTON)
     default_split = "val"
     own_splits = frozenset({"train"})
     only_split = "train"
@@ -181,7 +200,9 @@ class SynWBM(InstanceData):
         super().__init__()
         require_choice("dataset.config", config, [*_SYNWBM_CONFIGS, "all"])
         self.root = None if root is None else existing_folder(root, "dataset.root")
-        self._config, self._asked_revision, self._masks = config, revision, IdMasks(background, binary)
+        self._config = config
+        self._asked_revision = revision
+        self._reader = IdMapReader(background, binary)
 
     def _items_of(self, config: str) -> list[Item]:
         if self.root is None:
@@ -190,7 +211,8 @@ class SynWBM(InstanceData):
             if not has_parquet(self.root):
                 raise UserError(f"{self.root} has no Parquet files. Give a snapshot of {SYNWBM}, or no dataset.root.")
             # A config's own folder holds its files with no config in their path.
-            table = local_table(self.root, "train", None if self.root.name == config == self._config else config)
+            is_config_folder = self.root.name == config == self._config
+            table = local_table(self.root, "train", None if is_config_folder else config)
         self.revision = table.revision
         items = table_items(table, "image", "mask")
         return [replace(item, id=f"{config}/{item.id}", tags={"source": config}) for item in items]
@@ -200,7 +222,7 @@ class SynWBM(InstanceData):
         return [item for config in configs for item in self._items_of(config)]
 
     def read_truth(self, source: Source, image_size: Size | None) -> tuple[Instances, Size, str]:
-        return self._masks.read(source)
+        return self._reader.read(source)
 
     def unused_settings(self) -> Iterator[str]:
         return unused_revision(self.root, self._asked_revision)

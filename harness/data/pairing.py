@@ -20,12 +20,12 @@ def check_labels(data: SegmentationData, split: Split, saving: bool = False) -> 
 
 def describe_unpaired(unlabelled: Sequence[Item], imageless: Sequence[Item]) -> str:
     """Count the files of each side that lack a partner, and name the first few."""
-    sides = [(unlabelled, "image", "labels"), (imageless, "label file", "an image")]
-    return "; and ".join(
-        f"{count(len(items), kind)} without {partner}: {format_list((i.image or i.truth or i.id for i in items), 3)}"
-        for items, kind, partner in sides
-        if items
-    )
+    clauses = []
+    for items, kind, partner in [(unlabelled, "image", "labels"), (imageless, "label file", "an image")]:
+        if items:
+            files = [item.image or item.truth or item.id for item in items]
+            clauses.append(f"{count(len(items), kind)} without {partner}: {format_list(files, 3)}")
+    return "; and ".join(clauses)
 
 
 def check_pairs(data: SegmentationData, split: Split, needs_images: bool) -> None:

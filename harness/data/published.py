@@ -45,4 +45,5 @@ class Published:
     """For the models that have none of their own."""
 
     def model(self, *names: str | None) -> PublishedModel:
+        """The defaults for the first of these names that has any."""
         return next((self.models[name] for name in names if name and name in self.models), PublishedModel())

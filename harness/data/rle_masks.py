@@ -1,4 +1,4 @@
-"""Masks as runs of pixels down the columns. Their size grows with the outlines, not with the image."""
+"""Run-length encoded masks, with runs down the columns. Their size grows with the outlines, not with the image."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,19 +14,21 @@ _CHUNK_PIXELS = 2**27
 
 
 def take(values: Tensor, indices: Tensor) -> Tensor:
-    """`values[indices]` in one dimension, which is slower on a CPU. MPS has no `Tensor.take`."""
+    """`values[indices]` in one dimension, but faster on a CPU. MPS has no `Tensor.take`."""
     return values.index_select(0, indices)
 
 
 def spread(firsts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """Write out the ranges `[first, first + length)`. Returns each number's range, and the numbers."""
-    which = torch.repeat_interleave(lengths)
+    """Concatenate the ranges `[first, first + length)`. Returns the index of each number's range, and the numbers."""
+    range_indices = torch.repeat_interleave(lengths)
     shifts = firsts - lengths.cumsum(0) + lengths
-    return which, take(shifts, which).add_(torch.arange(len(which), device=which.device))
+    return range_indices, take(shifts, range_indices).add_(
+        torch.arange(len(range_indices), device=range_indices.device)
+    )
 
 
 def ascending(values: Tensor) -> Tensor:
-    """On the CPU, numpy sorts about ten times as fast as torch."""
+    """The values, sorted. On the CPU, numpy sorts about ten times as fast as torch."""
     return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
 
 
@@ -44,18 +46,23 @@ class RleMasks:
         return cls(torch.from_numpy(np.stack(rows)), count, size)
 
     @classmethod
-    def from_spans(cls, owners: np.ndarray, starts: np.ndarray, ends: np.ndarray, count: int, size: Size) -> "RleMasks":
+    def from_spans(
+        cls, mask_indices: np.ndarray, starts: np.ndarray, ends: np.ndarray, count: int, size: Size
+    ) -> "RleMasks":
         """From non-empty spans of the column-major pixel index, which may go on into the next column."""
         height = size[0]
         columns = starts // height
-        corners = columns * height
-        table = np.stack([owners, columns, starts - corners, ends - corners])
+        column_starts = columns * height
+        table = np.stack([mask_indices, columns, starts - column_starts, ends - column_starts])
         if table[3].max(initial=0) > height:
-            pieces = (table[3] + height - 1) // height
-            table = table.repeat(pieces, axis=1)
-            further = np.arange(table.shape[1]) - (pieces.cumsum() - pieces).repeat(pieces)
-            table[1] += further
-            table[2:] = (table[2:] - further * height).clip(0, height)
+            # Cut each span into one run per column.
+            columns_spanned = (table[3] + height - 1) // height
+            table = table.repeat(columns_spanned, axis=1)
+            column_offsets = np.arange(table.shape[1]) - (columns_spanned.cumsum() - columns_spanned).repeat(
+                columns_spanned
+            )
+            table[1] += column_offsets
+            table[2:] = (table[2:] - column_offsets * height).clip(0, height)
         return cls(torch.from_numpy(table), count, size)
 
     @classmethod
@@ -65,7 +72,7 @@ class RleMasks:
         step = max(_CHUNK_PIXELS // (height * width), 1)
         tables = [masks.new_zeros((4, 0), dtype=torch.int64)]
         for first in range(0, count, step):
-            tables.append(_runs_of(masks[first : first + step]))
+            tables.append(_run_table(masks[first : first + step]))
             tables[-1][0] += first
         return cls(torch.cat(tables, dim=1), count, (height, width))
 
@@ -79,64 +86,86 @@ class RleMasks:
         return RleMasks(table, int(keep.sum()), self.size)
 
     def areas(self) -> Tensor:
-        owners, _, tops, bottoms = self.table
-        return owners.new_zeros(self.count).index_add_(0, owners, bottoms - tops)
+        mask_indices, _, tops, bottoms = self.table
+        return mask_indices.new_zeros(self.count).index_add_(0, mask_indices, bottoms - tops)
 
     def boxes(self) -> Tensor:
         """(N, 4): x, y, width and height. An empty mask has zeros."""
-        owners, columns, tops, bottoms = self.table
+        mask_indices, columns, tops, bottoms = self.table
         left, top, right, bottom = (
-            owners.new_zeros(self.count).scatter_reduce_(0, owners, values, reduce, include_self=False)
+            mask_indices.new_zeros(self.count).scatter_reduce_(0, mask_indices, values, reduce, include_self=False)
             for values, reduce in [(columns, "amin"), (tops, "amin"), (columns + 1, "amax"), (bottoms, "amax")]
         )
         return torch.stack([left, top, right - left, bottom - top], dim=1)
 
     def boxes_or(self, stated: Sequence[list[float] | None]) -> list[list[float]]:
         """The stated boxes, and the masks' own where there is none."""
-        own = self.boxes().tolist() if None in stated else stated
-        return [box or other or [] for box, other in zip(stated, own, strict=True)]
+        from_masks = self.boxes().tolist() if None in stated else stated
+        return [stated_box or mask_box or [] for stated_box, mask_box in zip(stated, from_masks, strict=True)]
 
     def masks(self) -> Tensor:
         """Boolean (N, H, W)."""
         masks = self.table.new_zeros((self.count, *self.size), dtype=torch.bool)
-        for owners, columns, tops, bottoms in self.table.split(max(2**22 // self.size[0], 1), dim=1):
+        for mask_indices, columns, tops, bottoms in self.table.split(max(2**22 // self.size[0], 1), dim=1):
             run, rows = spread(tops, bottoms - tops)
-            masks[owners[run], rows, columns[run]] = True
+            masks[mask_indices[run], rows, columns[run]] = True
         return masks
 
     def id_map(self, size: Size, depth: Tensor) -> Tensor:
-        """A map, no larger than the image, of 1 + the index of the mask with the least `depth`; else 0."""
-        owners, columns, tops, bottoms = self.table
+        """A map of `size`, which is no larger than the image: 1 + the index of each pixel's mask, or 0 for none.
+
+        Where masks overlap, the one with the least `depth` is in front.
+        """
+        mask_indices, columns, tops, bottoms = self.table
 
         def shrunk(edges: Tensor, axis: int) -> Tensor:
             return (2 * edges * size[axis] + self.size[axis] - 1) // (2 * self.size[axis])
 
-        seen = shrunk(columns + 1, 1) > shrunk(columns, 1)
-        run, rows = spread(shrunk(tops, 0), (shrunk(bottoms, 0) - shrunk(tops, 0)) * seen)
+        column_is_sampled = shrunk(columns + 1, 1) > shrunk(columns, 1)
+        lengths = (shrunk(bottoms, 0) - shrunk(tops, 0)) * column_is_sampled
+        run, rows = spread(shrunk(tops, 0), lengths)
+        pixels = rows * size[1] + shrunk(columns, 1)[run]
         order = depth.argsort(stable=True)
-        front = owners.new_full((size[0] * size[1],), self.count)
-        front.scatter_reduce_(0, rows * size[1] + shrunk(columns, 1)[run], order.argsort()[owners[run]], "amin")
-        return functional.pad(order + 1, (0, 1))[front].view(size)
+        ranks = order.argsort()
+        front_rank = mask_indices.new_full((size[0] * size[1],), self.count)
+        front_rank.scatter_reduce_(0, pixels, ranks[mask_indices[run]], "amin")
+        return functional.pad(order + 1, (0, 1))[front_rank].view(size)
 
 
-def _runs_of(masks: Tensor) -> Tensor:
-    """Reads every pixel once, to find the rows in use, and then only those rows, eight pixels at a time."""
+def _run_table(masks: Tensor) -> Tensor:
+    """The `RleMasks.table` of boolean (N, H, W).
+
+    Every pixel is read once, to find the rows in use. Only those rows are read again, as words of eight pixels.
+    """
     height, width = masks.shape[1:]
     rows = masks.reshape(-1, width).view(torch.uint8)
-    used = rows.amax(1).nonzero()[:, 0]
-    words = rows.index_select(0, used)
-    words = (functional.pad(words, (0, -width % 8)) if width % 8 else words).view(torch.int64)
-    words, stride = words.view(-1), words.shape[1]
-    cells = words.bool().nonzero()[:, 0]
-    own, row = take(words, cells), cells // stride
-    adjoins = functional.pad((used.diff() == 1) & (used[1:] % height != 0), (1, 1)).long()
-    corners = take(used // height * width * height + used % height, row) + (cells - row * stride) * (8 * height)
-    edges = []
+    used_rows = rows.amax(1).nonzero()[:, 0]
+    words = rows.index_select(0, used_rows)
+    if width % 8:
+        words = functional.pad(words, (0, -width % 8))
+    words = words.view(torch.int64)
+    words_per_row = words.shape[1]
+    words = words.view(-1)
+
+    filled = words.bool().nonzero()[:, 0]
+    filled_words = take(words, filled)
+    word_rows = filled // words_per_row
+    # 1 where a used row lies directly below the one before it, in the same mask.
+    adjoins = functional.pad((used_rows.diff() == 1) & (used_rows[1:] % height != 0), (1, 1)).long()
+    # A position counts pixels down the columns, mask after mask.
+    row_positions = used_rows // height * width * height + used_rows % height
+    word_positions = take(row_positions, word_rows) + (filled - word_rows * words_per_row) * (8 * height)
+
+    def edge_positions(has_neighbour: Tensor, step: int) -> Tensor:
+        """The sorted positions of the set pixels whose neighbour, `step` words away, is clear."""
+        neighbours = take(words, filled.add(has_neighbour, alpha=step)).mul_(has_neighbour)
+        edges = neighbours.bitwise_not_().bitwise_and_(filled_words)
+        edge_words = edges.nonzero()[:, 0]
+        pixels = take(edges, edge_words).view(torch.uint8).nonzero()[:, 0]
+        return ascending(take(take(word_positions, edge_words), pixels >> 3) + (pixels & 7) * height)
+
     # A run starts where the pixel above is clear, and ends where the one below is.
-    for beside, step in [(take(adjoins, row), -stride), (take(adjoins[1:], row), stride)]:
-        lone = take(words, cells.add(beside, alpha=step)).mul_(beside).bitwise_not_().bitwise_and_(own)
-        format_list = lone.nonzero()[:, 0]
-        pixels = take(lone, format_list).view(torch.uint8).nonzero()[:, 0]
-        edges.append(ascending(take(take(corners, format_list), pixels >> 3) + (pixels & 7) * height))
-    lines = edges[0] // height
-    return torch.stack([lines // width, lines % width, edges[0] - lines * height, edges[1] + 1 - lines * height])
+    firsts = edge_positions(take(adjoins, word_rows), -words_per_row)
+    lasts = edge_positions(take(adjoins[1:], word_rows), words_per_row)
+    columns = firsts // height
+    return torch.stack([columns // width, columns % width, firsts - columns * height, lasts + 1 - columns * height])

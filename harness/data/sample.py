@@ -29,17 +29,17 @@ class Source(Protocol):
     def read(self) -> bytes: ...
 
 
-_kept_contents: ContextVar[dict[Path, bytes] | None] = ContextVar("kept_contents", default=None)
+_read_cache: ContextVar[dict[Path, bytes] | None] = ContextVar("kept_contents", default=None)
 
 
 @contextmanager
 def each_file_read_once() -> Iterator[None]:
-    """Within the block, the bytes that are decoded are the very ones that are digested."""
-    token = _kept_contents.set({})
+    """Cache what `File.read` returns within the block, so that the bytes that are decoded are those digested."""
+    token = _read_cache.set({})
     try:
         yield
     finally:
-        _kept_contents.reset(token)
+        _read_cache.reset(token)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class File:
         return self.path.name
 
     def read(self) -> bytes:
-        if (contents := _kept_contents.get()) is None:
+        if (contents := _read_cache.get()) is None:
             return read_bytes(self.path)
         if self.path not in contents:
             contents[self.path] = read_bytes(self.path)
@@ -102,11 +102,12 @@ class Sample:
     """A prediction read from a file."""
 
     def _moved(self, move: Callable[[Any], Any], method: str) -> "Sample":
-        parts = {"image": self.image, "truth": self.truth, "saved": self.saved}
-        return replace(self, **{name: move(part) for name, part in parts.items() if hasattr(part, method)})
+        """A copy in which `move` is applied to each of the image, truth and saved prediction that has `method`."""
+        movable = {"image": self.image, "truth": self.truth, "saved": self.saved}
+        return replace(self, **{name: move(value) for name, value in movable.items() if hasattr(value, method)})
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "Sample":
-        return self._moved(lambda part: part.to(device, non_blocking=non_blocking), "to")
+        return self._moved(lambda value: value.to(device, non_blocking=non_blocking), "to")
 
     def pin_memory(self) -> "Sample":
-        return self._moved(lambda part: part.pin_memory(), "pin_memory")
+        return self._moved(lambda value: value.pin_memory(), "pin_memory")

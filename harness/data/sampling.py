@@ -1,4 +1,4 @@
-"""Which images each training step sees. It follows from the seed and the step, whatever the ranks and resumes."""
+"""Which images each training step sees. That depends only on the seed and the step, not on ranks or resuming."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -34,6 +34,8 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Draw:
+    """One image of a training batch, and how to augment it."""
+
     index: int
     seed: int
     """Of the sample's augmentation."""
@@ -46,12 +48,12 @@ def _shuffled(seed: int, epoch: int, images: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(images)
 
 
-def rare_class_odds(amounts: np.ndarray, temperature: float) -> np.ndarray:
-    """A softmax of minus each class's share, as in DAFormer (Hoyer et al. 2022). Absent classes get 0."""
+def rare_class_probabilities(amounts: np.ndarray, temperature: float) -> np.ndarray:
+    """softmax(-frequency / temperature) over the classes, as in DAFormer (Hoyer et al. 2022). Absent classes get 0."""
     totals = amounts.sum(axis=0)
-    shares = np.where(totals > 0, totals / totals.sum(), np.inf)
-    odds = np.exp((shares.min() - shares) / temperature)
-    return odds / odds.sum()
+    frequencies = np.where(totals > 0, totals / totals.sum(), np.inf)
+    weights = np.exp((frequencies.min() - frequencies) / temperature)
+    return weights / weights.sum()
 
 
 class TrainingBatches(RankBatches):
@@ -70,11 +72,15 @@ class TrainingBatches(RankBatches):
         sampling: Sampling | None = None,
         amounts: np.ndarray | None = None,
     ) -> None:
-        self.steps, self.images, self.batching, self.rank, self.seed = steps, images, batching, rank, seed
-        self._odds: np.ndarray | None = None
+        self.steps = steps
+        self.images = images
+        self.batching = batching
+        self.rank = rank
+        self.seed = seed
+        self._class_probabilities: np.ndarray | None = None
         if sampling is not None and sampling.rare_classes:
             assert amounts is not None
-            self._odds = rare_class_odds(amounts, sampling.temperature)
+            self._class_probabilities = rare_class_probabilities(amounts, sampling.temperature)
             self._images_with_class = [np.flatnonzero(column) for column in amounts.T]
 
     def __len__(self) -> int:
@@ -87,17 +93,18 @@ class TrainingBatches(RankBatches):
             yield from (draws[start : start + size] for start in range(0, len(draws), size))
 
     def _draws(self, step: int) -> list[Draw]:
+        """The images of one step, for all ranks together."""
         size = self.batching.global_size
-        random = np.random.default_rng([self.seed, 1, step])
-        seeds = random.integers(2**62, size=size).tolist()
-        if self._odds is None:
+        rng = np.random.default_rng([self.seed, 1, step])
+        seeds = rng.integers(2**62, size=size).tolist()
+        if self._class_probabilities is None:
             # An epoch's leftover images are dropped: alone, one of them would break batch norm.
             epoch, position = divmod(step, self.images // size)
             indices = _shuffled(self.seed, epoch, self.images)[position * size :][:size].tolist()
             return [Draw(index, seed) for index, seed in zip(indices, seeds, strict=True)]
-        classes = random.choice(len(self._odds), size, p=self._odds).tolist()
+        classes = rng.choice(len(self._class_probabilities), size, p=self._class_probabilities).tolist()
         return [
-            Draw(int(random.choice(self._images_with_class[focus])), seed, focus)
+            Draw(int(rng.choice(self._images_with_class[focus])), seed, focus)
             for focus, seed in zip(classes, seeds, strict=True)
         ]
 

@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ..errors import UserError, count, did_you_mean, require_choice
 from ..files import digest
+from .listing import subfolder
 from .sample import Item
 
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "validation", "valid"), "test": ("test",)}
 SPLIT_SPELLINGS = {spelling: split for split, spellings in SPLIT_NAMES.items() for spelling in spellings}
 Paths = Mapping[str, Any]
+"""One split's path settings, such as `images` and `masks`."""
 
 
 def split_name(name: str, key: str = "dataset.split") -> str:
@@ -18,55 +21,69 @@ def split_name(name: str, key: str = "dataset.split") -> str:
     return SPLIT_SPELLINGS[str(name).lower()]
 
 
-class OwnSplits:
-    """Where each split of a user's data lies: under `dataset.train.*` and so on, or as one set."""
+def split_folder_in(parent: Path | None, split: str) -> Path | None:
+    """The child of `parent` that is named for the split, in any spelling. None if either is absent."""
+    return None if parent is None else subfolder(parent, *SPLIT_NAMES[split])
 
-    def __init__(self, one_set: Paths, **splits: Paths | None) -> None:
-        def given(paths: Paths | None) -> dict[str, Any]:
-            return {key: value for key, value in (paths or {}).items() if value is not None}
 
-        self._one_set = given(one_set)
-        self._keys = list(one_set)
-        self._named = {split: given(paths) for split, paths in splits.items() if given(paths)}
-        if self._one_set and "train" in self._named and "test" not in self._named:
-            self._named["test"] = self._one_set
+def _without_nulls(paths: Paths | None) -> dict[str, Any]:
+    return {key: value for key, value in (paths or {}).items() if value is not None}
+
+
+class UserSplits:
+    """The paths of each split of a user's data.
+
+    They are given by split, as in `dataset.train.images`, or at the top level, as in `dataset.images`.
+    """
+
+    def __init__(self, top_level: Paths, **splits: Paths | None) -> None:
+        self._top_level = _without_nulls(top_level)
+        self._keys = list(top_level)
+        self._named = {split: _without_nulls(paths) for split, paths in splits.items() if _without_nulls(paths)}
+        if self._top_level and "train" in self._named and "test" not in self._named:
+            self._named["test"] = self._top_level
 
     @property
-    def own(self) -> set[str]:
-        """The splits that have files of their own. One set counts as the training split."""
-        return set(self._named) | ({"train"} if self._one_set else set())
+    def names(self) -> set[str]:
+        """The splits that have files of their own. The top-level paths count as the training split."""
+        names = set(self._named)
+        if self._top_level:
+            names.add("train")
+        return names
 
     def gives(self, key: str) -> bool:
         """Whether any split has this kind of path."""
-        return any(key in self.paths(split)[0] for split in self.own)
+        return any(key in self.paths(split)[0] for split in self.names)
 
     def unused_settings(self, further_keys: Sequence[str] = ()) -> Iterator[str]:
-        """`further_keys` are those that a named split takes beyond the keys of one set."""
+        """A warning for each path that has no effect. A named split takes `further_keys` beyond the top-level ones."""
         known = [*self._keys, *further_keys]
-        named = {split: paths for split, paths in self._named.items() if paths is not self._one_set}
+        named = {split: paths for split, paths in self._named.items() if paths is not self._top_level}
         for split, paths in named.items():
-            for key in (key for key in paths if key not in known):
+            unknown = [key for key in paths if key not in known]
+            for key in unknown:
                 hint = did_you_mean(key, known)
                 yield f"dataset.{split}.{key} has no effect, since a split takes only {' and '.join(known)}.{hint}"
-        for key in self._one_set:
+        for key in self._top_level:
             if {"train", "test"} <= named.keys():
                 yield f"dataset.{key} has no effect, since dataset.train and dataset.test give their own files."
-            elif len(self._one_set) < len(self._keys):
-                # Half a set was probably meant to complete a named split.
-                for split in (split for split, paths in named.items() if key not in paths):
-                    yield f"dataset.{key} has no effect on the {split} split. Set dataset.{split}.{key}."
+            elif len(self._top_level) < len(self._keys):
+                # Incomplete top-level paths were probably meant to complete a named split.
+                for split, paths in named.items():
+                    if key not in paths:
+                        yield f"dataset.{key} has no effect on the {split} split. Set dataset.{split}.{key}."
 
     def paths(self, split: str) -> tuple[Paths, str]:
         """A split's paths, and the config key that they stand under."""
         if split in self._named:
             paths = self._named[split]
-            return paths, "dataset" if paths is self._one_set else f"dataset.{split}"
-        if self._one_set:
-            return self._one_set, "dataset"
+            return paths, "dataset" if paths is self._top_level else f"dataset.{split}"
+        if self._top_level:
+            return self._top_level, "dataset"
         prefix = f"dataset.{split}" if self._named else "dataset"
-        others = f", or choose dataset.split={next(iter(self._named))}" if self._named else ""
+        alternative = f", or choose dataset.split={next(iter(self._named))}" if self._named else ""
         wanted = " and ".join(f"{prefix}.{key}" for key in self._keys)
-        raise UserError(f"No files are given for the {split} split. Set {wanted}{others}.")
+        raise UserError(f"No files are given for the {split} split. Set {wanted}{alternative}.")
 
 
 def hold_out(items: Sequence[Item], fraction: float, seed: int, group: str | None) -> dict[str, list[Item]]:
@@ -79,12 +96,14 @@ def hold_out(items: Sequence[Item], fraction: float, seed: int, group: str | Non
             f"Cannot hold out validation data from {count(len(members), group or 'image')}. "
             "Add data, or give a validation split under dataset.val."
         )
-    held: set[str] = set()
-    wanted = fraction * len(items)
-    for name in sorted(members, key=lambda name: digest(str(seed), name))[:-1]:
-        if not held or len(held) + len(members[name]) / 2 <= wanted:
-            held.update(members[name])
+    held_out: set[str] = set()
+    target_size = fraction * len(items)
+    shuffled = sorted(members, key=lambda name: digest(str(seed), name))
+    # The last group always stays, so that the training split is never empty.
+    for name in shuffled[:-1]:
+        if not held_out or len(held_out) + len(members[name]) / 2 <= target_size:
+            held_out.update(members[name])
     return {
-        "train": [item for item in items if item.id not in held],
-        "val": [item for item in items if item.id in held],
+        "train": [item for item in items if item.id not in held_out],
+        "val": [item for item in items if item.id in held_out],
     }

@@ -43,7 +43,8 @@ class SyntheticOptions:
 
     @classmethod
     def of(cls, data: SegmentationData) -> "SyntheticOptions":
-        given, known = data.options.synthetic or {}, [field.name for field in fields(cls)]
+        given = data.options.synthetic or {}
+        known = [field.name for field in fields(cls)]
         if unknown := [key for key in given if key not in known]:
             raise UserError(f"There is no setting dataset.synthetic.{unknown[0]}.{did_you_mean(unknown[0], known)}")
         return cls(**given)

@@ -20,40 +20,46 @@ from .splits import SPLIT_SPELLINGS, split_name
 from .synthetic_options import SyntheticOptions
 
 _ID_COLUMNS = ("id", "image file name", "file name", "filename", "image", "image path", "name")
-_DEEPEST = 3
+_MAX_DEPTH = 3
 _TABLE_KEYS = ("config", "image_column", "mask_column")
 
 
-def _any_case(name: str) -> str:
+def _any_case_glob(name: str) -> str:
     return "".join(f"[{letter}{letter.upper()}]" for letter in name)
 
 
 # What is fetched of a Hub dataset of folders. Colour copies of the masks, for one, are left there.
-_HUB_FILES = [f"{above}{_any_case(name)}/*" for name in (*IMAGE_FOLDERS, *MASK_FOLDERS) for above in ("", "*/")]
-_HUB_FILES += ["metadata.csv", "*/metadata.csv"]
+_HUB_FILES = [
+    *(f"{prefix}{_any_case_glob(name)}/*" for name in (*IMAGE_FOLDERS, *MASK_FOLDERS) for prefix in ("", "*/")),
+    "metadata.csv",
+    "*/metadata.csv",
+]
 
 
 @dataclass(frozen=True)
 class _PairFolder:
     images: Path
     masks: Path
-    place: Path
+    location: Path
     """Their parent, relative to the root."""
 
     @property
     def split(self) -> str | None:
-        return next(
-            (SPLIT_SPELLINGS[name] for name in map(str.lower, self.place.parts) if name in SPLIT_SPELLINGS), None
-        )
+        """The split that a folder above the pairs is named for, if any."""
+        for name in self.location.parts:
+            if name.lower() in SPLIT_SPELLINGS:
+                return SPLIT_SPELLINGS[name.lower()]
+        return None
 
     def items(self) -> list[Item]:
         return pair_files(files_by_id(self.images, IMAGE_EXTENSIONS), files_by_id(self.masks, MASK_EXTENSIONS))
 
 
 def list_synthetic_pairs(options: SyntheticOptions, known_domains: set[str]) -> list[Item]:
-    """A dataset of folders has the same ids on the Hub as in a local copy: the paths from its root."""
+    """All pairs of the source. In a dataset of folders, on the Hub or on disk, ids are the paths from its root."""
     split = split_name(options.split, "dataset.synthetic.split")
-    pairs = (_on_hub if options.root is None else _on_disk)(options, split, known_domains)
+    list_pairs = _on_hub if options.root is None else _on_disk
+    pairs = list_pairs(options, split, known_domains)
     source = options.root or options.name
     if not pairs:
         raise UserError(f"{source} holds no synthetic pairs: its folders are empty.")
@@ -65,12 +71,14 @@ def list_synthetic_pairs(options: SyntheticOptions, known_domains: set[str]) -> 
 
 
 def _unpaired(pairs: Sequence[Item]) -> str:
-    return describe_unpaired([i for i in pairs if i.truth is None], [i for i in pairs if i.image is None])
+    unlabelled = [item for item in pairs if item.truth is None]
+    imageless = [item for item in pairs if item.image is None]
+    return describe_unpaired(unlabelled, imageless)
 
 
 @contextmanager
 def _naming_synthetic_keys() -> Iterator[None]:
-    """The readers of tables name the keys of the main dataset."""
+    """Reword the table readers' errors, which name `dataset.*` keys, to name `dataset.synthetic.*`."""
     try:
         yield
     except UserError as error:
@@ -82,14 +90,15 @@ def _on_disk(options: SyntheticOptions, split: str, known_domains: set[str]) -> 
     for message in unused_revision(root, options.revision, "dataset.synthetic"):
         warn("no_effect", message)
     as_table = options.layout == "table" and has_parquet(root)
-    if not as_table and (folders := list(_pair_folders(root, root))):
+    folders = [] if as_table else list(_pair_folders(root, root))
+    if folders:
         options.warn_if_changed(*_TABLE_KEYS, "layout", reason=f"{root} holds folders of pairs, and no table")
         if split != "train":
-            folders = _of_split(folders, split, options)
-        elif others := sorted({str(folder.place) for folder in folders if folder.split not in (None, split)}):
+            folders = _folders_of_split(folders, split, options)
+        elif other_splits := sorted({str(folder.location) for folder in folders if folder.split not in (None, split)}):
             warn(
                 "folder_chosen",
-                f"The synthetic pairs include those in {format_list(others, 3)}. To leave them out, "
+                f"The synthetic pairs include those in {format_list(other_splits, 3)}. To leave them out, "
                 "give a deeper root.",
             )
         return _from_folders(root, folders, options, known_domains)
@@ -101,7 +110,7 @@ def _on_disk(options: SyntheticOptions, split: str, known_domains: set[str]) -> 
 
 
 def _on_hub(options: SyntheticOptions, split: str, known_domains: set[str]) -> list[Item]:
-    """As folders where they pair by name, unless a config or a column is chosen. Otherwise `datasets` reads it."""
+    """Read folders whose files pair by name, unless a config or a column is chosen. Otherwise read a table."""
     with _naming_synthetic_keys():
         repository = HubRepository(str(options.name), options.revision)
         root = None if options.changed(*_TABLE_KEYS, "layout") else repository.snapshot(_HUB_FILES)
@@ -110,7 +119,7 @@ def _on_hub(options: SyntheticOptions, split: str, known_domains: set[str]) -> l
         with suppress(UserError):  # A folder without its partner: the dataset's metadata may still pair the files.
             folders = list(_pair_folders(root, root))
     if root is not None and folders and not any(_unpaired(folder.items()) for folder in folders):
-        return _from_folders(root, _of_split(folders, split, options), options, known_domains)
+        return _from_folders(root, _folders_of_split(folders, split, options), options, known_domains)
     with _naming_synthetic_keys():
         table = repository.table(split, options.config)
     return _from_table(table, options)
@@ -119,10 +128,11 @@ def _on_hub(options: SyntheticOptions, split: str, known_domains: set[str]) -> l
 def _from_table(table: Table, options: SyntheticOptions) -> list[Item]:
     with _naming_synthetic_keys():
         pairs = table_items(table, options.image_column, options.mask_column)
-    if (column := _column(table.rows.column_names, options.domain_column)) is None:
+    if (column := _find_column(table.rows.column_names, options.domain_column)) is None:
         options.warn_if_changed("domain_column", reason=f"{table.origin} has no such column")
         return pairs
     domains = table.column(column, "dataset.domain_column").to_pylist()
+    # A ClassLabel column holds indices into its names.
     if names := getattr(table.rows.features[column], "names", None):
         domains = [names[number] if number in range(len(names)) else None for number in domains]
     return [
@@ -131,24 +141,25 @@ def _from_table(table: Table, options: SyntheticOptions) -> list[Item]:
     ]
 
 
-def _column(names: Sequence[str], wanted: str) -> str | None:
+def _find_column(names: Sequence[str], wanted: str) -> str | None:
     return next((name for name in names if name_key(name) == name_key(wanted)), None)
 
 
 def _pair_folders(root: Path, folder: Path) -> Iterator[_PairFolder]:
+    """Each image folder with its mask folder, in `folder` or a few levels below it."""
     images, masks = subfolder(folder, *IMAGE_FOLDERS), subfolder(folder, *MASK_FOLDERS)
-    place = folder.relative_to(root)
+    location = folder.relative_to(root)
     if images and masks:
-        yield _PairFolder(images, masks, place)
+        yield _PairFolder(images, masks, location)
     elif images or masks:
         raise UserError(f"{images or masks} has no {'masks' if images else 'images'} folder beside it. Add one.")
-    elif len(place.parts) < _DEEPEST:
+    elif len(location.parts) < _MAX_DEPTH:
         for child in subfolders(folder):
             yield from _pair_folders(root, child)
 
 
-def _of_split(folders: list[_PairFolder], split: str, options: SyntheticOptions) -> list[_PairFolder]:
-    """Folders that are named for no split are the training split."""
+def _folders_of_split(folders: list[_PairFolder], split: str, options: SyntheticOptions) -> list[_PairFolder]:
+    """The split's folders, or all if it has none. Folders that are named for no split count as `train`."""
     if chosen := [folder for folder in folders if (folder.split or "train") == split]:
         return chosen
     options.warn_if_changed("split", reason=f"no folder of {options.root or options.name} is named for that split")
@@ -158,28 +169,42 @@ def _of_split(folders: list[_PairFolder], split: str, options: SyntheticOptions)
 def _from_folders(
     root: Path, folders: list[_PairFolder], options: SyntheticOptions, known_domains: set[str]
 ) -> list[Item]:
-    """A pair's domain is that of its row in metadata.csv, or else the name of a folder above it."""
-    tables: dict[Path, dict[str, str]] = {}
+    """The pairs of these folders, each with the domain that the nearest metadata.csv or its path gives."""
+    domain_tables: dict[Path, dict[str, str]] = {}
     pairs = []
     for folder in folders:
-        above = folder.place
-        home = next((p for p in (above, *above.parents) if (root / p / "metadata.csv").is_file()), None)
-        if home is not None and home not in tables:
-            tables[home] = _read_domains(root / home / "metadata.csv", options.domain_column)
-        listed = {} if home is None else tables[home]
-        images = folder.images.relative_to(root / (home or "")).as_posix()
-        items = folder.items()
-        _warn_of_absent_rows(
-            folder, items, [row.removeprefix(f"{images}/") for row in listed if row.startswith(f"{images}/")]
-        )
-        for item in items:
-            path = PurePosixPath(above.as_posix(), item.id)
-            names = [f"{images}/{item.id}", str(path), item.id, path.name]
-            by_folder = next((part for part in path.parent.parts if name_key(part) in known_domains), None)
-            domain = next((listed[name] for name in names if listed.get(name)), by_folder)
-            pairs.append(replace(item, id=str(path), tags={"domain": domain} if domain else {}))
-    if not any(tables.values()):
+        table_folder = _nearest_metadata_folder(root, folder.location)
+        if table_folder not in domain_tables:
+            path = table_folder / "metadata.csv"
+            domain_tables[table_folder] = _read_domains(path, options.domain_column) if path.is_file() else {}
+        pairs += _tagged_pairs(folder, table_folder, domain_tables[table_folder], known_domains)
+    if not any(domain_tables.values()):
         options.warn_if_changed("domain_column", reason=f"no metadata.csv in {root} has such a column")
+    return pairs
+
+
+def _nearest_metadata_folder(root: Path, location: Path) -> Path:
+    """The closest folder at or above `location` that has a metadata.csv, or else the root."""
+    for ancestor in (location, *location.parents):
+        if (root / ancestor / "metadata.csv").is_file():
+            return root / ancestor
+    return root
+
+
+def _tagged_pairs(
+    folder: _PairFolder, table_folder: Path, domains: dict[str, str], known_domains: set[str]
+) -> list[Item]:
+    """One folder's pairs. A pair's domain is that of its row in `domains`, or else the name of a folder above it."""
+    prefix = folder.images.relative_to(table_folder).as_posix() + "/"
+    items = folder.items()
+    _warn_of_absent_rows(folder, items, [row.removeprefix(prefix) for row in domains if row.startswith(prefix)])
+    pairs = []
+    for item in items:
+        path = PurePosixPath(folder.location.as_posix(), item.id)
+        row_ids = [prefix + item.id, str(path), item.id, path.name]
+        folder_domain = next((name for name in path.parent.parts if name_key(name) in known_domains), None)
+        domain = next((domains[row_id] for row_id in row_ids if domains.get(row_id)), folder_domain)
+        pairs.append(replace(item, id=str(path), tags={"domain": domain} if domain else {}))
     return pairs
 
 
@@ -194,9 +219,10 @@ def _warn_of_absent_rows(folder: _PairFolder, items: Sequence[Item], rows: Seque
 
 
 def _read_domains(path: Path, column: str) -> dict[str, str]:
+    """The domain of each row of a metadata.csv, by the row's id without an image extension."""
     domains = {}
-    for key, facts in read_table(path, _ID_COLUMNS).items():
-        if name := _column(list(facts), column):
-            stem, _, extension = key.removeprefix("./").rpartition(".")
-            domains[stem if f".{extension.lower()}" in IMAGE_EXTENSIONS else key] = facts[name]
+    for row_id, row in read_table(path, _ID_COLUMNS).items():
+        if name := _find_column(list(row), column):
+            stem, _, extension = row_id.removeprefix("./").rpartition(".")
+            domains[stem if f".{extension.lower()}" in IMAGE_EXTENSIONS else row_id] = row[name]
     return domains

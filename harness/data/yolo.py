@@ -1,4 +1,4 @@
-"""Instance data in YOLO's segmentation format: a text file an image, with a class and a polygon a row."""
+"""Instance data in YOLO's segmentation format: one text file per image, with a class and a polygon per row."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,18 +20,18 @@ from .formats.metadata import clean_text
 from .formats.rle import read_segmentations, rectangle
 from .instances import InstanceData, Instances
 from .listing import clean_id, existing_folder, files_by_id, find_root, subfolder
-from .own_labels import read_class_file
 from .sample import File, Item, Size, Source, Split
 from .splits import SPLIT_NAMES
+from .user_labels import read_class_file
 
-_DESCRIPTIONS = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt")
+_DESCRIPTION_FILES = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt")
 _OVERHANG = 0.25
 """How far past the image's edge a corner may lie, before the numbers are taken for pixels."""
 
 
 @dataclass(frozen=True)
 class _LabelFile:
-    """An image without a label file has no objects."""
+    """An image's label file. If it does not exist, the image has no objects."""
 
     path: Path
     exists: bool
@@ -49,16 +49,17 @@ class _LabelFile:
 
 
 def _row_fault(line: str, numbers: list[Any], classes: int, boxes: bool) -> str | None:
+    """What is wrong with a row, as the end of a sentence, or None."""
     if None in numbers or not numbers:
         return f"is not a row of numbers: {line[:40]!r}. Write `class x y x y ...`."
-    label, *corners = numbers
+    label, *coordinates = numbers
     if label % 1 or not 0 <= label < classes:
         return f"has the class {label:g}, but the classes are 0 to {classes - 1}. Check `names`."
-    if len(corners) == 4 and not boxes:
+    if len(coordinates) == 4 and not boxes:
         return "is a box, not a polygon. To score boxes as rectangles, add dataset.boxes=true."
-    if len(corners) % 2 or len(corners) < 4:
-        return f"has {len(corners)} numbers after its class. A polygon is 3 or more x y pairs."
-    if min(corners) < -_OVERHANG or max(corners) > 1 + _OVERHANG:
+    if len(coordinates) % 2 or len(coordinates) < 4:
+        return f"has {len(coordinates)} numbers after its class. A polygon is 3 or more x y pairs."
+    if min(coordinates) < -_OVERHANG or max(coordinates) > 1 + _OVERHANG:
         return "has coordinates outside 0 to 1. Divide them by the image's width and height."
     return None
 
@@ -66,24 +67,25 @@ def _row_fault(line: str, numbers: list[Any], classes: int, boxes: bool) -> str 
 def read_rows(text: str, source: object, size: Size, classes: int, boxes: bool = False) -> Instances:
     rows = [(number, line) for number, line in enumerate(map(clean_text, text.splitlines()), start=1) if line]
     check_limit("instances", len(rows), source)
-    places, labels, shapes = [], [], []
+    locations, labels, segmentations = [], [], []
     for number, line in rows:
         numbers: list[Any] = [as_number(word) for word in line.split()]
-        if wrong := _row_fault(line, numbers, classes, boxes):
-            fault(f"{source}, line {number} {wrong}")
+        if problem := _row_fault(line, numbers, classes, boxes):
+            fault(f"{source}, line {number} {problem}")
             continue
-        label, *corners = numbers
-        if len(corners) == 4:
-            x, y, width, height = corners
-            corners = rectangle(x - width / 2, y - height / 2, width, height)[0]
-        places.append(f"{source}, line {number}")
+        label, *coordinates = numbers
+        if len(coordinates) == 4:
+            x, y, width, height = coordinates
+            coordinates = rectangle(x - width / 2, y - height / 2, width, height)[0]
+        locations.append(f"{source}, line {number}")
         labels.append(int(label))
-        shapes.append([(np.reshape(corners, (-1, 2)) * size[::-1]).ravel().tolist()])
-    return Instances.of(read_segmentations(shapes, size, places.__getitem__), labels)
+        pixel_corners = np.reshape(coordinates, (-1, 2)) * size[::-1]
+        segmentations.append([pixel_corners.ravel().tolist()])
+    return Instances.of(read_segmentations(segmentations, size, locations.__getitem__), labels)
 
 
 def _description_in(folder: Path) -> Path | None:
-    return next((folder / name for name in _DESCRIPTIONS if (folder / name).is_file()), None)
+    return next((folder / name for name in _DESCRIPTION_FILES if (folder / name).is_file()), None)
 
 
 def _read_description(path: Path) -> dict[str, Any]:
@@ -107,9 +109,24 @@ def _class_names(content: dict[str, Any], path: Path) -> list[str]:
     return [clean_text(name) for name in names]
 
 
-def _labels_of(images: Path) -> Path:
+def _paths_by_split(content: dict[str, Any], path: Path) -> dict[str, list[str]]:
+    """The image folders, or the text files that list images, of each split that data.yaml names."""
+    by_split = {}
+    for split, spellings in SPLIT_NAMES.items():
+        given = [content[key] for key in spellings if content.get(key) not in (None, "", "null", "~")]
+        if not given:
+            continue
+        paths = given[0] if isinstance(given[0], list) else [given[0]]
+        if not all(isinstance(text, str) for text in paths):
+            raise UserError(f"{path}: `{split}` must be a folder of images, or a list of them.")
+        if paths:
+            by_split[split] = paths
+    return by_split
+
+
+def _label_folder(images: Path) -> Path:
     """The last `images` of the path becomes `labels`. Without one, the labels lie beside the images."""
-    folder = next((own for own in (images, *images.parents) if own.name.lower() == "images"), None)
+    folder = next((ancestor for ancestor in (images, *images.parents) if ancestor.name.lower() == "images"), None)
     if folder is None:
         return images
     return (subfolder(folder.parent, "labels") or folder.parent / "labels") / images.relative_to(folder)
@@ -123,74 +140,81 @@ class YoloData(InstanceData):
     def __init__(self, root: str | None = None, boxes: bool = False, name: str = "yolo") -> None:
         super().__init__()
         require_choice("dataset.boxes", boxes, [False, True])
-        found = None if root is None else find_root(existing_folder(root, "dataset.root"), _description_in)
-        if found is None or (description := _description_in(found)) is None:
+        folder = None if root is None else find_root(existing_folder(root, "dataset.root"), _description_in)
+        description = None if folder is None else _description_in(folder)
+        if description is None:
             lacks = f", and {root} has none" if root else ""
             raise UserError(f"dataset=yolo needs dataset.root=DIR, the folder with data.yaml{lacks}.")
-        self.name, self.root, self._boxes, self._description = name, found, boxes, description
+        self.name = name
+        self.root = description.parent
+        self._boxes = boxes
+        self._description = description
         content = _read_description(description)
         self.labels = LabelSpace.of(_class_names(content, description))
-        self._base = content["path"] if isinstance(content.get("path"), str) else ""
-        self._entries: dict[str, list[str]] = {}
-        for split, spellings in SPLIT_NAMES.items():
-            entry: Any = next(
-                (content[key] for key in spellings if content.get(key) not in (None, "", "null", "~")), []
-            )
-            entries = entry if isinstance(entry, list) else [entry]
-            if not all(isinstance(own, str) for own in entries):
-                raise UserError(f"{description}: `{split}` must be a folder of images, or a list of them.")
-            self._entries |= {split: entries} if entries else {}
-        self.own_splits = frozenset({"train"} if description.suffix == ".txt" else self._entries)
+        self._base_path = content["path"] if isinstance(content.get("path"), str) else ""
+        self._split_paths = _paths_by_split(content, description)
+        self.own_splits = frozenset({"train"} if description.suffix == ".txt" else self._split_paths)
 
-    def _locate(self, entry: str, missing: type[UserError] = UserError) -> Path:
-        """Exports keep paths like `../train/images`, or their maker's own, so any end of the path may fit."""
-        entry = clean_text(entry).replace("\\", "/")
-        path = PurePosixPath(self._base.replace("\\", "/"), entry)
-        ends = [PurePosixPath(*path.parts[start:]) for start in range(len(path.parts))]
-        inside = [end for end in ends if not end.is_absolute() and ".." not in end.parts]
-        places = [path, *(end for end in inside if len(end.parts) > 1), PurePosixPath(entry)]
-        for place in (self.root / own for own in places):
+    def _locate(self, written: str, error_type: type[UserError] = UserError) -> Path:
+        """Find a path that the export names. It may be like `../train/images` or another machine's, so tails count."""
+        written = clean_text(written).replace("\\", "/")
+        path = PurePosixPath(self._base_path.replace("\\", "/"), written)
+        tails = [PurePosixPath(*path.parts[start:]) for start in range(len(path.parts))]
+        within_root = [tail for tail in tails if not tail.is_absolute() and ".." not in tail.parts]
+        candidates = [path, *(tail for tail in within_root if len(tail.parts) > 1), PurePosixPath(written)]
+        for candidate in (self.root / relative for relative in candidates):
             try:
-                if place.exists():
-                    return place
+                if candidate.exists():
+                    return candidate
             except (OSError, ValueError):
                 continue
-        raise missing(f"{self._description} names {entry}, which is not in {self.root}. Correct the path.")
+        raise error_type(f"{self._description} names {written}, which is not in {self.root}. Correct the path.")
 
     def _folder_items(self, images: Path) -> list[Item]:
-        folder = _labels_of(images)
-        pictures = files_by_id(images, IMAGE_EXTENSIONS)
-        texts = files_by_id(folder, [".txt"]) if folder.is_dir() else {}
-        if strays := [path for key, path in texts.items() if key not in pictures and key != "classes"]:
-            bare = [path for key, path in pictures.items() if key not in texts]
-            other_side = f", and no label file for {count(len(bare), 'image')}: {format_list(bare, 3)}" if bare else ""
+        folder = _label_folder(images)
+        image_files = files_by_id(images, IMAGE_EXTENSIONS)
+        label_files = files_by_id(folder, [".txt"]) if folder.is_dir() else {}
+        imageless = [path for key, path in label_files.items() if key not in image_files and key != "classes"]
+        if imageless:
+            unlabelled = [path for key, path in image_files.items() if key not in label_files]
+            other_side = ""
+            if unlabelled:
+                other_side = f", and no label file for {count(len(unlabelled), 'image')}: {format_list(unlabelled, 3)}"
             fault(
-                f"There is no image in {images} for {count(len(strays), 'label file')}: "
-                f"{format_list(strays, 3)}{other_side}. "
+                f"There is no image in {images} for {count(len(imageless), 'label file')}: "
+                f"{format_list(imageless, 3)}{other_side}. "
                 "YOLO's coordinates need the images' sizes. Add the images, or remove the files.",
                 "unpaired",
             )
         return [
-            Item(key, File(path), _LabelFile(texts.get(key, folder / f"{key}.txt"), key in texts, path))
-            for key, path in pictures.items()
+            Item(key, File(path), _LabelFile(label_files.get(key, folder / f"{key}.txt"), key in label_files, path))
+            for key, path in image_files.items()
         ]
 
     def _listed_items(self, listing: Path) -> list[Item]:
+        """The items of a text file that names one image per line."""
         paths = [self._locate(line) for line in read_text(listing).splitlines() if clean_text(line)]
-        folders = {folder: _labels_of(folder) for folder in {path.parent for path in paths}}
-        texts = [folders[path.parent] / f"{path.stem}.txt" for path in paths]
+        folders = {folder: _label_folder(folder) for folder in {path.parent for path in paths}}
+        label_files = [folders[path.parent] / f"{path.stem}.txt" for path in paths]
         return [
-            Item(clean_id(path.stem), File(path), _LabelFile(text, text.is_file(), path))
-            for path, text in zip(paths, texts, strict=True)
+            Item(clean_id(path.stem), File(path), _LabelFile(label_file, label_file.is_file(), path))
+            for path, label_file in zip(paths, label_files, strict=True)
         ]
 
     def list_items(self, split: str) -> list[Item]:
-        if split not in self._entries:
-            others = f", or set dataset.split to one of: {format_list(self._entries)}" if self._entries else ""
-            raise NoSuchSplit(f"{self._description} has no {split} split. Add `{split}: FOLDER` to it{others}.")
-        places = [self._locate(entry, NoSuchSplit) for entry in self._entries[split]]
-        items = [i for own in places for i in (self._folder_items if own.is_dir() else self._listed_items)(own)]
-        return items if len(_without_file(items)) < len(items) else [Item(i.id, i.image, None) for i in items]
+        if split not in self._split_paths:
+            alternative = (
+                f", or set dataset.split to one of: {format_list(self._split_paths)}" if self._split_paths else ""
+            )
+            raise NoSuchSplit(f"{self._description} has no {split} split. Add `{split}: FOLDER` to it{alternative}.")
+        paths = [self._locate(written, NoSuchSplit) for written in self._split_paths[split]]
+        items = []
+        for path in paths:
+            items += self._folder_items(path) if path.is_dir() else self._listed_items(path)
+        if len(_ids_without_label_file(items)) == len(items):
+            # A split with no label file at all is unlabelled, not empty of objects.
+            return [Item(item.id, item.image, None) for item in items]
+        return items
 
     def read_truth(self, source: Source, image_size: Size | None) -> tuple[Instances, Size, str]:
         assert isinstance(source, _LabelFile)
@@ -203,14 +227,13 @@ class YoloData(InstanceData):
 
     def warn_of_departures(self, split: Split) -> None:
         super().warn_of_departures(split)
-        if bare := _without_file(split.items):
+        if unlabelled := _ids_without_label_file(split.items):
             warn(
                 "unpaired_files",
-                f"There is no label file for {len(bare):,} of {count(len(split.items), 'image')}: "
-                f"{format_list(bare, 3)}. "
-                "Such an image counts as having no objects.",
+                f"There is no label file for {len(unlabelled):,} of {count(len(split.items), 'image')}: "
+                f"{format_list(unlabelled, 3)}. Such an image counts as having no objects.",
             )
 
 
-def _without_file(items: Sequence[Item]) -> list[str]:
+def _ids_without_label_file(items: Sequence[Item]) -> list[str]:
     return [item.id for item in items if isinstance(item.truth, _LabelFile) and not item.truth.exists]

@@ -11,9 +11,9 @@ from segharness.data.folder import FolderData
 from segharness.data.formats.metadata import add_metadata, read_table
 from segharness.data.loading import shard_batches
 from segharness.data.options import DataOptions
-from segharness.data.own_labels import read_class_file
 from segharness.data.sample import Item
 from segharness.data.splits import hold_out
+from segharness.data.user_labels import read_class_file
 from segharness.errors import UserError
 from tests.helpers import evaluate, save, warning_texts
 

@@ -12,15 +12,15 @@ from PIL import Image
 
 from segharness.data.formats.images import read_image
 from segharness.data.formats.masks import read_class_mask, write_class_mask
-from segharness.data.own_labels import own_labels
 from segharness.data.sample import File
+from segharness.data.user_labels import user_labels
 from segharness.errors import UserError
 from segharness.labels import LabelSpace
 from segharness.limits import adjusted_limits
 from tests.helpers import save
 
 MASK = np.uint8([[0, 1], [2, 1]])
-THREE = own_labels(["a", "b", "c"])
+THREE = user_labels(["a", "b", "c"])
 
 
 def paletted(indices, colours):
@@ -71,16 +71,16 @@ def test_an_array_that_holds_no_classes_is_refused(tmp_path, array):
 
 @pytest.mark.parametrize("values", [[0, 1], [0, 255]])
 def test_a_one_bit_mask_holds_the_two_classes(tmp_path, values):
-    assert read(tmp_path, Image.fromarray(np.array([[False, True]])), own_labels(["a", "b"], values)) == [[0, 1]]
+    assert read(tmp_path, Image.fromarray(np.array([[False, True]])), user_labels(["a", "b"], values)) == [[0, 1]]
 
 
 def test_a_colour_mask_needs_a_table_that_has_its_colours(tmp_path):
     picture = Image.fromarray(np.uint8([[(0, 0, 0), (255, 0, 0)]]))
     with pytest.raises(UserError, match=r"mask\.png is a colour mask.*dataset\.colours"):
         read(tmp_path, picture)
-    assert read(tmp_path, picture, own_labels(["a", "b"], colours=[[0, 0, 0], [255, 0, 0]])) == [[0, 1]]
+    assert read(tmp_path, picture, user_labels(["a", "b"], colours=[[0, 0, 0], [255, 0, 0]])) == [[0, 1]]
     with pytest.raises(UserError, match=r"not in the colour table: \(255, 0, 0\)"):
-        read(tmp_path, picture, own_labels(["a", "b"], colours=[[0, 0, 0], [0, 255, 0]]))
+        read(tmp_path, picture, user_labels(["a", "b"], colours=[[0, 0, 0], [0, 255, 0]]))
 
 
 def test_a_palette_that_an_optimiser_renumbered_is_never_guessed_at(tmp_path):
@@ -89,7 +89,7 @@ def test_a_palette_that_an_optimiser_renumbered_is_never_guessed_at(tmp_path):
         read(tmp_path, picture)
     assert read(tmp_path, picture, palette="colour") == [[2, 0]]
     assert read(tmp_path, picture, palette="index") == [[0, 1]]
-    assert read(tmp_path, paletted([[0, 1]], [(0, 0, 0), (255, 255, 255)]), own_labels(["a", "b"], [0, 255])) == [
+    assert read(tmp_path, paletted([[0, 1]], [(0, 0, 0), (255, 255, 255)]), user_labels(["a", "b"], [0, 255])) == [
         [0, 1]
     ]
 
@@ -102,7 +102,7 @@ def test_a_lossy_mask_is_refused_though_its_values_are_in_range(tmp_path, name, 
     mask = np.zeros((16, 16), np.uint8)
     mask[3:10, 3:10] = 5
     with pytest.raises(UserError, match=f"{name} is a lossy mask"):
-        read(tmp_path, Image.fromarray(mask), own_labels(list("abcdefgh")), name, quality=75, **options)
+        read(tmp_path, Image.fromarray(mask), user_labels(list("abcdefgh")), name, quality=75, **options)
 
 
 @pytest.mark.parametrize(
@@ -178,11 +178,11 @@ def test_16_bit_colour_is_scaled_from_its_white_level(kind):
 def test_a_16_bit_mask_keeps_both_bytes_of_its_values(kind):
     values = np.array([1, 2, 300])[MASK]
     content = (WIDE_FILES | WIDE_GREY_FILES)[kind](np.dstack([values] * 3))
-    assert read_class_mask(InMemory(content), own_labels(list("abc"), [1, 2, 300])).tolist() == MASK.tolist()
+    assert read_class_mask(InMemory(content), user_labels(list("abc"), [1, 2, 300])).tolist() == MASK.tolist()
 
 
 def test_a_16_bit_colour_mask_is_read_only_if_its_colours_have_8_bits():
-    labels, colours = own_labels(["a", "b"], colours=[[0, 0, 0], [255, 0, 0]]), np.array([[(0, 0, 0), (255, 0, 0)]])
+    labels, colours = user_labels(["a", "b"], colours=[[0, 0, 0], [255, 0, 0]]), np.array([[(0, 0, 0), (255, 0, 0)]])
     assert read_class_mask(InMemory(wide_png(colours * 257)), labels).tolist() == [[0, 1]]
     with pytest.raises(UserError, match="colour mask with 16 bits"):
         read_class_mask(InMemory(wide_png(colours)), labels)

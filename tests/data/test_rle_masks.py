@@ -6,7 +6,7 @@ from pycocotools import mask as coco_mask
 
 from segharness.data import rle_masks as runs_module
 from segharness.data.formats.rle import read_segmentations, write_segmentations
-from segharness.data.instance_masks import runs_of_ids
+from segharness.data.instance_masks import masks_from_id_map
 from segharness.data.rle_masks import RleMasks
 from segharness.errors import UserError
 from segharness.metrics import matches
@@ -106,7 +106,7 @@ def test_impossible_polygons_name_their_entry(shape):
 
 def test_an_id_map_is_the_nearest_neighbour_thumbnail():
     ids = np.random.default_rng(0).integers(0, 5, (45, 63)).astype(np.uint8)
-    runs = runs_of_ids(ids, 0, "mask")
+    runs = masks_from_id_map(ids, 0, "mask")
     for size in [(45, 63), (15, 21), (9, 7)]:
         expected = Image.fromarray(ids).resize(size[::-1], Image.Resampling.NEAREST)
         assert np.array_equal(runs.id_map(size, torch.arange(4)), expected)

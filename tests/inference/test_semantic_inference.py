@@ -7,8 +7,8 @@ from torch import nn
 from torch.nn import functional
 
 from segharness.data.coralscapes import LABELS
-from segharness.data.own_labels import own_labels
 from segharness.data.sample import Sample
+from segharness.data.user_labels import user_labels
 from segharness.errors import UserError
 from segharness.inference import upsampling
 from segharness.inference.channels import LabelMismatch, match_channels
@@ -29,7 +29,7 @@ PROTOCOLS = [
     Inference("tiled", window=16, stride=8, flip=True, scales=[1, 1.25]),
     Inference(scales=[0.75]),
 ]
-FIVE = own_labels(list("abcde"))
+FIVE = user_labels(list("abcde"))
 
 
 class Spy(nn.Module):
@@ -137,7 +137,7 @@ def test_a_prediction_does_not_depend_on_a_larger_batch_mate():
             return torch.cat([-above, above], dim=1)
 
     samples = [sample([[10, 20], [10, 20]]), noise(4, 4)]
-    assert predict(AboveTheMean(), samples, labels=own_labels(["a", "b"]))[0].labels.tolist() == [[0, 1], [0, 1]]
+    assert predict(AboveTheMean(), samples, labels=user_labels(["a", "b"]))[0].labels.tolist() == [[0, 1], [0, 1]]
 
 
 def test_an_image_smaller_than_the_window_is_padded_and_cropped_again():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, confusion_matrix, jaccard_score
 
 from segharness.data.coralscapes import LABELS, Coralscapes
-from segharness.data.own_labels import own_labels
+from segharness.data.user_labels import user_labels
 from segharness.files import plain
 from segharness.metrics import confusion
 from segharness.metrics.confusion import sparse_cells
@@ -36,7 +36,7 @@ def scores(truth, prediction, labels, **protocol):
 
 
 def numbered(classes, **options):
-    return own_labels([f"c{number}" for number in range(classes)], **options)
+    return user_labels([f"c{number}" for number in range(classes)], **options)
 
 
 @pytest.mark.parametrize("classes", [40, 180, 182, 255])

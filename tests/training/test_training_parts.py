@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from segharness.data.augment import Augment, augment
 from segharness.data.base import SegmentationData
-from segharness.data.own_labels import own_labels
 from segharness.data.sample import Sample
 from segharness.data.sampling import Batching, Sampling, TrainingBatches
+from segharness.data.user_labels import user_labels
 from segharness.errors import UserError
 from segharness.tasks.objective import Loss
 from segharness.tasks.semantic.losses import IGNORED, SemanticLoss, class_weights
@@ -59,7 +59,7 @@ def test_the_loss_gets_each_class_at_its_own_output_and_ignores_padding():
     model, seen = Oracle(3), []
     model.classes = ["b", "none", "a"]
     data = SegmentationData()
-    data.labels = own_labels(["none", "a", "b"], ignore=0)
+    data.labels = user_labels(["none", "a", "b"], ignore=0)
     objective = SemanticObjective(model, data, Loss(), np.ones(2))
     objective.loss.register_forward_hook(lambda _, inputs, __: seen.append(inputs[1].tolist()))
     batch = [

@@ -1,4 +1,4 @@
-"""A COCO annotations file, as the many tools that export one really write it."""
+"""Reading a COCO annotations file, with the quirks of the tools that export one."""
 
 import marshal
 import math
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...errors import UserError, format_list
+from ...errors import UserError, format_list, repeated
 from ...files import natural_key, read_json
 from ...garbage_collection import collector_paused
 from ...limits import check_limit
@@ -19,12 +19,15 @@ from ..sample import Size
 from .metadata import clean_text
 from .rle import rectangle
 
-_FLAGS = {"0": False, "0.0": False, "false": False, "none": False, "": False, "1": True, "1.0": True, "true": True}
+_CROWD_FLAGS = {
+    **dict.fromkeys(["0", "0.0", "false", "none", ""], False),
+    **dict.fromkeys(["1", "1.0", "true"], True),
+}
 
 
 class Annotation(NamedTuple):
     number: int
-    """The place in the file's list."""
+    """The index in the file's list of annotations."""
     category: str
     segmentation: Any
     crowd: bool
@@ -42,11 +45,15 @@ class CocoImage:
     size: Size | None
     annotations: list[Annotation]
     sized_by: str = "mask"
+    """Where the objects' areas come from: `mask` or `file`."""
 
     def read(self) -> bytes:
-        return plain_bytes([self.image_id, self.size, self.sized_by, [entry[1:] for entry in self.annotations]])
+        # Without their numbers, which change when other images' annotations do.
+        annotations = [annotation[1:] for annotation in self.annotations]
+        return plain_bytes([self.image_id, self.size, self.sized_by, annotations])
 
     def where(self, index: int) -> str:
+        """The location of one of this image's annotations in the file, for messages."""
         return f"{self.path}: annotations[{self.annotations[index].number}]"
 
     def __str__(self) -> str:
@@ -65,7 +72,7 @@ class CocoFile:
 
 
 def plain_bytes(content: Any) -> bytes:
-    """For a digest. Equal content gives equal bytes in this version of marshal, ten times as fast as JSON."""
+    """Serialise for a digest. Equal content gives equal bytes in this version of marshal, ten times as fast as JSON."""
     return marshal.dumps(content, 2)
 
 
@@ -79,44 +86,46 @@ def as_number(value: Any) -> float | None:
 
 
 def as_box(value: Any) -> list[float] | None:
+    """x, y, width and height, or None unless the value is a valid box."""
     if type(value) is not list:
         return None
     try:
         x, y, width, height = map(float, value)
     except (TypeError, ValueError, OverflowError):
         return None
-    return [x, y, width, height] if width >= 0 <= height and abs(x) + abs(y) + width + height < 1e12 else None
+    is_valid = width >= 0 and height >= 0 and abs(x) + abs(y) + width + height < 1e12
+    return [x, y, width, height] if is_valid else None
 
 
-def _name(value: object) -> str:
+def _category_name(value: object) -> str:
     return "" if value is None else unicodedata.normalize("NFC", clean_text(str(value)))
 
 
-def _entries(content: dict[str, Any], key: str, path: Path) -> list[dict[str, Any]]:
-    entries = content.get(key)
-    if not isinstance(entries, list):
+def _records(content: dict[str, Any], key: str, path: Path) -> list[dict[str, Any]]:
+    records = content.get(key)
+    if not isinstance(records, list):
         raise UserError(f"{path} has no list of {key}, so it is not a COCO annotations file. Check the path.")
-    for number, entry in enumerate(entries):
-        if type(entry) is not dict:
+    for number, record in enumerate(records):
+        if type(record) is not dict:
             raise UserError(f"{path}: {key}[{number}] is not an object with keys. Export the file again.")
-    return entries
+    return records
 
 
-def _by_id(content: dict[str, Any], key: str, path: Path) -> dict[Id, dict[str, Any]]:
-    found: dict[Id, dict[str, Any]] = {}
-    for number, entry in enumerate(_entries(content, key, path)):
-        if (own := as_id(entry.get("id"))) is None:
+def _records_by_id(content: dict[str, Any], key: str, path: Path) -> dict[Id, dict[str, Any]]:
+    records: dict[Id, dict[str, Any]] = {}
+    for number, record in enumerate(_records(content, key, path)):
+        if (record_id := as_id(record.get("id"))) is None:
             raise UserError(f"{path}: {key}[{number}] has no id. Give each one a number.")
-        if found.setdefault(own, entry) != entry:
-            raise UserError(f"{path}: {key}[{number}] repeats the id {own}. Give each one its own.")
-    return found
+        if records.setdefault(record_id, record) != record:
+            raise UserError(f"{path}: {key}[{number}] repeats the id {record_id}. Give each one its own.")
+    return records
 
 
-def _image(path: Path, image_id: Id, entry: dict[str, Any]) -> CocoImage:
-    name = clean_id(clean_text(str(entry.get("file_name") or image_id)))
+def _read_image_record(path: Path, image_id: Id, record: dict[str, Any]) -> CocoImage:
+    name = clean_id(clean_text(str(record.get("file_name") or image_id)))
     image = CocoImage(path, image_id, name, None, [])
-    if entry.get("height") or entry.get("width"):
-        height, width = (as_number(entry.get(side)) or 0 for side in ("height", "width"))
+    if record.get("height") or record.get("width"):
+        height, width = (as_number(record.get(side)) or 0 for side in ("height", "width"))
         if min(height, width) < 1 or height % 1 or width % 1:
             raise UserError(f"{image} has a height or a width that is not a number of pixels. Correct it.")
         image.size = (int(height), int(width))
@@ -125,26 +134,35 @@ def _image(path: Path, image_id: Id, entry: dict[str, Any]) -> CocoImage:
 
 
 def _what_areas_hold(annotations: list[Annotation]) -> str:
-    if any(entry.area is None for entry in annotations) or not any(entry.area for entry in annotations):
+    """`nothing` if areas are missing or all zero, `boxes` if nearly all equal their box's area, else `objects`."""
+    areas = [annotation.area for annotation in annotations]
+    if None in areas or not any(areas):
         return "nothing"
-    sizes = [(entry.area or 0, entry.box[2] * entry.box[3]) for entry in annotations if entry.box]
-    alike = sum(abs(area - box) <= 0.02 * box + 1 for area, box in sizes)
-    return "boxes" if sizes and alike >= 0.9 * len(sizes) else "objects"
+    equals_box = []
+    for annotation in annotations:
+        if annotation.box and annotation.area is not None:
+            box_area = annotation.box[2] * annotation.box[3]
+            equals_box.append(abs(annotation.area - box_area) <= 0.02 * box_area + 1)
+    return "boxes" if equals_box and sum(equals_box) >= 0.9 * len(equals_box) else "objects"
 
 
 def _scored_categories(
     categories: dict[Id, dict[str, Any]], names: dict[Id, str], used: set[Id], path: Path
 ) -> dict[Id, str]:
-    parents = {key: _name(entry.get("supercategory")) for key, entry in categories.items()}
+    """The name of each category, sorted by id, without the supercategories that no annotation uses."""
+    parents = {category_id: _category_name(record.get("supercategory")) for category_id, record in categories.items()}
     children = Counter(parents.values())
 
-    def is_parent(key: Id) -> bool:
+    def is_parent(category_id: Id) -> bool:
         # Some tools make each class its own supercategory.
-        return key not in used and children[names[key]] > 0 and parents[key] != names[key]
+        return (
+            category_id not in used and children[names[category_id]] > 0 and parents[category_id] != names[category_id]
+        )
 
-    kept = {key: names[key] for key in sorted(names, key=lambda key: natural_key(str(key))) if not is_parent(key)}
-    if twice := [name for name, times in Counter(kept.values()).items() if times > 1]:
-        raise UserError(f"{path} has several categories named {format_list(twice)}. Merge or rename them.")
+    ids = sorted(names, key=lambda category_id: natural_key(str(category_id)))
+    kept = {category_id: names[category_id] for category_id in ids if not is_parent(category_id)}
+    if repeats := repeated(kept.values()):
+        raise UserError(f"{path} has several categories named {format_list(repeats)}. Merge or rename them.")
     if not kept:
         raise UserError(f"{path} has no categories. List each class there, with an id and a name.")
     return kept
@@ -159,38 +177,42 @@ def read_coco(path: Path, crowds: str = "regions", boxes: bool = False) -> CocoF
             f"{path} is not a COCO annotations file, which has images, categories and annotations. "
             "A list of results goes in model.path; from Label Studio, export as COCO."
         )
-    images = {key: _image(path, key, entry) for key, entry in _by_id(content, "images", path).items()}
-    categories = _by_id(content, "categories", path)
+    images = {
+        key: _read_image_record(path, key, record) for key, record in _records_by_id(content, "images", path).items()
+    }
+    categories = _records_by_id(content, "categories", path)
     check_limit("classes", len(categories), path)
-    names = {key: _name(entry.get("name")) or str(key) for key, entry in categories.items()}
-    entries = _entries(content, "annotations", path) if "annotations" in content else []
-    used, annotations = set(), []
-    for number, entry in enumerate(entries):
-        image_id, category = as_id(entry.get("image_id")), as_id(entry.get("category_id"))
+    names = {key: _category_name(record.get("name")) or str(key) for key, record in categories.items()}
+    records = _records(content, "annotations", path) if "annotations" in content else []
+    used_categories, annotations = set(), []
+    for number, record in enumerate(records):
+        image_id, category = as_id(record.get("image_id")), as_id(record.get("category_id"))
         if image_id not in images or category not in names:
             key, among = ("category_id", "categories") if image_id in images else ("image_id", "images")
             fault(
-                f"{path}: annotations[{number}] has {key} {entry.get(key)!r:.80}, which is not among the "
+                f"{path}: annotations[{number}] has {key} {record.get(key)!r:.80}, which is not among the "
                 f"file's {among}. Export the file again."
             )
             continue
-        crowd = _FLAGS.get(str(entry.get("iscrowd")).strip().lower())
+        crowd = _CROWD_FLAGS.get(str(record.get("iscrowd")).strip().lower())
         if crowd is None:
             fault(f"{path}: annotations[{number}] has an iscrowd that is neither 0 nor 1. Correct it.")
             continue
-        shape, box = entry.get("segmentation"), as_box(entry.get("bbox"))
-        if not shape or shape == [[]]:
+        segmentation, box = record.get("segmentation"), as_box(record.get("bbox"))
+        if not segmentation or segmentation == [[]]:
             if not (boxes and box):
                 remedy = "To score such boxes as rectangles, add dataset.boxes=true." if box else "Remove it."
                 fault(f"{path}: annotations[{number}] has no segmentation. {remedy}")
                 continue
-            shape = rectangle(*box)
-        area = as_number(entry.get("area"))
-        annotation = Annotation(number, names[category], shape, crowd and crowds != "objects", area, box)
+            segmentation = rectangle(*box)
+        area = as_number(record.get("area"))
+        if crowds == "objects":
+            crowd = False
+        annotation = Annotation(number, names[category], segmentation, crowd, area, box)
         images[image_id].annotations.append(annotation)
         annotations.append(annotation)
-        used.add(category)
-    if annotations and all(entry.crowd for entry in annotations):
+        used_categories.add(category)
+    if annotations and all(annotation.crowd for annotation in annotations):
         fault(
             f"All annotations in {path} are crowds, which are never scored. CVAT marks every run-length mask "
             "so. To treat them as objects, add dataset.crowds=objects."
@@ -199,4 +221,5 @@ def read_coco(path: Path, crowds: str = "regions", boxes: bool = False) -> CocoF
     for image in images.values():
         check_limit("instances", len(image.annotations), image)
         image.sized_by = "file" if areas == "objects" else "mask"
-    return CocoFile(path, _scored_categories(categories, names, used, path), images, "annotations" in content, areas)
+    scored = _scored_categories(categories, names, used_categories, path)
+    return CocoFile(path, scored, images, labelled="annotations" in content, areas=areas)

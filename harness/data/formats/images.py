@@ -16,12 +16,18 @@ from ..sample import Source
 
 IMAGE_EXTENSIONS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp")
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
-_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, TypeError, LookupError, struct.error, zlib.error)
+_DECODE_ERRORS = (OSError, SyntaxError, ValueError, EOFError, TypeError, LookupError, struct.error, zlib.error)
+# TIFF tags
 _SUBFILE_TYPE, _BITS_PER_SAMPLE, _PLANAR_CONFIGURATION = 254, 258, 284
+# Byte offsets in a PNG file
+_PNG_BIT_DEPTH, _PNG_COLOUR_TYPE = 24, 25
 
 
 def open_picture(data: bytes, source: object, low_bytes: bool = False) -> Image.Image:
-    """Decode an image or a mask, turned as its EXIF tag says. Of 16-bit colour, Pillow keeps only one byte."""
+    """Decode an image or a mask, rotated as its EXIF tag says.
+
+    Of 16-bit colour, Pillow keeps only the high bytes. `low_bytes` gives the low ones instead.
+    """
     if Image.MAX_IMAGE_PIXELS is not None:
         # Pillow's own limit is below ordinary aerial images. It warns past this, and refuses past twice this.
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limit("pixels"))
@@ -32,17 +38,17 @@ def open_picture(data: bytes, source: object, low_bytes: bool = False) -> Image.
             # Decoding skips the checksums, and can return wrong pixels from a damaged file.
             picture.verify()
             picture = Image.open(io.BytesIO(data), formats=["PNG"])
-        if _is_stack(picture, data):
+        if _has_several_frames(picture, data):
             raise UserError(f"{source} holds several pages or frames. Save each as a file of its own.")
         if low_bytes:
-            picture.tile = [tile._replace(args=_other_byte(tile.args)) for tile in picture.tile]
+            picture.tile = [tile._replace(args=_swap_byte_order(tile.args)) for tile in picture.tile]
         picture.load()
         ImageOps.exif_transpose(picture, in_place=True)
     except Image.DecompressionBombError as error:
         raise UserError(
             f"{source} is far past the limit on pixels, {limit('pixels'):,}. If that is intended, raise limits.pixels."
         ) from error
-    except _DAMAGE as error:
+    except _DECODE_ERRORS as error:
         if data.startswith(b"version https://git-lfs"):
             raise UserError(f"{source} is a Git LFS pointer, not an image. Run `git lfs pull`.") from error
         if isinstance(error, Image.UnidentifiedImageError) and data.startswith((b"II*\0", b"MM\0*")):
@@ -54,33 +60,34 @@ def open_picture(data: bytes, source: object, low_bytes: bool = False) -> Image.
     return picture
 
 
-def _is_stack(picture: Any, data: bytes) -> bool:
-    """The previews in a phone's JPEG and the overviews in a GeoTIFF are not further images."""
+def _has_several_frames(picture: Any, data: bytes) -> bool:
+    """Whether the file is a stack. The previews in a phone's JPEG and the overviews in a GeoTIFF do not count."""
     if picture.format == "MPO" or not getattr(picture, "is_animated", False):
         return False
     if picture.format != "TIFF":
         return True
-    with suppress(*_DAMAGE):
+    with suppress(*_DECODE_ERRORS):
         second: Any = Image.open(io.BytesIO(data), formats=["TIFF"])
         second.seek(1)
-        return second.size == picture.size and not second.tag_v2.get(_SUBFILE_TYPE, 0) & 0b101
+        is_overview_or_mask = second.tag_v2.get(_SUBFILE_TYPE, 0) & 0b101
+        return second.size == picture.size and not is_overview_or_mask
     return False
 
 
-def _other_byte(arguments: Any) -> Any:
-    """A decoder that is told the wrong byte order keeps the low byte of each value."""
+def _swap_byte_order(arguments: Any) -> Any:
+    """A Pillow decoder's arguments with the wrong byte order, which makes it keep the low byte of each value."""
     if not isinstance(arguments, str):
-        return (_other_byte(arguments[0]), *arguments[1:])
+        return (_swap_byte_order(arguments[0]), *arguments[1:])
     if arguments == "LA;16B":
         return "ARGB"
-    big = arguments.endswith("B") or (arguments.endswith("N") and sys.byteorder == "big")
-    return arguments[:-1] + ("L" if big else "B")
+    big_endian = arguments.endswith("B") or (arguments.endswith("N") and sys.byteorder == "big")
+    return arguments[:-1] + ("L" if big_endian else "B")
 
 
-def wide_colours(picture: Image.Image, data: bytes, source: object) -> np.ndarray | None:
+def read_16_bit_colours(picture: Image.Image, data: bytes, source: object) -> np.ndarray | None:
     """uint16 (H, W, 3) from a file with 16 bits in each of several channels. None from any other."""
     tags = getattr(picture, "tag_v2", {})
-    bits = data[24] if picture.format == "PNG" else max(tags.get(_BITS_PER_SAMPLE, [8]))
+    bits = data[_PNG_BIT_DEPTH] if picture.format == "PNG" else max(tags.get(_BITS_PER_SAMPLE, [8]))
     if bits != 16 or picture.mode not in ("RGB", "RGBA"):
         return None
     if tags.get(_PLANAR_CONFIGURATION) == 2:
@@ -88,9 +95,11 @@ def wide_colours(picture: Image.Image, data: bytes, source: object) -> np.ndarra
             f"{source} stores 16-bit colour band after band, which cannot be read. "
             "Save it pixel by pixel, as `gdal_translate -co INTERLEAVE=PIXEL` does."
         )
-    grey_and_alpha = picture.format == "PNG" and data[25] == 4
-    low = np.asarray(open_picture(data, source, low_bytes=True))[..., : 1 if grey_and_alpha else 3]
-    return np.asarray(picture)[..., :3].astype(np.uint16) << 8 | low
+    grey_and_alpha = picture.format == "PNG" and data[_PNG_COLOUR_TYPE] == 4
+    channels = 1 if grey_and_alpha else 3
+    low = np.asarray(open_picture(data, source, low_bytes=True))[..., :channels]
+    high = np.asarray(picture)[..., :3].astype(np.uint16)
+    return high << 8 | low
 
 
 def read_image(source: Source, white_level: float | None = None) -> np.ndarray:
@@ -99,8 +108,8 @@ def read_image(source: Source, white_level: float | None = None) -> np.ndarray:
     picture = open_picture(data, source)
     if picture.mode.startswith(("I", "F")):
         return np.repeat(_to_8_bits(np.asarray(picture), white_level, source)[..., None], 3, axis=2)
-    if (wide := wide_colours(picture, data, source)) is not None:
-        return _to_8_bits(wide, white_level, source)
+    if (colours := read_16_bit_colours(picture, data, source)) is not None:
+        return _to_8_bits(colours, white_level, source)
     picture.info.pop("transparency", None)
     return np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))
 

@@ -11,7 +11,7 @@ from ...files import atomic_file
 from ...labels import LabelSpace
 from ...limits import check_limit
 from ..sample import Source
-from .images import IMAGE_EXTENSIONS, open_picture, wide_colours
+from .images import IMAGE_EXTENSIONS, open_picture, read_16_bit_colours
 
 # Lossy files are listed too, so that they are refused by name and not reported as missing.
 MASK_EXTENSIONS = (*IMAGE_EXTENSIONS, ".npy")
@@ -50,29 +50,30 @@ def read_mask_pixels(source: Source) -> tuple[np.ndarray, np.ndarray | None]:
     pixels = np.asarray(picture)
     if picture.mode in ("LA", "RGBA"):
         pixels = _without_alpha(pixels, source)
-    if (wide := wide_colours(picture, data, source)) is not None:
-        return _narrowed(wide, source), None
+    if (deep_colours := read_16_bit_colours(picture, data, source)) is not None:
+        return _from_16_bit_colours(deep_colours, source), None
     return _whole_numbers(pixels, source), None
 
 
-def _narrowed(wide: np.ndarray, source: Source) -> np.ndarray:
-    """Equal channels hold values. Colours are 8-bit ones, which an editor has stretched to 16 bits."""
-    if is_grey(wide):
-        return wide[..., 0]
-    if (wide % 257).any():
+def _from_16_bit_colours(pixels: np.ndarray, source: Source) -> np.ndarray:
+    """Mask values if the channels are equal, or else the 8-bit colours that an editor has stretched to 16 bits."""
+    if is_grey(pixels):
+        return pixels[..., 0]
+    if (pixels % 257).any():
         raise UserError(f"{source} is a colour mask with 16 bits a channel. Save it as grey, or as 8-bit RGB.")
-    return (wide // 257).astype(np.uint8)
+    return (pixels // 257).astype(np.uint8)
 
 
 def _without_alpha(pixels: np.ndarray, source: Source) -> np.ndarray:
-    rest, alpha = pixels[..., :-1], pixels[..., -1]
-    if alpha.min() != alpha.max() and (rest == rest[0, 0]).all():
+    channels, alpha = pixels[..., :-1], pixels[..., -1]
+    if alpha.min() != alpha.max() and (channels == channels[0, 0]).all():
         raise UserError(f"{source} has its shapes in the alpha channel alone. Save that channel as grey.")
-    return rest[..., 0] if rest.shape[2] == 1 else rest
+    return channels[..., 0] if channels.shape[2] == 1 else channels
 
 
 def _is_lossy(picture: Image.Image, data: bytes) -> bool:
     if picture.format == "WEBP":
+        # Walk the RIFF chunks to the image data: VP8 is lossy, and VP8L lossless.
         position = 12
         while position < len(data) and data[position : position + 4] not in (b"VP8 ", b"VP8L"):
             length = int.from_bytes(data[position + 4 : position + 8], "little")
@@ -84,9 +85,10 @@ def _is_lossy(picture: Image.Image, data: bytes) -> bool:
 def _read_array(data: bytes, source: Source) -> np.ndarray:
     stream = io.BytesIO(data)
     try:
-        formats = np.lib.format
-        old = formats.read_magic(stream) == (1, 0)
-        shape = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(stream)[0]
+        if np.lib.format.read_magic(stream) == (1, 0):
+            shape = np.lib.format.read_array_header_1_0(stream)[0]
+        else:
+            shape = np.lib.format.read_array_header_2_0(stream)[0]
         check_limit("pixels", int(np.prod(shape, dtype=object)), source)
         array = np.load(io.BytesIO(data), allow_pickle=False)
     except (UserError, MemoryError):
@@ -119,6 +121,7 @@ def is_grey(pixels: np.ndarray) -> bool:
 
 
 def _from_colours(pixels: np.ndarray, labels: LabelSpace, source: Source) -> np.ndarray:
+    """The mask values of an RGB mask: its colours' values in the colour table, or else its grey levels."""
     table = labels.colour_table
     if is_grey(pixels):
         greys = np.unique(pixels[..., 0]).tolist()
@@ -129,38 +132,39 @@ def _from_colours(pixels: np.ndarray, labels: LabelSpace, source: Source) -> np.
             f"{source} is a colour mask, and the dataset has no colour table. "
             "Give one colour a class, as in dataset.colours=[[0,0,0],[255,0,0]]."
         )
-    packed, where = np.unique(pack_colours(pixels), return_inverse=True)
+    packed, colour_indices = np.unique(pack_colours(pixels), return_inverse=True)
     colours = [tuple(value.to_bytes(3)) for value in packed.tolist()]
     if unknown := [colour for colour in colours if colour not in table]:
         raise UserError(
             f"{source} has colours that are not in the colour table: {format_list(unknown)}. "
             "Add them to dataset.colours, or export the mask without smoothing."
         )
-    return np.array([table[colour] for colour in colours])[where].reshape(pixels.shape[:2])
+    return np.array([table[colour] for colour in colours])[colour_indices].reshape(pixels.shape[:2])
 
 
 def _from_palette(
     pixels: np.ndarray, colours: np.ndarray, labels: LabelSpace, by_colour: bool, source: Source
 ) -> np.ndarray:
-    """Indices are values, unless an editor or optimiser has numbered the colours anew."""
+    """The mask values of a palette file: its indices, unless an editor or optimiser has renumbered the colours."""
     if by_colour:
         return _from_colours(colours[pixels], labels, source)
-    used = np.flatnonzero(Image.fromarray(pixels).histogram())
-    seen = [tuple(colour) for colour in colours[used].tolist()]
-    known = {*labels.values, *labels.ignored}
-    if all(colour in labels.colour_table for colour in seen):
-        meant = [labels.colour_table[colour] for colour in seen]
-    elif is_grey(colours[used]) and known.issuperset(colour[0] for colour in seen):
-        meant = [colour[0] for colour in seen]
+    used_indices = np.flatnonzero(Image.fromarray(pixels).histogram())
+    used_colours = [tuple(colour) for colour in colours[used_indices].tolist()]
+    known_values = {*labels.values, *labels.ignored}
+    if all(colour in labels.colour_table for colour in used_colours):
+        colour_values = [labels.colour_table[colour] for colour in used_colours]
+    elif is_grey(colours[used_indices]) and known_values.issuperset(colour[0] for colour in used_colours):
+        colour_values = [colour[0] for colour in used_colours]
     else:
         return pixels
-    renumbered = [value for index, value in zip(used, meant, strict=True) if index != value]
-    if not known.issuperset(used.tolist()):
+    renumbered = [value for index, value in zip(used_indices, colour_values, strict=True) if index != value]
+    if not known_values.issuperset(used_indices.tolist()):
         return _from_colours(colours[pixels], labels, source)
     if any(value in labels.values for value in renumbered):
         raise UserError(
-            f"{source} is a palette mask whose indices ({format_list(used)}) and colours (values {format_list(meant)}) "
-            "name different classes. Say which to trust: dataset.palette=index or dataset.palette=colour."
+            f"{source} is a palette mask whose indices ({format_list(used_indices)}) and colours "
+            f"(values {format_list(colour_values)}) name different classes. "
+            "Say which to trust: dataset.palette=index or dataset.palette=colour."
         )
     return pixels
 
@@ -176,6 +180,6 @@ def write_class_mask(path: Path, indices: np.ndarray, labels: LabelSpace) -> Non
         picture = Image.fromarray(values.astype(np.uint8))
         colours = dict(zip(labels.values, labels.colours, strict=True))
         colours |= {value: colour for colour, value in labels.colour_table.items()}
-        picture.putpalette([part for value in range(256) for part in colours.get(value, (0, 0, 0))])
+        picture.putpalette([channel for value in range(256) for channel in colours.get(value, (0, 0, 0))])
     with atomic_file(path) as file:
         picture.save(file, "PNG", compress_level=3)

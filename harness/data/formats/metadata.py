@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from ...errors import UserError, count, format_list
+from ...errors import UserError, count, did_you_mean, format_list, repeated
 from ...files import read_text
 from ...labels import name_key
 from ...log import warn
+from ..faults import fault
 from ..listing import clean_id
 from ..sample import Item
 from .masks import MASK_EXTENSIONS
@@ -21,6 +22,7 @@ _ID_COLUMNS = ("id", "sample id", "image id", "file name", "filename", "image", 
 
 
 def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The line number and the cleaned cells of each row that is not blank."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
@@ -31,11 +33,12 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str
 
 
 def clean_text(cell: str) -> str:
+    """Strip whitespace, and the invisible characters that spreadsheets leave."""
     return cell.replace("\xa0", " ").strip(" \t\r\n\u200b\ufeff")
 
 
 def clean_name(cell: str) -> str:
-    """An accent typed on a Mac equals one typed elsewhere."""
+    """Clean text in Unicode's composed form, so that an accent typed on a Mac equals one typed elsewhere."""
     return unicodedata.normalize("NFC", clean_text(cell))
 
 
@@ -46,23 +49,24 @@ def read_table(path: Path, id_columns: Sequence[str] = _ID_COLUMNS) -> dict[str,
         rows = _rows(text, delimiter, path)
         for _, header in rows:
             keys = [name_key(cell) for cell in header]
-            if (name := next((name for name in id_columns if name in keys), None)) and len(header) > 1:
-                return _by_id(header, keys.index(name), rows, path)
+            id_column = next((name for name in id_columns if name in keys), None)
+            if id_column and len(header) > 1:
+                return _rows_by_id(header, keys.index(id_column), rows, path)
     raise UserError(f"{path} has no header with an id column and at least one more. Name the first one `id`.")
 
 
-def _by_id(
+def _rows_by_id(
     header: list[str], id_column: int, rows: Iterator[tuple[int, list[str]]], path: Path
 ) -> dict[str, dict[str, str]]:
-    if twice := {name for name in header if name and header.count(name) > 1}:
-        raise UserError(f"{path} has two columns named {format_list(twice)}. Rename one.")
+    if repeats := set(repeated(name for name in header if name)):
+        raise UserError(f"{path} has two columns named {format_list(repeats)}. Rename one.")
     table: dict[str, dict[str, str]] = {}
     for line, cells in rows:
         if any(cells[len(header) :]):
             raise UserError(f"{path}, line {line} has more cells than the header. Quote text with commas.")
         cells = (cells + [""] * len(header))[: len(header)]
-        facts = {name: cells[i] for i, name in enumerate(header) if name and i != id_column}
-        if cells[id_column] and table.setdefault(clean_id(cells[id_column]), facts) != facts:
+        row = {name: cells[column] for column, name in enumerate(header) if name and column != id_column}
+        if cells[id_column] and table.setdefault(clean_id(cells[id_column]), row) != row:
             raise UserError(f"{path}, line {line} repeats the id {cells[id_column]}. Keep one row a sample.")
     return table
 
@@ -75,10 +79,12 @@ def _without_extension(name: str) -> str:
 def file_stems(item: Item) -> list[str]:
     """The names by which other files may refer to a sample: its id, its image's name and its mask's."""
     sources = [source for source in (item.image, item.truth) if source is not None]
-    return list(dict.fromkeys([item.id, *(_without_extension(clean_id(s.name)) for s in sources if s.name)]))
+    stems = [_without_extension(clean_id(source.name)) for source in sources if source.name]
+    return list(dict.fromkeys([item.id, *stems]))
 
 
-def _meaning(value: str) -> str | float:
+def _spelling_key(value: str) -> str | float:
+    """A key that is equal for different spellings of one word or one number."""
     text = unicodedata.normalize("NFKC", value).rstrip(".")
     try:
         return float(text.replace(",", ".")) if text[-1:].isdigit() and "_" not in text else name_key(text)
@@ -87,27 +93,34 @@ def _meaning(value: str) -> str | float:
 
 
 def _warn_of_spellings(table: dict[str, dict[str, str]], columns: Sequence[str], path: Path) -> None:
-    """They are not merged, since `a` and `A`, or `1.1` and `1.10`, may really be two sites."""
+    """Warn of values that look alike. They stay apart, since `a` and `A`, or `1.1` and `1.10`, may be two sites."""
     for column in columns:
         spellings = defaultdict(set)
-        for value in {facts[column] for facts in table.values()} - {""}:
-            spellings[_meaning(value)].add(value)
-        if alike := sorted(" and ".join(map(repr, sorted(own))) for own in spellings.values() if len(own) > 1):
+        for value in {row[column] for row in table.values()} - {""}:
+            spellings[_spelling_key(value)].add(value)
+        lookalikes = [sorted(variants) for variants in spellings.values() if len(variants) > 1]
+        if lookalikes:
+            listed = format_list(sorted(" and ".join(map(repr, variants)) for variants in lookalikes), 3)
             warn(
                 "metadata",
-                f"{path}, column {column}: {format_list(alike, 3)} count as different values. If they are one, "
-                "spell it so.",
+                f"{path}, column {column}: {listed} count as different values. If they are one, spell it so.",
             )
 
 
 def add_metadata(items: Sequence[Item], path: Path, aliases: Callable[[Item], list[str]] = lambda _: []) -> list[Item]:
+    """Tag each item with its row of the CSV file, which is found by the item's id, file names or aliases."""
     if not (table := read_table(path)):
         raise UserError(f"{path} has a header but no rows. Add one for each sample.")
-    rows = {_without_extension(key): facts for key, facts in table.items()}
+    rows = {_without_extension(key): row for key, row in table.items()}
     columns = list(next(iter(table.values())))
     _warn_of_spellings(table, columns, path)
-    found = [next((rows[name] for name in [*file_stems(i), *aliases(i)] if name in rows), None) for i in items]
-    if absent := [item.id for item, facts in zip(items, found, strict=True) if facts is None]:
+
+    def row_of(item: Item) -> dict[str, str] | None:
+        names = [*file_stems(item), *aliases(item)]
+        return next((rows[name] for name in names if name in rows), None)
+
+    item_rows = [row_of(item) for item in items]
+    if absent := [item.id for item, row in zip(items, item_rows, strict=True) if row is None]:
         if len(absent) == len(items):
             raise UserError(
                 f"No id in {path} ({format_list(table, 3)}) is a sample's ({format_list(absent, 3)}). "
@@ -117,7 +130,19 @@ def add_metadata(items: Sequence[Item], path: Path, aliases: Callable[[Item], li
             "metadata",
             f"{path} has no row for {count(len(absent), 'sample')}: {format_list(absent)}. They slice as {MISSING}.",
         )
-    return [
-        replace(item, tags={**item.tags, **{name: (facts or {}).get(name) or MISSING for name in columns}})
-        for item, facts in zip(items, found, strict=True)
-    ]
+    tagged = []
+    for item, row in zip(items, item_rows, strict=True):
+        cells = row or {}
+        tags = {column: cells.get(column) or MISSING for column in columns}
+        tagged.append(replace(item, tags={**item.tags, **tags}))
+    return tagged
+
+
+def require_group_values(items: Sequence[Item], group: str) -> None:
+    """Report a fault unless every item has a value for the tag that `dataset.group` names."""
+    if ungrouped := [item.id for item in items if item.tags.get(group, MISSING) == MISSING]:
+        fault(
+            f"dataset.group={group} has no value for {format_list(ungrouped)}. Give each sample one in that "
+            f"column of dataset.metadata.{did_you_mean(group, set(items[0].tags) - {group})}",
+            "bad_metadata",
+        )

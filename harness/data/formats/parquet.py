@@ -17,7 +17,7 @@ from ..faults import DamagedSplit, NoSuchSplit
 from ..listing import clean_id, walk
 from ..splits import SPLIT_NAMES
 
-_SECONDS_TO_ANSWER = 10
+_TIMEOUT_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Table:
         import pyarrow
 
         column = self.column(name, key)
-        if pyarrow.types.is_struct(column.type) and {"bytes", "path"} <= {part.name for part in column.type}:
+        if pyarrow.types.is_struct(column.type) and {"bytes", "path"} <= {field.name for field in column.type}:
             paths = [path for chunk in column.chunks for path in chunk.field("path").to_pylist()]
         elif pyarrow.types.is_binary(column.type) or pyarrow.types.is_large_binary(column.type):
             paths = [None] * len(column)
@@ -54,6 +54,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Cell:
+    """One image or mask in a table, as a `Source`."""
+
     table: Table
     column: str
     row: int
@@ -70,31 +72,33 @@ class Cell:
 
 
 @contextmanager
-def _reading(origin: object, kind: type[UserError] = UserError) -> Iterator[None]:
+def _explained_read_errors(origin: object, error_type: type[UserError] = UserError) -> Iterator[None]:
     try:
         yield
     except UserError:
         raise
     except Exception as error:  # datasets lets through whatever Arrow, fsspec and the HTTP client raise
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise kind(
+        raise error_type(
             f"Could not read {origin}: {cause}\nFetch it again, or point dataset.root at a good local copy."
         ) from error
 
 
 def _shards(root: Path, split: str, config: str | None) -> list[Path]:
-    named = re.compile(rf"(^|[/_.-])({'|'.join(SPLIT_NAMES[split])})[/_.-]", re.IGNORECASE)
-    paths = [path for path in walk(root, [".parquet"]) if named.search(path.relative_to(root).as_posix())]
+    """The Parquet files below `root` whose path names this split and config."""
+    names_split = re.compile(rf"(^|[/_.-])({'|'.join(SPLIT_NAMES[split])})[/_.-]", re.IGNORECASE)
+    paths = [path for path in walk(root, [".parquet"]) if names_split.search(path.relative_to(root).as_posix())]
     if config is not None and any(config in path.relative_to(root).parts for path in paths):
         return [path for path in paths if config in path.relative_to(root).parts]
     return paths if config in (None, "default") else []
 
 
-def _check_whole(shards: Sequence[Path]) -> None:
-    """A download that stopped half-way must not pass for the split."""
+def _check_all_shards(shards: Sequence[Path]) -> None:
+    """Refuse shards from several folders, or fewer than their names announce, as after a broken download."""
     if len(folders := sorted({path.parent for path in shards})) > 1:
         raise UserError(f"Several folders hold this split: {format_list(folders)}. Point dataset.root at one.")
-    totals = {int(found[1]) for path in shards if (found := re.search(r"-\d+-of-(\d+)", path.name))}
+    numberings = [re.search(r"-\d+-of-(\d+)", path.name) for path in shards]
+    totals = {int(numbering[1]) for numbering in numberings if numbering}
     if totals - {len(shards)}:
         raise DamagedSplit(
             f"{folders[0]} has {len(shards)} of the split's {format_list(sorted(totals))} Parquet files: "
@@ -107,9 +111,9 @@ def _from_parquet(paths: Sequence[Path | str], split: str, origin: str, revision
     from datasets import Dataset
 
     for path in paths:
-        with _reading(path, DamagedSplit):
+        with _explained_read_errors(path, DamagedSplit):
             pyarrow.parquet.read_metadata(path)
-    with _reading(origin):
+    with _explained_read_errors(origin):
         if not any(pyarrow.parquet.read_metadata(path).num_rows for path in paths):
             raise UserError(f"{origin} is empty: its Parquet files have no rows. Check the split.")
         return Table(Dataset.from_parquet([glob.escape(str(path)) for path in paths], split=split), origin, revision)
@@ -122,17 +126,18 @@ def has_parquet(root: Path) -> bool:
 def local_table(root: Path, split: str, config: str | None = None) -> Table:
     """Read a split from a folder of Parquet files, such as `hf download` leaves."""
     if not (shards := _shards(root, split, config)):
+        of_config = f" of {config}" if config else ""
         raise NoSuchSplit(
-            f"{root} has no Parquet file of the {split} split{f' of {config}' if config else ''}, such as "
+            f"{root} has no Parquet file of the {split} split{of_config}, such as "
             f"{split}-00000-of-00001.parquet. Check dataset.root and dataset.split."
         )
-    _check_whole(shards)
+    _check_all_shards(shards)
     revision = root.name if root.parent.name == "snapshots" else None
     return _from_parquet(shards, split, f"the {split} split in {root}", revision)
 
 
 def unused_revision(root: Path | None, revision: str | None, key: str = "dataset") -> Iterator[str]:
-    """A local copy is read as it is, unless it is the Hub cache's snapshot of that very commit."""
+    """A warning if a revision is given with a local copy, unless that is the Hub cache's snapshot of the commit."""
     if root is None or revision is None:
         return
     if not (root.parent.name == "snapshots" and root.name.startswith(str(revision))):
@@ -165,7 +170,7 @@ class HubRepository:
         self._failure: Exception | None = None
         try:
             # Asked once and briefly: the download calls would retry for minutes.
-            self._commit = str(HfApi().dataset_info(name, revision=revision, timeout=_SECONDS_TO_ANSWER).sha)
+            self._commit = str(HfApi().dataset_info(name, revision=revision, timeout=_TIMEOUT_SECONDS).sha)
         except errors.RevisionNotFoundError as error:
             raise UserError(f"{name} has no revision {revision}. Check dataset.revision.") from error
         except errors.HFValidationError as error:
@@ -180,7 +185,7 @@ class HubRepository:
         from huggingface_hub import errors
 
         if self._commit is not None:
-            with _reading(f"the {split} split of {self.name}"):
+            with _explained_read_errors(f"the {split} split of {self.name}"):
                 return _download(self.name, split, config, self.revision, self._commit)
         if table := _cached_table(self.name, split, config, self.revision):
             return table
@@ -195,11 +200,11 @@ class HubRepository:
         """The folder of one commit, with the files that match. None if there is none, or the dataset is Parquet."""
         from huggingface_hub import HfApi, errors, snapshot_download
 
-        # Fetching by branch name leaves the note by which a later offline run finds this commit.
+        # Fetching by branch name caches the ref by which a later offline run finds this commit.
         fetch = partial(
             snapshot_download, self.name, repo_type="dataset", revision=self.revision, allow_patterns=patterns
         )
-        with _reading(self.name):
+        with _explained_read_errors(self.name):
             if self._commit is not None:
                 files = HfApi().list_repo_files(self.name, repo_type="dataset", revision=self._commit)
                 if any(file.endswith(".parquet") for file in files):
@@ -237,11 +242,11 @@ def _download(name: str, split: str, config: str | None, revision: str | None, c
     files = [url.partition(f"@{commit}/")[2] for url in offered[spelling]]
     origin = f"the {split} split of {name}"
     if builder.name != "parquet":
-        only = {spelling: [glob.escape(file) for file in files]}
+        data_files = {spelling: [glob.escape(file) for file in files]}
         options = {"revision": commit, "split": spelling, "verification_mode": "no_checks"}
-        return Table(datasets.load_dataset(name, config, data_files=only, **options), origin, commit)
+        return Table(datasets.load_dataset(name, config, data_files=data_files, **options), origin, commit)
     with suppress(errors.EntryNotFoundError):
-        # Fetching by branch name leaves the note by which a later offline run finds this commit.
+        # Fetching by branch name caches the ref by which a later offline run finds this commit.
         hf_hub_download(name, "README.md", repo_type="dataset", revision=revision)
     paths = [hf_hub_download(name, file, repo_type="dataset", revision=commit) for file in files]
     return _from_parquet(paths, split, origin, commit)

@@ -22,18 +22,21 @@ def read_class_file(path: Path) -> tuple[list[str], list[int] | None]:
         return list(map(clean_name, table)), None
     cause = ""
     if isinstance(table, dict):
-        for entries in (list(table.items()), [(name, value) for value, name in table.items()]):
-            odd = [(name, value) for name, value in entries if not (isinstance(name, str) and _value(value) >= 0)]
-            if not odd:
-                rows = sorted((_value(value), clean_name(name)) for name, value in entries)
+        as_written = list(table.items())
+        swapped = [(name, value) for value, name in as_written]
+        for pairs in (as_written, swapped):
+            invalid = [(name, value) for name, value in pairs if not isinstance(name, str) or _mask_value(value) < 0]
+            if not invalid:
+                rows = sorted((_mask_value(value), clean_name(name)) for name, value in pairs)
                 return [name for _, name in rows], [value for value, _ in rows]
-            if len(odd) < len(entries):
-                cause = f": {odd[0][0]!r:.40} with {odd[0][1]!r:.40} is not a name with a whole number, 0 or more"
+            if len(invalid) < len(pairs):
+                name, value = invalid[0]
+                cause = f": {name!r:.40} with {value!r:.40} is not a name with a whole number, 0 or more"
     raise UserError(f'{path} is not a class table{cause}. Write ["road", "water"] or {{"road": 1, "water": 2}}.')
 
 
-def _value(given: object) -> int:
-    """7, 7.0 and "7" are one value. -1 for what is none."""
+def _mask_value(given: object) -> int:
+    """Read 7, 7.0 and "7" as 7. Returns -1 for anything that is not a mask value."""
     text = str(given).strip().removesuffix(".0")
     return int(text) if text.isdecimal() and len(text) < 10 else -1
 
@@ -45,18 +48,19 @@ def _whole_numbers(key: str, given: Any, low: int, high: int) -> list[int]:
     return numbers
 
 
-def own_labels(
+def user_labels(
     classes: Sequence[str] | str | None,
     values: Sequence[int] | None = None,
     colours: Sequence[Sequence[int]] | None = None,
     ignore: int | Sequence[int] | str | None = "auto",
 ) -> LabelSpace:
-    """`ignore="auto"` is 255, unless a class has that value."""
+    """Check the `dataset.*` keys and build their label space. `ignore="auto"` is 255, unless a class has that value."""
     if not classes or not isinstance(classes, str | list | tuple):
         raise UserError("Name the classes in the order of their mask values: dataset.classes=[road,water].")
     if isinstance(classes, str):
-        classes, listed = read_class_file(as_path(classes))
-        values = listed if values is None else values
+        classes, file_values = read_class_file(as_path(classes))
+        if values is None:
+            values = file_values
     if values is None:
         values = list(range(len(classes)))
     values = _whole_numbers("dataset.values", values, 0, MAX_VALUE)
