@@ -17,7 +17,7 @@ from segharness.engine.module import SampleLoader, predict_batch
 from segharness.inference.instance import read_output
 from segharness.inference.model import LoadedModel
 from segharness.inference.predictor import PredictionFiles
-from segharness.inference.protocol import Inference
+from segharness.inference.protocol import InferenceSettings
 from segharness.tasks.instance.task import InstanceTask
 from segharness.tasks.scoring import summarise
 
@@ -67,7 +67,7 @@ def repeated(source: Path, folder: Path, times: int) -> Path:
 def _saved_parts(folder: Path) -> tuple[Any, ...]:
     data = CocoData(folder / "annotations.json")
     task, model = InstanceTask(data, {}), LoadedModel(PredictionFiles(str(folder / "results.json")))
-    predictor, (metric,) = task.predictor(model, Inference(), frozenset()), task.metrics()
+    predictor, (metric,) = task.predictor(model, InferenceSettings(), frozenset()), task.metrics()
     predictor.check(data.split().items)
     load = SampleLoader(data, predictor)
     return data.split().items, load, predictor, metric, {**task.describe(model), "metrics": metric.settings()}

@@ -16,14 +16,14 @@ from .analysis.comparison import Comparison, compare_all
 from .analysis.comparison_files import write_comparison
 from .analysis.report import write_report
 from .errors import UserError, count, format_list
-from .files import as_path, digest, plain
+from .files import as_path, digest, to_json_types
 from .labels import MAX_VALUE, LabelSpace
 from .log import collect_warnings, warn, warn_of_unused
 from .results.assembly import assemble_results
 from .results.folder import RunFolder
 from .results.run import Run
 from .schema import Provenance, Record, RunProtocol, with_metric_part
-from .scores.matching import Rules
+from .scores.matching import MatchSettings
 from .tasks.scoring import summarise
 from .tasks.semantic.view import SemanticView
 
@@ -136,7 +136,7 @@ def score(
     for number, record in enumerate(records):
         record["tags"] = {kind: values[number] for kind, values in columns.items()}
     protocol = {"task": SemanticView.name, "dataset": "arrays", "split": "test", "benchmark": False, "group": group}
-    return _run_from_records(records, plain({**protocol, "labels": labels.describe()}), name, output_dir)
+    return _run_from_records(records, to_json_types({**protocol, "labels": labels.describe()}), name, output_dir)
 
 
 def _run_from_records(records: list[Record], protocol: RunProtocol, name: str, output_dir: PathLike | None) -> Run:
@@ -146,7 +146,7 @@ def _run_from_records(records: list[Record], protocol: RunProtocol, name: str, o
     provenance: Provenance = {"model": name or "predictions"}
     results = assemble_results(records, summary.scores, protocol, provenance, summary.warnings, {"partial": False})
     if output_dir is None:
-        return Run(plain(results), records=records, name=name)
+        return Run(to_json_types(results), records=records, name=name)
     folder = RunFolder(as_path(output_dir))
     with folder.claim(resume=False):
         folder.bind("evaluation", {"protocol": protocol})
@@ -192,18 +192,18 @@ def evaluate(
     from .engine.evaluation import EvaluationOptions, plan_evaluation, prepare
     from .engine.runtime import Runtime
     from .inference.model import LoadedModel
-    from .inference.protocol import Inference
+    from .inference.protocol import InferenceSettings
     from .tasks.task import task_of
 
     if not isinstance(model, nn.Module):
         raise UserError(f"The model is a {type(model).__name__}, not an nn.Module. Score masks with segharness.score.")
     if not isinstance(data, SegmentationData):
         raise UserError(f"The data is a {type(data).__name__}, not a SegmentationData such as segharness.FolderData.")
-    _refuse_unknown_keys("inference", inference or {}, vars(Inference()))
-    _refuse_unknown_keys("matching", matching or {}, vars(Rules()))
+    _refuse_unknown_keys("inference", inference or {}, vars(InferenceSettings()))
+    _refuse_unknown_keys("matching", matching or {}, vars(MatchSettings()))
     changed = [
-        *_changed_keys("inference", inference or {}, vars(Inference())),
-        *_changed_keys("metrics", matching or {}, vars(Rules())),
+        *_changed_keys("inference", inference or {}, vars(InferenceSettings())),
+        *_changed_keys("metrics", matching or {}, vars(MatchSettings())),
         *_changed_keys("trainer", trainer or {}, {"tf32": False}),
     ]
     with ExitStack() as stack:
@@ -213,8 +213,8 @@ def evaluate(
             raise UserError("segharness.evaluate runs in one process. For several devices, use the command line.")
         options = EvaluationOptions(
             split=split,
-            inference=Inference(**(inference or {})),
-            metric_options={**vars(Rules()), **(matching or {})},
+            inference=InferenceSettings(**(inference or {})),
+            metric_options={**vars(MatchSettings()), **(matching or {})},
             extra_metrics=metrics,
             batch_size=batch_size,
             num_workers=num_workers,

@@ -14,10 +14,10 @@ from pycocotools.cocoeval import COCOeval
 
 from segharness.data.coco import CocoData
 from segharness.engine.module import SampleLoader, predict_batch
-from segharness.files import plain
+from segharness.files import to_json_types
 from segharness.inference.model import LoadedModel
 from segharness.inference.predictor import PredictionFiles
-from segharness.inference.protocol import Inference
+from segharness.inference.protocol import InferenceSettings
 from segharness.tasks.instance.task import InstanceTask
 from segharness.tasks.scoring import summarise
 
@@ -80,7 +80,11 @@ def predictions(path):
 def records_for(data, results, **rules):
     """Records and protocol by the engine's own parts, without a Trainer or a run folder."""
     task, model = InstanceTask(data, rules), LoadedModel(PredictionFiles(str(results)))
-    predictor, items, (metric,) = task.predictor(model, Inference(), frozenset()), data.split().items, task.metrics()
+    predictor, items, (metric,) = (
+        task.predictor(model, InferenceSettings(), frozenset()),
+        data.split().items,
+        task.metrics(),
+    )
     predictor.check(items)
     batch = predict_batch(predictor, list(map(SampleLoader(data, predictor), items)))
     metric.add_to(batch)
@@ -90,7 +94,7 @@ def records_for(data, results, **rules):
 
 def summary_of(annotations, results, **rules):
     summary = summarise(*records_for(CocoData(annotations), results, **rules), with_intervals=False)
-    return plain({**summary.scores, "warnings": [warning.text for warning in summary.warnings]})
+    return to_json_types({**summary.scores, "warnings": [warning.text for warning in summary.warnings]})
 
 
 def score(folder, content, results=None, **rules):

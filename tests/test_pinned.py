@@ -13,7 +13,7 @@ from hydra.utils import get_object
 
 import segharness
 from segharness.analysis.run_summary import print_results
-from segharness.files import plain
+from segharness.files import to_json_types
 from segharness.tasks.scoring import summarise
 from tests.helpers import CHECKOUT, run
 
@@ -66,7 +66,7 @@ def test_the_records_give_every_stored_score(stored, task):
     opened = segharness.load(task)
     about_the_run = ("format_version", "num_samples", "partial", "exposure", "training", "protocol", "provenance")
     before = {key: value for key, value in opened.results.items() if key not in (*about_the_run, "warnings")}
-    assert_holds(plain(summarise(opened.records, opened.results["protocol"]).scores), before)
+    assert_holds(to_json_types(summarise(opened.records, opened.results["protocol"]).scores), before)
 
 
 def test_rescoring_and_comparing(stored):

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import segharness
-from segharness.files import plain
+from segharness.files import to_json_types
 from segharness.tasks.scoring import summarise
 from tests.helpers import CHECKOUT, evaluate, results_of, run
 
@@ -23,7 +23,7 @@ def stored(request, tmp_path, monkeypatch):
 def test_a_run_opens_and_its_records_give_its_scores(stored, task):
     opened = segharness.load(task)
     assert len(opened.records) == opened.results["num_samples"]
-    again = plain(summarise(opened.records, opened.results["protocol"]).scores["metrics"])
+    again = to_json_types(summarise(opened.records, opened.results["protocol"]).scores["metrics"])
     assert {key: again[key] for key in opened.metrics} == pytest.approx(opened.metrics)
     run("report", task).ok()
     assert task == "image_sets" or "data:image/jpeg" in (stored / task / "report.html").read_text()

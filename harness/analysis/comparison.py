@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from ..errors import UserError, did_you_mean, format_list
-from ..files import plain
+from ..files import to_json_types
 from ..garbage_collection import collector_paused
 from ..results.folder import describe_changes
 from ..results.run import Run
 from ..schema import MetricInfo, Record, Results, RunProtocol, info_of
-from ..scores.differences import Difference, Samples, correct, differences, family_of, pair_statistics
+from ..scores.differences import Difference, SharedSamples, apply_holm, differences, family_of, pair_statistics
 from ..scores.paired import Paired
 from ..scores.seeds import Spread, welch_interval
 from ..scores.slices import Groups, groups_of, slice_members
 from ..scores.statistic import Scoring
 from ..tasks.registry import view_of
-from ..tasks.scoring import read_records, stored_info, upgraded
+from ..tasks.scoring import read_records, stored_info, upgrade_results
 from .pairing import refuse_unless_paired, settings_to_compare
 from .published import published_rows
 from .settings import Setting
@@ -96,7 +96,7 @@ class Comparison:
             }
             for setting in self.settings
         ]
-        return plain(
+        return to_json_types(
             {
                 "format_version": FORMAT_VERSION,
                 **tested,
@@ -182,7 +182,7 @@ def _groups_favouring(comparison: Comparison, paired: Paired, groups: Groups) ->
 
 
 def _contrast(
-    comparison: Comparison, setting: Setting, samples: Samples, baseline_scorings: Sequence[Scoring]
+    comparison: Comparison, setting: Setting, samples: SharedSamples, baseline_scorings: Sequence[Scoring]
 ) -> Contrast:
     """Test one setting against the baseline, which has one scoring per seed."""
     baseline, metric = comparison.baseline, comparison.metric
@@ -225,7 +225,7 @@ def _warnings(runs: Sequence[Run]) -> Iterator[str]:
 
 
 def _upgraded_run(run: Run) -> Run:
-    return Run(upgraded(run.results), run.path, run.records, run.name)
+    return Run(upgrade_results(run.results), run.path, run.records, run.name)
 
 
 def compare_settings(settings: Sequence[Setting], metric: str | None = None) -> Comparison:
@@ -244,7 +244,7 @@ def compare_settings(settings: Sequence[Setting], metric: str | None = None) -> 
         )
     grouped_run = next((run for run in runs if run.results["protocol"].get("group")), first)
     group = grouped_run.results["protocol"].get("group")
-    samples = Samples(
+    samples = SharedSamples(
         len(first.records),
         list(first.per_class),
         slice_members(first.records)[0],
@@ -254,7 +254,7 @@ def compare_settings(settings: Sequence[Setting], metric: str | None = None) -> 
     baseline_scorings = [_aligned_scoring(run, first) for run in baseline.runs]
     comparison.contrasts = [_contrast(comparison, setting, samples, baseline_scorings) for setting in settings[1:]]
     # With several settings, their headlines are one family for Holm's correction.
-    correct([contrast.rows[0] for contrast in comparison.contrasts])
+    apply_holm([contrast.rows[0] for contrast in comparison.contrasts])
     for contrast in comparison.contrasts:
         evidence = Evidence(contrast.rows[0], samples.size, comparison.info, group, contrast.seed_interval)
         contrast.verdict = verdict(contrast.setting.name, baseline.name, evidence)

@@ -10,12 +10,12 @@ import numpy as np
 
 from ..errors import UserError
 from ..files import write_json, write_text
-from ..render.figures import BLUE, GREY, plot, short
+from ..render.figures import BLUE, GREY, plot, shorten_label
 from ..render.page import Block, Card, Columns, Page, Section, write_page
 from ..render.table import Score, Table, to_csv, to_latex, to_markdown
 from ..schema import info_of
 from .comparison import Comparison, Contrast
-from .comparison_tables import contrast_notes, contrast_tables, document, flat_table, method_notes, overview
+from .comparison_tables import comparison_blocks, contrast_notes, contrast_tables, flat_table, method_notes, overview
 from .verdict import delta_cell
 
 _MAX_SCATTER_POINTS = 1000
@@ -32,7 +32,7 @@ def _draw_pairs(scores: np.ndarray, names: Sequence[str], axes: Any) -> None:
     axes.plot([low, high], [low, high], color=GREY, lw=1)
     step = math.ceil(scores.shape[1] / _MAX_SCATTER_POINTS)
     axes.plot(*scores[:, ::step], "o", color=BLUE, alpha=0.55, ms=4.5, mew=0)
-    axes.set(xlim=(low, high), ylim=(low, high), xlabel=short(names[0], 50), ylabel=short(names[1], 40))
+    axes.set(xlim=(low, high), ylim=(low, high), xlabel=shorten_label(names[0], 50), ylabel=shorten_label(names[1], 40))
 
 
 def _draw_gains(gains: np.ndarray, axes: Any) -> None:
@@ -128,7 +128,7 @@ def _write_page(path: Path, comparisons: Sequence[Comparison]) -> None:
 
 def _text_blocks(comparisons: Sequence[Comparison]) -> list[Table | str]:
     """The content of the Markdown and LaTeX files."""
-    blocks = [block for comparison in comparisons for block in document(comparison)]
+    blocks = [block for comparison in comparisons for block in comparison_blocks(comparison)]
     warnings = [f"Warning: {warning}" for warning in warnings_of(comparisons)]
     return [*blocks, *warnings, *verdicts(comparisons)]
 

@@ -9,7 +9,7 @@ from ..render.formatting import score_text, slice_name
 from ..render.table import Cell, PValue, Score, Table
 from ..schema import CLASS, MetricInfo, Results, info_of
 from ..scores.differences import Difference
-from ..scores.intervals import too_few
+from ..scores.intervals import no_interval_reason
 from ..tasks.tables import FEW_IMAGES_NOTE, class_name, score_heading
 from .comparison import Comparison, Contrast
 from .published import published_table
@@ -181,13 +181,13 @@ def contrast_notes(comparison: Comparison, contrast: Contrast) -> Iterator[str]:
 def method_notes(comparison: Comparison) -> Iterator[str]:
     if comparison.contrasts:
         yield METHOD
-        if reason := too_few(comparison.results["num_samples"]):
+        if reason := no_interval_reason(comparison.results["num_samples"]):
             yield reason
         if any(isnan(contrast.seed_interval[0]) for contrast in comparison.contrasts):
             yield "Intervals over images say nothing of training noise. For that, compare a sweep over several seeds."
 
 
-def document(comparison: Comparison, brief: bool = False) -> Iterator[Table | str]:
+def comparison_blocks(comparison: Comparison, brief: bool = False) -> Iterator[Table | str]:
     """Every table and note of a comparison, without its warnings and its verdict."""
     yield from overview(comparison)
     for contrast in comparison.contrasts:

@@ -10,7 +10,7 @@ from ..render.table import Score
 from ..results.folder import RunFolder
 from ..schema import Results, info_of
 from ..tasks.registry import view_of
-from ..tasks.scoring import upgraded
+from ..tasks.scoring import upgrade_results
 from ..tasks.tables import interval_notes, scores_at_least, training_notes
 from .published import published_table
 
@@ -22,7 +22,7 @@ _PROVENANCE_KEYS = (
 
 
 def write_report(folder: RunFolder) -> Path:
-    results = upgraded(folder.results())
+    results = upgrade_results(folder.results())
     model, protocol = results["provenance"].get("model"), results["protocol"]
     view = view_of(protocol["task"])
     lead = [view.protocol_sentence(results)]

@@ -12,7 +12,7 @@ from ..results.examples import write_examples
 from ..results.folder import RunFolder
 from ..schema import Provenance, RunProtocol, RunWarning, warnings_of
 from ..tasks.registry import view_of
-from ..tasks.scoring import stored_info, summarise, upgraded
+from ..tasks.scoring import stored_info, summarise, upgrade_results
 
 
 def changed_protocol(source: RunFolder, changes: Mapping[str, Any]) -> RunProtocol:
@@ -22,7 +22,7 @@ def changed_protocol(source: RunFolder, changes: Mapping[str, Any]) -> RunProtoc
 
 def rescore(source: RunFolder, target: RunFolder, protocol: RunProtocol, command: str) -> None:
     """Score the records of `source` under a `changed_protocol`, into `target`, which the caller has claimed."""
-    old_results = upgraded(source.results())
+    old_results = upgrade_results(source.results())
     try:
         records = source.records()
         old_summary = summarise(records, old_results["protocol"], with_intervals=False)

@@ -9,14 +9,14 @@ from ..render.table import Score, Table
 from ..render.terminal import show
 from ..schema import Results
 from ..tasks.registry import view_of
-from ..tasks.scoring import upgraded
+from ..tasks.scoring import upgrade_results
 from ..tasks.tables import interval_notes, training_notes
 from .published import published_table
 
 
 def print_results(results: Results) -> None:
     """The headline comes last, where the eye is when the command ends."""
-    show(_summary_blocks(upgraded(results)))
+    show(_summary_blocks(upgrade_results(results)))
 
 
 def _summary_blocks(results: Results) -> Iterator[Table | Text | str]:

@@ -15,7 +15,7 @@ from ..results.folder import RunFolder
 from ..results.sweep_jobs import FORMAT_VERSION, UNFINISHED, SweepJob
 from ..schema import MetricInfo, info_of
 from ..scores import image_sets
-from ..tasks.scoring import upgraded
+from ..tasks.scoring import upgrade_results
 from ..tasks.tables import scores_at_least
 
 _CSV_FACTS = ("dataset", "split", "num_samples", "partial", "run", "error", "warnings")
@@ -51,7 +51,7 @@ class _Row:
 
 
 def _evaluation_row(job: SweepJob, folder: Path, root: Path) -> _Row:
-    results = upgraded(RunFolder(folder).results())
+    results = upgrade_results(RunFolder(folder).results())
     primary = [] if results["headline"] is None else scores_at_least(results, "primary")
     return _Row(
         job.overrides,

@@ -8,7 +8,7 @@ from ..render.formatting import score_text
 from ..render.table import Score
 from ..schema import MetricInfo
 from ..scores.differences import Difference
-from ..scores.intervals import too_few
+from ..scores.intervals import no_interval_reason
 from ..scores.jackknife import LEVEL
 from ..scores.seeds import Spread
 
@@ -62,7 +62,7 @@ def verdict(name: str, baseline: str, evidence: Evidence) -> str:
     p_text = "p < 0.001" if row.p_holm < 0.001 else f"p = {row.p_holm:.3f}"
     figures = f"{size}, {p_text}"
     if not is_significant(row):
-        if too_few(evidence.images):
+        if no_interval_reason(evidence.images):
             scope += f", and with {count(evidence.images, 'image')} there can be none"
         strength = "only weak" if row.p_holm <= _ALPHA else "no"
         return f"There is {strength} evidence of a difference between {name} and {baseline}{scope} ({figures})."

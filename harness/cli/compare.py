@@ -15,7 +15,7 @@ from ..analysis.comparison_files import (
     warnings_of,
     write_comparison,
 )
-from ..analysis.comparison_tables import document
+from ..analysis.comparison_tables import comparison_blocks
 from ..analysis.settings import is_sweep
 from ..errors import UserError
 from ..files import as_path
@@ -71,7 +71,7 @@ def run(arguments: Sequence[str]) -> int:
             warn("not_written", f"No report was written; name another folder with --output-dir. {error}")
     for warning in warnings:
         warn("compared_run", warning)
-    show(block for comparison in comparisons for block in document(comparison, brief=not options.all))
+    show(block for comparison in comparisons for block in comparison_blocks(comparison, brief=not options.all))
     if page:
         show([f"Report and tables: {page}"])
     show([Text(printable("\n".join(verdicts(comparisons))), style="bold")])

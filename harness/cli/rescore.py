@@ -13,12 +13,12 @@ from ..errors import UserError, did_you_mean, format_list
 from ..files import as_path, read_text, write_text
 from ..render.terminal import show
 from ..results.folder import RunFolder
-from ..scores.matching import Rules
+from ..scores.matching import MatchSettings
 from .arguments import Parser
 from .config.overrides import given_values, split_arguments
 from .config.typed_arguments import as_number
 
-_KEYS = [*(f"metrics.{field.name}" for field in fields(Rules)), "output_dir"]
+_KEYS = [*(f"metrics.{field.name}" for field in fields(MatchSettings)), "output_dir"]
 
 
 def _read_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], str | None]:

@@ -19,7 +19,7 @@ from ..labels import LabelSpace
 from ..log import warn
 from .augment import Augment, augment
 from .benchmarks import PUBLISHED
-from .faults import NoSuchSplit, fault
+from .faults import NoSuchSplit, report_fault
 from .formats.images import read_image
 from .formats.masks import read_class_mask
 from .formats.metadata import add_metadata, require_group_values
@@ -154,10 +154,10 @@ class SegmentationData(LightningDataModule):
         if name not in self._splits:
             if self.holds_out and name != "test":
                 options = self.options
-                items = hold_out(self._listed("train"), options.val_fraction, options.split_seed, self.group)
+                items = hold_out(self.checked_items("train"), options.val_fraction, options.split_seed, self.group)
                 chosen = items[name]
             else:
-                chosen = self._listed(name)
+                chosen = self.checked_items(name)
             self._splits[name] = Split(name, chosen[: self.options.limit], len(chosen))
         return self._splits[name]
 
@@ -165,7 +165,7 @@ class SegmentationData(LightningDataModule):
         """The real samples that training uses: `train` to learn from, and `val` to choose a checkpoint by."""
         return self.split(name)
 
-    def _listed(self, split: str) -> list[Item]:
+    def checked_items(self, split: str) -> list[Item]:
         """The items of `list_items`, sorted, checked and tagged with the user's metadata."""
         for message in self.unused_settings():
             warn("no_effect", message)
@@ -177,12 +177,12 @@ class SegmentationData(LightningDataModule):
             raise error_type(f"The {split} split of {self.name}{where} is empty. Check the dataset's paths.")
         if repeats := repeated(item.id for item in items):
             message = f"The {split} split of {self.name} repeats the ids {format_list(repeats)}. Rename them."
-            fault(message, "repeated_id")
+            report_fault(message, "repeated_id")
         if self.options.metadata is not None:
             try:
                 items = add_metadata(items, as_path(self.options.metadata), self.sample_aliases)
             except UserError as error:
-                fault(str(error), "bad_metadata")
+                report_fault(str(error), "bad_metadata")
         if self.group:
             require_group_values(items, self.group)
         self._listings[split] = items

@@ -17,7 +17,7 @@ class DamagedSplit(UserError):
     """The split's file is there but cannot be read: a fault of the data, and not of the command."""
 
 
-def fault(message: str, kind: str = "bad_annotation") -> None:
+def report_fault(message: str, kind: str = "bad_annotation") -> None:
     """Raise `UserError`, unless faults are being collected. The caller then skips the faulty entry."""
     if (collected := _collected.get()) is None:
         raise UserError(message)

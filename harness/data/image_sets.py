@@ -110,7 +110,7 @@ class ImageSets(SegmentationData):
         if self.options.limit == 1:
             raise UserError("dataset.limit=1 leaves 1 image. FID and KID need at least 2 on each side.")
         if not self._splits:
-            items = self._listed(self.default_split)
+            items = self.checked_items(self.default_split)
             kept = []
             for side in self._sides:
                 kept += _on_side(items, side)[: self.options.limit]

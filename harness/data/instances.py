@@ -140,11 +140,11 @@ class InstanceData(SegmentationData):
         self.known_images: set[Id] = set()
         """The ids that a results file may name, including those that a limit, a hold-out or a filter leaves out."""
 
-    def _listed(self, split: str) -> list[Item]:
+    def checked_items(self, split: str) -> list[Item]:
         if self.only_split not in (None, split):
             hint = " Its val is held out of that." if self.holds_out else ""
             raise UserError(f"{self.name} has only a {self.only_split} split.{hint} Leave out dataset.split.")
-        items = super()._listed(split)
+        items = super().checked_items(split)
         self.known_images.update(map(image_id_of, items))
         return items
 

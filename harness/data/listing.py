@@ -8,7 +8,7 @@ from pathlib import Path
 from ..errors import UserError, did_you_mean, format_list
 from ..files import as_path
 from ..log import warn
-from .faults import fault
+from .faults import report_fault
 from .sample import File, Item
 
 IMAGE_FOLDERS = ("images", "images_png", "image", "img_dir")
@@ -100,7 +100,7 @@ def files_by_id(folder: Path, extensions: Sequence[str], suffix: str = "") -> di
             continue
         first = files.setdefault(stem.removesuffix(suffix), path)
         if first != path:
-            fault(f"{first} and {path} differ only in their extension. Remove one of them.", "repeated_id")
+            report_fault(f"{first} and {path} differ only in their extension. Remove one of them.", "repeated_id")
     return files
 
 

@@ -18,7 +18,7 @@ def take(values: Tensor, indices: Tensor) -> Tensor:
     return values.index_select(0, indices)
 
 
-def spread(firsts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+def expand_ranges(firsts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     """Concatenate the ranges `[first, first + length)`. Returns the index of each number's range, and the numbers."""
     range_indices = torch.repeat_interleave(lengths)
     shifts = firsts - lengths.cumsum(0) + lengths
@@ -27,7 +27,7 @@ def spread(firsts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
-def ascending(values: Tensor) -> Tensor:
+def sort_values(values: Tensor) -> Tensor:
     """The values, sorted. On the CPU, numpy sorts about ten times as fast as torch."""
     return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
 
@@ -107,7 +107,7 @@ class RleMasks:
         """Boolean (N, H, W)."""
         masks = self.table.new_zeros((self.count, *self.size), dtype=torch.bool)
         for mask_indices, columns, tops, bottoms in self.table.split(max(2**22 // self.size[0], 1), dim=1):
-            run, rows = spread(tops, bottoms - tops)
+            run, rows = expand_ranges(tops, bottoms - tops)
             masks[mask_indices[run], rows, columns[run]] = True
         return masks
 
@@ -123,7 +123,7 @@ class RleMasks:
 
         column_is_sampled = shrunk(columns + 1, 1) > shrunk(columns, 1)
         lengths = (shrunk(bottoms, 0) - shrunk(tops, 0)) * column_is_sampled
-        run, rows = spread(shrunk(tops, 0), lengths)
+        run, rows = expand_ranges(shrunk(tops, 0), lengths)
         pixels = rows * size[1] + shrunk(columns, 1)[run]
         order = depth.argsort(stable=True)
         ranks = order.argsort()
@@ -162,7 +162,7 @@ def _run_table(masks: Tensor) -> Tensor:
         edges = neighbours.bitwise_not_().bitwise_and_(filled_words)
         edge_words = edges.nonzero()[:, 0]
         pixels = take(edges, edge_words).view(torch.uint8).nonzero()[:, 0]
-        return ascending(take(take(word_positions, edge_words), pixels >> 3) + (pixels & 7) * height)
+        return sort_values(take(take(word_positions, edge_words), pixels >> 3) + (pixels & 7) * height)
 
     # A run starts where the pixel above is clear, and ends where the one below is.
     firsts = edge_positions(take(adjoins, word_rows), -words_per_row)

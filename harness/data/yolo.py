@@ -13,7 +13,7 @@ from ..files import read_bytes, read_text
 from ..labels import LabelSpace
 from ..limits import check_limit
 from ..log import warn
-from .faults import NoSuchSplit, fault
+from .faults import NoSuchSplit, report_fault
 from .formats.coco_file import as_number
 from .formats.images import IMAGE_EXTENSIONS, open_picture
 from .formats.metadata import clean_text
@@ -71,7 +71,7 @@ def read_rows(text: str, source: object, size: Size, classes: int, boxes: bool =
     for number, line in rows:
         numbers: list[Any] = [as_number(word) for word in line.split()]
         if problem := _row_fault(line, numbers, classes, boxes):
-            fault(f"{source}, line {number} {problem}")
+            report_fault(f"{source}, line {number} {problem}")
             continue
         label, *coordinates = numbers
         if len(coordinates) == 4:
@@ -180,7 +180,7 @@ class YoloData(InstanceData):
             other_side = ""
             if unlabelled:
                 other_side = f", and no label file for {count(len(unlabelled), 'image')}: {format_list(unlabelled, 3)}"
-            fault(
+            report_fault(
                 f"There is no image in {images} for {count(len(imageless), 'label file')}: "
                 f"{format_list(imageless, 3)}{other_side}. "
                 "YOLO's coordinates need the images' sizes. Add the images, or remove the files.",

@@ -25,7 +25,7 @@ from .evaluation import Evaluation
 from .leakage import assess_leakage, history_of
 from .loop import predict_all, predict_one
 from .module import starvation_advice
-from .provenance import environment
+from .provenance import versions_and_time
 from .resuming import bind_to_model
 from .runtime import Runtime
 
@@ -214,8 +214,8 @@ def _finish_predictions(evaluation: Evaluation, folder: RunFolder, records: list
 def _save_examples(
     evaluation: Evaluation, folder: RunFolder, runtime: Runtime, records: list[Record], summary: Summary
 ) -> None:
-    per_kind = evaluation.options.examples
-    if not (per_kind and evaluation.metrics):
+    examples_per_rank = evaluation.options.examples
+    if not (examples_per_rank and evaluation.metrics):
         return
     items = {item.id: item for item in evaluation.split.items}
 
@@ -227,7 +227,7 @@ def _save_examples(
                 sample.image = evaluation.data.load(items[sample_id]).image
         return predict_one(evaluation.predictor, sample, runtime)
 
-    if examples := evaluation.task.save_examples(folder.examples, records, summary, per_kind, predict_again):
+    if examples := evaluation.task.save_examples(folder.examples, records, summary, examples_per_rank, predict_again):
         write_examples(folder.examples, examples)
 
 
@@ -242,7 +242,7 @@ def _provenance(
     model = evaluation.model
     provenance = {
         **run_info.provenance,
-        **environment(),
+        **versions_and_time(),
         "devices": runtime.describe(),
         "batch_size": evaluation.predictor.batch_size,
         "num_workers": evaluation.workers(runtime),

@@ -10,15 +10,15 @@ from ..data.loading import evaluation_loader
 from ..data.pairing import check_labels, check_pairs
 from ..data.sample import Sample, Split
 from ..errors import UserError, format_list, require_whole
-from ..files import plain
+from ..files import to_json_types
 from ..inference.model import LoadedModel
 from ..inference.predictor import Predictor, SavedPredictions
-from ..inference.protocol import Inference
+from ..inference.protocol import InferenceSettings
 from ..metrics.adapter import TorchMetric
 from ..metrics.base import MetricCallback
 from ..schema import Record, RunProtocol
 from ..scores.statistic import Scoring
-from ..scores.user_metrics import score_by_code
+from ..scores.user_metrics import score_with_summarise
 from ..tasks.scoring import read_records
 from ..tasks.task import Task, task_of
 from .module import SampleLoader
@@ -41,7 +41,7 @@ class EvaluationOptions:
 
     split: Split | str | None = None
     """A split, or its name. None is the one that the dataset's options ask for."""
-    inference: Inference = field(default_factory=Inference)
+    inference: InferenceSettings = field(default_factory=InferenceSettings)
     metric_options: Mapping[str, Any] = field(default_factory=dict)
     extra_metrics: Sequence[MetricCallback] = ()
     batch_size: int | str = "auto"
@@ -91,7 +91,7 @@ class Evaluation:
     def scoring(self, records: Sequence[Record]) -> Scoring:
         """What the task reads from the records, and the user's metrics that keep any."""
         self_summarising = [metric for metric in self.metrics if type(metric).summarise is not MetricCallback.summarise]
-        scorers = [partial(score_by_code, metric.name, metric.summarise) for metric in self_summarising]
+        scorers = [partial(score_with_summarise, metric.name, metric.summarise) for metric in self_summarising]
         declared = {key: info for metric in self.metrics for key, info in metric.metric_info.items()}
         return read_records(records, self.protocol, scorers, declared)
 
@@ -167,7 +167,7 @@ def plan_evaluation(
     if model.is_live:
         protocol |= {"precision": runtime.precision, "tf32": runtime.settings.tf32 and runtime.device.type == "cuda"}
     protocol["metrics"] = _metric_settings(metrics)
-    if ratios := {metric.name: plain(dict(metric.ratios)) for metric in metrics if metric.ratios}:
+    if ratios := {metric.name: to_json_types(dict(metric.ratios)) for metric in metrics if metric.ratios}:
         protocol["ratios"] = ratios
     load = SampleLoader(data, saved)
     return Evaluation(data, model, options, task, split, metrics, predictor, load, cast(RunProtocol, protocol))

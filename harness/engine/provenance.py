@@ -20,7 +20,7 @@ _PACKAGES = (
 )
 
 
-def environment() -> dict[str, Any]:
+def versions_and_time() -> dict[str, Any]:
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):

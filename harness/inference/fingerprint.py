@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..files import as_path, digest, plain, read_bytes
+from ..files import as_path, digest, read_bytes, to_json_types
 
 _CONFIG_FILES = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".py")
 _LIBRARY_FOLDERS = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
@@ -55,7 +55,9 @@ def fingerprint(module: Any, arguments: Mapping[str, Any]) -> Fingerprint:
         # Such a model describes itself, so the arguments that led to it add nothing.
         return Fingerprint(weights, digest(_as_json(module.spec())), {}, code)
     has_weights = weights != digest()
-    described = {key: _describe_argument(key, value, has_weights) for key, value in plain(dict(arguments)).items()}
+    described = {
+        key: _describe_argument(key, value, has_weights) for key, value in to_json_types(dict(arguments)).items()
+    }
     return Fingerprint(weights, _architecture_digest(module), described, code)
 
 
@@ -69,7 +71,9 @@ def weights_digest(module: nn.Module) -> str:
 
 
 def _as_json(value: Any) -> str:
-    return json.dumps(plain(value), sort_keys=True, default=lambda unserialisable: type(unserialisable).__name__)
+    return json.dumps(
+        to_json_types(value), sort_keys=True, default=lambda unserialisable: type(unserialisable).__name__
+    )
 
 
 def _architecture_digest(module: nn.Module) -> str:

@@ -16,7 +16,7 @@ from ..errors import NotFinite, UserError, format_list
 from ..labels import LabelSpace
 from ..limits import check_limit
 from .predictor import Predictor, equal_size_batches
-from .protocol import Inference
+from .protocol import InferenceSettings
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class InstancePredictor(Predictor):
 
     def describe(self) -> dict[str, Any]:
         return {
-            "inference": Inference().describe(),
+            "inference": InferenceSettings().describe(),
             "normalisation": {"mean": list(self.model.mean), "std": list(self.model.std)},
             "outputs": [None if index is None else self.labels.names[index] for index in self.classes],
             "model_settings": getattr(self.model, "settings", {}),

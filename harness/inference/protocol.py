@@ -8,7 +8,7 @@ from ..schema import InferenceDescription
 
 
 @dataclass(frozen=True)
-class Inference:
+class InferenceSettings:
     mode: str = "whole"
     window: int | None = None
     """The side of a tile."""

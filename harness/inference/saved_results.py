@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..data.formats.coco_file import as_box, as_number, plain_bytes
+from ..data.formats.coco_file import as_box, as_number, digest_bytes
 from ..data.formats.rle import read_segmentations, rectangle, write_segmentations
 from ..data.instances import Id, InstanceData, as_id, image_id_of
 from ..data.listing import clean_id
@@ -232,7 +232,7 @@ class SavedResults(SavedPredictions):
 
     def content(self, item: Item) -> bytes:
         results = self._results.get(image_id_of(item), [])
-        return plain_bytes([(result.label, result.score, result.segmentation, result.box) for result in results])
+        return digest_bytes([(result.label, result.score, result.segmentation, result.box) for result in results])
 
     def read(self, item: Item, sample: Sample) -> Detections:
         if sample.size is None:

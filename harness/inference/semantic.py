@@ -16,7 +16,7 @@ from ..labels import LabelSpace
 from ..log import warn
 from .channels import match_channels
 from .predictor import Predictor, equal_size_batches
-from .protocol import Inference
+from .protocol import InferenceSettings
 from .tiles import Grid, blend_tiles
 from .upsampling import argmax, index_type, resize, upsampled_argmax
 
@@ -54,7 +54,7 @@ class SemanticPredictor(Predictor):
         self,
         model: SemanticModel,
         labels: LabelSpace,
-        inference: Inference,
+        inference: InferenceSettings,
         needs: frozenset[str] = frozenset(),
     ) -> None:
         super().__init__()

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from ..data.instances import Instances, image_id_of
-from ..data.rle_masks import RleMasks, ascending, spread, take
+from ..data.rle_masks import RleMasks, expand_ranges, sort_values, take
 from ..data.sample import Sample
 from ..failures import explained_failures
 from ..inference.instance import Detections
 from ..scores.match_record import MatchRecord, ObjectColumns
-from ..scores.matching import Rules
+from ..scores.matching import MatchSettings
 from .base import MetricCallback
 
 _CHUNK_RUNS = 2**17
@@ -41,7 +41,7 @@ def overlaps(detections: RleMasks, truth: RleMasks) -> Tensor:
         # The truth's runs that may meet a run are a range, from the first that ends after its start.
         first_candidates = torch.searchsorted(furthest_end, starts, right=True)
         candidate_counts = torch.searchsorted(truth_starts, ends) - first_candidates
-        run, truth_run = spread(first_candidates, candidate_counts)
+        run, truth_run = expand_ranges(first_candidates, candidate_counts)
         shared = take(ends, run).minimum(take(truth_ends, truth_run))
         shared -= take(starts, run).maximum(take(truth_starts, truth_run))
         keys = take(owners, run) * key_stride + take(objects, truth_run)
@@ -58,7 +58,7 @@ def _runs_by_start(masks: RleMasks) -> tuple[Tensor, Tensor, Tensor]:
     owners, columns, tops, bottoms = masks.table
     # The index is packed into the low bits, as sorting plain numbers is much quicker than sorting with indices.
     index_bits = len(tops).bit_length()
-    packed = ascending((columns * height + tops) << index_bits | torch.arange(len(tops), device=tops.device))
+    packed = sort_values((columns * height + tops) << index_bits | torch.arange(len(tops), device=tops.device))
     starts, order = packed >> index_bits, packed & (2**index_bits - 1)
     return take(owners, order), starts, starts + take(bottoms - tops, order)
 
@@ -80,7 +80,7 @@ class Matches(MetricCallback):
 
     name = "matches"
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: MatchSettings) -> None:
         self.rules = rules
 
     def settings(self) -> dict[str, Any]:

@@ -100,7 +100,7 @@ def open_thumbnail(folder: Path, name: str) -> Image.Image:
     return image
 
 
-def short(name: str, max_length: int = 28) -> str:
+def shorten_label(name: str, max_length: int = 28) -> str:
     """Shorten a name to one line that fits a plot's label."""
     name = printable(name).replace("\n", " ")
     return name if len(name) <= max_length else f"{name[: max_length - 1]}…"

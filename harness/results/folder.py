@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from ..errors import UserError, format_list
-from ..files import plain, write_json
+from ..files import to_json_types, write_json
 from ..locks import try_lock
 from ..schema import Record, Results
 from .journal import load_records, read_journal, write_records
@@ -142,7 +142,7 @@ class RunFolder:
         stored: dict[str, Any] = {"format_version": FORMAT_VERSION}
         if self.has_work:
             stored = read_versioned_json(self._identity_file, FORMAT_VERSION)
-        current = plain({**identity, **(watched or {})})
+        current = to_json_types({**identity, **(watched or {})})
         if stage not in stored:
             write_json(self._identity_file, {**stored, stage: current})
             return []

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..schema import CLASS
 from .frequency import GROUPS
-from .intervals import too_few
+from .intervals import no_interval_reason
 from .jackknife import FEWER_BLOCKS, Bounds, bounds
 from .paired import Paired, holm
 from .slices import Groups
@@ -44,7 +44,7 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Samples:
+class SharedSamples:
     """What the two runs share."""
 
     size: int
@@ -108,17 +108,19 @@ def _unbounded(scoring: Scoring) -> set[str]:
     return {key for key, info in scoring.metric_info.items() if not info.is_percent}
 
 
-def _whole_split_differences(paired: Paired, samples: Samples, headline: str, scoring: Scoring) -> Iterator[Difference]:
+def _whole_split_differences(
+    paired: Paired, samples: SharedSamples, headline: str, scoring: Scoring
+) -> Iterator[Difference]:
     everything, groups, unbounded = samples.everything, samples.groups, _unbounded(scoring)
     image_bounds: Bounds = {}
     group_bounds: Bounds = {}
-    if too_few(samples.size):
+    if no_interval_reason(samples.size):
         deltas = paired.difference(everything[None])
     else:
         replicates = paired.leave_out(everything)
         deltas = replicates.whole
         image_bounds = bounds(replicates, lowest=-1, unbounded=unbounded)
-    if groups is not None and not too_few(samples.size, len(groups.names)):
+    if groups is not None and not no_interval_reason(samples.size, len(groups.names)):
         group_bounds = bounds(paired.leave_out(everything, groups.units), lowest=-1, unbounded=unbounded)
     p_values = paired.p_values(everything, draws_for(len(samples.classes)))
 
@@ -137,14 +139,14 @@ def _whole_split_differences(paired: Paired, samples: Samples, headline: str, sc
                 yield Difference("class", key.removeprefix(CLASS), name=name, **numbers)
 
 
-def _slice_differences(paired: Paired, samples: Samples, metric: str, scoring: Scoring) -> Iterator[Difference]:
+def _slice_differences(paired: Paired, samples: SharedSamples, metric: str, scoring: Scoring) -> Iterator[Difference]:
     slices_per_kind = Counter(kind for kind, _ in samples.slices)
     for (kind, value), members in samples.slices.items():
         if members.all():
             continue
         delta = float(paired.difference(members[None])[metric][0])
         row = Difference("slice", metric, delta, name=value, kind=kind)
-        if not too_few(int(members.sum())):
+        if not no_interval_reason(int(members.sum())):
             replicates = paired.leave_out(members, blocks=FEWER_BLOCKS)
             low, high = bounds(replicates, lowest=-1, unbounded=_unbounded(scoring))[metric]
             row.low, row.high = float(low), float(high)
@@ -153,14 +155,14 @@ def _slice_differences(paired: Paired, samples: Samples, metric: str, scoring: S
         yield row
 
 
-def correct(family: Sequence[Difference]) -> None:
+def apply_holm(family: Sequence[Difference]) -> None:
     """Set `p_holm` in each row of one family of tests."""
     for row, adjusted in zip(family, holm([row.p_value for row in family]).tolist(), strict=True):
         row.p_holm = adjusted
 
 
 def differences(
-    matched: Mapping[tuple[str, ...], Paired], samples: Samples, headline: str, scoring: Scoring
+    matched: Mapping[tuple[str, ...], Paired], samples: SharedSamples, headline: str, scoring: Scoring
 ) -> list[Difference]:
     """Slices are tested on the headline alone. Each class score, and each kind of slice, is a family of its own.
 
@@ -178,5 +180,5 @@ def differences(
         class_metric = row.metric if row.family == "class" else None
         families.setdefault((row.family, row.kind, class_metric), []).append(row)
     for family in families.values():
-        correct(family)
+        apply_holm(family)
     return rows

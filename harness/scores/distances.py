@@ -31,7 +31,7 @@ def fid(first: np.ndarray, second: np.ndarray) -> float:
     return max(float(between_means + np.vdot(f, f) + np.vdot(g, g) - 2 * np.linalg.svdvals(f @ g.T).sum()), 0.0)
 
 
-def kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def kid_kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """KID's cubic kernel. An image is not compared with itself, so a set's own diagonal is 0."""
     base = first @ second.T / first.shape[1] + 1
     if first is second:
@@ -47,12 +47,12 @@ def _subset_sums(first: np.ndarray, second: np.ndarray, in_first: np.ndarray, in
         first_members, second_members = np.zeros((subsets, len(first))), np.zeros((subsets, len(second)))
         np.put_along_axis(first_members, in_first, 1, axis=1)
         np.put_along_axis(second_members, in_second, 1, axis=1)
-        return (first_members @ kernel(first, second) * second_members).sum(axis=1)
+        return (first_members @ kid_kernel(first, second) * second_members).sum(axis=1)
     sums = []
     for first_indices, second_indices in zip(in_first, in_second, strict=True):
         first_subset = first[first_indices]
         second_subset = first_subset if first is second else second[second_indices]
-        sums.append(kernel(first_subset, second_subset).sum())
+        sums.append(kid_kernel(first_subset, second_subset).sum())
     return np.array(sums)
 
 
@@ -72,7 +72,7 @@ def kid_subsets(
     return (within_generated + within_real) / (size * (size - 1)) - 2 * across / size**2
 
 
-def at_most(features: np.ndarray, most: int) -> np.ndarray:
+def subsample(features: np.ndarray, most: int) -> np.ndarray:
     """All the rows, or a seeded random sample of `most` of them."""
     if len(features) <= most:
         return features
@@ -86,13 +86,13 @@ def kid_standard_error(generated: np.ndarray, real: np.ndarray, by_subset: np.nd
     """
     if min(len(generated), len(real)) < 3:
         return np.nan
-    generated, real = at_most(generated, MOST_IN_KERNEL).view(), at_most(real, MOST_IN_KERNEL).view()
-    across = kernel(generated, real)
+    generated, real = subsample(generated, MOST_IN_KERNEL).view(), subsample(real, MOST_IN_KERNEL).view()
+    across = kid_kernel(generated, real)
     variance = by_subset.var() / len(by_subset)
     for features, mean_across in [(generated, across.mean(axis=1)), (real, across.mean(axis=0))]:
         n = len(features)
         # KID without each image, up to a constant.
-        left_out = 2 * (mean_across - kernel(features, features).sum(axis=1) / (n - 2)) / (n - 1)
+        left_out = 2 * (mean_across - kid_kernel(features, features).sum(axis=1) / (n - 2)) / (n - 1)
         variance += (n - 1) * left_out.var()
     return float(np.sqrt(variance))
 
@@ -111,7 +111,7 @@ def precision_recall(generated: np.ndarray, real: np.ndarray) -> tuple[float, fl
     if min(len(generated), len(real)) <= NEIGHBOURS:
         return np.nan, np.nan
     centre = real.mean(axis=0)
-    generated, real = at_most(generated, MOST_IN_KERNEL) - centre, at_most(real, MOST_IN_KERNEL) - centre
+    generated, real = subsample(generated, MOST_IN_KERNEL) - centre, subsample(real, MOST_IN_KERNEL) - centre
     generated_radii, real_radii = _squared_radii(generated), _squared_radii(real)
     across = _squared_distances(generated, real)  # (generated, real)
     precision = (across <= real_radii).any(axis=1).mean()

@@ -13,7 +13,7 @@ from .average_precision import IOU_THRESHOLDS, RECALLS, AveragePrecision
 from .instance_errors import SIZES, MatchResult, f1_scores
 from .instance_warnings import instance_warnings
 from .match_record import MatchRecord
-from .matching import ANY_SIZE, FALSE_POSITIVE, IGNORED, TRUE_POSITIVE, DetectionTable, Pairs, Rules, match
+from .matching import ANY_SIZE, FALSE_POSITIVE, IGNORED, TRUE_POSITIVE, DetectionTable, MatchSettings, Pairs, match
 from .statistic import Pooled, Scores, Scoring, Statistic, defined_mean, ratio
 
 ANY_OBJECT = LabelSpace.of(["object"])
@@ -55,7 +55,7 @@ _AT_50, _AT_75, _AT_90 = 0, 5, 8
 
 
 def match_result_of(records: Sequence[MatchRecord], protocol: RunProtocol) -> MatchResult:
-    rules, classes = Rules.of(protocol["metrics"]), len(protocol["labels"]["names"])
+    rules, classes = MatchSettings.of(protocol["metrics"]), len(protocol["labels"]["names"])
     return MatchResult(DetectionTable(records, rules, classes))
 
 

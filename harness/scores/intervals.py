@@ -42,7 +42,7 @@ class Intervals:
         return Intervals(self.ends | other.ends, self.methods | other.methods, self.reason)
 
 
-def too_few(images: int, groups: int | None = None) -> str | None:
+def no_interval_reason(images: int, groups: int | None = None) -> str | None:
     """Why there can be no interval, if so."""
     if images < FEWEST_IMAGES:
         return f"An interval needs at least {FEWEST_IMAGES} images, and this score rests on {count(images, 'image')}."
@@ -61,7 +61,7 @@ def intervals(
     """Jackknife intervals over the images that boolean `members` selects, or over their groups if `units` is given."""
     images = int(members.sum())
     groups = None if units is None else int(units.max()) + 1
-    if reason := too_few(images, groups):
+    if reason := no_interval_reason(images, groups):
         return Intervals(reason=reason)
     unit_count, unit_noun = (images, "images") if groups is None else (groups, "groups")
     result = Intervals()

@@ -22,7 +22,7 @@ _MAX_CANDIDATES = 64
 
 
 @dataclass(frozen=True)
-class Rules:
+class MatchSettings:
     """The settings of the matching, which are the `metrics.*` keys of an instance run."""
 
     score_threshold: float = 0.5
@@ -41,7 +41,7 @@ class Rules:
         require_choice("metrics.class_agnostic", self.class_agnostic, [False, True])
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Rules":
+    def of(cls, options: Mapping[str, Any]) -> "MatchSettings":
         return cls(**{field.name: options[field.name] for field in fields(cls) if field.name in options})
 
 
@@ -69,7 +69,7 @@ def _starts_group(sorted_keys: np.ndarray) -> np.ndarray:
 class DetectionTable:
     """The objects, detections and overlaps of some images, each as flat arrays in the records' order."""
 
-    def __init__(self, records: Sequence[MatchRecord], rules: Rules, classes: int) -> None:
+    def __init__(self, records: Sequence[MatchRecord], rules: MatchSettings, classes: int) -> None:
         self.records, self.rules = records, rules
         self.images, self.classes = len(records), classes
 

@@ -33,7 +33,9 @@ class Summarised:
         return type(self)([*self.image_records, *other.image_records], self.summarise)
 
 
-def score_by_code(metric_name: str, summarise: Summarise, records: Sequence[Record], protocol: RunProtocol) -> Scoring:
+def score_with_summarise(
+    metric_name: str, summarise: Summarise, records: Sequence[Record], protocol: RunProtocol
+) -> Scoring:
     """The scores that the metric's `summarise` method gives."""
     return Scoring([Summarised([metric_part(record, metric_name) for record in records], summarise)])
 

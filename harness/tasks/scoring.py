@@ -40,7 +40,7 @@ def stored_info(results: Results) -> dict[str, MetricInfo]:
     return {key: MetricInfo(**info) for key, info in results.get("metric_info", {}).items()}
 
 
-def upgraded(results: Results) -> Results:
+def upgrade_results(results: Results) -> Results:
     """A copy of the results, with the keys added that release 0.1 did not store."""
     added: dict[str, object] = {}
     if "metric_info" not in results and results["headline"] is not None:

@@ -10,7 +10,7 @@ from ..data.base import SegmentationData
 from ..errors import UserError, did_you_mean
 from ..inference.model import LoadedModel
 from ..inference.predictor import Predictor
-from ..inference.protocol import Inference
+from ..inference.protocol import InferenceSettings
 from ..labels import name_key
 from ..metrics.base import MetricCallback, SampleOutput
 from ..results.examples import Example
@@ -39,7 +39,7 @@ class Task:
     def check_model_family(self, family: str | None) -> None:
         """Refuse a kind of model before its weights are fetched."""
 
-    def predictor(self, model: LoadedModel, inference: Inference, needs: frozenset[str]) -> Predictor:
+    def predictor(self, model: LoadedModel, inference: InferenceSettings, needs: frozenset[str]) -> Predictor:
         """Raises `LabelMismatch` if the model predicts other classes than the dataset has."""
         raise NotImplementedError
 
@@ -86,7 +86,12 @@ class Task:
         """Join the samples' predictions, if the task's format is one file."""
 
     def save_examples(
-        self, folder: Path, records: Sequence[Record], summary: Summary, per_kind: int, predict_again: PredictAgain
+        self,
+        folder: Path,
+        records: Sequence[Record],
+        summary: Summary,
+        examples_per_rank: int,
+        predict_again: PredictAgain,
     ) -> list[Example]:
         """Write thumbnails for the report, and return their index."""
         return []

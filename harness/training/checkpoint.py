@@ -9,7 +9,7 @@ import torch
 
 from ..errors import UserError
 from ..failures import is_out_of_memory
-from ..files import as_path, atomic_file, check_version, plain
+from ..files import as_path, atomic_file, check_version, to_json_types
 from ..schema import CheckpointMetadata
 
 FORMAT_VERSION = 1
@@ -41,7 +41,11 @@ def read_metadata(weights: str | None) -> CheckpointMetadata:
 def save_checkpoint(path: Path, weights: Mapping[str, Any], metadata: CheckpointMetadata, **rest: Any) -> None:
     """The keys of the weights get Lightning's prefix, so that other tools read the file as one of its own."""
     state = {f"model.{key}": tensor.detach().cpu() for key, tensor in weights.items()}
-    checkpoint = {"state_dict": state, METADATA_KEY: plain({"format_version": FORMAT_VERSION, **metadata}), **rest}
+    checkpoint = {
+        "state_dict": state,
+        METADATA_KEY: to_json_types({"format_version": FORMAT_VERSION, **metadata}),
+        **rest,
+    }
     with atomic_file(path) as file:
         try:
             torch.save(checkpoint, file)

@@ -274,6 +274,9 @@ def test_a_loader_worker_that_is_killed_ends_the_run_and_the_others(live, tmp_pa
         patch.setattr(SampleLoader, "__call__", load)
         refusal(tmp_path, *live, "num_workers=2").refused("A loader worker died", "resume=true")
     gc.collect()
+    # torch ends a worker that lingers, and does not wait for it.
+    for worker in multiprocessing.active_children():
+        worker.join(10)
     assert not multiprocessing.active_children()
     assert evaluate(tmp_path / "run", *live, "resume=true")["metrics"]["miou"] == 0.5
 

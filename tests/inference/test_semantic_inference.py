@@ -12,7 +12,7 @@ from segharness.data.user_labels import user_labels
 from segharness.errors import UserError
 from segharness.inference import upsampling
 from segharness.inference.channels import LabelMismatch, match_channels
-from segharness.inference.protocol import Inference
+from segharness.inference.protocol import InferenceSettings
 from segharness.inference.semantic import SemanticPredictor
 from segharness.labels import LabelSpace
 from segharness.metrics.confusion import Confusion
@@ -20,14 +20,14 @@ from tests.helpers import warning_texts
 from tests.stubs import STEP, Oracle
 
 PROTOCOLS = [
-    Inference(),
-    Inference("resized", size=[24, 40]),
-    Inference("tiled", window=16),
-    Inference("tiled", window=16, stride=12),
-    Inference("tiled", window=16, stride=5, blend="gaussian"),
-    Inference(flip=True, scales=[0.5, 1, 1.5]),
-    Inference("tiled", window=16, stride=8, flip=True, scales=[1, 1.25]),
-    Inference(scales=[0.75]),
+    InferenceSettings(),
+    InferenceSettings("resized", size=[24, 40]),
+    InferenceSettings("tiled", window=16),
+    InferenceSettings("tiled", window=16, stride=12),
+    InferenceSettings("tiled", window=16, stride=5, blend="gaussian"),
+    InferenceSettings(flip=True, scales=[0.5, 1, 1.5]),
+    InferenceSettings("tiled", window=16, stride=8, flip=True, scales=[1, 1.25]),
+    InferenceSettings(scales=[0.75]),
 ]
 FIVE = user_labels(list("abcde"))
 
@@ -126,7 +126,7 @@ def test_the_model_sees_rgb_normalised_once_at_the_image_s_own_size():
 
 def test_tiles_of_several_images_share_a_forward_pass():
     model = Spy()
-    predict(model, [noise(16, 48), noise(16, 32)], Inference("tiled", window=16), batch_size=4)
+    predict(model, [noise(16, 48), noise(16, 32)], InferenceSettings("tiled", window=16), batch_size=4)
     assert [len(batch) for batch in model.seen] == [4, 1]
 
 
@@ -147,7 +147,9 @@ def test_an_image_smaller_than_the_window_is_padded_and_cropped_again():
             return super().forward(images)
 
     truths = [np.random.default_rng(0).integers(5, size=size) for size in [(5, 7), (5, 40)]]
-    predictions = predict(Strict(5), [sample(t * STEP) for t in truths], Inference("tiled", window=16, stride=12))
+    predictions = predict(
+        Strict(5), [sample(t * STEP) for t in truths], InferenceSettings("tiled", window=16, stride=12)
+    )
     assert [prediction.labels.tolist() for prediction in predictions] == [truth.tolist() for truth in truths]
 
 

@@ -93,9 +93,9 @@ def test_any_choice_of_images_scores_as_those_images_alone(tmp_path):
     whole = instance.score(records, protocol)
     together = all_scores(whole, chosen)
     for number, row in enumerate(chosen):
-        format_list = [record for record, kept in zip(records, row, strict=True) if kept]
+        chosen_records = [record for record, kept in zip(records, row, strict=True) if kept]
         for key, alone in all_scores(
-            instance.score(format_list, protocol), np.ones((1, len(format_list)), bool)
+            instance.score(chosen_records, protocol), np.ones((1, len(chosen_records)), bool)
         ).items():
             np.testing.assert_allclose(together[key][number], alone[0], atol=1e-12, err_msg=key)
     # An image swapped for its twin in a joined run changes nothing, even where scores tie.

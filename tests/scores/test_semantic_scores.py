@@ -9,7 +9,7 @@ from sklearn.metrics import accuracy_score, confusion_matrix, jaccard_score
 
 from segharness.data.coralscapes import LABELS, Coralscapes
 from segharness.data.user_labels import user_labels
-from segharness.files import plain
+from segharness.files import to_json_types
 from segharness.metrics import confusion
 from segharness.metrics.confusion import sparse_cells
 from segharness.scores.frequency import frequency_groups
@@ -32,7 +32,7 @@ def summary(records, labels, **protocol):
 
 
 def scores(truth, prediction, labels, **protocol):
-    return plain(summary([record(truth, prediction, labels)], labels, **protocol).scores)
+    return to_json_types(summary([record(truth, prediction, labels)], labels, **protocol).scores)
 
 
 def numbered(classes, **options):
@@ -61,7 +61,7 @@ def test_counts_grow_past_two_to_the_24():
 @pytest.mark.parametrize("preset", [16_777_216, 2_147_483_647])
 def test_pooled_counts_stay_exact(preset):
     records = [{"id": "", "tags": {}, "confusion": [[0, 0, pixels]]} for pixels in (preset, 1)]
-    saved = json.loads(json.dumps(plain(summary(records, numbered(2)).scores)))
+    saved = json.loads(json.dumps(to_json_types(summary(records, numbered(2)).scores)))
     assert saved["confusion"][0][0] == saved["per_class"]["c0"]["support"] == preset + 1
     assert saved["metrics"]["miou"] == 1
 

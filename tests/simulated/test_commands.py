@@ -47,6 +47,11 @@ IMAGE_SETS = "evaluate dataset=image_sets dataset.real=ROOT/real dataset.generat
 # Whatever the batch's size: the check for NaN, the size of the counts, and the counts. In training, the logged loss.
 SEMANTIC = {"train": 1, "validation": 3, "test": 3}
 
+# docs/models.md tells the users of these releases.
+OLD_TORCH_LACKS = {}
+if torch.__version__ < "2.14":
+    OLD_TORCH_LACKS["mask2former"] = {"aten::grid_sampler_2d_backward", "aten::native_group_norm_backward"}
+
 CASES = {
     "segformer": Case(f"{TRAIN_SEMANTIC} {SEGFORMER}", SEMANTIC),
     "segformer with LoRA": Case(
@@ -195,7 +200,7 @@ def test_a_command_gives_the_cpus_results_with_few_waits_and_only_what_mps_has(n
     assert ledger.phases.keys() - {"other"} == case.waits.keys()
     for phase, most in case.waits.items():
         assert ledger.phases[phase].waits_per_batch <= most, (phase, ledger.phases[phase].waits)
-    assert mps.missing(ledger) == {}
+    assert mps.missing(ledger).keys() <= OLD_TORCH_LACKS.get(name, set())
 
 
 def test_every_model_family_is_trained():

@@ -8,7 +8,7 @@ from typing import Any
 from ...data.base import SegmentationData
 from ...engine.evaluation import EvaluationOptions
 from ...errors import UserError, did_you_mean
-from ...inference.protocol import Inference
+from ...inference.protocol import InferenceSettings
 from ...metrics.adapter import TorchMetric
 from ...metrics.base import MetricCallback
 from .compose import Config
@@ -46,11 +46,11 @@ def metric_options(config: Config) -> Config:
     return {key: value for key, value in config["metrics"].items() if key != "extra"}
 
 
-def build_inference(config: Config) -> Inference:
-    known = [field.name for field in fields(Inference)]
+def build_inference(config: Config) -> InferenceSettings:
+    known = [field.name for field in fields(InferenceSettings)]
     if unknown := [key for key in config if key not in known]:
         raise UserError(f"There is no setting inference.{unknown[0]}.{did_you_mean(unknown[0], known)}")
-    return Inference(**config)
+    return InferenceSettings(**config)
 
 
 def build_options(config: Config, data: SegmentationData) -> EvaluationOptions:

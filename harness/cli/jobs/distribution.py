@@ -6,7 +6,7 @@ from ...errors import UserError
 from ...inference.model import LoadedModel
 from ...log import note
 from ...results.distribution_file import FILE
-from ...workflows.synthetic.distribution import DistributionCheck, list_sets, run_check
+from ...workflows.synthetic.distribution import DistributionCheck, list_survey_items, run_check
 from ...workflows.synthetic.distribution_report import print_distribution
 from ..config.compose import Config
 from ..config.datasets import build_data
@@ -32,7 +32,7 @@ def run_distribution_check(job: Job) -> None:
         prepare(data, "fit", runtime)
         if runtime.world_size > 1:
             # Rank 0 also fetches the synthetic pairs and the searched splits.
-            runtime.on_rank_zero(lambda: len(list_sets(data, config["copies"]["splits"])))
+            runtime.on_rank_zero(lambda: len(list_survey_items(data, config["copies"]["splits"])))
         extractor = build_model(config["model"], job.model_name)
         judge_config, judge = _judge(job, data)
         session.warn_of_unused(_unused_settings(config, judge is not None))

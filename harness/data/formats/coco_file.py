@@ -12,7 +12,7 @@ from ...errors import UserError, format_list, repeated
 from ...files import natural_key, read_json
 from ...garbage_collection import collector_paused
 from ...limits import check_limit
-from ..faults import fault
+from ..faults import report_fault
 from ..instances import Id, as_id
 from ..listing import clean_id
 from ..sample import Size
@@ -50,7 +50,7 @@ class CocoImage:
     def read(self) -> bytes:
         # Without their numbers, which change when other images' annotations do.
         annotations = [annotation[1:] for annotation in self.annotations]
-        return plain_bytes([self.image_id, self.size, self.sized_by, annotations])
+        return digest_bytes([self.image_id, self.size, self.sized_by, annotations])
 
     def where(self, index: int) -> str:
         """The location of one of this image's annotations in the file, for messages."""
@@ -71,7 +71,7 @@ class CocoFile:
     """What the file's `area` holds: `objects`, `boxes` or `nothing`."""
 
 
-def plain_bytes(content: Any) -> bytes:
+def digest_bytes(content: Any) -> bytes:
     """Serialise for a digest. Equal content gives equal bytes in this version of marshal, ten times as fast as JSON."""
     return marshal.dumps(content, 2)
 
@@ -189,20 +189,20 @@ def read_coco(path: Path, crowds: str = "regions", boxes: bool = False) -> CocoF
         image_id, category = as_id(record.get("image_id")), as_id(record.get("category_id"))
         if image_id not in images or category not in names:
             key, among = ("category_id", "categories") if image_id in images else ("image_id", "images")
-            fault(
+            report_fault(
                 f"{path}: annotations[{number}] has {key} {record.get(key)!r:.80}, which is not among the "
                 f"file's {among}. Export the file again."
             )
             continue
         crowd = _CROWD_FLAGS.get(str(record.get("iscrowd")).strip().lower())
         if crowd is None:
-            fault(f"{path}: annotations[{number}] has an iscrowd that is neither 0 nor 1. Correct it.")
+            report_fault(f"{path}: annotations[{number}] has an iscrowd that is neither 0 nor 1. Correct it.")
             continue
         segmentation, box = record.get("segmentation"), as_box(record.get("bbox"))
         if not segmentation or segmentation == [[]]:
             if not (boxes and box):
                 remedy = "To score such boxes as rectangles, add dataset.boxes=true." if box else "Remove it."
-                fault(f"{path}: annotations[{number}] has no segmentation. {remedy}")
+                report_fault(f"{path}: annotations[{number}] has no segmentation. {remedy}")
                 continue
             segmentation = rectangle(*box)
         area = as_number(record.get("area"))
@@ -213,7 +213,7 @@ def read_coco(path: Path, crowds: str = "regions", boxes: bool = False) -> CocoF
         annotations.append(annotation)
         used_categories.add(category)
     if annotations and all(annotation.crowd for annotation in annotations):
-        fault(
+        report_fault(
             f"All annotations in {path} are crowds, which are never scored. CVAT marks every run-length mask "
             "so. To treat them as objects, add dataset.crowds=objects."
         )

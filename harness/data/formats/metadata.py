@@ -12,7 +12,7 @@ from ...errors import UserError, count, did_you_mean, format_list, repeated
 from ...files import read_text
 from ...labels import name_key
 from ...log import warn
-from ..faults import fault
+from ..faults import report_fault
 from ..listing import clean_id
 from ..sample import Item
 from .masks import MASK_EXTENSIONS
@@ -141,7 +141,7 @@ def add_metadata(items: Sequence[Item], path: Path, aliases: Callable[[Item], li
 def require_group_values(items: Sequence[Item], group: str) -> None:
     """Report a fault unless every item has a value for the tag that `dataset.group` names."""
     if ungrouped := [item.id for item in items if item.tags.get(group, MISSING) == MISSING]:
-        fault(
+        report_fault(
             f"dataset.group={group} has no value for {format_list(ungrouped)}. Give each sample one in that "
             f"column of dataset.metadata.{did_you_mean(group, set(items[0].tags) - {group})}",
             "bad_metadata",

@@ -8,7 +8,7 @@ from ...render.table import Cell, Score, Table
 from ...schema import Results, info_of
 from ...scores.image_sets import ImageSetsProtocol
 
-NO_PREDICTOR = "Neither distance predicts how well a model trained on the images will segment."
+DISTANCE_CAVEAT = "Neither distance predicts how well a model trained on the images will segment."
 
 
 class SetDescription(TypedDict):
@@ -72,4 +72,4 @@ def distance_table(results: ImageSetsResults) -> Table:
         notes.append("The last two rows have sets of one size, so they compare.")
     if names["fid"] != "FID":
         notes.append("These are not Inception's FID and KID, and do not compare with them.")
-    return Table(["distance", "images", *names.values()], rows, note="\n".join([*notes, NO_PREDICTOR]), left=2)
+    return Table(["distance", "images", *names.values()], rows, note="\n".join([*notes, DISTANCE_CAVEAT]), left=2)

@@ -9,7 +9,7 @@ from ...errors import UserError, as_switch, require_between, require_whole
 from ...inference.features import FeatureCache, FeaturePredictor
 from ...inference.model import LoadedModel
 from ...inference.predictor import Predictor
-from ...inference.protocol import Inference
+from ...inference.protocol import InferenceSettings
 from ...metrics.base import MetricCallback
 from ...metrics.features import Features
 from ...scores.distances import SEED, SUBSET_SIZE, SUBSETS
@@ -53,8 +53,8 @@ class ImageSetsTask(Task):
         if family not in (None, "features"):
             raise UserError("dataset=image_sets needs model=inception or model=dinov2_features.")
 
-    def predictor(self, model: LoadedModel, inference: Inference, needs: frozenset[str]) -> Predictor:
-        if inference.describe() != Inference().describe():
+    def predictor(self, model: LoadedModel, inference: InferenceSettings, needs: frozenset[str]) -> Predictor:
+        if inference.describe() != InferenceSettings().describe():
             raise UserError("The extractor decides how images are resized, so inference.* does not apply. Remove it.")
         return feature_predictor(model, self.data, self.options.get("feature_cache", True))
 

@@ -6,7 +6,19 @@ import numpy as np
 from PIL import Image
 
 from ...errors import count
-from ...render.figures import BLUE, GREEN, GREY, INK, PURPLE, VERMILION, Picture, open_thumbnail, picture, rgb, short
+from ...render.figures import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    PURPLE,
+    VERMILION,
+    Picture,
+    open_thumbnail,
+    picture,
+    rgb,
+    shorten_label,
+)
 from ...render.formatting import percent
 from ...render.overlays import overlay
 from ...render.page import Columns, Gallery, Section
@@ -90,7 +102,7 @@ def _example_gallery(example: Example, folder: RunFolder) -> Gallery:
 def _crop_picture(crop: Example, folder: RunFolder) -> Picture:
     photo, id_maps = _load_layers(crop, folder)
     outlined = _with_regions(photo, id_maps["prediction"], [_YELLOW], fill=0)
-    return _photo(outlined, f"{short(crop['id'])}, {crop['score']:.2f}")
+    return _photo(outlined, f"{shorten_label(crop['id'])}, {crop['score']:.2f}")
 
 
 def _review_section(results: InstanceResults, crops: Sequence[Example], folder: RunFolder) -> Section:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...render.figures import BLUE, COLOURS, GREY, INK, ORANGE, Picture, plot, short
+from ...render.figures import BLUE, COLOURS, GREY, INK, ORANGE, Picture, plot, shorten_label
 from ...render.formatting import percent
 from ...scores.instance import METRICS
 from .tables import F1Curve, InstanceResults
@@ -24,7 +24,7 @@ def _draw_precision_recall(recall: list[float], curves: Mapping[str, list[float 
     for precision, line_style in zip(curves.values(), cycle(_LINE_STYLES)):
         lines += axes.plot(_percents(recall), _percents(precision), line_style, clip_on=False)
     axes.set(xlim=(0, 100), ylim=(0, 100), xlabel="recall, %", ylabel="precision, %")
-    labels = [short(name) for name in curves]
+    labels = [shorten_label(name) for name in curves]
     legend_fits_above = len(curves) < 4 and sum(len(name) for name in curves) < 42
     if legend_fits_above:
         axes.legend(lines, labels, loc="lower right", bbox_to_anchor=(1, 0.99), ncols=3, borderpad=0, columnspacing=1)

@@ -18,7 +18,7 @@ from ...inference.categories import match_classes
 from ...inference.instance import InstancePredictor
 from ...inference.model import LoadedModel
 from ...inference.predictor import Predictor
-from ...inference.protocol import Inference
+from ...inference.protocol import InferenceSettings
 from ...inference.saved_results import RESULTS_FILE, SavedResults, coco_results
 from ...metrics.base import MetricCallback, SampleOutput
 from ...metrics.matches import Matches
@@ -26,7 +26,7 @@ from ...results.examples import LONGEST_SIDE, Example, pick_examples, save_pictu
 from ...results.folder import RunFolder
 from ...schema import Record, RunProtocol
 from ...scores.instance import ANY_OBJECT, match_result_of
-from ...scores.matching import Rules
+from ...scores.matching import MatchSettings
 from ...scores.summary import Summary
 from ..objective import Loss, Objective
 from ..task import PredictAgain, Task
@@ -38,17 +38,17 @@ _CROPS_PER_EXAMPLE = 4
 
 class InstanceTask(Task):
     data: InstanceData
-    option_keys = tuple(field.name for field in fields(Rules))
+    option_keys = tuple(field.name for field in fields(MatchSettings))
 
     def __init__(self, data: InstanceData, options: Mapping[str, Any]) -> None:
         super().__init__(data, options)
-        self.rules = Rules.of(options)
+        self.rules = MatchSettings.of(options)
         self._matches = Matches(self.rules)
 
     def metrics(self) -> list[MetricCallback]:
         return [self._matches]
 
-    def predictor(self, model: LoadedModel, inference: Inference, needs: frozenset[str]) -> Predictor:
+    def predictor(self, model: LoadedModel, inference: InferenceSettings, needs: frozenset[str]) -> Predictor:
         if needs:
             raise UserError(
                 f"A metric needs the model's {format_list(needs)}, which instances do not have. Leave it out."
@@ -58,7 +58,7 @@ class InstanceTask(Task):
                 f"model={model.name} is a semantic model, but {self.data.name} is scored by its instances. "
                 "Choose an instance model, such as model=maskrcnn."
             )
-        if inference.describe() != Inference().describe():
+        if inference.describe() != InferenceSettings().describe():
             raise UserError(
                 "Instance models see whole images, without tiles, resizing, flips or scales. Leave out the "
                 "inference settings. Mask R-CNN's own input size is model.min_size and model.max_size."
@@ -102,11 +102,16 @@ class InstanceTask(Task):
             file.write(b"]\n")
 
     def save_examples(
-        self, folder: Path, records: Sequence[Record], summary: Summary, per_kind: int, predict_again: PredictAgain
+        self,
+        folder: Path,
+        records: Sequence[Record],
+        summary: Summary,
+        examples_per_rank: int,
+        predict_again: PredictAgain,
     ) -> list[Example]:
         protocol = cast(RunProtocol, {**self._describe_labels(), "metrics": self._matches.settings()})
         examples: list[Example] = []
-        for rank, index in pick_examples(summary.image_scores, per_kind):
+        for rank, index in pick_examples(summary.image_scores, examples_per_rank):
             output = predict_again(records[index]["id"])
             # A second pass may order near-equal scores differently, so the maps get a record of their own.
             matches = self._matches.record(output.sample, output.prediction)
@@ -122,7 +127,9 @@ class InstanceTask(Task):
                     "matches": matches,
                 }
             )
-        reviewed = cast(InstanceResults, summary.scores)["review"]["detections"][: _CROPS_PER_EXAMPLE * per_kind]
+        reviewed = cast(InstanceResults, summary.scores)["review"]["detections"][
+            : _CROPS_PER_EXAMPLE * examples_per_rank
+        ]
         return examples + _save_crops(folder, reviewed, predict_again, first_number=len(examples))
 
 

@@ -13,7 +13,7 @@ from ...results.folder import RunFolder
 from ...results.run import Run
 from ...schema import MetricInfo, Results, RunProtocol
 from ...scores import instance
-from ...scores.matching import Rules
+from ...scores.matching import MatchSettings
 from ...scores.statistic import Scorer
 from ...scores.summary import Summary
 from ..tables import brief_slice_tables, score_table, scores_at_least
@@ -74,7 +74,9 @@ class InstanceView(TaskView):
 
     def check_comparable(self, baseline: Run, run: Run) -> None:
         first, second = baseline.results["protocol"], run.results["protocol"]
-        one_is_agnostic = Rules.of(first["metrics"]).class_agnostic != Rules.of(second["metrics"]).class_agnostic
+        one_is_agnostic = (
+            MatchSettings.of(first["metrics"]).class_agnostic != MatchSettings.of(second["metrics"]).class_agnostic
+        )
         if one_is_agnostic and first["labels"]["names"] != second["labels"]["names"]:
             raise UserError(
                 f"Of {baseline.name} and {run.name}, only one ignores classes. Make the other do so: "
@@ -86,7 +88,7 @@ class InstanceView(TaskView):
         if results["headline"] is None:
             return super().rescored_protocol(folder, changes)
         protocol = results["protocol"]
-        before, rules = Rules.of(protocol["metrics"]), Rules.of({**protocol["metrics"], **changes})
+        before, rules = MatchSettings.of(protocol["metrics"]), MatchSettings.of({**protocol["metrics"], **changes})
         if before.class_agnostic and not rules.class_agnostic:
             raise UserError(f"{folder.path} ignored classes, so its records cannot tell them. Evaluate again.")
         if rules.box_ap and not before.box_ap:

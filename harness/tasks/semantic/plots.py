@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...render.figures import BLUE, GREY, INK, ORANGE, Picture, plot, short
+from ...render.figures import BLUE, GREY, INK, ORANGE, Picture, plot, shorten_label
 from ...render.table import Score
 from ...schema import ClassScores
 from .tables import CalibrationBin, CoverageCurve, SemanticResults
@@ -29,7 +29,7 @@ def _name_points(axes: Any, points: Mapping[str, tuple[float, float]], axis_widt
     """Name each point whose label would cover no other point or label."""
     occupied = [(x, x, y) for x, y in points.values()]
     for name, (x, y) in list(points.items())[:_MAX_NAMED_POINTS]:
-        label = short(name)
+        label = shorten_label(name)
         start = x + axis_width * 0.007
         end = start + axis_width * 0.0068 * len(label)
         if not any(left < end and right > start and abs(y - level) < 4.5 for left, right, level in occupied):
@@ -113,7 +113,7 @@ def confusion_plot(matrix: np.ndarray, names: Sequence[str]) -> Picture:
     only_predicted = [index for index in largest_first(matrix[rows].sum(axis=0)) if index not in rows]
     columns = (rows + only_predicted)[: _MAX_MATRIX_CLASSES + 1]
     shares = matrix[np.ix_(rows, columns)] / support[rows, None]
-    labels = [short(names[index]) for index in columns]
+    labels = [shorten_label(names[index]) for index in columns]
 
     margin = 0.35 + 0.068 * max(map(len, labels))
     cell_size = float(np.clip(4 / len(columns), 0.185, 0.7))

@@ -11,7 +11,7 @@ from ...errors import UserError, format_list
 from ...inference.channels import LabelMismatch, match_channels
 from ...inference.model import LoadedModel
 from ...inference.predictor import Predictor
-from ...inference.protocol import Inference
+from ...inference.protocol import InferenceSettings
 from ...inference.saved_masks import SavedMasks
 from ...inference.semantic import SemanticPredictor
 from ...metrics.base import MetricCallback, SampleOutput
@@ -28,7 +28,7 @@ class SemanticTask(Task):
     def metrics(self) -> list[MetricCallback]:
         return [Confusion(self.data.labels)]
 
-    def predictor(self, model: LoadedModel, inference: Inference, needs: frozenset[str]) -> Predictor:
+    def predictor(self, model: LoadedModel, inference: InferenceSettings, needs: frozenset[str]) -> Predictor:
         if model.is_live:
             model.check_contract()
             return SemanticPredictor(model.module, self.data.labels, inference, needs)
@@ -66,10 +66,15 @@ class SemanticTask(Task):
         write_class_mask(path, output.prediction.labels.cpu().numpy(), self.data.labels)
 
     def save_examples(
-        self, folder: Path, records: Sequence[Record], summary: Summary, per_kind: int, predict_again: PredictAgain
+        self,
+        folder: Path,
+        records: Sequence[Record],
+        summary: Summary,
+        examples_per_rank: int,
+        predict_again: PredictAgain,
     ) -> list[Example]:
         examples: list[Example] = []
-        for number, (rank, index) in enumerate(pick_examples(summary.image_scores, per_kind)):
+        for number, (rank, index) in enumerate(pick_examples(summary.image_scores, examples_per_rank)):
             output = predict_again(records[index]["id"])
             layers = {"truth": output.sample.truth, "prediction": output.prediction.labels}
             if output.sample.image is not None:

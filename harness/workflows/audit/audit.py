@@ -124,7 +124,7 @@ def _list_splits(audit: Audit) -> None:
 
 
 def _whole_split(data: SegmentationData, name: str) -> Split:
-    items = data._listed(name)
+    items = data.checked_items(name)
     return Split(name, items[: data.options.limit], len(items))
 
 

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from ...errors import count
 from ...files import write_json
-from ...render.figures import picture, short
+from ...render.figures import picture, shorten_label
 from ...render.formatting import printable
 from ...render.page import Block, Card, Facts, Gallery, Page, Section, write_page
 from ...render.table import Cell, Score, Table
@@ -99,7 +99,7 @@ def _share_table(
 
     header = ["class"]
     for name in columns:
-        header.append(short(name))
+        header.append(shorten_label(name))
         if with_objects:
             header.append("objects")
         if detailed:
@@ -134,7 +134,7 @@ def _gallery(examples: Sequence[Example], kind: str, **options: Any) -> list[Blo
     pictures = []
     for example in examples:
         if example.kind == kind:
-            caption = f"{example.split}: {short(example.id, 60)}".removeprefix("all: ")
+            caption = f"{example.split}: {shorten_label(example.id, 60)}".removeprefix("all: ")
             pictures.append(picture(example.view, caption, photo=True))
     return [Gallery(pictures, **options)] if pictures else []
 

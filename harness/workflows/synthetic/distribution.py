@@ -19,12 +19,12 @@ from ...engine.evaluation import scoring_batch_size
 from ...engine.leakage import history_of
 from ...engine.loop import predict_all, predict_one
 from ...engine.module import SampleLoader
-from ...engine.provenance import environment
+from ...engine.provenance import versions_and_time
 from ...engine.runtime import Runtime
 from ...errors import UserError, format_list, require_between, require_whole
-from ...files import plain, write_text
+from ...files import to_json_types, write_text
 from ...inference.model import LoadedModel
-from ...inference.protocol import Inference
+from ...inference.protocol import InferenceSettings
 from ...log import warn
 from ...results.distribution_file import FORMAT_VERSION
 from ...results.examples import thumbnail
@@ -46,7 +46,7 @@ class DistributionCheck:
     extractor: LoadedModel
     judge: LoadedModel | None = None
     """A segmentation model trained on real data."""
-    inference: Inference = field(default_factory=Inference)
+    inference: InferenceSettings = field(default_factory=InferenceSettings)
     copy_splits: Sequence[str] | None = None
     copy_similarity: float = 0.8
     feature_cache: bool = True
@@ -55,7 +55,7 @@ class DistributionCheck:
     examples: int = 6
 
 
-def list_sets(data: SegmentationData, copy_splits: Sequence[str] | None) -> list[Item]:
+def list_survey_items(data: SegmentationData, copy_splits: Sequence[str] | None) -> list[Item]:
     """Every image to measure, once, tagged with its `split` and its `role`.
 
     An image with an empty role is only searched for duplicates.
@@ -199,7 +199,7 @@ def _assemble_results(
     }
     provenance = {
         **run_info.provenance,
-        **environment(),
+        **versions_and_time(),
         "extractor": _describe_weights(job.extractor),
         "judge": _describe_weights(job.judge),
         "synthetic": job.data.options.synthetic,
@@ -213,7 +213,7 @@ def _assemble_results(
         "warnings": [warning.text for warning in run_info.warnings],
         "warning_codes": [warning.code for warning in run_info.warnings],
     }
-    return plain(results)
+    return to_json_types(results)
 
 
 def run_check(
@@ -223,7 +223,7 @@ def run_check(
     data = job.data
     require_between("copies.similarity", job.copy_similarity, 0.01, 1)
     require_whole("examples", job.examples, least=0)
-    items = list_sets(data, job.copy_splits)
+    items = list_survey_items(data, job.copy_splits)
     surveyor = _build_surveyor(job, runtime)
     train = data.fitting_split("train")
     if data.generated:

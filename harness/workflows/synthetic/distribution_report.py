@@ -16,7 +16,7 @@ from ...render.terminal import show
 from ...results.distribution_file import FILE
 from ...schema import MetricInfo
 from ...scores import image_sets
-from ...tasks.image_sets.tables import NO_PREDICTOR
+from ...tasks.image_sets.tables import DISTANCE_CAVEAT
 from .distribution_schema import (
     Agreement,
     DistributionResults,
@@ -170,7 +170,7 @@ def shift_sentences(results: DistributionResults) -> list[str]:
 
 
 def _notes(results: DistributionResults) -> list[str]:
-    notes = [_METHOD, NO_PREDICTOR]
+    notes = [_METHOD, DISTANCE_CAVEAT]
     if results["all"]["agreement"] is None:
         notes.append("Agreement was not checked. Give a model trained on real data with judge.weights=FILE.")
     return notes

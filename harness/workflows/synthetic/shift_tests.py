@@ -5,7 +5,7 @@ from math import comb
 
 import numpy as np
 
-from ...scores.distances import at_most, kernel
+from ...scores.distances import kid_kernel, subsample
 from ...scores.statistic import ratio
 
 ALPHA = 0.01
@@ -24,7 +24,7 @@ A contrast is high for the images that are taken to be synthetic. It has mean 0 
 
 def kernel_distance(values: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
     """The distance between the two sides under KID's kernel."""
-    return (contrasts @ kernel(values, values.copy()) * contrasts).sum(axis=1)
+    return (contrasts @ kid_kernel(values, values.copy()) * contrasts).sum(axis=1)
 
 
 def _correlations(values: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
@@ -69,7 +69,7 @@ def _residuals(values: np.ndarray, covariates: np.ndarray) -> np.ndarray:
 def _defined_rows(side: Side) -> np.ndarray:
     """A row of values and shares for each image. Images with an undefined value are left out."""
     rows = np.hstack(side)
-    return at_most(rows[np.isfinite(rows).all(axis=1)], _MAX_IMAGES)
+    return subsample(rows[np.isfinite(rows).all(axis=1)], _MAX_IMAGES)
 
 
 def _pooled(synthetic: Side, real: Side) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

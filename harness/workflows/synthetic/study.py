@@ -8,13 +8,13 @@ from ...analysis.comparison import compare_settings
 from ...analysis.settings import Setting
 from ...analysis.verdict import Evidence, excludes_zero, is_significant, verdict
 from ...errors import format_list
-from ...files import plain
+from ...files import to_json_types
 from ...results.assembly import assemble_results, facts_of
 from ...results.run import Run
 from ...schema import RunProtocol, info_of, warnings_of
 from ...scores.differences import Difference
 from ...scores.seeds import Spread, welch_interval
-from ...tasks.scoring import stored_info, summarise, upgraded
+from ...tasks.scoring import stored_info, summarise, upgrade_results
 from ...tasks.semantic.tables import SemanticResults
 from .distribution_schema import DistributionResults
 from .study_schema import DistributionSummary, StoredArm, StoredCase, StoredDifference, StoredSpread
@@ -101,7 +101,7 @@ def spread_of(setting: Setting, metric: str, class_name: str | None = None) -> S
 
 def _on_other_domains(run: Run, train_domain: str) -> Run:
     """Rescore a model that was trained on one domain on the others alone, where it was not selected either."""
-    results = upgraded(run.results)
+    results = upgrade_results(run.results)
     records = [record for record in run.records if record["tags"].get("domain", train_domain) != train_domain]
     if train_domain == "all" or not records:
         return Run(results, run.path, run.records, run.name)
@@ -110,7 +110,7 @@ def _on_other_domains(run: Run, train_domain: str) -> Run:
     scores["slices"] = run.slices
     warnings = [warning for warning in warnings_of(results) if warning.code != _SELECTION_WARNING]
     narrowed = assemble_results(records, scores, protocol, results["provenance"], warnings, facts_of(results))
-    return Run(plain(narrowed), run.path, records)
+    return Run(to_json_types(narrowed), run.path, records)
 
 
 def _scenario(run: Run, train_domain: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...analysis.verdict import is_significant
 from ...files import write_json, write_text
-from ...render.figures import BLUE, FULL, GREY, ORANGE, plot, short
+from ...render.figures import BLUE, FULL, GREY, ORANGE, plot, shorten_label
 from ...render.page import Block, Page, Section, write_page
 from ...render.table import Score, Table, to_csv, to_latex, to_markdown
 from ...scores.differences import Difference
@@ -92,7 +92,7 @@ def _draw_gains(case: Case, axes: Any) -> None:
             axes.vlines(positions, low, high, color=colour)
             axes.plot(positions, delta, "o", color=colour, label=f"{arm} - real")
     axes.axhline(0, color=GREY, lw=1)
-    axes.set_xticks(range(len(classes)), [short(name, 100 // len(classes) + 2) for name in classes])
+    axes.set_xticks(range(len(classes)), [shorten_label(name, 100 // len(classes) + 2) for name in classes])
     axes.set(ylabel="IoU, points")
     axes.legend(ncols=2, loc="lower right", bbox_to_anchor=(1, 0.98))
 

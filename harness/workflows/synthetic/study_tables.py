@@ -14,7 +14,7 @@ from ...schema import MetricInfo, info_of
 from ...scores.differences import Difference
 from ...scores.frequency import GROUPS
 from ...scores.seeds import Spread
-from ...tasks.image_sets.tables import NO_PREDICTOR
+from ...tasks.image_sets.tables import DISTANCE_CAVEAT
 from .distribution_report import distance_info
 from .study import Case, Gain, spread_of
 from .study_schema import StoredCase
@@ -116,7 +116,7 @@ def distance_table(cases: Sequence[Case]) -> Table | None:
     header = ["scenario", "model", "mIoU gain", *score_names.values(), "at equal sizes / yardstick"]
     note = (
         f"From the pairs that were mixed in to the real training images. The last column is {score_names['fid']} "
-        f"between sets of one size: synthetic to real, then real to real. {NO_PREDICTOR}"
+        f"between sets of one size: synthetic to real, then real to real. {DISTANCE_CAVEAT}"
     )
     return Table(header, rows, "Distance beside gain", note, left=2)
 
