@@ -17,7 +17,7 @@ from segharness.scores.intervals import FEW_IMAGES, intervals
 from segharness.scores.jackknife import bounds
 from segharness.scores.paired import Paired
 from segharness.scores.statistic import Scoring, Statistic
-from segharness.tasks.scoring import read_records
+from segharness.tasks.scoring import build_scoring
 
 SCORES = {"semantic": ("miou", "miou_tail", "pixel_accuracy"), "instance": ("f1", "ap")}
 CLASS_SCORE = {"semantic": "class.iou", "instance": "class.ap"}
@@ -34,12 +34,12 @@ def simulate(
     """For each score, the share of the trials in which each thing happened."""
     draw, classes = TASKS[task]
     rules = {**protocol(task, classes), "train_pixels": list(range(classes, 0, -1))}
-    whole = read_records(draw(0, population, sites=population // 10 if sites else 0)[0], rules)
+    whole = build_scoring(draw(0, population, sites=population // 10 if sites else 0)[0], rules)
     truth = {k: v[0] for s in _wanted(whole, task) for k, v in s.scores(np.ones((1, population), bool)).items()}
     everything, units = np.ones(images, bool), np.arange(images) % sites if sites else None
     seen: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
     for trial in range(1, trials + 1):
-        first, second = (read_records(records, rules) for records in draw(trial, images, skills=(0, 0), sites=sites))
+        first, second = (build_scoring(records, rules) for records in draw(trial, images, skills=(0, 0), sites=sites))
         ends = intervals(_wanted(first, task), everything, units).ends
         # A missing interval counts as a miss.
         held = {name: (low <= truth[name]) & (truth[name] <= high) for name, (low, high) in ends.items()}

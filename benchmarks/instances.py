@@ -13,7 +13,7 @@ import torch
 from benchmarks.race import Runner, race
 from segharness.data.coco import CocoData
 from segharness.data.formats.rle import read_segmentations, write_segmentations
-from segharness.engine.module import SampleLoader, predict_batch
+from segharness.engine.module import SampleReader, predict_batch
 from segharness.inference.instance import read_output
 from segharness.inference.model import LoadedModel
 from segharness.inference.predictor import PredictionFiles
@@ -69,7 +69,7 @@ def _saved_parts(folder: Path) -> tuple[Any, ...]:
     task, model = InstanceTask(data, {}), LoadedModel(PredictionFiles(str(folder / "results.json")))
     predictor, (metric,) = task.predictor(model, InferenceSettings(), frozenset()), task.metrics()
     predictor.check(data.split().items)
-    load = SampleLoader(data, predictor)
+    load = SampleReader(data, predictor)
     return data.split().items, load, predictor, metric, {**task.describe(model), "metrics": metric.settings()}
 
 

@@ -189,7 +189,7 @@ def evaluate(
     from .data.base import SegmentationData
     from .engine.borrowing import borrowed, global_state_kept
     from .engine.evaluate import RunInfo, evaluate
-    from .engine.evaluation import EvaluationOptions, plan_evaluation, prepare
+    from .engine.plan import EvaluationOptions, plan_evaluation, prepare
     from .engine.runtime import Runtime
     from .inference.model import LoadedModel
     from .inference.protocol import InferenceSettings
@@ -225,7 +225,7 @@ def evaluate(
         with collect_warnings() as warnings, runtime.started(), folder.claim(resume=False):
             warn_of_unused(changed, runtime.settings.unused(training=False))
             if split is None:
-                prepare(data, "test", runtime)
+                prepare(data, ["test"], runtime)
             else:
                 # `setup` would list, and perhaps download, the default split.
                 data.prepare_data()

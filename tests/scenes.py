@@ -13,7 +13,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from segharness.data.coco import CocoData
-from segharness.engine.module import SampleLoader, predict_batch
+from segharness.engine.module import SampleReader, predict_batch
 from segharness.files import to_json_types
 from segharness.inference.model import LoadedModel
 from segharness.inference.predictor import PredictionFiles
@@ -86,7 +86,7 @@ def records_for(data, results, **rules):
         task.metrics(),
     )
     predictor.check(items)
-    batch = predict_batch(predictor, list(map(SampleLoader(data, predictor), items)))
+    batch = predict_batch(predictor, list(map(SampleReader(data, predictor), items)))
     metric.add_to(batch)
     protocol = {"task": data.task, **task.describe(model), "metrics": metric.settings()}
     return [scored.record for scored in batch], protocol

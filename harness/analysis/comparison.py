@@ -19,7 +19,7 @@ from ..scores.seeds import Spread, welch_interval
 from ..scores.slices import Groups, groups_of, slice_members
 from ..scores.statistic import Scoring
 from ..tasks.registry import view_of
-from ..tasks.scoring import read_records, stored_info, upgrade_results
+from ..tasks.scoring import build_scoring, stored_info, upgrade_results
 from .pairing import refuse_unless_paired, settings_to_compare
 from .published import published_rows
 from .settings import Setting
@@ -130,7 +130,7 @@ def _aligned_scoring(run: Run, baseline: Run) -> Scoring:
     """Read a run's records in the baseline's order, and with the baseline's frequency groups."""
     train_pixels = baseline.results["protocol"].get("train_pixels")
     protocol: RunProtocol = {**run.results["protocol"], "train_pixels": train_pixels}
-    return read_records(_records_in_order(run, baseline), protocol, user_info=stored_info(run.results))
+    return build_scoring(_records_in_order(run, baseline), protocol, user_info=stored_info(run.results))
 
 
 def _stored_score(run: Run, row: Difference) -> float | None:

@@ -303,6 +303,8 @@ class SegmentationData(LightningDataModule):
                 f"{batching.global_size}. Lower batch_size, or add images."
             )
         batches = EpochBatches(range(len(items) // batching.global_size), len(items), batching, rank, options.seed)
+        # Workers draw their first batches before Lightning names the epoch of a resumed fit.
+        batches.set_epoch(self.trainer.current_epoch if self.trainer else 0)
         return self.training_loader(items, batches, options.augment, options.num_workers)
 
     def val_dataloader(self) -> DataLoader[Any]:

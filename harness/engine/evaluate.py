@@ -21,10 +21,10 @@ from ..schema import MetricInfo, Provenance, Record, Results, RunFacts, RunWarni
 from ..scores.summary import Summary, describe_metrics, summarise_scoring
 from .callbacks import ImageProgress, PredictionWriter, progress_bar
 from .devices import one_thread
-from .evaluation import Evaluation
 from .leakage import assess_leakage, history_of
 from .loop import predict_all, predict_one
 from .module import starvation_advice
+from .plan import Evaluation
 from .provenance import versions_and_time
 from .resuming import bind_to_model
 from .runtime import Runtime
@@ -129,7 +129,7 @@ def _earlier_records(evaluation: Evaluation, folder: RunFolder) -> dict[str, Rec
     for item in items:
         if item.id not in records:
             continue
-        stored, current = records[item.id]["digests"], evaluation.load.file_digests(item)
+        stored, current = records[item.id]["digests"], evaluation.read_sample.file_digests(item)
         changed = [kind for kind in current if stored.get(kind) != current[kind]]
         if changed:
             raise UserError(
@@ -214,20 +214,20 @@ def _finish_predictions(evaluation: Evaluation, folder: RunFolder, records: list
 def _save_examples(
     evaluation: Evaluation, folder: RunFolder, runtime: Runtime, records: list[Record], summary: Summary
 ) -> None:
-    examples_per_rank = evaluation.options.examples
-    if not (examples_per_rank and evaluation.metrics):
+    examples_per_group = evaluation.options.examples
+    if not (examples_per_group and evaluation.metrics):
         return
     items = {item.id: item for item in evaluation.split.items}
 
     def predict_again(sample_id: str) -> SampleOutput:
-        sample = evaluation.load(items[sample_id])
+        sample = evaluation.read_sample(items[sample_id])
         if sample.image is None:
             # Saved predictions are scored without images, so a missing or odd one costs only its thumbnail.
             with suppress(UserError):
                 sample.image = evaluation.data.load(items[sample_id]).image
         return predict_one(evaluation.predictor, sample, runtime)
 
-    if examples := evaluation.task.save_examples(folder.examples, records, summary, examples_per_rank, predict_again):
+    if examples := evaluation.task.save_examples(folder.examples, records, summary, examples_per_group, predict_again):
         write_examples(folder.examples, examples)
 
 

@@ -19,7 +19,7 @@ from ..metrics.base import SampleOutput
 
 
 @dataclass(frozen=True)
-class SampleLoader:
+class SampleReader:
     """Reads all that one sample needs. It runs in the loader's workers."""
 
     data: SegmentationData

@@ -14,11 +14,11 @@ METRICS = {
 }
 
 
-def _read(totals: np.ndarray) -> Scores:
+def _scores_from_counts(totals: np.ndarray) -> Scores:
     iou = class_iou(totals)
     return {"boundary_miou": defined_mean(iou), "class.boundary_iou": iou}
 
 
 def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     counts = np.array([metric_part(record, "boundary") for record in records], np.float64)  # (images, 3, classes)
-    return Scoring([Pooled(counts, _read)])
+    return Scoring([Pooled(counts, _scores_from_counts)])

@@ -33,7 +33,7 @@ def class_iou(counts: np.ndarray) -> np.ndarray:
     return ratio(correct, labelled + predicted - correct)
 
 
-def _read(groups: Mapping[str, list[int]], totals: np.ndarray) -> Scores:
+def _scores_from_counts(groups: Mapping[str, list[int]], totals: np.ndarray) -> Scores:
     """From (M, 3, classes) totals. `groups` holds the head, middle and tail classes."""
     correct, labelled, predicted = np.moveaxis(totals, -2, 0)
     iou = class_iou(totals)
@@ -90,7 +90,10 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     if absent:
         warnings.append(_absent_classes_warning(absent))
     return Scoring(
-        statistics=[Pooled(counts, partial(_read, groups)), mean_over_images("miou_per_image", image_miou)],
+        statistics=[
+            Pooled(counts, partial(_scores_from_counts, groups)),
+            mean_over_images("miou_per_image", image_miou),
+        ],
         details={
             "per_class": per_class,
             "absent_classes": absent,

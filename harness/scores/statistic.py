@@ -59,7 +59,7 @@ class Scoring:
     costly: frozenset[str] = frozenset()
     """Minor scores that take long to read, and so are resampled less."""
     metric_info: dict[str, MetricInfo] = field(default_factory=dict)
-    """The scores' labels, units and directions, which `read_records` fills in."""
+    """The scores' labels, units and directions, which `build_scoring` fills in."""
 
     def add(self, other: "Scoring") -> None:
         self.statistics += other.statistics

@@ -10,7 +10,7 @@ from ..scores.summary import Summary, describe_metrics, summarise_scoring
 from .registry import view_of
 
 
-def read_records(
+def build_scoring(
     records: Sequence[Record],
     protocol: RunProtocol,
     user_scorers: Sequence[Scorer] = (),
@@ -31,7 +31,7 @@ def summarise(
     user_info: Mapping[str, MetricInfo] | None = None,
     with_intervals: bool = True,
 ) -> Summary:
-    scoring = read_records(records, protocol, user_scorers, user_info)
+    scoring = build_scoring(records, protocol, user_scorers, user_info)
     return summarise_scoring(scoring, records, protocol, with_intervals)
 
 

@@ -90,7 +90,7 @@ class Task:
         folder: Path,
         records: Sequence[Record],
         summary: Summary,
-        examples_per_rank: int,
+        examples_per_group: int,
         predict_again: PredictAgain,
     ) -> list[Example]:
         """Write thumbnails for the report, and return their index."""

@@ -16,10 +16,10 @@ from ..data.sample import Item, Split
 from ..data.sampling import TrainingBatches
 from ..data.synthetic import synthetic_items
 from ..engine.callbacks import progress_bar
-from ..engine.evaluation import Evaluation, EvaluationOptions
 from ..engine.leakage import describe_seen, history_of
 from ..engine.lightning_messages import explained_loop_failures
 from ..engine.module import predict_batch
+from ..engine.plan import Evaluation, EvaluationOptions
 from ..engine.resuming import bind_to_model
 from ..engine.runtime import Runtime
 from ..errors import UserError, count, format_list, require_between, require_choice, require_whole
@@ -45,7 +45,7 @@ class Training:
     data: SegmentationData
     model: LoadedModel
     """With a head that fits."""
-    scoring: EvaluationOptions
+    validation_options: EvaluationOptions
     """The protocol that validation follows."""
     recipe: Recipe
     budget: Budget
@@ -66,7 +66,7 @@ def fit(training: Training, folder: RunFolder, runtime: Runtime, config: str) ->
     data, model, budget, recipe = training.data, training.model, training.budget, training.recipe
     real = data.fitting_split("train")
     check_trainable(data, real)
-    validation = plan_validation(data, model, training.scoring, recipe.select_by, runtime)
+    validation = plan_validation(data, model, training.validation_options, recipe.select_by, runtime)
     if data.holds_out:
         held_out = count(validation.split.full_size, "training image")
         by_group = f", keeping each {data.group} whole" if data.group else ""
@@ -87,7 +87,7 @@ def fit(training: Training, folder: RunFolder, runtime: Runtime, config: str) ->
         f"{opening} {count(budget.steps, 'step')} of {count(budget.batching.global_size, 'image')}, "
         f"on {len(items):,} images, with the recipe {training.recipe_name}."
     )
-    workers = runtime.workers(training.scoring.num_workers)
+    workers = runtime.workers(training.validation_options.num_workers)
 
     def loader(steps: range) -> DataLoader[Any]:
         batches = TrainingBatches(
@@ -119,7 +119,7 @@ def _read_all_labels(items: Sequence[Item], validation: Evaluation, select_by: s
 def _check_select_by(validation: Evaluation, item: Item, select_by: str) -> None:
     """Score one image with the starting weights, since only records tell which scores there are."""
     with torch.no_grad():
-        outputs = predict_batch(validation.predictor.eval(), [validation.load(item)])
+        outputs = predict_batch(validation.predictor.eval(), [validation.read_sample(item)])
     for metric in validation.metrics:
         metric.add_to(outputs)
     ValidationScores.of(validation, [outputs[0].record], select_by)
@@ -146,7 +146,7 @@ def _metadata(
         "family": model.family,
         "classes": output_names(model.module),
         "dataset": data.name,
-        "inference": training.scoring.inference.describe(),
+        "inference": training.validation_options.inference.describe(),
         "history": {"complete": earlier["complete"], "seen": earlier["seen"] + seen},
         **validation.task.describe_training(class_amounts),
         "training": {

@@ -14,8 +14,8 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from ..data.sample import Sample
-from ..engine.evaluation import Evaluation, needs_of
 from ..engine.module import predict_within_memory, to_device
+from ..engine.plan import Evaluation, needs_of
 from ..errors import NotFinite, UserError
 from ..inference.predictor import Predictor
 from ..tasks.objective import Objective

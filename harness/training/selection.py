@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..data.base import SegmentationData
-from ..engine.evaluation import Evaluation, EvaluationOptions, plan_evaluation
+from ..engine.plan import Evaluation, EvaluationOptions, plan_evaluation
 from ..engine.runtime import Runtime
 from ..errors import require_choice
 from ..inference.model import LoadedModel

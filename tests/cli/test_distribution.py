@@ -9,7 +9,7 @@ from scipy.spatial.distance import jensenshannon
 from torch import nn
 from torch.nn import functional
 
-from segharness.demo.landcover import draw_landcover
+from segharness.demo.landcover import draw_landcover, draw_synthetic_pairs
 from segharness.scores.similarity import nearest
 from segharness.workflows.synthetic.shift_tests import gap_beyond_labels, kernel_distance, largest_gap, shift_test
 from segharness.workflows.synthetic.shifts import jensen_shannon
@@ -178,3 +178,10 @@ def test_a_finished_check_stays_whatever_is_run_in_its_folder(halves, held, tmp_
     data = ["dataset=loveda", f"dataset.root={halves / 'real'}", *stub()]
     run("evaluate", *data, f"output_dir={tmp_path / 'run'}").refused("never overwritten")
     assert contents() == before
+
+
+def test_a_copy_with_only_a_training_split_is_checked(tmp_path):
+    draw_landcover(tmp_path / "real", tiles=(3, 1, 1), size=32)
+    shutil.rmtree(tmp_path / "real/Val")
+    draw_synthetic_pairs(tmp_path / "pairs", count=6, size=32)
+    assert "split_not_searched" in check(tmp_path / "real", tmp_path / "pairs", tmp_path / "run")["warning_codes"]

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 from sklearn.metrics import matthews_corrcoef
 
-from segharness.engine.module import SampleLoader
+from segharness.engine.module import SampleReader
 from tests.helpers import CHECKOUT, evaluate, records_of, run, save, saved_masks
 from tests.models.tiny import save_segformer
 from tests.stubs import Oracle, oracle_data, own_model
@@ -248,7 +248,7 @@ def test_the_batch_halves_when_memory_runs_out(live, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Oracle, "forward", forward)
     refusal(tmp_path, *live, "batch_size=2").refused("out of memory", "batch_size=auto")
-    monkeypatch.setattr("segharness.engine.evaluation._AUTO_BATCH", {"cpu": 4})
+    monkeypatch.setattr("segharness.engine.plan._AUTO_BATCH", {"cpu": 4})
     results = evaluate(tmp_path / "run", *live)
     assert (results["metrics"]["miou"], results["provenance"]["batch_size"]) == (0.5, 1)
 
@@ -257,13 +257,13 @@ def test_a_dead_loader_worker_is_explained(live, tmp_path, monkeypatch):
     def die(*_):
         raise RuntimeError("DataLoader worker (pid 7) is killed by signal: Bus error.")
 
-    monkeypatch.setattr("segharness.engine.module.SampleLoader.__call__", die)
+    monkeypatch.setattr("segharness.engine.module.SampleReader.__call__", die)
     refusal(tmp_path, *live).refused("num_workers=0", "shared memory")
 
 
 @pytest.mark.slow
 def test_a_loader_worker_that_is_killed_ends_the_run_and_the_others(live, tmp_path, monkeypatch):
-    def load(self, item, real=SampleLoader.__call__):
+    def load(self, item, real=SampleReader.__call__):
         if item.id == "2":
             os.kill(os.getpid(), signal.SIGKILL)
         return real(self, item)
@@ -271,7 +271,7 @@ def test_a_loader_worker_that_is_killed_ends_the_run_and_the_others(live, tmp_pa
     # torch would wait five seconds for each worker.
     monkeypatch.setattr("torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL", 0.5)
     with monkeypatch.context() as patch:
-        patch.setattr(SampleLoader, "__call__", load)
+        patch.setattr(SampleReader, "__call__", load)
         refusal(tmp_path, *live, "num_workers=2").refused("A loader worker died", "resume=true")
     gc.collect()
     # torch ends a worker that lingers, and does not wait for it.

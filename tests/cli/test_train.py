@@ -269,7 +269,7 @@ def test_validation_halves_its_batch_when_memory_runs_out(small, tmp_path, monke
         return real(self, images)
 
     monkeypatch.setattr(stubs.Small, "forward", forward)
-    monkeypatch.setattr("segharness.engine.evaluation._AUTO_BATCH", {"cpu": 4})
+    monkeypatch.setattr("segharness.engine.plan._AUTO_BATCH", {"cpu": 4})
     job = ["train", *QUICK, *small, "trainer.max_steps=4", "trainer.accelerator=cpu", f"output_dir={tmp_path / 'run'}"]
     run(*job, "batch_size=4").refused("Lower max_batch_size")
     # Once for both validations, and once for the final split.

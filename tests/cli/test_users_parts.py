@@ -9,7 +9,7 @@ from segharness.data.published import Paper, Published, PublishedModel
 from tests.cli.test_train import checkpoint, logged, split_data, train
 from tests.helpers import evaluate, results_of, run, saved_masks
 from tests.results.runs import compared
-from tests.stubs import oracle_data, own_model
+from tests.stubs import Small, oracle_data, own_model
 
 TRUTHS = [[0] * 10] * 8
 
@@ -115,3 +115,33 @@ def test_a_user_s_benchmark_states_its_own_protocol_and_published_scores(tmp_pat
     assert results["protocol"]["inference"]["window"] == 8
     assert results["published"]["rows"] == {"Their model": {"miou": 0.615}}
     assert "Their model" in (tmp_path / "run/report.html").read_text()
+
+
+def named_folder(root, images, masks):
+    return FolderData(["c0", "c1"], test={"images": images, "masks": masks})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("root", ["???", "absent"])
+def test_a_further_dataset_s_keys_reach_the_keys_that_refer_to_them(tmp_path, root):
+    oracle_data(tmp_path / "other", [[0, 1]] * 3, [[0, 25]] * 3)
+    (tmp_path / "mine/dataset").mkdir(parents=True)
+    (tmp_path / "mine/dataset/site.yaml").write_text(
+        f"_target_: {__name__}.named_folder\nroot: {root}\nimages: ${{.root}}/images\nmasks: ${{.root}}/masks\n"
+    )
+    job = [*split_data(tmp_path, {"train": 2, "val": 1, "test": 1}), *own_model("Small"), "trainer.max_steps=1"]
+    further = ["--config-dir", tmp_path / "mine", "eval_datasets=[site]", f"eval.site.root={tmp_path / 'other'}"]
+    train(tmp_path / "run", *job, *further)
+    assert results_of(tmp_path / "run/site")["num_samples"] == 3
+
+
+class TakesNames(Small):
+    def __init__(self, classes=("a",)):
+        super().__init__()
+        self.new_head(classes)
+
+
+def test_a_model_that_was_built_for_other_classes_is_scored_with_its_new_head(tmp_path):
+    model = [f"+model._target_={__name__}.TakesNames", "model.classes=[a,b,c]", "trainer.max_steps=1"]
+    results = train(tmp_path / "run", *split_data(tmp_path, {"train": 2, "val": 1, "test": 1}), *model)
+    assert results["protocol"]["outputs"] == ["c0", "c1"]

@@ -86,6 +86,25 @@ def test_each_epoch_is_shuffled_anew_and_no_scored_image_is_repeated(data, tmp_p
     assert sorted(key for stage, _, ids in notes if stage == "test" for key in ids) == list("01234")
 
 
+@pytest.mark.slow
+def test_a_resumed_fit_with_workers_goes_on_with_the_next_epoch(data, tmp_path):
+    def fit(notes, epochs, checkpoint=None):
+        trainer = Trainer(max_epochs=epochs, accelerator="cpu", limit_val_batches=0, **QUIET)
+        trainer.fit(Notes(tmp_path / notes), datamodule=data.configure_loaders(num_workers=1), ckpt_path=checkpoint)
+        trainer.save_checkpoint(tmp_path / f"{notes}.ckpt")
+
+    def whole_and_resumed():
+        with quiet_lightning():
+            fit("whole", 3)
+            fit("resumed", 1)
+            fit("resumed", 3, tmp_path / "resumed.ckpt")
+
+    process = Fork(whole_and_resumed)
+    process.wait()
+    assert process.poll() == 0
+    assert (tmp_path / "resumed").read_text() == (tmp_path / "whole").read_text()
+
+
 def test_a_plain_loop_gets_new_crops_on_each_pass_and_masks_follow_their_images(data):
     loader = data.configure_loaders(batch_size=7, augment={"crop": 4, "flip": True}).train_dataloader()
     (images, masks), (_, later_masks) = (data.as_tensors(batch) for _ in range(2) for batch in loader)

@@ -8,7 +8,7 @@ from segharness.scores.paired import Paired, holm
 from segharness.scores.seeds import Spread, welch_interval
 from segharness.scores.semantic import mean_over_images
 from segharness.scores.user_metrics import Summarised
-from segharness.tasks.scoring import read_records
+from segharness.tasks.scoring import build_scoring
 
 
 def scipy_p(statistic, first, second):
@@ -32,10 +32,10 @@ def test_the_p_of_a_slices_miou_equals_rescoring_every_swap():
     records, members = first + second, np.arange(12) % 2 == 0
 
     def miou(indices):
-        own = read_records([records[int(i)] for i in indices], rules).statistics[0]
+        own = build_scoring([records[int(i)] for i in indices], rules).statistics[0]
         return own.scores(np.ones((1, len(indices)), bool))["miou"][0]
 
-    paired = Paired([tuple(read_records(own, rules).statistics[0] for own in (first, second))])
+    paired = Paired([tuple(build_scoring(own, rules).statistics[0] for own in (first, second))])
     expected = scipy_p(lambda a, b: miou(b) - miou(a), np.flatnonzero(members), np.flatnonzero(members) + 12)
     assert paired.p_values(members, 999)["miou"] == pytest.approx(expected)
 
@@ -50,7 +50,7 @@ def test_drawn_swaps_come_close_to_the_exact_p():
 @pytest.mark.parametrize("seed", range(3))
 def test_adding_up_the_swaps_of_ap_comes_close_to_rescoring_each(seed):
     rules = protocol("instance", 3)
-    first, second = (read_records(own, rules).statistics[1] for own in instance_records(seed, 10, 3, (0, 0.4)))
+    first, second = (build_scoring(own, rules).statistics[1] for own in instance_records(seed, 10, 3, (0, 0.4)))
     swaps = (np.arange(2**10)[:, None] >> np.arange(10) & 1).astype(bool)
     joined = first.joined(second)
     deltas = np.abs(joined.scores(np.hstack([swaps, ~swaps]))["ap"] - joined.scores(np.hstack([~swaps, swaps]))["ap"])

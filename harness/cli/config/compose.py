@@ -83,10 +83,11 @@ def composed_dataset(name: str, config_dirs: Sequence[str]) -> Config:
     return unresolved
 
 
-def resolved_as_dataset(dataset: Config, job_config: Config) -> Config:
-    """Resolve a dataset's config as if it were the job's `dataset`, so that it can refer to the job's keys."""
+def resolved_as_dataset(dataset: Config, changes: Config, job_config: Config) -> Config:
+    """A dataset's config with some keys changed, resolved as the job's `dataset` so that it can refer to other keys."""
     with _separate_hydra():
-        return resolved(OmegaConf.create({**job_config, "dataset": dataset}).dataset)
+        changed = OmegaConf.to_container(OmegaConf.merge(dataset, changes), resolve=False)
+        return resolved(OmegaConf.create({**job_config, "dataset": changed}).dataset)
 
 
 @contextmanager

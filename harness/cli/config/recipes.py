@@ -6,7 +6,7 @@ from typing import Any
 from ...data.augment import Augment
 from ...data.base import SegmentationData
 from ...data.sampling import Batching, Sampling
-from ...engine.evaluation import EvaluationOptions
+from ...engine.plan import EvaluationOptions
 from ...errors import UserError
 from ...inference.model import LoadedModel
 from ...log import warn
@@ -16,9 +16,9 @@ from ...training.fit import Training
 from ...training.settings import Lora, Optimizer, Recipe, Schedule
 from ...training.unused import unused_settings
 from .changed_settings import flattened
-from .compose import Config, shipped_config
+from .compose import Config, shipped, shipped_config
 from .defaults import default_recipe, with_defaults
-from .instantiate import build, is_built_in
+from .instantiate import build
 
 TRAINING_KEYS = (
     "max_steps",
@@ -61,10 +61,11 @@ def _chosen_recipe(config: Config, data: SegmentationData, model: LoadedModel) -
     """Keys given beside `recipe=auto`, as in `+recipe.max_batch_size=1`, change the recipe that it stands for."""
     if config["recipe"].get("name") != "auto":
         return config["recipe"]
-    # A user's own model does not get the recipe of a built-in one by sharing its name.
-    name = model.name if is_built_in(config["model"]) else ""
+    name = default_recipe(data, model.name, model.family)
+    if name not in shipped("recipe"):
+        raise UserError(f"There is no default recipe for {data.name}. Choose one, as in recipe=semantic.")
     changes = {key: value for key, value in config["recipe"].items() if key != "name"}
-    return with_defaults(changes, shipped_config("recipe", default_recipe(data, name, model.family)))
+    return with_defaults(changes, shipped_config("recipe", name))
 
 
 def _with_recipe(config: Config, data: SegmentationData, model: LoadedModel) -> Config:
@@ -125,7 +126,7 @@ def with_training_defaults(config: Config, data: SegmentationData, model: Loaded
 
 
 def build_training(
-    config: Config, data: SegmentationData, model: LoadedModel, scoring: EvaluationOptions, processes: int, logs: str
+    config: Config, data: SegmentationData, model: LoadedModel, options: EvaluationOptions, processes: int, logs: str
 ) -> Training:
     """`config` is from `with_training_defaults`."""
     trainer = config["trainer"]
@@ -134,7 +135,7 @@ def build_training(
     return Training(
         data,
         model,
-        scoring,
+        options,
         _build_recipe(config),
         plan_budget(trainer, batching, len(data.fitting_split("train").items)),
         recipe_name=config["recipe"].get("name", "custom"),

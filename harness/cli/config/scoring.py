@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from ...data.base import SegmentationData
-from ...engine.evaluation import EvaluationOptions
+from ...engine.plan import EvaluationOptions
 from ...errors import UserError, did_you_mean
 from ...inference.protocol import InferenceSettings
 from ...metrics.adapter import TorchMetric

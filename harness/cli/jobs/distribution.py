@@ -1,7 +1,7 @@
 """A job of `segharness distribution`."""
 
 from ...data.base import SegmentationData
-from ...engine.evaluation import prepare
+from ...engine.plan import prepare
 from ...errors import UserError
 from ...inference.model import LoadedModel
 from ...log import note
@@ -29,7 +29,8 @@ def run_distribution_check(job: Job) -> None:
             note(f"{folder.path} is already finished, and stays as it is. Other settings need another output_dir.")
             return
         data = build_data(config["dataset"])
-        prepare(data, "fit", runtime)
+        # No stage is set up, since the check makes do without a validation or test split.
+        prepare(data, [], runtime)
         if runtime.world_size > 1:
             # Rank 0 also fetches the synthetic pairs and the searched splits.
             runtime.on_rank_zero(lambda: len(list_survey_items(data, config["copies"]["splits"])))

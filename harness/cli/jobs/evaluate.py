@@ -2,7 +2,7 @@
 
 from ...data.pairing import check_labels
 from ...engine.evaluate import evaluate
-from ...engine.evaluation import plan_evaluation, prepare
+from ...engine.plan import plan_evaluation, prepare
 from ...tasks.task import task_of
 from ..config.datasets import build_data
 from ..config.defaults import with_default_inference, with_default_weights
@@ -17,7 +17,7 @@ def run_evaluation(job: Job) -> None:
         config, runtime = job.config, session.runtime
         session.warn_of_unused({"dataset.synthetic": "synthetic pairs are only trained on"})
         data = build_data(config["dataset"])
-        prepare(data, "test", runtime)
+        prepare(data, ["test"], runtime)
         # Before any weights are fetched.
         check_labels(data, data.split(), config["save_predictions"] or config["submission"])
         if data.holds_out and data.split().name == "test":
@@ -32,4 +32,4 @@ def run_evaluation(job: Job) -> None:
 
         config = {**config, "inference": with_default_inference(config["inference"], data, model)}
         evaluation = plan_evaluation(data, model, build_options(config, data), runtime)
-        session.present(job.folder, evaluate(evaluation, job.folder, runtime, session.run_info(config)))
+        session.write_report_and_print(job.folder, evaluate(evaluation, job.folder, runtime, session.run_info(config)))

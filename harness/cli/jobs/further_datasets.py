@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ...data.base import SegmentationData
 from ...engine.evaluate import evaluate
-from ...engine.evaluation import EvaluationOptions, plan_evaluation, prepare
+from ...engine.plan import EvaluationOptions, plan_evaluation, prepare
 from ...errors import UserError, did_you_mean
 from ...inference.model import LoadedModel
 from ...log import collect_warnings, warn
@@ -38,9 +38,9 @@ class FurtherDataset:
             given = dict(session.job.config["eval"].get(name) or {})
             if "_target_" not in given:
                 given.pop("dataset", None)
-            config = {**session.job.config, "dataset": {**resolved_as_dataset(dataset, session.job.config), **given}}
+            config = {**session.job.config, "dataset": resolved_as_dataset(dataset, given, session.job.config)}
             data = build_data(config["dataset"], f"eval.{name}")
-            prepare(data, "test", session.runtime)
+            prepare(data, ["test"], session.runtime)
             inference = with_default_inference(config["inference"], data, model)
             config = {**config, "inference": inference, "submission": False}
             options = build_options({**config, "batch_size": "auto"}, data)
@@ -53,7 +53,7 @@ class FurtherDataset:
         with collect_warnings(session.warnings), ExitStack() as claims:
             runtime.on_rank_zero(lambda: claims.enter_context(folder.claim(self.config["resume"])))
             evaluation = plan_evaluation(self.data, model, self.options, runtime)
-            session.present(folder, evaluate(evaluation, folder, runtime, session.run_info(self.config)))
+            session.write_report_and_print(folder, evaluate(evaluation, folder, runtime, session.run_info(self.config)))
 
 
 def further_dataset_configs(job: Job) -> dict[str, Config]:

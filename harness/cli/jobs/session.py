@@ -45,7 +45,7 @@ class Session:
         }
         return RunInfo(as_yaml(config), provenance, self.warnings, self.changed_settings)
 
-    def present(self, folder: RunFolder, results: Results | None) -> None:
+    def write_report_and_print(self, folder: RunFolder, results: Results | None) -> None:
         """Write the report and print the scores. Only rank 0 has results, and a sweep has its own table."""
         if results is None:
             return

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
+from ...contract import output_names
 from ...data.base import SegmentationData
 from ...data.splits import split_name
 from ...engine.evaluate import evaluate
-from ...engine.evaluation import plan_evaluation, prepare
+from ...engine.plan import plan_evaluation, prepare
 from ...errors import UserError
 from ...inference.model import LoadedModel
 from ...log import silenced
@@ -38,7 +39,7 @@ def run_training(job: Job) -> None:
         if config["eval_split"]:
             session.warn_of_unused({"dataset.split": "eval_split chooses the split that is scored"})
         config = {**config, "eval_split": _final_split(config, data)}
-        prepare(data, "fit", runtime)
+        prepare(data, ["fit", "test"] if config["eval_split"] == "test" else ["fit"], runtime)
         config["model"] = with_default_weights(config["model"], job.model_name, data, training=True)
         model = build_model(config["model"], job.model_name)
         if not model.is_live:
@@ -46,27 +47,27 @@ def run_training(job: Job) -> None:
 
         config["inference"] = with_default_inference(config["inference"], data, model)
         # Evaluation finds its own batch size: a training batch is of crops.
-        scoring = replace(build_options(config, data), split=config["eval_split"], batch_size="auto")
-        fit_head(model, task_of(data, scoring.metric_options))
-        unused = plan_evaluation(data, model, scoring, runtime).unused_settings(runtime)
+        options = replace(build_options(config, data), split=config["eval_split"], batch_size="auto")
+        fit_head(model, task_of(data, options.metric_options))
+        unused = plan_evaluation(data, model, options, runtime).unused_settings(runtime)
         # The protocol that the checkpoint will carry is the default for the further datasets too.
-        as_trained = replace(model, metadata={"dataset": data.name, "inference": scoring.inference.describe()})
+        as_trained = replace(model, metadata={"dataset": data.name, "inference": options.inference.describe()})
         further_datasets = [
             FurtherDataset.checked(name, dataset, as_trained, session) for name, dataset in further_configs.items()
         ]
         session.warn_of_unused(unused | unused_in_training(config, data, model, runtime.world_size))
 
         config = with_training_defaults(config, data, model, runtime.world_size)
-        training = build_training(config, data, model, scoring, runtime.world_size, str(job.folder.logs))
+        training = build_training(config, data, model, options, runtime.world_size, str(job.folder.logs))
         best = _best_model(config["model"], model, fit(training, job.folder, runtime, as_yaml(config)))
         model.module.cpu()
         # The run's own results.json comes last, since it marks the folder as finished.
         for further in further_datasets:
             further.score(best)
-        evaluation = plan_evaluation(data, best, scoring, runtime)
+        evaluation = plan_evaluation(data, best, options, runtime)
         # The unused settings were warned of before training.
         run_info = replace(session.run_info(config), changed_settings=())
-        session.present(job.folder, evaluate(evaluation, job.folder, runtime, run_info))
+        session.write_report_and_print(job.folder, evaluate(evaluation, job.folder, runtime, run_info))
 
 
 def _final_split(config: Config, data: SegmentationData) -> str:
@@ -80,7 +81,11 @@ def _final_split(config: Config, data: SegmentationData) -> str:
 def _best_model(config: Config, started: LoadedModel, best: Path) -> LoadedModel:
     """Built from the job's own model config, as `evaluate.py` builds it from the same overrides."""
     config = {**config, "weights": str(best), "trained_on": None}
-    if not isinstance(started.arguments.get("classes"), int | list):
+    given_classes = started.arguments.get("classes")
+    if isinstance(given_classes, list):
+        # The constructor takes the names, and training may have given the model a head for others.
+        config["classes"] = output_names(started.module)
+    elif not isinstance(given_classes, int):
         config["classes"] = None
     # The options were warned of for the starting weights. Here the checkpoint rightly overrules them.
     with silenced("segharness.models"):

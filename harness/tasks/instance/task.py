@@ -106,12 +106,12 @@ class InstanceTask(Task):
         folder: Path,
         records: Sequence[Record],
         summary: Summary,
-        examples_per_rank: int,
+        examples_per_group: int,
         predict_again: PredictAgain,
     ) -> list[Example]:
         protocol = cast(RunProtocol, {**self._describe_labels(), "metrics": self._matches.settings()})
         examples: list[Example] = []
-        for rank, index in pick_examples(summary.image_scores, examples_per_rank):
+        for rank, index in pick_examples(summary.image_scores, examples_per_group):
             output = predict_again(records[index]["id"])
             # A second pass may order near-equal scores differently, so the maps get a record of their own.
             matches = self._matches.record(output.sample, output.prediction)
@@ -128,7 +128,7 @@ class InstanceTask(Task):
                 }
             )
         reviewed = cast(InstanceResults, summary.scores)["review"]["detections"][
-            : _CROPS_PER_EXAMPLE * examples_per_rank
+            : _CROPS_PER_EXAMPLE * examples_per_group
         ]
         return examples + _save_crops(folder, reviewed, predict_again, first_number=len(examples))
 

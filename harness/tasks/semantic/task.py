@@ -70,11 +70,11 @@ class SemanticTask(Task):
         folder: Path,
         records: Sequence[Record],
         summary: Summary,
-        examples_per_rank: int,
+        examples_per_group: int,
         predict_again: PredictAgain,
     ) -> list[Example]:
         examples: list[Example] = []
-        for number, (rank, index) in enumerate(pick_examples(summary.image_scores, examples_per_rank)):
+        for number, (rank, index) in enumerate(pick_examples(summary.image_scores, examples_per_group)):
             output = predict_again(records[index]["id"])
             layers = {"truth": output.sample.truth, "prediction": output.prediction.labels}
             if output.sample.image is not None:

@@ -15,10 +15,10 @@ from ...data.splits import split_name
 from ...data.synthetic import ID_PREFIX, domains_of, synthetic_items
 from ...engine.callbacks import ImageProgress, progress_bar
 from ...engine.evaluate import RunInfo
-from ...engine.evaluation import scoring_batch_size
 from ...engine.leakage import history_of
 from ...engine.loop import predict_all, predict_one
-from ...engine.module import SampleLoader
+from ...engine.module import SampleReader
+from ...engine.plan import scoring_batch_size
 from ...engine.provenance import versions_and_time
 from ...engine.runtime import Runtime
 from ...errors import UserError, format_list, require_between, require_whole
@@ -130,7 +130,7 @@ def _build_surveyor(job: DistributionCheck, runtime: Runtime) -> Surveyor:
 
 def _survey(job: DistributionCheck, surveyor: Surveyor, items: Sequence[Item], runtime: Runtime) -> list[SurveyRecord]:
     """Rank 0 gets every record, in the order of the items."""
-    load, workers = SampleLoader(job.data), runtime.workers(job.num_workers)
+    load, workers = SampleReader(job.data), runtime.workers(job.num_workers)
     loader = evaluation_loader(items, load, surveyor.batch_size, workers, runtime.rank, runtime.world_size)
     collector = SurveyCollector()
     with progress_bar(len(items), 0, "Looking", "image", runtime.is_rank_zero) as bar:

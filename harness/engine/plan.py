@@ -19,9 +19,9 @@ from ..metrics.base import MetricCallback
 from ..schema import Record, RunProtocol
 from ..scores.statistic import Scoring
 from ..scores.user_metrics import score_with_summarise
-from ..tasks.scoring import read_records
+from ..tasks.scoring import build_scoring
 from ..tasks.task import Task, task_of
-from .module import SampleLoader
+from .module import SampleReader
 from .prefetch import Prefetched
 from .runtime import Runtime
 
@@ -69,7 +69,7 @@ class Evaluation:
     split: Split
     metrics: list[MetricCallback]
     predictor: Predictor
-    load: SampleLoader
+    read_sample: SampleReader
     protocol: RunProtocol
 
     def workers(self, runtime: Runtime) -> int:
@@ -79,7 +79,7 @@ class Evaluation:
         """This rank's share of the samples."""
         loader = evaluation_loader(
             [item for item in self.split.items if item.id not in skip],
-            self.load,
+            self.read_sample,
             self.predictor.batch_size,
             self.workers(runtime),
             runtime.rank,
@@ -93,7 +93,7 @@ class Evaluation:
         self_summarising = [metric for metric in self.metrics if type(metric).summarise is not MetricCallback.summarise]
         scorers = [partial(score_with_summarise, metric.name, metric.summarise) for metric in self_summarising]
         declared = {key: info for metric in self.metrics for key, info in metric.metric_info.items()}
-        return read_records(records, self.protocol, scorers, declared)
+        return build_scoring(records, self.protocol, scorers, declared)
 
     def protocol_to_resume(self, runtime: Runtime) -> RunProtocol:
         """The protocol as it was asked for, since a run may be resumed on another kind of device."""
@@ -114,16 +114,17 @@ class Evaluation:
         return unused
 
 
-def prepare(data: SegmentationData, stage: Literal["fit", "test"], runtime: Runtime) -> None:
+def prepare(data: SegmentationData, stages: Sequence[Literal["fit", "test"]], runtime: Runtime) -> None:
     """Call the DataModule's hooks. Rank 0 goes first, so that the others find its downloads in the cache."""
 
-    def download() -> None:
-        data.prepare_data()
-        data.setup(stage)
+    def set_up() -> None:
+        for stage in stages:
+            data.setup(stage)
 
-    runtime.on_rank_zero(download)
+    runtime.on_rank_zero(data.prepare_data)
+    runtime.on_rank_zero(set_up)
     if not runtime.is_rank_zero:
-        data.setup(stage)
+        set_up()
 
 
 def scoring_batch_size(requested: int | str, runtime: Runtime, with_model: bool = True) -> int:
@@ -169,7 +170,7 @@ def plan_evaluation(
     protocol["metrics"] = _metric_settings(metrics)
     if ratios := {metric.name: to_json_types(dict(metric.ratios)) for metric in metrics if metric.ratios}:
         protocol["ratios"] = ratios
-    load = SampleLoader(data, saved)
+    load = SampleReader(data, saved)
     return Evaluation(data, model, options, task, split, metrics, predictor, load, cast(RunProtocol, protocol))
 
 
