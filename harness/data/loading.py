@@ -83,6 +83,9 @@ class _Loader(DataLoader[Any]):
         return map(_raise_worker_error, self._start())
 
     def _start(self) -> Iterator[list[Any]]:
+        if self.num_workers and multiprocessing.get_start_method() == "forkserver":
+            # Linux's default from Python 3.14. Without this, each worker of each round would import torch anew.
+            multiprocessing.set_forkserver_preload(["__main__", "segharness.data.base", "torchvision"])
         if sys.platform != "linux" or not self.num_workers or not callable(signal.getsignal(signal.SIGTERM)):
             return super().__iter__()
         if multiprocessing.get_start_method() != "fork":

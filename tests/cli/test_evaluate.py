@@ -261,17 +261,19 @@ def test_a_dead_loader_worker_is_explained(live, tmp_path, monkeypatch):
     refusal(tmp_path, *live).refused("num_workers=0", "shared memory")
 
 
-@pytest.mark.slow
-def test_a_loader_worker_that_is_killed_ends_the_run_and_the_others(live, tmp_path, monkeypatch):
-    def load(self, item, real=SampleReader.__call__):
+class KilledAtThird(SampleReader):
+    def __call__(self, item):
         if item.id == "2":
             os.kill(os.getpid(), signal.SIGKILL)
-        return real(self, item)
+        return super().__call__(item)
 
+
+@pytest.mark.slow
+def test_a_loader_worker_that_is_killed_ends_the_run_and_the_others(live, tmp_path, monkeypatch):
     # torch would wait five seconds for each worker.
     monkeypatch.setattr("torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL", 0.5)
     with monkeypatch.context() as patch:
-        patch.setattr(SampleReader, "__call__", load)
+        patch.setattr("segharness.engine.plan.SampleReader", KilledAtThird)
         refusal(tmp_path, *live, "num_workers=2").refused("A loader worker died", "resume=true")
     gc.collect()
     # torch ends a worker that lingers, and does not wait for it.

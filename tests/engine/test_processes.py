@@ -121,7 +121,6 @@ def test_a_job_reaches_the_ranks_of_a_sweep_unchanged(tmp_path):
 def start_workers_by(method, notes):
     """Make it the default, and note each process that is started by it."""
     multiprocessing.set_start_method(method, force=True)
-    multiprocessing.set_forkserver_preload(["segharness.data.base", "segharness.engine.module"])
     process = multiprocessing.get_context(method).Process
 
     def start(worker, real=process._Popen):

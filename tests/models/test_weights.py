@@ -97,6 +97,9 @@ def test_pickled_code_does_not_run(tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     (tmp_path / "w.pt").write_bytes(pickle.dumps({"weight": MakesFolder()}, protocol=2))
+    with pytest.raises(ValueError, match=r"pickled Python object|plain pickle"):
+        loaded(tmp_path / "w.pt")
+    torch.save({"weight": MakesFolder()}, tmp_path / "w.pt")
     with pytest.raises(ValueError, match="pickled Python object"):
         loaded(tmp_path / "w.pt")
     assert not (tmp_path / "ran").exists()

@@ -57,7 +57,7 @@ def test_waits_and_bytes_are_counted(on_device, mode, code, waits, there, back):
     ("code", "missing"),
     [
         ("x.index_select(0, x.long()).sin()", []),
-        ("x.take(x.long())", ["aten::take"]),
+        ("x.mode()", ["aten::mode"]),
         ("x.double()", ["float64"]),
         ("torch.nn.AdaptiveAvgPool2d(3)(x.expand(1, 4, 4))", ["adaptive pooling between sizes that do not divide"]),
     ],
