@@ -177,7 +177,7 @@ def _read_file(file: Path) -> Any:
                 f"{file} holds a pickled Python object ({pickled[1]}), which could run code and is never "
                 "loaded. Save the tensors alone, with torch.save(model.state_dict(), FILE)."
             ) from error
-        if isinstance(error, pickle.UnpicklingError) and "not in the zipfile format" in str(error):
+        if start.startswith(pickle.PROTO) and "not in the zipfile format" in str(error):
             raise ValueError(
                 f"{file} is a plain pickle, as PyTorch wrote before 1.6, which torch {torch.__version__} cannot load "
                 "without the risk of running code. Load it with torch 2.14 or earlier, and save it again."
