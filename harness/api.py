@@ -188,8 +188,9 @@ def evaluate(
 
     from .data.base import SegmentationData
     from .engine.borrowing import borrowed, global_state_kept
+    from .engine.data_hooks import prepare
     from .engine.evaluate import RunInfo, evaluate
-    from .engine.plan import EvaluationOptions, plan_evaluation, prepare
+    from .engine.plan import EvaluationOptions, plan_evaluation
     from .engine.runtime import Runtime
     from .inference.model import LoadedModel
     from .inference.protocol import InferenceSettings
@@ -224,11 +225,8 @@ def evaluate(
         folder = RunFolder(as_path(path))
         with collect_warnings() as warnings, runtime.started(), folder.claim(resume=False):
             warn_of_unused(changed, runtime.settings.unused(training=False))
-            if split is None:
-                prepare(data, ["test"], runtime)
-            else:
-                # `setup` would list, and perhaps download, the default split.
-                data.prepare_data()
+            # With a split of its own, the stage would list, and perhaps download, the default one.
+            prepare(data, ["test"] if split is None else [], runtime)
             module = stack.enter_context(borrowed(model, task_of(data, options.metric_options), runtime.precision))
             evaluation = plan_evaluation(data, LoadedModel(module, name or type(model).__name__), options, runtime)
             evaluate(evaluation, folder, runtime, RunInfo(warnings=warnings, changed_settings=changed))

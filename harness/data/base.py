@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -47,7 +47,7 @@ class SegmentationData(LightningDataModule):
     name: str
     labels: LabelSpace
     options = DataOptions()
-    loader_options = LoaderOptions()
+    _loader_settings = LoaderOptions()
     amount_unit = "labelled pixels"
     """What `class_amounts` counts."""
     default_split = "test"
@@ -268,31 +268,32 @@ class SegmentationData(LightningDataModule):
         known = [field.name for field in fields(Augment)]
         if unknown := [key for key in augment or {} if key not in known]:
             raise UserError(f"augment has no key {format_list(unknown)}. Its keys are {format_list(known, 10)}.")
-        self.loader_options = LoaderOptions(batch_size, num_workers, Augment(**(augment or {})), seed)
+        self._loader_settings = LoaderOptions(batch_size, num_workers, Augment(**(augment or {})), seed)
         return self
 
     def prepare_data(self) -> None:
         """Download what the Trainer is about to use, and no other split. Without a Trainer, `setup` downloads."""
-        if self.trainer is not None and self.trainer.state.fn is not None:
-            self._list_stage(self.trainer.state.fn)
+        # A subclass's own `setup` may have to run before anything can be listed.
+        if self.trainer is not None and type(self).setup is SegmentationData.setup:
+            self.setup(self.trainer.state.fn or "test")
 
     def setup(self, stage: str) -> None:
-        self._list_stage(stage)
-
-    def _list_stage(self, stage: str) -> None:
-        if stage == "fit":
-            self.fitting_split("train")
-        if stage in ("fit", "validate"):
-            self.fitting_split("val")
-        else:
-            self.split()
+        """List the stage's splits."""
+        # A user's Trainer may never ask for one of them. If it does, the loader raises the error.
+        with suppress(UserError) if self.trainer is not None else nullcontext():
+            if stage == "fit":
+                self.fitting_split("train")
+            if stage in ("fit", "validate"):
+                self.fitting_split("val")
+            else:
+                self.split()
 
     def train_dataloader(self) -> DataLoader[Any]:
         """Shuffled and augmented, with the synthetic pairs of `options.synthetic`. Leftover images are dropped."""
         from .pairing import check_trainable
         from .synthetic import synthetic_items
 
-        split, options = self.fitting_split("train"), self.loader_options
+        split, options = self.fitting_split("train"), self._loader_settings
         check_trainable(self, split)
         items = [*split.items, *synthetic_items(self, split)]
         rank, world_size = self._ranks()
@@ -315,7 +316,7 @@ class SegmentationData(LightningDataModule):
         return self._evaluation_loader(self.split())
 
     def _evaluation_loader(self, split: Split) -> DataLoader[Any]:
-        options = self.loader_options
+        options = self._loader_settings
         return evaluation_loader(split.items, self.load, options.batch_size, options.num_workers, *self._ranks())
 
     def _ranks(self) -> tuple[int, int]:

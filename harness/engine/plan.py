@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 from ..data.base import SegmentationData
 from ..data.loading import evaluation_loader
@@ -14,9 +14,10 @@ from ..files import to_json_types
 from ..inference.model import LoadedModel
 from ..inference.predictor import Predictor, SavedPredictions
 from ..inference.protocol import InferenceSettings
+from ..log import warn
 from ..metrics.adapter import TorchMetric
 from ..metrics.base import MetricCallback
-from ..schema import Record, RunProtocol
+from ..schema import MetricInfo, Record, RunProtocol
 from ..scores.statistic import Scoring
 from ..scores.user_metrics import score_with_summarise
 from ..tasks.scoring import build_scoring
@@ -92,7 +93,7 @@ class Evaluation:
         """What the task reads from the records, and the user's metrics that keep any."""
         self_summarising = [metric for metric in self.metrics if type(metric).summarise is not MetricCallback.summarise]
         scorers = [partial(score_with_summarise, metric.name, metric.summarise) for metric in self_summarising]
-        declared = {key: info for metric in self.metrics for key, info in metric.metric_info.items()}
+        declared = {key: info for metric in self.metrics for key, info in _declared_info(metric).items()}
         return build_scoring(records, self.protocol, scorers, declared)
 
     def protocol_to_resume(self, runtime: Runtime) -> RunProtocol:
@@ -112,19 +113,6 @@ class Evaluation:
         if not self.model.is_live:
             unused |= dict.fromkeys(_MODEL_SETTINGS, "saved predictions are scored as they are, without a model")
         return unused
-
-
-def prepare(data: SegmentationData, stages: Sequence[Literal["fit", "test"]], runtime: Runtime) -> None:
-    """Call the DataModule's hooks. Rank 0 goes first, so that the others find its downloads in the cache."""
-
-    def set_up() -> None:
-        for stage in stages:
-            data.setup(stage)
-
-    runtime.on_rank_zero(data.prepare_data)
-    runtime.on_rank_zero(set_up)
-    if not runtime.is_rank_zero:
-        set_up()
 
 
 def scoring_batch_size(requested: int | str, runtime: Runtime, with_model: bool = True) -> int:
@@ -168,7 +156,9 @@ def plan_evaluation(
     if model.is_live:
         protocol |= {"precision": runtime.precision, "tf32": runtime.settings.tf32 and runtime.device.type == "cuda"}
     protocol["metrics"] = _metric_settings(metrics)
-    if ratios := {metric.name: to_json_types(dict(metric.ratios)) for metric in metrics if metric.ratios}:
+    if ratios := {
+        metric.name: to_json_types(dict(metric.ratios_of_sums)) for metric in metrics if metric.ratios_of_sums
+    }:
         protocol["ratios"] = ratios
     load = SampleReader(data, saved)
     return Evaluation(data, model, options, task, split, metrics, predictor, load, cast(RunProtocol, protocol))
@@ -176,6 +166,15 @@ def plan_evaluation(
 
 def needs_of(metrics: Sequence[MetricCallback]) -> frozenset[str]:
     return frozenset().union(*(metric.needs for metric in metrics))
+
+
+def _declared_info(metric: MetricCallback) -> Mapping[str, MetricInfo]:
+    """A metric that was written for release 0.1 may use the name `metric_info` for something of its own."""
+    declared = metric.metric_info
+    if isinstance(declared, Mapping) and all(isinstance(info, MetricInfo) for info in declared.values()):
+        return declared
+    warn("no_effect", f"{type(metric).__name__}.metric_info has no effect: its values are not segharness.MetricInfo.")
+    return {}
 
 
 def _check_metrics(metrics: Sequence[MetricCallback], resume: bool) -> None:

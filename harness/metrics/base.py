@@ -29,7 +29,7 @@ class MetricCallback(Callback):
     """What a semantic prediction must hold besides labels: `confidence`, `probabilities`."""
     metric_info: Mapping[str, MetricInfo] = MappingProxyType({})
     """The label, unit and direction of each score. By default, one in [0, 1] is a percentage to maximise."""
-    ratios: Mapping[str, tuple[RatioTerm, RatioTerm]] = MappingProxyType({})
+    ratios_of_sums: Mapping[str, tuple[RatioTerm, RatioTerm]] = MappingProxyType({})
     """Scores that are one sum over the images divided by another, which need no `summarise` and get paired tests.
 
     Each term is a key or position in what `record` returns, a list of them to add up, or None to count the images.

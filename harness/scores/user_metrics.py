@@ -59,6 +59,6 @@ def _term_value(record: Record, metric_name: str, term: RatioTerm) -> float:
         return sum(float(recorded[key]) for key in keys)
     except (LookupError, TypeError, ValueError) as error:
         raise UserError(
-            f"The `ratios` of the metric {metric_name} name {term!r}, but its record of {record['id']} is "
+            f"The `ratios_of_sums` of the metric {metric_name} name {term!r}, but its record of {record['id']} is "
             f"{recorded!r:.80}. Name keys or positions that hold one number each."
         ) from error

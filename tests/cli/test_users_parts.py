@@ -17,7 +17,7 @@ TRUTHS = [[0] * 10] * 8
 class WrongPixels(MetricCallback):
     name = "wrong"
     metric_info = {"wrong_pixels": MetricInfo("wrong pixels", unit="px", direction="lower", prominence="primary")}  # noqa: RUF012
-    ratios = {"wrong_pixels": (0, None)}  # noqa: RUF012
+    ratios_of_sums = {"wrong_pixels": (0, None)}  # noqa: RUF012
 
     def record(self, sample, prediction):
         return [int((prediction.labels != sample.truth).sum())]
@@ -25,6 +25,8 @@ class WrongPixels(MetricCallback):
 
 class Undeclared(MetricCallback):
     name = "offset"
+    # Its own attributes, as release 0.1 allowed.
+    metric_info, ratios = "how far off", (0.25, 0.5)
 
     def record(self, sample, prediction):
         return 3.5

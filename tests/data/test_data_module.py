@@ -10,7 +10,8 @@ import torch
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 from lightning.pytorch import LightningModule, Trainer
 
-from segharness import FolderData, UserError
+import segharness
+from segharness import File, FolderData, Item, LabelSpace, SegmentationData, UserError
 from segharness.data import sample as sample_module
 from segharness.data.coco import CocoData
 from segharness.data.options import DataOptions
@@ -19,7 +20,7 @@ from tests.forks import Fork
 from tests.helpers import CHECKOUT, evaluate, save
 from tests.manual import blocks
 from tests.scenes import coco, entry, paint, square, write
-from tests.stubs import STEP, oracle_data, own_model
+from tests.stubs import STEP, Oracle, oracle_data, own_model
 
 SIZES = {"train": 7, "val": 3, "test": 5}
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
@@ -187,3 +188,53 @@ def test_the_manual_s_own_trainer_learns(tmp_path, monkeypatch):
     process = Fork(follow_the_manual)
     process.wait()
     assert process.poll() == 0
+
+
+class ListsInSetup(SegmentationData):
+    """As release 0.1 allowed: its files are known only after `setup`, and it has no validation split."""
+
+    name, labels = "mine", LabelSpace.of(["c0", "c1"])
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.loader_options = folder, {"my": "own"}
+
+    def setup(self, stage):
+        self.masks = sorted(self.folder.glob("masks/*.png"))
+
+    def list_items(self, split):
+        masks = [] if split == "val" else self.masks
+        return [Item(mask.stem, File(self.folder / "images" / mask.name), File(mask)) for mask in masks]
+
+
+class NoValidation(ListsInSetup):
+    setup = SegmentationData.setup
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        ListsInSetup.setup(self, "fit")
+
+
+class HelperNamedSetup(ListsInSetup):
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.setup()
+
+    def setup(self):
+        super().setup("test")
+
+
+def test_datasets_written_for_the_last_release_work_in_a_trainer_and_in_the_harness(data, tmp_path):
+    def fit_and_test():
+        for kind in (ListsInSetup, NoValidation):
+            with quiet_lightning():
+                trainer = Trainer(max_epochs=1, accelerator="cpu", limit_val_batches=0, **QUIET)
+                trainer.fit(Notes(tmp_path / "notes"), datamodule=kind(tmp_path / "test"))
+                trainer.test(Notes(tmp_path / "notes"), datamodule=kind(tmp_path / "test"), verbose=False)
+
+    process = Fork(fit_and_test)
+    process.wait()
+    assert process.poll() == 0
+    assert len((tmp_path / "notes").read_text().splitlines()) == 4 * SIZES["test"]
+    for kind in (ListsInSetup, HelperNamedSetup):
+        assert segharness.evaluate(Oracle(), kind(tmp_path / "test")).metrics["miou"] == 1

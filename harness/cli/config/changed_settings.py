@@ -69,7 +69,8 @@ def unknown_settings(job: Job) -> dict[str, str]:
         groups |= set(_OPEN_IN_TRAINING)
     unknown = {}
     for key, _ in flattened(job.config):
-        if not job.trains and key in shipped_defaults("train") and key not in known:
+        is_for_training = key in shipped_defaults("train") or key.partition(".")[0] in _OPEN_IN_TRAINING
+        if not job.trains and is_for_training and key not in known:
             unknown[key] = "only training reads it"
         elif key not in known and key.partition(".")[0] not in groups:
             unknown[key] = f"segharness {job.command} has no such setting.{did_you_mean(key, known)}"

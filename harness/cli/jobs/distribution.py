@@ -1,7 +1,7 @@
 """A job of `segharness distribution`."""
 
 from ...data.base import SegmentationData
-from ...engine.plan import prepare
+from ...engine.data_hooks import prepare
 from ...errors import UserError
 from ...inference.model import LoadedModel
 from ...log import note

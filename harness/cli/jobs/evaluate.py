@@ -1,8 +1,9 @@
 """A job of `segharness evaluate`."""
 
 from ...data.pairing import check_labels
+from ...engine.data_hooks import prepare
 from ...engine.evaluate import evaluate
-from ...engine.plan import plan_evaluation, prepare
+from ...engine.plan import plan_evaluation
 from ...tasks.task import task_of
 from ..config.datasets import build_data
 from ..config.defaults import with_default_inference, with_default_weights

@@ -6,8 +6,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from ...data.base import SegmentationData
+from ...engine.data_hooks import prepare
 from ...engine.evaluate import evaluate
-from ...engine.plan import EvaluationOptions, plan_evaluation, prepare
+from ...engine.plan import EvaluationOptions, plan_evaluation
 from ...errors import UserError, did_you_mean
 from ...inference.model import LoadedModel
 from ...log import collect_warnings, warn

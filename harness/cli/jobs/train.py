@@ -6,8 +6,9 @@ from pathlib import Path
 from ...contract import output_names
 from ...data.base import SegmentationData
 from ...data.splits import split_name
+from ...engine.data_hooks import prepare
 from ...engine.evaluate import evaluate
-from ...engine.plan import plan_evaluation, prepare
+from ...engine.plan import plan_evaluation
 from ...errors import UserError
 from ...inference.model import LoadedModel
 from ...log import silenced

@@ -11,6 +11,7 @@ from ...data.sample import Item, Split
 from ...data.splits import SPLIT_NAMES, split_name
 from ...engine.callbacks import progress_bar
 from ...engine.cluster import usable_cores
+from ...engine.data_hooks import call_hook
 from ...errors import UserError, require_between, require_whole
 from ...labels import LabelSpace
 from ...log import collect_warnings
@@ -71,7 +72,7 @@ def run_audit(data: SegmentationData, least_similarity: float = 0.8, workers: in
     if workers == "auto":
         workers = min(usable_cores(), 8)
     require_whole("num_workers", workers, least=0)
-    data.prepare_data()
+    call_hook(data.prepare_data)
     audit = Audit(data)
     with collect_warnings() as warnings:
         with collect_faults() as faults:
