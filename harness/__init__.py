@@ -5,46 +5,84 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .analysis.comparison import Comparison
-    from .api import compare, evaluate, load, score
+    from .api import compare, evaluate, load, load_model, score
     from .data.base import SegmentationData
+    from .data.coco import CocoData
+    from .data.coralscapes import Coralscapes
     from .data.folder import FolderData
+    from .data.hub import HubData
+    from .data.image_sets import ImageSets
+    from .data.instance_masks import InstanceMasks
+    from .data.loveda import LoveDA
+    from .data.mushrooms import M18K, SynWBM, mushroom_field
+    from .data.options import DataOptions
     from .data.sample import File, Item
+    from .data.yolo import YoloData
     from .errors import UserError
     from .labels import LabelSpace
     from .metrics.base import MetricCallback
     from .results.run import Run
     from .schema import MetricInfo
+    from .torch_metrics.instance import InstanceMetrics
+    from .torch_metrics.semantic import SemanticMetrics
 
 __all__ = [
+    "M18K",
+    "CocoData",
     "Comparison",
+    "Coralscapes",
+    "DataOptions",
     "File",
     "FolderData",
+    "HubData",
+    "ImageSets",
+    "InstanceMasks",
+    "InstanceMetrics",
     "Item",
     "LabelSpace",
+    "LoveDA",
     "MetricCallback",
     "MetricInfo",
     "Run",
     "SegmentationData",
+    "SemanticMetrics",
+    "SynWBM",
     "UserError",
+    "YoloData",
     "compare",
     "evaluate",
     "load",
+    "load_model",
+    "mushroom_field",
     "score",
 ]
 
 # Each name is imported on first use, so that reading and comparing runs needs no torch.
 _HOMES = {
+    "CocoData": "data.coco",
     "Comparison": "analysis.comparison",
+    "Coralscapes": "data.coralscapes",
+    "DataOptions": "data.options",
     "File": "data.sample",
     "FolderData": "data.folder",
+    "HubData": "data.hub",
+    "ImageSets": "data.image_sets",
+    "InstanceMasks": "data.instance_masks",
+    "InstanceMetrics": "torch_metrics.instance",
     "Item": "data.sample",
     "LabelSpace": "labels",
+    "LoveDA": "data.loveda",
+    "M18K": "data.mushrooms",
     "MetricCallback": "metrics.base",
     "MetricInfo": "schema",
     "Run": "results.run",
     "SegmentationData": "data.base",
+    "SemanticMetrics": "torch_metrics.semantic",
+    "SynWBM": "data.mushrooms",
     "UserError": "errors",
-    **dict.fromkeys(["compare", "evaluate", "load", "score"], "api"),
+    "YoloData": "data.yolo",
+    "mushroom_field": "data.mushrooms",
+    **dict.fromkeys(["compare", "evaluate", "load", "load_model", "score"], "api"),
 }
 
 

@@ -1,4 +1,4 @@
-"""segharness in a notebook: score arrays or a model, load a run, compare runs. Only `evaluate` needs torch."""
+"""segharness in a notebook: score arrays or a model, load a run, compare runs. Only models need torch."""
 
 from __future__ import annotations
 
@@ -7,24 +7,24 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from importlib import import_module
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .analysis.arrays import PathLike, array_protocol, label_space, run_from_records
 from .analysis.comparison import Comparison, compare_all
 from .analysis.comparison_files import write_comparison
 from .analysis.report import write_report
 from .errors import UserError, count, format_list
-from .files import as_path, digest, to_json_types
-from .labels import MAX_VALUE, LabelSpace
+from .files import as_path, digest
+from .labels import LabelSpace
 from .log import collect_warnings, warn, warn_of_unused
-from .results.assembly import assemble_results
 from .results.folder import RunFolder
 from .results.run import Run
-from .schema import Provenance, Record, RunProtocol, with_metric_part
+from .schema import CheckpointMetadata, Record, with_metric_part
 from .scores.matching import MatchSettings
-from .tasks.scoring import summarise
 from .tasks.semantic.view import SemanticView
 
 if TYPE_CHECKING:
@@ -33,12 +33,46 @@ if TYPE_CHECKING:
     from .data.base import SegmentationData
     from .metrics.base import MetricCallback
 
-PathLike = str | os.PathLike[str]
+_HISTORY_ATTRIBUTE = "_segharness_history"
+"""Where `load_model` leaves what a checkpoint says of its training data, for `evaluate`."""
 
 
 def load(path: PathLike) -> Run:
     """Read a finished run from its folder."""
     return Run.load(as_path(path))
+
+
+def load_model(checkpoint: PathLike) -> nn.Module:
+    """Rebuild a built-in model from a checkpoint of `segharness train`, or from the `best.ckpt` of its run folder.
+
+    The model is on the CPU and in eval mode, and has `mean`, `std` and `classes`. No code in the file is run.
+    """
+    from .training.checkpoint import read_metadata
+
+    if not isinstance(checkpoint, str | os.PathLike):
+        raise UserError(f"A {type(checkpoint).__name__} is not a path. Give a checkpoint, or its run's folder.")
+    path = as_path(checkpoint)
+    if path.is_dir():
+        path = RunFolder(path).checkpoints / "best.ckpt"
+    if not path.is_file():
+        raise UserError(f"There is no file {path}. Give a checkpoint of segharness train, or its run's folder.")
+    metadata = read_metadata(str(path))
+    if not metadata:
+        raise UserError(
+            f"{path} is damaged, or is not a checkpoint of segharness train, so it does not describe a model. "
+            "For other weights, build the model yourself and call its load_state_dict."
+        )
+    try:
+        # As from a config, the models are reached by name.
+        model = import_module("segharness.models.checkpoint").load_checkpoint(path)
+    except (ValueError, OSError) as error:
+        raise UserError(str(error)) from error
+    known: CheckpointMetadata = {"train_pixels": metadata.get("train_pixels")}
+    if history := metadata.get("history"):
+        # The caller may train the model further, on data of which nothing is known.
+        known["history"] = {**history, "complete": False}
+    setattr(model, _HISTORY_ATTRIBUTE, known)
+    return model
 
 
 def compare(*runs: Run | PathLike, metric: str | None = None, output_dir: PathLike | None = None) -> Comparison:
@@ -54,17 +88,6 @@ def compare(*runs: Run | PathLike, metric: str | None = None, output_dir: PathLi
     if output_dir is not None:
         write_comparison(as_path(output_dir), comparisons)
     return comparisons[0]
-
-
-def _label_space(classes: Sequence[str], ignore: int | Sequence[int] | None) -> LabelSpace:
-    if isinstance(classes, str | int):
-        raise UserError(f"classes={classes!r} is not a list. Name the classes in the order of their mask values.")
-    if ignore is None:
-        ignore = [255] if len(classes) <= 255 else []
-    ignored = np.ravel(ignore)
-    if ignored.size and (ignored.dtype.kind not in "iu" or np.abs(ignored).max() > MAX_VALUE):
-        raise UserError(f"ignore={ignore!r} must hold whole numbers from {-MAX_VALUE} to {MAX_VALUE}.")
-    return LabelSpace.of(classes, ignore=ignored.tolist())
 
 
 def _class_indices(mask: Any, labels: LabelSpace, what: str) -> np.ndarray:
@@ -113,7 +136,9 @@ def score(
     `ignore` is 255 by default, unless a class has that value. `slices` has a value for each sample under each kind, and
     `group` names the kind whose samples belong together.
     """
-    labels = classes if isinstance(classes, LabelSpace) else _label_space(classes, ignore)
+    labels = classes if isinstance(classes, LabelSpace) else label_space(classes, ignore)
+    if ignore is not None and labels is classes:
+        warn("no_effect", "ignore has no effect: a LabelSpace states its ignored values itself.")
     columns = {kind: list(map(str, values)) for kind, values in (slices or {}).items()}
     given_ids = [] if ids is None else list(map(str, ids))
     repeated = [sample_id for sample_id, times in Counter(given_ids).items() if times > 1]
@@ -135,24 +160,7 @@ def score(
             raise UserError(f"There are {count(len(records), 'sample')}, but {key} has {len(values):,}. Give one each.")
     for number, record in enumerate(records):
         record["tags"] = {kind: values[number] for kind, values in columns.items()}
-    protocol = {"task": SemanticView.name, "dataset": "arrays", "split": "test", "benchmark": False, "group": group}
-    return _run_from_records(records, to_json_types({**protocol, "labels": labels.describe()}), name, output_dir)
-
-
-def _run_from_records(records: list[Record], protocol: RunProtocol, name: str, output_dir: PathLike | None) -> Run:
-    summary = summarise(records, protocol)
-    for warning in summary.warnings:
-        warn(warning.code, warning.text)
-    provenance: Provenance = {"model": name or "predictions"}
-    results = assemble_results(records, summary.scores, protocol, provenance, summary.warnings, {"partial": False})
-    if output_dir is None:
-        return Run(to_json_types(results), records=records, name=name)
-    folder = RunFolder(as_path(output_dir))
-    with folder.claim(resume=False):
-        folder.bind("evaluation", {"protocol": protocol})
-        folder.finish(records, results)
-    write_report(folder)
-    return Run(folder.results(), folder.path, records, name)
+    return run_from_records(records, array_protocol(SemanticView.name, labels, group=group), name, output_dir)
 
 
 def _refuse_unknown_keys(argument: str, given: Mapping[str, Any], known: Mapping[str, Any]) -> None:
@@ -228,7 +236,9 @@ def evaluate(
             # With a split of its own, the stage would list, and perhaps download, the default one.
             prepare(data, ["test"] if split is None else [], runtime)
             module = stack.enter_context(borrowed(model, task_of(data, options.metric_options), runtime.precision))
-            evaluation = plan_evaluation(data, LoadedModel(module, name or type(model).__name__), options, runtime)
+            metadata = getattr(model, _HISTORY_ATTRIBUTE, CheckpointMetadata())
+            loaded = LoadedModel(module, name or type(model).__name__, metadata=metadata)
+            evaluation = plan_evaluation(data, loaded, options, runtime)
             evaluate(evaluation, folder, runtime, RunInfo(warnings=warnings, changed_settings=changed))
         if output_dir is None:
             return Run(folder.results(), None, folder.records(), name)

@@ -1,11 +1,18 @@
+import shutil
+import subprocess
+import sys
+from importlib import import_module
+
 import numpy as np
 import pytest
 import torch
+import yaml
+from bs4 import BeautifulSoup
 from sklearn.metrics import jaccard_score
 
 import segharness
 from segharness.data.folder import FolderData
-from tests.helpers import evaluate, saved_masks
+from tests.helpers import CHECKOUT, evaluate, saved_masks, warning_texts
 from tests.stubs import Oracle, ShareOfOnes, oracle_data
 
 RANDOM = np.random.default_rng(0)
@@ -91,3 +98,86 @@ def test_a_list_of_runs_and_a_plain_dataset_are_refused():
         segharness.compare(["a", "b"])
     with pytest.raises(segharness.UserError, match="list, not a SegmentationData"):
         segharness.evaluate(torch.nn.Identity(), list(TRUTHS))
+
+
+STORED = CHECKOUT / "tests/stored/v1"
+
+
+def test_every_built_in_dataset_is_public():
+    public = {getattr(segharness, name) for name in segharness.__all__}
+    for file in (CHECKOUT / "conf/dataset").glob("*.yaml"):
+        config = yaml.safe_load(file.read_text())
+        module, _, name = config.get("dataset", config)["_target_"].rpartition(".")
+        assert getattr(import_module(module), name) in public, file.name
+
+
+@pytest.mark.slow
+def test_scoring_loading_comparing_and_showing_import_no_torch(tmp_path):
+    code = f"""
+import sys, segharness
+run = segharness.score([[[0, 1]], [[1, 1]]], [[[0, 1]], [[0, 1]]], ["a", "b"], output_dir={str(tmp_path)!r})
+segharness.compare(run, segharness.load(run.path))
+run._repr_html_()
+assert not {{"torch", "lightning", "torchmetrics"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_ignore_beside_a_label_space_is_not_dropped_in_silence():
+    with warning_texts() as texts:
+        segharness.score(TRUTHS, PREDICTIONS, segharness.LabelSpace.of(CLASSES), ignore=2)
+    assert any("ignore has no effect" in text for text in texts)
+
+
+@pytest.mark.slow
+def test_a_loaded_model_scores_as_the_command_does_and_remembers_what_it_saw(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    job = ["dataset=folder", "dataset.images=data/images", "dataset.masks=data/masks", "dataset.classes=[land,water]"]
+    job += ["model=checkpoint", "model.weights=semantic/checkpoints/best.ckpt", "dataset.split=train", "num_workers=0"]
+    expected = evaluate("again", *job, "examples=0")
+    model = segharness.load_model("semantic")
+    assert not model.training
+    run = segharness.evaluate(model, FolderData(["land", "water"], "data/images", "data/masks"), split="train")
+    assert run.metrics == pytest.approx(expected["metrics"])
+    assert "trained_on_scored_images" in run.results["warning_codes"]
+
+
+def test_only_a_checkpoint_of_a_built_in_model_loads(tmp_path):
+    torch.save({"weight": torch.ones(1)}, tmp_path / "plain.pt")
+    torch.save({"state_dict": {"a": torch.ones(1)}, "segharness": {"format_version": 1}}, tmp_path / "mine.ckpt")
+    for given, words in [
+        (tmp_path, "no file .*best.ckpt"),
+        (tmp_path / "plain.pt", "load_state_dict"),
+        (tmp_path / "mine.ckpt", "not built in"),
+        (None, "not a path"),
+    ]:
+        with pytest.raises(segharness.UserError, match=words):
+            segharness.load_model(given)
+
+
+def shown(run):
+    """A notebook's view of the run, and its tables' rows by their first cells."""
+    page = BeautifulSoup(run._repr_html_(), "html.parser")
+    rows = [[cell.text for cell in row.find_all("td")] for row in page.select("tbody tr")]
+    return page, {name.removesuffix(" †"): cells for name, *cells in rows}
+
+
+def test_a_run_shows_itself_and_names_stay_text():
+    names = ["<b>sand</b>", "$1 & $2", "<img src=x>\x1b"]
+    slices = {"<i>site": ["</table>"] * 8}
+    run = segharness.score(TRUTHS, PREDICTIONS, [*names, "<hr>"], name="<script>1</script>", slices=slices)
+    page, rows = shown(run)
+    assert {tag.name for tag in page.find_all()} == {"div", "h4", "p", "table", "thead", "tbody", "tr", "th", "td"}
+    assert page.h4.text == "<script>1</script>"
+    assert "mathjax_ignore" in page.div["class"]
+    low, high = (100 * run.intervals["miou"][end] for end in ("low", "high"))
+    assert rows["mIoU, %"] == [f"{100 * run.metrics['miou']:.1f} [{low:.1f}, {high:.1f}]"]
+    assert rows["$1 & $2"][0].startswith(f"{100 * run.per_class['$1 & $2']['iou']:.1f}")
+    assert {"<b>sand</b>", "<img src=x>\\x1b", "</table>"} <= set(rows)
+    assert any(text.text.startswith("Warning") and "<hr>" in text.text for text in page.find_all("p"))
+
+
+@pytest.mark.parametrize(("task", "row"), [("semantic", "miou, %"), ("instance", "f1, %"), ("image_sets", "fid")])
+def test_a_run_of_the_last_release_shows_itself(task, row):
+    run = segharness.load(STORED / task)
+    assert f" {shown(run)[1][row][0]}," in repr(run)

@@ -1,14 +1,14 @@
 """A finished run."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
 
 from ..errors import count
+from ..render.fragment import render_fragment
 from ..render.table import Score
-from ..schema import ClassScores, Interval, MetricInfo, Record, Results, SliceScores
+from ..schema import ClassScores, Interval, Record, Results, SliceScores
 from .folder import RunFolder
+from .notebook import score_info, summary_blocks
 
 
 class Run:
@@ -52,8 +52,9 @@ class Run:
         headline = self.results["headline"]
         score = "no scores"
         if headline is not None:
-            # Release 0.1 stored no `metric_info`. Its scores that are not percentages are those in `score_names`.
-            is_plain_number = headline in cast(Mapping[str, Any], self.results).get("score_names", ())
-            info = MetricInfo(unit="") if is_plain_number else None
-            score = f"{headline} {Score.of(self.results, headline, info=info)}"
+            score = f"{headline} {Score.of(self.results, headline, info=score_info(self.results, headline))}"
         return f"<Run {self.name or 'in memory'}: {score}, {count(self.results['num_samples'], 'image')}>"
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        return render_fragment(self.name or "A run in memory", summary_blocks(self.results), self.results["warnings"])

@@ -1,9 +1,12 @@
 """The datasets as DataModules, in a Trainer of the user's own."""
 
 import json
+import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
+import lightning
 import numpy as np
 import pytest
 import torch
@@ -16,9 +19,9 @@ from segharness.data import sample as sample_module
 from segharness.data.coco import CocoData
 from segharness.data.options import DataOptions
 from segharness.engine.lightning_messages import quiet_lightning
-from tests.forks import Fork
-from tests.helpers import CHECKOUT, evaluate, save
-from tests.manual import blocks
+from tests.forks import Command, Fork
+from tests.helpers import CHECKOUT, evaluate, results_of, save
+from tests.manual import blocks, commands
 from tests.scenes import coco, entry, paint, square, write
 from tests.stubs import STEP, Oracle, oracle_data, own_model
 
@@ -172,22 +175,45 @@ def test_an_evaluation_reads_each_file_once(tmp_path, monkeypatch, live):
 
 
 @pytest.mark.slow
-def test_the_manual_s_own_trainer_learns(tmp_path, monkeypatch):
-    (code,) = [block for block in blocks(CHECKOUT / "docs/python.md", "python") if "LightningModule" in block]
-    masks = np.random.default_rng(0).integers(3, size=(10, 8, 8))
-    for number, mask in enumerate(masks):
+@pytest.mark.parametrize(("processes", "images"), [(1, 15), (2, 15), (2, 6)], ids=["one", "uneven", "an idle rank"])
+def test_the_manual_s_module_learns_and_logs_the_scores_of_the_command(tmp_path, monkeypatch, processes, images):
+    page = CHECKOUT / "docs/python.md"
+    (module,) = [block for block in blocks(page, "python") if block.startswith("# segmenter.py")]
+    (script,) = [block for block in blocks(page, "python") if "trainer.fit" in block]
+    assert len(module.splitlines()) < 40
+    random = np.random.default_rng(0)
+    for number in range(images):
+        mask = random.integers(3, size=(16 + number, 24))
+        save(
+            tmp_path / f"data/images/{number}.png", 150 * np.eye(3)[mask] + random.integers(100, size=(*mask.shape, 3))
+        )
+        mask[random.random(mask.shape) < 0.1] = 0
+        mask[0] = 255
         save(tmp_path / f"data/masks/{number}.png", mask)
-        save(tmp_path / f"data/images/{number}.png", 255 * np.eye(3)[mask])
+    (tmp_path / "segmenter.py").write_text(module)
     monkeypatch.chdir(tmp_path)
 
     def follow_the_manual():
+        sys.path.insert(0, str(tmp_path))
+        torch.manual_seed(0)
+        strategy = "ddp" if processes > 1 else "auto"
+        lightning.Trainer = partial(Trainer, accelerator="cpu", devices=processes, strategy=strategy, **QUIET)
         names = {}
-        exec(code, names)
-        assert names["trainer"].callback_metrics["val_loss"] < np.log(3) / 2
+        exec(script.replace('"crop": 512', '"crop": 16'), names)
+        logged = {key: value.item() for key, value in names["trainer"].callback_metrics.items()}
+        Path(f"logged{names['trainer'].global_rank}.json").write_text(json.dumps(logged))
 
-    process = Fork(follow_the_manual)
-    process.wait()
-    assert process.poll() == 0
+    port = str(find_free_network_port())
+    ranks = [Fork(follow_the_manual, env={"LOCAL_RANK": str(rank), "MASTER_PORT": port}) for rank in range(processes)]
+    for rank in ranks:
+        rank.wait()
+    assert [rank.poll() for rank in ranks] == [0] * processes
+    (command,) = commands(page)
+    Command(*command, "output_dir=run", "num_workers=0", "examples=0").finish().ok()
+    expected = results_of("run")["metrics"]
+    assert 0.5 < expected["miou"] < 1
+    for rank in range(processes):
+        assert json.loads(Path(f"logged{rank}.json").read_text()) == pytest.approx(expected, abs=1e-6)
 
 
 class ListsInSetup(SegmentationData):
