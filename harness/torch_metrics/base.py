@@ -77,6 +77,9 @@ class RecordMetric(Metric):
     def _with_id(self, record: Record, sample_id: str) -> Record:
         return {**record, "id": sample_id}
 
+    def _protocol_of(self, records: Sequence[Record]) -> RunProtocol:
+        return self.protocol
+
     def _can_score(self, records: Sequence[Record]) -> bool:
         return bool(records)
 
@@ -157,7 +160,8 @@ class RecordMetric(Metric):
         if group is not None and not all(group in record["tags"] for record in records):
             raise UserError(f"group={group!r} is not a slice of every sample. Add slices={{{group!r}: {{id: value}}}}.")
         writes = not self.sync_on_compute or _rank(self.process_group) == 0
-        return run_from_records(records, {**self.protocol, "group": group}, name, output_dir if writes else None)
+        protocol: RunProtocol = {**self._protocol_of(records), "group": group}
+        return run_from_records(records, protocol, name, output_dir if writes else None)
 
 
 def _add_tags(records: Sequence[Record], kind: str, values: Mapping[Any, object]) -> None:

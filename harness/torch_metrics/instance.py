@@ -15,7 +15,7 @@ from ..errors import NotFinite, UserError, count, require_between
 from ..inference.instance import Detections
 from ..labels import LabelSpace
 from ..metrics.matches import Matches
-from ..schema import Record, metric_part, with_metric_part
+from ..schema import Record, RunProtocol, metric_part, with_metric_part
 from ..scores.instance import ANY_OBJECT
 from ..scores.matching import MatchSettings
 from ..tasks.instance.view import InstanceView
@@ -112,6 +112,10 @@ class InstanceMetrics(RecordMetric):
         if matches["image_id"] == _NO_IMAGE_ID:
             record = with_metric_part(record, "matches", {**matches, "image_id": as_id(sample_id)})
         return super()._with_id(record, sample_id)
+
+    def _protocol_of(self, records: Sequence[Record]) -> RunProtocol:
+        has_stated_areas = any("size" in metric_part(record, "matches")["objects"] for record in records)
+        return {**self.protocol, "object_size": "file" if has_stated_areas else "mask"}
 
     def _blank_record(self) -> Record:
         masks, nothing = RleMasks.from_masks(torch.zeros(0, 1, 1, dtype=torch.bool)), torch.zeros(0, dtype=torch.int64)

@@ -66,6 +66,7 @@ def test_a_dataset_s_batches_give_the_run_of_the_command(tmp_path, options):
     assert list(from_batches.compute()) == list(expected["metrics"])
     for key in ("metrics", "intervals", "per_class", "counts"):
         assert run.results[key] == expected[key]
+    assert run.results["protocol"]["object_size"] == expected["protocol"]["object_size"] == "file"
     assert (tmp_path / "mine/report.html").is_file()
     for mine in (run, from_dictionaries.to_run()):
         assert segharness.compare(tmp_path / "run", mine).as_dict()["comparisons"][0]["delta"] == 0
