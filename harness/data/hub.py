@@ -37,6 +37,8 @@ def table_items(
 
 
 class HubData(SegmentationData):
+    """A semantic dataset in Parquet files, on the Hugging Face Hub or in a local copy."""
+
     def __init__(
         self,
         name: str | None,
