@@ -29,6 +29,8 @@ trainer:
   sync_batchnorm: auto
   find_unused_parameters: false
 
+# The next four sections also take a class of your own, as in +loss._target_=mine.Loss.
+# So does +callbacks.NAME._target_.
 optimizer:
   name: null
   lr: null
@@ -47,7 +49,9 @@ loss:
   dice: null
   focal: null
   focal_gamma: null
+  lovasz: null
   class_weights: null
+  aux_weight: null
 
 augment:
   resize: null
@@ -57,6 +61,9 @@ augment:
   flip: null
   vertical_flip: null
   colour: null
+
+ema:
+  decay: null
 
 sampling:
   rare_classes: false

@@ -212,6 +212,20 @@ class TrainingSummary(TypedDict):
     step: NotRequired[int]
     selected_by: NotRequired[str]
     score: NotRequired[float | None]
+    stopped_at: NotRequired[int]
+    """The step after which a callback ended training, short of `steps`."""
+
+
+CURVES_FILE = "curves.json"
+"""In a run's logs/."""
+
+
+class TrainingCurves(TypedDict):
+    first_loss: float | None
+    train: list[dict[str, Any]]
+    """`step`, `loss` and `lr`."""
+    val: list[dict[str, Any]]
+    """`step`, and the `score` that chooses the checkpoint."""
 
 
 class Provenance(TypedDict, total=False):

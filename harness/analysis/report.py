@@ -13,6 +13,7 @@ from ..tasks.registry import view_of
 from ..tasks.scoring import upgrade_results
 from ..tasks.tables import interval_notes, scores_at_least, training_notes
 from .published import published_table
+from .training_curves import training_sections
 
 _MODEL_TITLES = {"predictions": "Saved predictions", "checkpoint": "A trained model", None: "A model"}
 _PROVENANCE_KEYS = (
@@ -35,7 +36,7 @@ def write_report(folder: RunFolder) -> Path:
         sections += view.page_sections(results, folder)
     page = Page(
         f"{_MODEL_TITLES.get(model, model)} on {protocol['dataset']}",
-        [*sections, _provenance_section(results)],
+        [*sections, *training_sections(results, folder), _provenance_section(results)],
         cards=list(_cards(results)),
         lead=[*lead, *training_notes(results)],
         notes=[" ".join(interval_notes(results))],

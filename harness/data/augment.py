@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from ..errors import UserError, require_between, require_whole
+from ..parts import Part
+from .user_transform import apply_transform
 
 _CROP_ATTEMPTS = 10
 
@@ -28,6 +30,8 @@ class Augment:
     flip: bool = False
     vertical_flip: bool = False
     colour: float = 0.0
+    part: Part | None = None
+    """The user's transform."""
 
     def __post_init__(self) -> None:
         if self.resize:
@@ -88,4 +92,10 @@ def augment(
         image, masks = functional.vertical_flip(image), functional.vertical_flip(masks)
     if strength := options.colour:
         image = v2.ColorJitter(strength, strength, strength, strength / 8)(image)
+    if options.part:
+        for _ in range(_CROP_ATTEMPTS):
+            changed = apply_transform(options.part, image.clone(), masks.clone(), fill)
+            if accept_crop is None or accept_crop(changed[1]):
+                break
+        image, masks = changed
     return image.contiguous(), masks.contiguous()

@@ -265,7 +265,7 @@ class SegmentationData(LightningDataModule):
         self, batch_size: int = 1, num_workers: int = 0, augment: Mapping[str, Any] | None = None, seed: int = 0
     ) -> Self:
         """For a Trainer of your own. `augment` holds the `augment.*` keys of train.py."""
-        known = [field.name for field in fields(Augment)]
+        known = [field.name for field in fields(Augment) if field.name != "part"]
         if unknown := [key for key in augment or {} if key not in known]:
             raise UserError(f"augment has no key {format_list(unknown)}. Its keys are {format_list(known, 10)}.")
         self._loader_settings = LoaderOptions(batch_size, num_workers, Augment(**(augment or {})), seed)

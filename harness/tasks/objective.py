@@ -1,6 +1,6 @@
 """What a task's training minimises."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..data.sample import Sample
 from ..errors import UserError, require_between, require_choice
+from ..parts import Part
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,21 @@ class Loss:
     focal: float = 0.0
     focal_gamma: float = 2.0
     class_weights: str | Sequence[float] = "none"
+    lovasz: float = 0.0
+    aux_weight: float | None = None
+    """Of each auxiliary output's loss. None is 0.4."""
+    part: Part | None = None
+    """The user's loss, a further term with the weight 1."""
 
     def __post_init__(self) -> None:
-        for key in ("cross_entropy", "dice", "focal", "focal_gamma"):
+        for key in ("cross_entropy", "dice", "focal", "focal_gamma", "lovasz"):
             require_between(f"loss.{key}", getattr(self, key), 0, 1e6)
-        if self.cross_entropy + self.dice + self.focal == 0:
-            raise UserError("Every loss has the weight 0. Set loss.cross_entropy, loss.dice or loss.focal.")
+        if self.aux_weight is not None:
+            require_between("loss.aux_weight", self.aux_weight, 0, 1e6)
+        if self.cross_entropy + self.dice + self.focal + self.lovasz == 0 and self.part is None:
+            raise UserError(
+                "Every loss has the weight 0. Set loss.cross_entropy, loss.dice, loss.focal or loss.lovasz."
+            )
         if isinstance(self.class_weights, list | tuple):
             for weight in self.class_weights:
                 require_between("loss.class_weights", weight, 0, 1e9)
@@ -33,6 +43,9 @@ class Loss:
 
 
 class Objective(nn.Module):
+    observed: Mapping[str, Any] = {}
+    """What only training itself tells, such as the number of auxiliary outputs. It is recorded with `loss.*`."""
+
     def forward(self, model: Any, batch: Sequence[Sample]) -> Tensor:
         """The loss of a batch of augmented samples."""
         raise NotImplementedError

@@ -118,7 +118,12 @@ def training_notes(results: Results) -> Iterator[str]:
         yield f"Zero-shot: the model saw nothing of {results['protocol']['dataset']} in training or selection.{seen}"
     if training := results.get("training"):
         synthetic = f" and {training['synthetic_images']:,} synthetic ones" if training["synthetic_images"] else ""
+        steps = count(training["steps"], "step")
+        stop = ""
+        if "stopped_at" in training:
+            steps, stop = f"{training['stopped_at']:,} of {steps}", ", until a callback stopped it"
+        weights = "averaged weights (EMA)" if "ema" in training.get("settings", {}) else "weights"
         yield (
-            f"Trained for {count(training['steps'], 'step')} on {count(training['train_images'], 'image')}{synthetic}. "
-            f"These are the weights of step {training['step']:,}."
+            f"Trained for {steps} on {count(training['train_images'], 'image')}{synthetic}{stop}. "
+            f"These are the {weights} of step {training['step']:,}."
         )

@@ -1,10 +1,13 @@
 """The checkpoint format: plain containers and tensors, with metadata that describes the model and its training."""
 
+import io
 import zipfile
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..errors import UserError
@@ -36,6 +39,36 @@ def read_metadata(weights: str | None) -> CheckpointMetadata:
         return {}
     check_version(metadata.get("format_version") if isinstance(metadata, dict) else None, FORMAT_VERSION, path)
     return metadata
+
+
+def storable(state: Any, key: str) -> Any:
+    """A part's state with plain numbers for numpy's. Refuses whatever `load_checkpoint` would not read back."""
+    if isinstance(state, np.generic):
+        return state.item()
+    if type(state) in (dict, OrderedDict):
+        return {storable(name, key): storable(value, key) for name, value in state.items()}
+    if type(state) in (list, tuple):
+        return type(state)(storable(value, key) for value in state)
+    if type(state) in (type(None), bool, int, float, str, torch.Tensor):
+        return state
+    try:
+        torch.save(state, buffer := io.BytesIO())
+        torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
+    except Exception as error:  # pickling fails in any number of ways
+        raise UserError(
+            f"The state of {key} holds a {type(state).__name__}, which a checkpoint cannot hold without naming code. "
+            "Let its state_dict return tensors, numbers, text, lists and dicts."
+        ) from error
+    return state
+
+
+def record_early_stop(path: Path, step: int) -> None:
+    """The best checkpoint was written before anyone knew where training would end."""
+    checkpoint = load_checkpoint(path)
+    metadata = checkpoint[METADATA_KEY]
+    metadata["training"]["stopped_at"] = step
+    weights = {key.removeprefix("model."): tensor for key, tensor in checkpoint["state_dict"].items()}
+    save_checkpoint(path, weights, metadata, global_step=checkpoint["global_step"])
 
 
 def save_checkpoint(path: Path, weights: Mapping[str, Any], metadata: CheckpointMetadata, **rest: Any) -> None:

@@ -1,12 +1,15 @@
 """One training run, from a dataset and a model to checkpoints."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+import yaml
+from lightning.pytorch import Callback
 from torch.utils.data import DataLoader
 
 from ..contract import output_names
@@ -15,6 +18,7 @@ from ..data.pairing import check_trainable
 from ..data.sample import Item, Split
 from ..data.sampling import TrainingBatches
 from ..data.synthetic import synthetic_items
+from ..data.user_transform import check_transform
 from ..engine.callbacks import progress_bar
 from ..engine.leakage import describe_seen, history_of
 from ..engine.lightning_messages import explained_loop_failures
@@ -23,19 +27,23 @@ from ..engine.plan import Evaluation, EvaluationOptions
 from ..engine.resuming import bind_to_model
 from ..engine.runtime import Runtime
 from ..errors import UserError, count, format_list, require_between, require_choice, require_whole
-from ..files import digest, write_text
+from ..files import digest, read_text, write_text
 from ..inference.model import LoadedModel
 from ..log import note, warn
 from ..results.folder import RunFolder
 from ..schema import CheckpointMetadata
 from .adapt import adapt, synchronise_batch_norm
 from .budget import Budget
-from .callbacks import Checkpoints, Progress
-from .checkpoint import load_checkpoint, read_metadata
+from .callbacks import Checkpoints, Progress, Validation
+from .checkpoint import load_checkpoint, read_metadata, record_early_stop
+from .logs import log_config, warn_of_divergence
 from .module import TrainingModule
+from .optimizers import with_run_length
+from .progress import start_at
 from .selection import ValidationScores, plan_validation
 from .settings import Recipe
 from .unused import as_applied
+from .user_callbacks import build_callbacks, explained_callback_failures, with_monitor
 
 
 @dataclass(frozen=True)
@@ -74,14 +82,24 @@ def fit(training: Training, folder: RunFolder, runtime: Runtime, config: str) ->
     runtime.warn_of_slow_precision()
     synthetic = synthetic_items(data, real)
     items = [*real.items, *synthetic]
-    amounts = runtime.on_rank_zero(lambda: _read_all_labels(items, validation, recipe.select_by))
+    amounts, trial = runtime.on_rank_zero(lambda: _read_all_labels(items, validation, recipe))
+    callbacks: dict[str, Callback] = {}
+    if trial is not None:
+        recipe = _with_offered_arguments(recipe, budget, trial)
+        training = replace(training, recipe=recipe)
+        callbacks = build_callbacks(recipe.callbacks, trial)
+    if recipe.augment.part:
+        check_transform(recipe.augment.part)
+    _warn_of_slow_average(recipe, budget)
     real_amounts = amounts[: len(real.items)].sum(axis=0)
     objective = validation.task.objective(model, recipe.loss, real_amounts)
     metadata = runtime.on_rank_zero(lambda: _metadata(training, real, synthetic, validation, real_amounts))
     steps_done = runtime.on_rank_zero(lambda: _begin(training, folder, runtime, validation, items, metadata, config))
-    checkpoints = Checkpoints(folder.checkpoints, metadata, runtime, training.checkpoint_minutes)
-    if steps_done >= budget.steps and not checkpoints.validation_due:
-        return checkpoints.best
+    checkpoints = Checkpoints(folder, metadata, runtime, training.checkpoint_minutes)
+    last = read_metadata(str(checkpoints.last))
+    has_ended = steps_done >= budget.steps or "stopped_at" in last.get("training", {})
+    if has_ended and not last.get("validation_due"):
+        return _conclude(checkpoints, folder, runtime)
     opening = f"Resuming after step {steps_done:,} of" if steps_done else "Training for"
     note(
         f"{opening} {count(budget.steps, 'step')} of {count(budget.batching.global_size, 'image')}, "
@@ -96,33 +114,84 @@ def fit(training: Training, folder: RunFolder, runtime: Runtime, config: str) ->
         return data.training_loader(items, batches, recipe.augment, workers, runtime.pins_memory)
 
     _prepare_model(training, runtime)
-    resumed = load_checkpoint(checkpoints.last) if steps_done else None
-    module = TrainingModule(model.module, objective, recipe, budget, validation, loader, resumed)
-    _run_trainer(training, module, checkpoints, runtime)
+    # Unnamed, so that the checkpoint's memory is freed once the module has taken its state.
+    module = TrainingModule(
+        model.module,
+        objective,
+        recipe,
+        budget,
+        validation,
+        loader,
+        callbacks,
+        load_checkpoint(checkpoints.last) if steps_done else None,
+    )
+    if runtime.is_rank_zero:
+        log_config(training.loggers, yaml.safe_load(config))
+    _run_trainer(training, module, list(callbacks.values()), checkpoints, runtime)
+    return _conclude(checkpoints, folder, runtime)
+
+
+def _conclude(checkpoints: Checkpoints, folder: RunFolder, runtime: Runtime) -> Path:
+    """Say how training ended. That is read from the files, so that a run resumed after its last step says it too."""
+
+    def conclude() -> None:
+        if step := read_metadata(str(checkpoints.last))["training"].get("stopped_at"):
+            note(f"A callback stopped training after step {step:,}.")
+            record_early_stop(checkpoints.best, step)
+        if checkpoints.curves_file.is_file():
+            warn_of_divergence(json.loads(read_text(checkpoints.curves_file)))
+
+    if not runtime.on_rank_zero(lambda: folder.finished):
+        runtime.on_rank_zero(conclude)
     return checkpoints.best
 
 
-def _read_all_labels(items: Sequence[Item], validation: Evaluation, select_by: str | None) -> np.ndarray:
-    """The class amounts of `items`. A bad label file or an unknown `select_by` fails here, before training."""
+def _with_offered_arguments(recipe: Recipe, budget: Budget, trial: ValidationScores) -> Recipe:
+    """The recipe whose parts have the arguments that follow from the run, so that those are recorded too."""
+    schedule = recipe.schedule
+    if schedule.part:
+        schedule = replace(schedule, part=with_run_length(schedule.part, budget.steps, trial))
+    callbacks = {name: with_monitor(part, trial) for name, part in recipe.callbacks.items()}
+    return replace(recipe, schedule=schedule, callbacks=callbacks)
+
+
+def _warn_of_slow_average(recipe: Recipe, budget: Budget) -> None:
+    share = (recipe.ema.decay or 0) ** budget.steps
+    if share > 0.1:
+        warn(
+            "slow_average",
+            f"With ema.decay={recipe.ema.decay}, the first step's weights still make up {share:.0%} of the average "
+            f"after {count(budget.steps, 'step')}. Lower ema.decay, or train longer.",
+        )
+
+
+def _read_all_labels(
+    items: Sequence[Item], validation: Evaluation, recipe: Recipe
+) -> tuple[np.ndarray, ValidationScores | None]:
+    """The class amounts of `items`, and a trial validation if the recipe names or watches a score.
+
+    A bad label file or an unknown `select_by` fails here, before training.
+    """
     validation_items = validation.split.items
     amounts, validation_amounts = np.split(validation.data.class_amounts([*items, *validation_items]), [len(items)])
     if not amounts.any():
         raise UserError(
             f"The labels of {format_list(item.id for item in items)} hold no class. Check the dataset's keys."
         )
-    if select_by is not None:
-        most_labelled = validation_items[int(validation_amounts.sum(axis=1).argmax())]
-        _check_select_by(validation, most_labelled, select_by)
-    return amounts
+    if recipe.select_by is None and not recipe.callbacks and not recipe.schedule.part:
+        return amounts, None
+    most_labelled = validation_items[int(validation_amounts.sum(axis=1).argmax())]
+    return amounts, _trial_validation(validation, most_labelled, recipe.select_by)
 
 
-def _check_select_by(validation: Evaluation, item: Item, select_by: str) -> None:
+def _trial_validation(validation: Evaluation, item: Item, select_by: str | None) -> ValidationScores:
     """Score one image with the starting weights, since only records tell which scores there are."""
-    with torch.no_grad():
+    # Only rank 0 does this, and all must go on to draw the same random weights.
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
         outputs = predict_batch(validation.predictor.eval(), [validation.read_sample(item)])
     for metric in validation.metrics:
         metric.add_to(outputs)
-    ValidationScores.of(validation, [outputs[0].record], select_by)
+    return ValidationScores.of(validation, [outputs[0].record], select_by)
 
 
 def _metadata(
@@ -158,7 +227,7 @@ def _metadata(
             "synthetic_images": len(synthetic),
             "validation_images": len(held_out.items),
             "held_out": [item.id for item in held_out.items] if data.holds_out else None,
-            "settings": asdict(as_applied(training.recipe, model.module)),
+            "settings": as_applied(training.recipe, model.module).describe(),
         },
     }
 
@@ -182,7 +251,7 @@ def _begin(
         "validate_every": training.budget.validate_every,
         "steps": training.budget.steps,
         "global_batch_size": training.budget.batching.global_size,
-        "settings": asdict(training.recipe),
+        "settings": training.recipe.describe(),
     }
     bind_to_model(folder, "training", identity, fingerprint)
     if not folder.finished:
@@ -204,24 +273,34 @@ def _prepare_model(training: Training, runtime: Runtime) -> None:
             warn("no_effect", "PyTorch synchronises batch norm on GPUs only, so each process keeps its own statistics.")
 
 
-def _run_trainer(training: Training, module: TrainingModule, checkpoints: Checkpoints, runtime: Runtime) -> None:
+def _run_trainer(
+    training: Training, module: TrainingModule, callbacks: list[Callback], checkpoints: Checkpoints, runtime: Runtime
+) -> None:
     budget, validation = training.budget, module.validation
     with (
         progress_bar(budget.steps, module.first_step, "Training", "step", runtime.is_rank_zero) as bar,
         explained_loop_failures(),
+        explained_callback_failures(),
     ):
         trainer = runtime.trainer(
-            [*validation.metrics, Progress(bar, training.log_every_n_steps), checkpoints],
-            max_epochs=len(module.rounds),
+            [
+                *validation.metrics,
+                Progress(bar, training.log_every_n_steps),
+                Validation(checkpoints),
+                *callbacks,
+                checkpoints,
+            ],
+            max_epochs=len(budget.rounds(0)),
+            enable_checkpointing=True,
             reload_dataloaders_every_n_epochs=1,
             accumulate_grad_batches=budget.batching.accumulation,
             gradient_clip_val=training.recipe.gradient_clip_val or None,
-            # Lightning's sanity check, in full, is the validation that SIGTERM cut off.
-            num_sanity_val_steps=-1 if checkpoints.validation_due else 0,
-            limit_train_batches=None if module.rounds else 0,
+            num_sanity_val_steps=0,
             log_every_n_steps=1,
             logger=list(training.loggers) or False,
         )
+        # The round whose validation is due has not ended yet.
+        start_at(trainer, module.first_step, (module.first_step - module.validation_due) // budget.validate_every)
         try:
             with checkpoints.preemption.deferred():
                 trainer.fit(module, val_dataloaders=validation.loader(runtime))

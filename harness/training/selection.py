@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -37,6 +37,10 @@ class ValidationScores:
     select_by: str
     info: MetricInfo
     """Of the score `select_by`."""
+    per_class: dict[str, float] = field(default_factory=dict)
+    """By the score's key and the class's name, as in `iou/road`."""
+    modes: dict[str, str] = field(default_factory=dict)
+    """`min` or `max`, whichever is better, by logged name."""
 
     @classmethod
     def of(cls, validation: Evaluation, records: Sequence[Record], select_by: str | None) -> "ValidationScores":
@@ -47,7 +51,21 @@ class ValidationScores:
         key = select_by or str(scoring.headline)
         require_choice("select_by", key, scores)
         undeclared = MetricInfo() if 0 <= scores[key] <= 1 else MetricInfo(unit="")
-        return cls(scores, key, scoring.metric_info.get(key, undeclared).labelled(key))
+        classes = validation.protocol["labels"]["names"] if "labels" in validation.protocol else []
+        per_class, modes = {}, {}
+        for name, values in by_key.items():
+            mode = "min" if scoring.metric_info.get(name, MetricInfo()).lower_is_better else "max"
+            if not name.startswith(CLASS):
+                modes[f"val/{name}"] = mode
+            elif len(values[0]) == len(classes):
+                names = [f"{name.removeprefix(CLASS)}/{class_name}" for class_name in classes]
+                per_class |= dict(zip(names, map(float, values[0]), strict=True))
+                modes |= {f"val/{each}": mode for each in names}
+        return cls(scores, key, scoring.metric_info.get(key, undeclared).labelled(key), per_class, modes)
+
+    def by_logged_name(self) -> dict[str, float]:
+        """As loggers and callbacks get them."""
+        return {f"val/{key}": value for key, value in {**self.scores, **self.per_class}.items()}
 
     @property
     def score(self) -> float | None:

@@ -1,11 +1,11 @@
 """The settings of a recipe that its other settings, or the model, leave without effect."""
 
-import inspect
 from dataclasses import replace
 
 from torch import nn
 
-from .optimizers import optimizer_class
+from ..parts import parameter_names
+from .optimizers import optimizer_target
 from .settings import Recipe
 
 
@@ -19,10 +19,10 @@ def as_applied(recipe: Recipe, model: nn.Module) -> Recipe:
 def unused_settings(recipe: Recipe, model: nn.Module) -> dict[str, str]:
     """Each such key, with the reason."""
     unused = {}
-    optimizer = optimizer_class(recipe.optimizer.name)
+    optimizer = optimizer_target(recipe.optimizer)
     for name in ("weight_decay", "momentum"):
-        if name not in inspect.signature(optimizer).parameters:
-            unused[f"optimizer.{name}"] = f"{optimizer.__name__} takes no {name}"
+        if name not in parameter_names(optimizer):
+            unused[f"optimizer.{name}"] = f"{getattr(optimizer, '__name__', 'the optimiser')} takes no {name}"
     for name in recipe.optimizer.options.keys() & {"lr", "weight_decay", "momentum"}:
         overruled = "optimizer.options.lr" if name == "lr" else f"optimizer.{name}"
         unused[overruled] = f"optimizer.{name} and optimizer.options.{name} are both given"
@@ -40,4 +40,11 @@ def unused_settings(recipe: Recipe, model: nn.Module) -> dict[str, str]:
         unused["sampling.temperature"] = "sampling.rare_classes is false"
     if not recipe.lora.rank:
         unused |= {f"lora.{name}": "lora.rank is not set" for name in vars(recipe.lora) if name != "rank"}
-    return unused
+    if recipe.optimizer.part:
+        unused["optimizer.name"] = "optimizer._target_ names the optimiser"
+    if recipe.schedule.part:
+        keys = ["schedule.name", "schedule.power", "schedule.warmup"]
+        unused |= dict.fromkeys(keys, "schedule._target_ is the whole schedule")
+    parts = [section.part for section in (recipe.optimizer, recipe.schedule, recipe.loss) if section.part]
+    passed_on = {f"{part.key}.{name}" for part in parts for name in part.arguments}
+    return {key: reason for key, reason in unused.items() if key not in passed_on}

@@ -17,7 +17,10 @@ _CONFIGS = {
 }
 # Groups whose keys come from the chosen config, and are checked by the class that takes them.
 _OPEN_GROUPS = ("dataset", "model", "judge", "metrics", "trainer", "inference", "limits")
-_OPEN_IN_TRAINING = ("recipe", "logger", "eval", "optimizer", "schedule", "loss", "augment", "sampling", "lora")
+_OPEN_IN_TRAINING = (
+    *("recipe", "logger", "callbacks", "eval"),
+    *("optimizer", "schedule", "loss", "augment", "sampling", "lora"),
+)
 _STUDY_KEYS = ("study.arm", "study.features", "study.features_weights")
 # What a null stands for, and a saved config.yaml holds in its place.
 _FILLED_IN = {"inference.mode": "whole", "inference.blend": "uniform", "inference.flip": False, "inference.scales": [1]}

@@ -151,6 +151,13 @@ def _as_command(command: str, arguments: Sequence[str]) -> Iterator[None]:
             del os.environ["HYDRA_FULL_ERROR"]
 
 
+def _keeping_added_ema(arguments: Sequence[str]) -> list[str]:
+    """Before `ema` was a section of train.yaml, a user could add a value of that name, and still can."""
+    if any((Path(folder) / "ema").is_dir() for folder in config_dirs(arguments)):
+        return list(arguments)  # It chooses from the user's config group.
+    return [f"+{argument}" if argument.startswith("+ema=") else argument for argument in arguments]
+
+
 def run_hydra(command: str, arguments: Sequence[str], job: Callable[[DictConfig], None]) -> None:
     """Compose `conf/COMMAND.yaml`, and call `job` once for each job of a sweep."""
     failures: list[Exception] = []
@@ -165,7 +172,7 @@ def run_hydra(command: str, arguments: Sequence[str], job: Callable[[DictConfig]
             # Raised through Hydra, it would gain a line that repeats the command.
             failures.append(error)
 
-    with _as_command(command, arguments):
+    with _as_command(command, _keeping_added_ema(arguments)):
         hydra.main(config_path="pkg://segharness.conf", config_name=command, version_base="1.3")(task)()
         if failures:
             raise failures[0]

@@ -12,9 +12,11 @@ from ...engine.plan import plan_evaluation
 from ...errors import UserError
 from ...inference.model import LoadedModel
 from ...log import silenced
+from ...results.folder import RunFolder
 from ...tasks.task import task_of
 from ...training.adapt import fit_head
 from ...training.fit import fit
+from ...training.logs import log_final_scores
 from ..config.compose import Config, as_yaml, interpolated_keys
 from ..config.datasets import build_data
 from ..config.defaults import with_default_inference, with_default_weights
@@ -68,7 +70,12 @@ def run_training(job: Job) -> None:
         evaluation = plan_evaluation(data, best, options, runtime)
         # The unused settings were warned of before training.
         run_info = replace(session.run_info(config), changed_settings=())
-        session.write_report_and_print(job.folder, evaluate(evaluation, job.folder, runtime, run_info))
+        was_finished = job.folder.finished
+        results = evaluate(evaluation, job.folder, runtime, run_info)
+        session.write_report_and_print(job.folder, results)
+        if results is not None and not was_finished:
+            further_results = {name: RunFolder(job.folder.path / name).results() for name in further_configs}
+            log_final_scores(training.loggers, results, further_results)
 
 
 def _final_split(config: Config, data: SegmentationData) -> str:

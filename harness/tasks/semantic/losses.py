@@ -1,4 +1,4 @@
-"""The semantic loss: a weighted sum of cross-entropy, Dice and focal loss."""
+"""The semantic loss: a weighted sum of cross-entropy, Dice, focal and Lovász loss, and a user's own."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...errors import UserError, count
+from ...parts import Part
 from ..objective import Loss
 
 IGNORED = -100
@@ -27,6 +28,25 @@ def class_weights(setting: str | Sequence[float], pixels: np.ndarray) -> np.ndar
     return np.array(setting, np.float64)
 
 
+class UserLoss(nn.Module):
+    """Calls a user's loss. One that states an `ignore_index` gets ignored pixels under that value."""
+
+    def __init__(self, part: Part) -> None:
+        super().__init__()
+        self.name, self.function = part.name, part.function
+        stated = getattr(self.function, "ignore_index", part.arguments.get("ignore_index"))
+        self.ignored = stated if isinstance(stated, int) else IGNORED
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        loss = self.function(logits, target.masked_fill(target == IGNORED, self.ignored))
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            given = f"the shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(loss).__name__}"
+            raise UserError(f"loss._target_={self.name} returned {given}. Return one number, as a tensor.")
+        if logits.requires_grad and not loss.requires_grad:
+            raise UserError(f"loss._target_={self.name} has no gradient. Compute it from the logits, without argmax.")
+        return loss.reshape(())
+
+
 class SemanticLoss(nn.Module):
     """`weights` has one entry per channel, and weighs the cross-entropy."""
 
@@ -37,22 +57,31 @@ class SemanticLoss(nn.Module):
         self.options = options
         self.register_buffer("weights", torch.tensor(weights, dtype=torch.float32), persistent=False)
         self.extra_terms: list[tuple[float, nn.Module]] = []
-        if options.dice or options.focal:
+        if options.dice or options.focal or options.lovasz:
             from segmentation_models_pytorch import losses
 
             dice = losses.DiceLoss("multiclass", ignore_index=IGNORED)
             focal = losses.FocalLoss("multiclass", gamma=options.focal_gamma, ignore_index=IGNORED)
-            terms = [(options.dice, dice), (options.focal, focal)]
+            lovasz = losses.LovaszLoss("multiclass", ignore_index=IGNORED)
+            terms = [(options.dice, dice), (options.focal, focal), (options.lovasz, lovasz)]
             self.extra_terms = [(weight, term) for weight, term in terms if weight]
+        self.user_loss = UserLoss(options.part) if options.part else None
+        if self.user_loss is not None:
+            self.extra_terms.append((1.0, self.user_loss))
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
         """A batch of only ignored pixels has a loss of 0, and still gives every parameter a gradient."""
         logits, weights = logits.float(), self.weights.float()
         scored = target != IGNORED
-        # CUDA's own reduction is refused in deterministic mode.
-        total = functional.cross_entropy(logits, target, weights, ignore_index=IGNORED, reduction="none").sum()
-        total_weight = (weights[target.clamp_min(0)] * scored).sum()
-        loss = self.options.cross_entropy * total / total_weight.clamp_min(1e-12)
-        if self.extra_terms and scored.any():
-            loss = loss + sum(weight * term(logits, target) for weight, term in self.extra_terms)
-        return loss
+        if self.options.cross_entropy:
+            # CUDA's own reduction is refused in deterministic mode.
+            total = functional.cross_entropy(logits, target, weights, ignore_index=IGNORED, reduction="none").sum()
+            total_weight = (weights[target.clamp_min(0)] * scored).sum()
+            loss = self.options.cross_entropy * total / total_weight.clamp_min(1e-12)
+        else:
+            loss = 0 * logits.mean()
+        if not self.extra_terms:
+            return loss
+        if scored.any():
+            return loss + sum(weight * term(logits, target) for weight, term in self.extra_terms)
+        return loss + 0 * sum(parameter.sum() for parameter in self.parameters())
