@@ -216,8 +216,7 @@ class TrainingSummary(TypedDict):
     """The step after which a callback ended training, short of `steps`."""
 
 
-CURVES_FILE = "curves.json"
-"""In a run's logs/."""
+CURVES_FILE = "curves.json"  # in a run's logs/
 
 
 class TrainingCurves(TypedDict):

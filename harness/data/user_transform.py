@@ -1,8 +1,10 @@
 """Applying a user's augmentation to an image and its masks: torchvision v2, albumentations, or any function of both."""
 
+import inspect
 import random
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from ..errors import UserError
 from ..parts import Part
 
 _USUAL_IGNORED = 255
+_MAX_TRANSFORMS = 100
+"""A longer list or dict is data, such as the files to paste from, and too slow to search for each sample."""
 
 
 def _is_from(package: str, transform: Any) -> bool:
@@ -25,15 +29,27 @@ def _nested(value: Any, seen: set[int]) -> Iterator[Any]:
         return
     seen.add(id(value))
     children: Any = ()
-    if isinstance(value, list | tuple):
-        children = value
-    elif isinstance(value, dict):
-        children = value.values()
+    if isinstance(value, list | tuple | dict):
+        if len(value) <= _MAX_TRANSFORMS:
+            children = value.values() if isinstance(value, dict) else value
+    elif isinstance(value, partial):
+        children = [value.func, value.keywords]
+    elif inspect.isfunction(value):
+        children = _used_by(value)
     elif callable(value) and not isinstance(value, type):
         yield value
         children = getattr(value, "__dict__", {}).values()
     for child in children:
         yield from _nested(child, seen)
+
+
+def _used_by(function: Any) -> list[Any]:
+    """The enclosing and global objects that a function names. Further functions would lead through whole libraries."""
+    used = [function.__globals__.get(name) for name in function.__code__.co_names]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # a variable that was never assigned
+            used.append(cell.cell_contents)
+    return [value for value in used if not inspect.isfunction(value)]
 
 
 def check_transform(part: Part) -> None:
@@ -98,14 +114,20 @@ def apply_transform(part: Part, image: Tensor, masks: Tensor, fill: int) -> tupl
     seed = int(torch.randint(2**31, ()))
     _prepare(part, fill, seed)
     given = masks[0] if fill else masks
-    with _seeded(seed):
-        if _is_from("albumentations.", part.function):
-            changed: Any = _call_albumentations(part.function, image, given)
-        else:
-            changed = part.function(Image(image), Mask(given))
+    subject = f"augment._target_={part.name}"
+    try:
+        with _seeded(seed):
+            if _is_from("albumentations.", part.function):
+                changed: Any = _call_albumentations(part.function, image, given)
+            else:
+                changed = part.function(Image(image), Mask(given))
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"{subject} failed on an image of {image.shape[1]} x {image.shape[2]}: {str(error).rstrip('.')}. "
+            "It must take a uint8 image and its mask, and return both, without normalising."
+        ) from error
     if isinstance(changed, Mapping) and {"image", "mask"} <= changed.keys():
         changed = changed["image"], changed["mask"]
-    subject = f"augment._target_={part.name}"
     if not isinstance(changed, list | tuple) or len(changed) != 2:
         raise UserError(f"{subject} returned a {type(changed).__name__}. Return the image and the mask.")
     new_image, new_masks = map(_as_tensor, changed)

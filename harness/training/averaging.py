@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from ..engine.runtime import Runtime
+from ..errors import count
+from ..log import warn
 
 
 class MovingAverage:
@@ -47,9 +49,21 @@ class MovingAverage:
             self.state[name].copy_(tensor)
 
     def averaged_model(self) -> nn.Module:
-        model = copy.deepcopy(self.model)
+        # deepcopy refuses a tensor with a history, which a layer may have kept from its last forward pass.
+        kept = [value for layer in self.model.modules() for value in vars(layer).values() if isinstance(value, Tensor)]
+        model = copy.deepcopy(self.model, {id(tensor): tensor.detach() for tensor in kept if not tensor.is_leaf})
         model.load_state_dict(self.state)
         return model
+
+
+def warn_of_slow_average(decay: float | None, steps: int) -> None:
+    share = (decay or 0) ** (steps - 1)
+    if steps > 1 and share > 0.1:
+        warn(
+            "slow_average",
+            f"With ema.decay={decay}, the first step's weights still make up {share:.0%} of the average after "
+            f"{count(steps, 'step')}. Lower ema.decay, or train longer.",
+        )
 
 
 def _average_type(tensor: Tensor) -> torch.dtype:

@@ -49,10 +49,11 @@ class Progress(Callback):
         self._losses.append(outputs["loss"].detach() * module.budget.batching.accumulation)
         if not _completes_step(module, batch_idx):
             return
-        if module.step == 1:
-            module.curves["first_loss"] = self._mean_loss(trainer)
         if module.step % self.log_every == 0 or trainer.is_last_batch:
             self._log(trainer, module)
+        if module.step == 1:
+            logged = module.curves["train"]
+            module.curves["first_loss"] = logged[0]["loss"] if logged else self._mean_loss(trainer)
         self.bar.update()
 
     def on_validation_start(self, trainer: Trainer, module: TrainingModule) -> None:

@@ -33,6 +33,7 @@ from ..log import note, warn
 from ..results.folder import RunFolder
 from ..schema import CheckpointMetadata
 from .adapt import adapt, synchronise_batch_norm
+from .averaging import warn_of_slow_average
 from .budget import Budget
 from .callbacks import Checkpoints, Progress, Validation
 from .checkpoint import load_checkpoint, read_metadata, record_early_stop
@@ -90,7 +91,7 @@ def fit(training: Training, folder: RunFolder, runtime: Runtime, config: str) ->
         callbacks = build_callbacks(recipe.callbacks, trial)
     if recipe.augment.part:
         check_transform(recipe.augment.part)
-    _warn_of_slow_average(recipe, budget)
+    warn_of_slow_average(recipe.ema.decay, budget.steps)
     real_amounts = amounts[: len(real.items)].sum(axis=0)
     objective = validation.task.objective(model, recipe.loss, real_amounts)
     metadata = runtime.on_rank_zero(lambda: _metadata(training, real, synthetic, validation, real_amounts))
@@ -135,6 +136,8 @@ def _conclude(checkpoints: Checkpoints, folder: RunFolder, runtime: Runtime) -> 
     """Say how training ended. That is read from the files, so that a run resumed after its last step says it too."""
 
     def conclude() -> None:
+        if not checkpoints.best.is_file():
+            raise UserError("A callback stopped training before its first validation. Check the keys of callbacks.")
         if step := read_metadata(str(checkpoints.last))["training"].get("stopped_at"):
             note(f"A callback stopped training after step {step:,}.")
             record_early_stop(checkpoints.best, step)
@@ -153,16 +156,6 @@ def _with_offered_arguments(recipe: Recipe, budget: Budget, trial: ValidationSco
         schedule = replace(schedule, part=with_run_length(schedule.part, budget.steps, trial))
     callbacks = {name: with_monitor(part, trial) for name, part in recipe.callbacks.items()}
     return replace(recipe, schedule=schedule, callbacks=callbacks)
-
-
-def _warn_of_slow_average(recipe: Recipe, budget: Budget) -> None:
-    share = (recipe.ema.decay or 0) ** budget.steps
-    if share > 0.1:
-        warn(
-            "slow_average",
-            f"With ema.decay={recipe.ema.decay}, the first step's weights still make up {share:.0%} of the average "
-            f"after {count(budget.steps, 'step')}. Lower ema.decay, or train longer.",
-        )
 
 
 def _read_all_labels(

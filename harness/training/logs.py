@@ -27,7 +27,7 @@ def log_final_scores(loggers: Sequence[Any], results: Results, further: Mapping[
     split, training = results["protocol"]["split"], results["training"]
     by_prefix = {"test" if split == "test" else f"final_{split}": results}
     by_prefix |= {f"eval/{name}": scores for name, scores in further.items()}
-    values = {}
+    values: dict[str, float] = {}
     for prefix, scores in by_prefix.items():
         values |= {f"{prefix}/{key}": value for key, value in scores["metrics"].items() if value is not None}
         for name, class_scores in scores["per_class"].items():

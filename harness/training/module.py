@@ -58,7 +58,7 @@ class TrainingModule(LightningModule):
         self.validation_due: bool = metadata.get("validation_due", False)
         """Whether an earlier run stopped between a round's last step and the end of its validation."""
         self._was_stopped = "stopped_at" in metadata.get("training", {})
-        self.curves: TrainingCurves = resumed.get("curves") or {"first_loss": None, "train": [], "val": []}
+        self.curves: TrainingCurves = resumed.get("curves", TrainingCurves(first_loss=None, train=[], val=[]))
         self.average = MovingAverage(model, recipe.ema.decay) if recipe.ema.decay is not None else None
         self._shown: dict[str, float] = {}
         self._predictor: list[Predictor] = []  # in a list, so that it does not become a submodule

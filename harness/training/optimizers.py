@@ -86,7 +86,9 @@ def build_optimizer(model: Any, options: Optimizer, of_loss: Iterable[nn.Paramet
     ]
     groups = [group for group in groups if group["params"]]
     accepted = parameter_names(target)
-    arguments = {name: getattr(options, name) for name in ("lr", "weight_decay", "momentum") if name in accepted}
+    arguments: dict[str, Any] = {
+        name: getattr(options, name) for name in ("lr", "weight_decay", "momentum") if name in accepted
+    }
     arguments |= options.options
     if options.part is None:
         try:

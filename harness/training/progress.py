@@ -8,8 +8,8 @@ def start_at(trainer: Trainer, step: int, epoch: int) -> None:
     epoch_loop = trainer.fit_loop.epoch_loop
     epoch_loop.automatic_optimization.optim_progress.optimizer.step.total.completed = step
     epoch_loop._batches_that_stepped = step
-    for counts in (trainer.fit_loop.epoch_progress.current, trainer.fit_loop.epoch_progress.total):
-        counts.ready = counts.started = counts.processed = counts.completed = epoch
+    counts = dict.fromkeys(["ready", "started", "processed", "completed"], epoch)
+    trainer.fit_loop.epoch_progress.load_state_dict({"total": counts, "current": counts})
 
 
 def finish_epoch(trainer: Trainer) -> None:

@@ -52,7 +52,8 @@ class ValidationScores:
         require_choice("select_by", key, scores)
         undeclared = MetricInfo() if 0 <= scores[key] <= 1 else MetricInfo(unit="")
         classes = validation.protocol["labels"]["names"] if "labels" in validation.protocol else []
-        per_class, modes = {}, {}
+        per_class: dict[str, float] = {}
+        modes = {}
         for name, values in by_key.items():
             mode = "min" if scoring.metric_info.get(name, MetricInfo()).lower_is_better else "max"
             if not name.startswith(CLASS):

@@ -81,6 +81,22 @@ def test_a_class_mask_follows_its_image_and_new_pixels_are_ignored(library):
 
 
 @pytest.mark.slow
+def test_a_pipeline_that_a_user_s_function_calls_is_seeded_and_fills_with_ignored():
+    inner = pipeline("albumentations").part.function
+
+    def transform(image, mask):
+        changed = inner(image=image.permute(1, 2, 0).numpy(), mask=mask.numpy())
+        return changed["image"].transpose(2, 0, 1), changed["mask"]
+
+    image, masks = torch.zeros(3, 48, 48, dtype=torch.uint8), []
+    for _ in range(2):
+        torch.manual_seed(0)
+        masks.append(augment(image, image[:1], Augment(part=Part("augment", "mine.f", transform)), fill=9)[1])
+    assert torch.equal(*masks)
+    assert (masks[0] == 9).any()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("objects", [0, 2, 600])
 @pytest.mark.parametrize("library", PIPELINES)
 def test_the_masks_of_objects_follow_their_image(library, objects):
@@ -113,6 +129,7 @@ def test_the_average_of_16_bit_weights_moves():
     for value in [1] + [2] * 500:
         model.weight.fill_(value)
         average.update()
+    model.kept_from_forward = torch.ones(1, requires_grad=True) * 2
     assert average.averaged_model().weight.item() == pytest.approx(2 - 0.999**500, abs=0.01)
 
 

@@ -39,7 +39,7 @@ class Witness(Callback):
 
     def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
         seen = {"logits": self.logits, "loss": outputs["loss"], "weights": module.model.state_dict()}
-        seen |= {"truth": torch.stack([sample.truth for sample in batch]), "epoch": trainer.current_epoch}
+        seen |= {"truth": [sample.truth for sample in batch], "epoch": trainer.current_epoch}
         torch.save(seen, self.folder / f"{trainer.global_rank}-{trainer.global_step}.pt")
         if trainer.global_step == self.stop_at and Path("armed").exists():
             os.kill(os.getpid(), signal.SIGTERM)
@@ -90,10 +90,11 @@ def test_each_part_of_the_documented_command_acts_and_resumes(tmp_path, processe
     for step in range(1, 7):
         for rank in reversed(range(processes)):
             seen = torch.load(f"steps/{rank}-{step}.pt")
-            labelled = seen["truth"] != 2
+            truth = torch.stack(seen["truth"]).long()
+            labelled = truth != 2
             # Only the rotation's corners are ignored.
             assert 0.7 < labelled.double().mean() < 1
-            losses = functional.cross_entropy(seen["logits"], seen["truth"].long() % 2, reduction="none")[labelled]
+            losses = functional.cross_entropy(seen["logits"], truth % 2, reduction="none")[labelled]
             torch.testing.assert_close(seen["loss"], losses.sort().values[-(len(losses) // 2) :].mean())
             assert seen["epoch"] == (step - 1) // 3
         model.load_state_dict(seen["weights"])
@@ -213,6 +214,11 @@ def test_a_run_whose_loss_blows_up_but_stays_finite_says_so(small, tmp_path):
     assert logged(tmp_path / "run", "lr")[2] == pytest.approx(30 / 4)
 
 
+class Quitter(Callback):
+    def on_train_start(self, trainer, module):
+        trainer.should_stop = True
+
+
 class Hoarder(Callback):
     def state_dict(self):
         return {"scores": np.zeros(2)}
@@ -231,6 +237,8 @@ class Hoarder(Callback):
         (["+callbacks.x._target_=lightning.pytorch.callbacks.LearningRateMonitor", "logger=none"], "has no logger"),
         ([f"+callbacks.x._target_={__name__}.Hoarder"], "The state of callbacks.x holds a ndarray"),
         ([*STOP, "+callbacks.stop.monitor=val_miou"], "Did you mean val/miou?"),
+        (["+augment._target_=torchvision.transforms.v2.RandomCrop", "+augment.size=99"], "failed on an image of 8 x 8"),
+        ([f"+callbacks.x._target_={__name__}.Quitter"], "before its first validation"),
         (["ema.decay=1"], "ema.decay=1"),
     ],
 )
