@@ -12,7 +12,7 @@ from ..render.page import Block, Columns, Facts, Section
 from ..results.folder import RunFolder
 from ..schema import CURVES_FILE, Results, TrainingCurves, TrainingSummary, info_of
 
-_SIZE = (3.7, 2.9)
+_SIZE = (5.4, 2.9)
 _MAX_POINTS = 1000
 _MAX_MARKERS = 40
 
@@ -42,8 +42,13 @@ def _plots(curves: TrainingCurves, results: Results) -> Iterator[Block]:
     of_average = ", of the averaged weights" if "ema" in training["settings"] else ""
     kept = training["step"]
     for points, label, caption, marked in [
-        (losses, "training loss", "The mean loss since the point before.", None),
-        (scores, f"validation {info.label}, {unit}".rstrip(", "), f"Validation{of_average}. The star is kept.", kept),
+        (losses, "training loss", "The loss, averaged over the steps between two points.", None),
+        (
+            scores,
+            f"validation {info.label}, {unit}".rstrip(", "),
+            f"Validation{of_average}. The star is best.ckpt.",
+            kept,
+        ),
         (rates, "learning rate", "The head's learning rate.", None),
     ]:
         if points:

@@ -200,7 +200,7 @@ def test_loggers_and_the_report_get_the_whole_run(small, tmp_path):
 
     curves = json.loads((tmp_path / "run/logs/curves.json").read_text())
     assert {point["step"]: point["loss"] for point in curves["train"]} == logged(tmp_path / "run", "train/loss")
-    assert "The star is kept" in (tmp_path / "run/report.html").read_text()
+    assert "The star is best.ckpt" in (tmp_path / "run/report.html").read_text()
     (tmp_path / "run/logs/curves.json").write_text("{}")
     run("report", tmp_path / "run").refused("curves.json is damaged")
 

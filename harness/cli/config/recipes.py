@@ -9,7 +9,7 @@ from ...data.sampling import Batching, Sampling
 from ...engine.plan import EvaluationOptions
 from ...errors import UserError
 from ...inference.model import LoadedModel
-from ...log import warn
+from ...log import note, warn
 from ...tasks.objective import Loss
 from ...tasks.semantic.losses import IGNORED
 from ...training.budget import plan_batching, plan_budget
@@ -145,6 +145,9 @@ def with_training_defaults(config: Config, data: SegmentationData, model: Loaded
     """The config with its recipe applied and its batch sizes worked out."""
     config = _with_recipe(config, data, model)
     recipe, trainer = config["recipe"], config["trainer"]
+    replaced = [name for name in recipe.get("augment", {}) if config["augment"].get(name) is None]
+    if has_target(config["augment"]) and replaced:
+        note(f"augment._target_ replaces the recipe's augmentation: {', '.join(replaced)}.")
     given = {key: config[key] for key in ("batch_size", "global_batch_size")}
     given["accumulate_grad_batches"] = trainer["accumulate_grad_batches"]
     wanted = recipe.get("global_batch_size", 8)
