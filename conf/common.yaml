@@ -16,6 +16,8 @@ dataset:
 model:
   family: null
   weights: null
+  weights_key: null
+  weights_prefix: null
   classes: null
   class_map: null
   trained_on: null

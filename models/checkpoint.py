@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .base import Model
+from .entries import Selection
 from .weights import Weights, load_state, read_weights
 
 # The only classes that a checkpoint can ask for.
@@ -52,10 +53,12 @@ def _model_class(family: str) -> Any:
     raise ValueError(f"There is no model family {family}.")
 
 
-def load_checkpoint(weights: str | Path | None = None) -> Model:
+def load_checkpoint(
+    weights: str | Path | None = None, weights_key: str | None = None, weights_prefix: str | None = None
+) -> Model:
     if weights is None:
         raise ValueError("model=checkpoint needs model.weights=FILE, such as RUN/checkpoints/best.ckpt.")
-    return restore(read_weights(weights), Model)
+    return restore(read_weights(weights, selection=Selection(weights_key, weights_prefix)), Model)
 
 
 def restore(weights: Weights, expected: type[ModelT], **options: Any) -> ModelT:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .base import resize
 
@@ -19,6 +21,21 @@ def require_finite(checks: Sequence[Tensor]) -> None:
     """Raise unless all checks hold. NaN fails every threshold, so a broken network would seem to find nothing."""
     if not torch.stack(list(checks)).all():
         raise FloatingPointError("The network's outputs are NaN or infinite.")
+
+
+@contextmanager
+def requiring_finite_outputs(layers: Sequence[nn.Module]) -> Iterator[None]:
+    """Check what these layers give within the block, with one wait for the device at its end."""
+    checks: list[Tensor] = []
+
+    def check_output(_layer: nn.Module, _inputs: Any, output: Tensor) -> None:
+        checks.append(all_finite(output))
+
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(check_output))
+        yield
+    require_finite(checks)
 
 
 def paste_masks(probabilities: Tensor, boxes: Tensor, size: Sequence[int]) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from .base import resize, resized_layer
+from .entries import Selection
 from .pretrained import TransformersModel
 from .weights import State, count_outputs, read_weights_if_given
 
@@ -64,9 +65,14 @@ class Dinov2Linear(TransformersModel):
         return self.net.head(maps)
 
 
-def load_dinov2_linear(weights: str | None = None, revision: str | None = None) -> Dinov2Linear:
+def load_dinov2_linear(
+    weights: str | None = None,
+    revision: str | None = None,
+    weights_key: str | None = None,
+    weights_prefix: str | None = None,
+) -> Dinov2Linear:
     """Random weights, and a state dict that has no config.json, are taken to be DINOv2-B."""
-    saved = read_weights_if_given(weights, revision)
+    saved = read_weights_if_given(weights, revision, selection=Selection(weights_key, weights_prefix))
     if saved is None:
         return Dinov2Linear.from_arguments(config=BASE_CONFIG).eval()
     outputs = count_outputs(saved.state, f"{AUTHORS_HEAD}bias")

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .entries import WHOLE_FILE, Selection
 from .weights import load_weights, read_weights
 
 DOWNLOAD_TIMEOUT_S = 20
@@ -41,10 +42,12 @@ class InceptionFeatures(nn.Module):
         return self.net(images)[0]
 
 
-def load_inception(weights: str | None = None) -> InceptionFeatures:
+def load_inception(
+    weights: str | None = None, weights_key: str | None = None, weights_prefix: str | None = None
+) -> InceptionFeatures:
     file = weights or _published_inception()
     model = InceptionFeatures()
-    load_weights(model.net, file)
+    load_weights(model.net, file, weights_key, weights_prefix)
     return model.eval()
 
 
@@ -75,11 +78,11 @@ class Dinov2Features(nn.Module):
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, weights: str, revision: str | None = None) -> None:
+    def __init__(self, weights: str, revision: str | None = None, selection: Selection = WHOLE_FILE) -> None:
         from .dinov2_linear import Dinov2Linear
 
         super().__init__()
-        loaded = Dinov2Linear.from_weights(read_weights(weights, revision))
+        loaded = Dinov2Linear.from_weights(read_weights(weights, revision, selection))
         self.net, self.revision = loaded.backbone, loaded.revision
         self.register_buffer("shift", 255 * torch.tensor(loaded.mean)[:, None, None])
         self.register_buffer("scale", 255 * torch.tensor(loaded.std)[:, None, None])
@@ -90,5 +93,10 @@ class Dinov2Features(nn.Module):
         return self.net((resized.clamp_(0, 255) - self.shift) / self.scale).pooler_output
 
 
-def load_dinov2_features(weights: str = "facebook/dinov2-small", revision: str | None = None) -> Dinov2Features:
-    return Dinov2Features(weights, revision).eval()
+def load_dinov2_features(
+    weights: str = "facebook/dinov2-small",
+    revision: str | None = None,
+    weights_key: str | None = None,
+    weights_prefix: str | None = None,
+) -> Dinov2Features:
+    return Dinov2Features(weights, revision, Selection(weights_key, weights_prefix)).eval()

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from .base import freeze_unused, logger, pad, resize
 from .detections import all_finite, require_finite, tight_boxes
+from .entries import Selection
 from .pretrained import TransformersModel
 from .queries import MIN_SIDE, query_backbone, resize_query_head
 from .weights import read_weights
@@ -112,7 +113,11 @@ def decode_instances(
 
 
 def load_mask2former(
-    weights: str | None = None, revision: str | None = None, score_floor: float | None = None
+    weights: str | None = None,
+    revision: str | None = None,
+    score_floor: float | None = None,
+    weights_key: str | None = None,
+    weights_prefix: str | None = None,
 ) -> Mask2Former:
     if weights is None:
         raise ValueError(
@@ -122,4 +127,4 @@ def load_mask2former(
     if score_floor is not None and not (isinstance(score_floor, int | float) and 0 <= score_floor <= 1):
         raise ValueError(f"model.score_floor must be between 0 and 1, not {score_floor}.")
     options: dict[str, Any] = {} if score_floor is None else {"score_floor": score_floor}
-    return Mask2Former.from_weights(read_weights(weights, revision), **options)
+    return Mask2Former.from_weights(read_weights(weights, revision, Selection(weights_key, weights_prefix)), **options)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,7 +11,8 @@ from torch import Tensor, nn
 
 from .base import PLACEHOLDER_OUTPUTS, Model, full_precision, logger, resized_layer, warn_unused
 from .checkpoint import restore
-from .detections import all_finite, paste_masks, require_finite
+from .detections import paste_masks, requiring_finite_outputs
+from .entries import Selection
 from .imagenet import fetch_encoder, timm_config, timm_repo
 from .maskrcnn_nets import build_net
 from .weights import Weights, count_outputs, load_state, read_weights, read_weights_if_given
@@ -81,7 +81,7 @@ class MaskRcnn(Model):
         batch, _ = self.net.transform(list(images))
         features = self._features(batch.tensors)
         detections = []
-        with full_precision(images), self._requiring_finite_outputs():
+        with full_precision(images), requiring_finite_outputs(last_layers(self.net)):
             proposals, _ = self.net.rpn(batch, features)
             for index, shape in enumerate(batch.image_sizes):
                 pyramid = {level: maps[index, None] for level, maps in features.items()}
@@ -101,22 +101,6 @@ class MaskRcnn(Model):
             proposals, rpn_losses = self.net.rpn(batch, features, resized)
             _, head_losses = self.net.roi_heads(features, proposals, batch.image_sizes, resized)
         return torch.stack([*rpn_losses.values(), *head_losses.values()]).sum()
-
-    @contextmanager
-    def _requiring_finite_outputs(self) -> Iterator[None]:
-        """Check what the three heads give before torchvision filters it, with one wait for the device at the end."""
-        checks: list[Tensor] = []
-
-        def check_output(_layer: nn.Module, _inputs: Any, output: Tensor) -> None:
-            checks.append(all_finite(output))
-
-        rpn, heads = self.net.rpn.head, self.net.roi_heads
-        boxes = heads.box_predictor
-        with ExitStack() as hooks:
-            for layer in (rpn.cls_logits, rpn.bbox_pred, boxes.cls_score, boxes.bbox_pred, heads.mask_predictor):
-                hooks.enter_context(layer.register_forward_hook(check_output))
-            yield
-        require_finite(checks)
 
     def _features(self, images: Tensor) -> dict[str, Tensor]:
         """The feature pyramid, cast to the heads' dtype: boxes in bfloat16 would come in steps of 4 pixels at 800."""
@@ -153,6 +137,8 @@ def load_maskrcnn(
     weights: str | None = None,
     revision: str | None = None,
     pretrained: bool = True,
+    weights_key: str | None = None,
+    weights_prefix: str | None = None,
     **options: Any,
 ) -> MaskRcnn:
     """`options` are the keys of `DEFAULTS`. A null one takes a checkpoint's value, or else the default."""
@@ -163,7 +149,7 @@ def load_maskrcnn(
     given = {key: value for key, value in options.items() if value is not None}
     options = {**DEFAULTS[variant], **given}
     check_settings(options)
-    saved = read_weights_if_given(weights, revision, pretrained)
+    saved = read_weights_if_given(weights, revision, pretrained, Selection(weights_key, weights_prefix))
     if saved is None:
         model = MaskRcnn(variant, PLACEHOLDER_OUTPUTS, frozen_norm=pretrained and variant != "v2", **options)
         if pretrained:
@@ -208,7 +194,7 @@ def _from_state(saved: Weights, variant: str, options: dict[str, Any]) -> MaskRc
     model = MaskRcnn(variant, outputs, frozen_norm=variant != "v2", **options)
     state = {rename_legacy_key(key): value for key, value in saved.state.items()}
     remedy = "Choose the one of model=maskrcnn, maskrcnn_v2 and maskrcnn_small that the weights were trained as."
-    load_state(model.net, state, saved.source.name, remedy)
+    load_state(model.net, state, saved.source.name, remedy, saved.entries)
     model.mark_loaded(saved.source.revision)
     return model
 
@@ -237,6 +223,13 @@ def check_settings(settings: dict[str, Any]) -> None:
     one_per_level = isinstance(sizes, list) and len(sizes) == 5
     if not one_per_level or not all(isinstance(size, int) and size > 0 for size in sizes):
         raise ValueError(f"model.anchor_sizes must be five sizes in pixels, one a pyramid level, not {sizes}.")
+
+
+def last_layers(rcnn: nn.Module) -> list[nn.Module]:
+    """The output layers of the three heads, whose values torchvision goes on to filter."""
+    names = ["rpn.head.cls_logits", "rpn.head.bbox_pred", "roi_heads.mask_predictor"]
+    names += ["roi_heads.box_predictor.cls_score", "roi_heads.box_predictor.bbox_pred"]
+    return [layer for name, layer in rcnn.named_modules() if name in names]
 
 
 def rename_legacy_key(key: str) -> str:

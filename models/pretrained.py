@@ -12,9 +12,10 @@ from torch import nn
 
 from .base import PLACEHOLDER_OUTPUTS, Model, logger
 from .checkpoint import UNSAFE_KEY, UNSAFE_TEXT, restore
+from .entries import without_prefixes
 from .processor import read_processor
 from .sources import Source
-from .weights import State, Weights, describe_shapes, require_fit, without_prefixes
+from .weights import State, Weights, advise_selection, describe_shapes, require_fit
 
 # Not part of the architecture. The class names are kept apart from it.
 DROPPED_KEYS = {"id2label", "label2id", "architectures", "dtype", "torch_dtype", "transformers_version"}
@@ -93,7 +94,7 @@ class TransformersModel(Model):
         classes = class_names(config, source)
         net, report = cls._load_net({**config, "num_labels": len(classes)}, weights)
         model = cls(net, **options)
-        headless = model._check_report(report, source.name)
+        headless = model._check_report(report, weights)
         processor = read_processor(source)
         model.mean, model.std = processor.mean, processor.std
         if processor.bgr:
@@ -135,7 +136,7 @@ class TransformersModel(Model):
                 ) from error
         return net, report
 
-    def _check_report(self, report: LoadingReport, name: str) -> bool:
+    def _check_report(self, report: LoadingReport, weights: Weights) -> bool:
         """Refuse weights that do not fit, and tell whether they lack just the whole head."""
         parameters = dict(self.net.named_parameters())
         # No output depends on a frozen parameter, and files of older versions lack some of them.
@@ -150,8 +151,22 @@ class TransformersModel(Model):
             missing = {key for key in missing if key.rpartition(".")[0] not in layers}
             unexpected = {key for key in unexpected if not CLASSIFIER_KEY.search(key)}
         misshapen = [describe_shapes(key, saved, wanted) for key, saved, wanted in report["mismatched_keys"]]
-        require_fit(name, missing - unused, unexpected, misshapen)
+        if missing - unused or unexpected or misshapen:
+            advice = advise_selection(self.net, weights.entries) or self._advise_prefix(weights)
+            require_fit(weights.source.name, missing - unused, unexpected, misshapen, advice)
         return headless
+
+    def _advise_prefix(self, weights: Weights) -> str:
+        """transformers renames older keys as it loads them, so look only for what precedes the backbone's name."""
+        start = f"{self.net.base_model_prefix}."
+        *_, unprefixed = without_prefixes(weights.state)
+        if any(key.startswith(start) for key in unprefixed):
+            return ""
+        for state in weights.entries.values():
+            for key in state:
+                if f".{start}" in key:
+                    return f"Their keys have a prefix. Try model.weights_prefix={key.partition(f'.{start}')[0]}."
+        return ""
 
 
 def plain_config(config: dict[str, Any]) -> dict[str, Any]:

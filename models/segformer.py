@@ -9,6 +9,7 @@ from torch import Tensor
 
 from . import segformer_fast
 from .base import PLACEHOLDER_OUTPUTS, resized_layer, run_padded, warn_unused
+from .entries import Selection
 from .pretrained import TransformersModel
 from .weights import State, count_outputs, read_weights_if_given
 
@@ -72,12 +73,14 @@ def load_segformer(
     size: str = DEFAULT_SIZE,
     fold_head: bool = True,
     fast_encoder: bool = True,
+    weights_key: str | None = None,
+    weights_prefix: str | None = None,
 ) -> Segformer:
     """`size` is the architecture of random weights. Saved ones bring their own."""
     if size not in SIZES:
         raise ValueError(f"model.size={size} is unknown. Choose from {', '.join(SIZES)}.")
     options = {"fold_head": fold_head, "fast_encoder": fast_encoder}
-    saved = read_weights_if_given(weights, revision)
+    saved = read_weights_if_given(weights, revision, selection=Selection(weights_key, weights_prefix))
     if saved is None:
         return Segformer.from_arguments(config={"model_type": "segformer", **SIZES[size]}, **options).eval()
     model = Segformer.from_weights(saved, infer_config(saved.state), **options)

@@ -23,6 +23,7 @@ from .base import (
     warn_unused,
 )
 from .checkpoint import find_unsafe, restore
+from .entries import Selection
 from .imagenet import fetch_encoder, timm_config, timm_overlay
 from .weights import Weights, count_outputs, fits, load_state, read_weights, read_weights_if_given
 
@@ -96,13 +97,15 @@ def load_smp(
     revision: str | None = None,
     pretrained: bool = True,
     options: dict[str, Any] | None = None,
+    weights_key: str | None = None,
+    weights_prefix: str | None = None,
 ) -> Smp:
     """Weights that describe their model decide its encoder and options. The default is a unet on tu-resnet18."""
     options = dict(options or {})
     if architecture:
         architecture = str(architecture).lower()
     _check_options(options)
-    saved = read_weights_if_given(weights, revision, pretrained)
+    saved = read_weights_if_given(weights, revision, pretrained, Selection(weights_key, weights_prefix))
     if saved is None:
         return Smp(architecture or "unet", encoder or DEFAULT_ENCODER, PLACEHOLDER_OUTPUTS, options, pretrained).eval()
     if saved.header is not None:
@@ -147,7 +150,7 @@ def _from_config(saved: Weights, config: dict[str, Any]) -> Smp:
         raise ValueError(f"{saved.source.name} is refused: {refused} is not plain architecture data.")
     encoder = config.get("encoder_name", "resnet34")
     model = Smp(config["_model_class"].lower(), encoder, config.get("classes", 1), options)
-    load_state(model.net, saved.state, saved.source.name)
+    load_state(model.net, saved.state, saved.source.name, entries=saved.entries)
     return model
 
 
@@ -172,7 +175,7 @@ def _from_state(saved: Weights, architecture: str, encoder: str, options: dict[s
                 logger.warning(f"{name} was saved with model.encoder={resnet}, which is used in place of {encoder}.")
                 encoder = resnet
     model = Smp(architecture, encoder, outputs, options)
-    load_state(model.net, state, name, remedy)
+    load_state(model.net, state, name, remedy, saved.entries)
     return model
 
 

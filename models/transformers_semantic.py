@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from transformers.models.auto.modeling_auto import MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING_NAMES
 
 from .base import freeze_unused, resize, resized_layer, run_padded
+from .entries import Selection
 from .pretrained import TransformersModel
 from .queries import MIN_SIDE, QUERY_NETS, query_backbone, resize_query_head
 from .weights import State, read_weights
@@ -100,9 +101,14 @@ def _size_multiple(config: Any) -> int:
     return math.lcm(32, patch_size) if isinstance(patch_size, int) else 32
 
 
-def load_transformers(weights: str | None = None, revision: str | None = None) -> TransformersSemantic:
+def load_transformers(
+    weights: str | None = None,
+    revision: str | None = None,
+    weights_key: str | None = None,
+    weights_prefix: str | None = None,
+) -> TransformersSemantic:
     if weights is None:
         raise ValueError(
             "model=transformers needs model.weights: a Hub id such as openmmlab/upernet-convnext-tiny, or a folder."
         )
-    return TransformersSemantic.from_weights(read_weights(weights, revision))
+    return TransformersSemantic.from_weights(read_weights(weights, revision, Selection(weights_key, weights_prefix)))

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import pickle
-import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from .base import logger, warn_unused
+from .base import warn_unused
+from .entries import (
+    WHOLE_FILE,
+    Selection,
+    State,
+    behind_prefix,
+    describe_missing_entry,
+    describe_missing_prefix,
+    state_dicts,
+    usual_entry,
+    warn_of_other_entries,
+    without_prefixes,
+)
 from .sources import Source, locate, shard_names
+from .weight_files import read_file
 
-CONTAINERS = ("state_dict", "model_state_dict", "model")
-# Left by DistributedDataParallel, a LightningModule and torch.compile.
-PREFIXES = ("module.", "model.", "_orig_mod.")
-ANY_PREFIXES = re.compile(f"^({'|'.join(map(re.escape, PREFIXES))})+")
 KEYS_SHOWN = 4
-# Averaged weights are also saved as bare lists, which only their entry's name gives away.
-AVERAGED_ENTRY = re.compile(r"(^|_)(ema|swa)($|_)", re.IGNORECASE)
-
-State = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Weights:
     state: State
     header: dict[str, Any] | None = None
     """The metadata of a checkpoint of train.py. None for any other file."""
+    entries: Mapping[str, State] = field(default_factory=dict)
+    """Every state dict in the file, by its entry."""
 
     @property
     def training(self) -> dict[str, Any]:
@@ -40,26 +44,64 @@ class Weights:
         return training if isinstance(training, dict) else {}
 
 
-def load_weights(module: nn.Module, weights: str | Path) -> None:
-    """Load a weights file, folder or Hub id into `module`. Every key and shape must fit."""
-    load_state(module, read_weights(weights).state, str(weights))
+class NothingSelected(ValueError):
+    """The file has no such entry or prefix."""
+
+    def __init__(self, message: str, entries: Mapping[str, State]) -> None:
+        super().__init__(message)
+        self.entries = entries
 
 
-def read_weights(weights: str | Path | Source, revision: str | None = None) -> Weights:
-    saved = _read_source(weights if isinstance(weights, Source) else locate(weights, revision))
+def load_weights(
+    module: nn.Module, weights: str | Path, weights_key: str | None = None, weights_prefix: str | None = None
+) -> None:
+    """Load a weights file, folder or Hub id into `module`. Every key and shape must fit.
+
+    `weights_key` chooses an entry of a checkpoint. `weights_prefix` chooses the keys that start so, and is removed.
+    """
+    load_selection(module, locate(weights), Selection(weights_key, weights_prefix))
+
+
+def load_selection(module: nn.Module, source: Source, selection: Selection, wrapper: nn.Module | None = None) -> None:
+    """`wrapper` is the model around `module`, which is what train.py saves."""
+    try:
+        saved = _read_source(source, selection)
+    except NothingSelected as error:
+        if advice := advise_selection(module, error.entries):
+            raise ValueError(f"{error}\n{advice}") from error
+        raise
+    state = saved.state
+    if saved.header is not None:
+        if wrapper is not None and fits(wrapper, state):
+            module = wrapper
+        if selection.prefix and not fits(module, state):
+            state = behind_prefix(state, selection.prefix) or state
+            selection = Selection(key=selection.key)
+        _warn_of_unused_selection(selection)
+    load_state(module, state, source.name, entries=saved.entries)
+
+
+def read_weights(
+    weights: str | Path | Source, revision: str | None = None, selection: Selection = WHOLE_FILE
+) -> Weights:
+    saved = _read_source(weights if isinstance(weights, Source) else locate(weights, revision), selection)
+    if saved.header is not None:
+        _warn_of_unused_selection(selection)
     # In the config that trained a checkpoint, the revision is that of the weights it started from.
     if revision is not None and saved.source.revision is None and not saved.training.get("started_from"):
         warn_unused("revision", revision, "it applies to a Hub id, and model.weights is a local path")
     return saved
 
 
-def read_weights_if_given(weights: str | Path | None, revision: str | None, pretrained: bool = True) -> Weights | None:
+def read_weights_if_given(
+    weights: str | Path | None, revision: str | None, pretrained: bool = True, selection: Selection = WHOLE_FILE
+) -> Weights | None:
     """Read the weights, if any are named. Warns if `revision` or `pretrained` then has no effect."""
     if weights is None:
         if revision is not None:
             warn_unused("revision", revision, "it applies to a Hub id, and model.weights is not set")
         return None
-    saved = read_weights(weights, revision)
+    saved = read_weights(weights, revision, selection)
     # The config that trained such a checkpoint may say pretrained=false, and there it had its effect.
     trained_without_weights = bool(saved.training) and not saved.training.get("started_from")
     if not pretrained and not trained_without_weights:
@@ -67,27 +109,86 @@ def read_weights_if_given(weights: str | Path | None, revision: str | None, pret
     return saved
 
 
-def _read_source(source: Source) -> Weights:
+def _warn_of_unused_selection(selection: Selection) -> None:
+    for key, value in selection.given().items():
+        warn_unused(key, value, "a checkpoint of train.py holds one model, which is loaded whole")
+
+
+def _read_source(source: Source, selection: Selection) -> Weights:
     file = source.weights_file()
     if shards := shard_names(file):
-        merged: State = {}
+        content: Any = {}
         for name in shards:
-            shard = file.parent / name
-            merged |= _find_state(_read_file(shard), shard)
-        return Weights(source, merged)
-    content = _read_file(file)
-    state = _find_state(content, file)
-    header = content.get("segharness")
-    return Weights(source, state, header if isinstance(header, dict) else None)
+            content |= _read_source(Source(source.name, file.parent / name), WHOLE_FILE).state
+    else:
+        content = read_file(file)
+    header = content.get("segharness") if isinstance(content, dict) else None
+    if isinstance(header, dict):
+        # A selection is then meant for the weights that the training started from.
+        selection = WHOLE_FILE
+    else:
+        header = None
+    entries = state_dicts(content)
+    entry = usual_entry(entries, selection.key or "")
+    if entry is None:
+        raise NothingSelected(describe_missing_entry(content, entries, selection.key, file), entries)
+    state = entries[entry]
+    if not selection.key:
+        warn_of_other_entries(content, entry, state, file)
+    if selection.prefix:
+        state = behind_prefix(state, selection.prefix)
+        if not state:
+            raise NothingSelected(describe_missing_prefix(entries[entry], selection.prefix, file), entries)
+    return Weights(source, state, header, entries)
 
 
-def load_state(module: nn.Module, state: State, name: str, remedy: str = "") -> None:
-    """Load `state` into `module`, or raise a ValueError that lists the keys that do not fit."""
+def load_state(
+    module: nn.Module, state: State, name: str, remedy: str = "", entries: Mapping[str, State] | None = None
+) -> None:
+    """Load `state` into `module`, or raise a ValueError that lists the keys that do not fit.
+
+    If one of the file's `entries` would fit, or a part of one, the error names it in place of `remedy`.
+    """
     expected = module.state_dict()
     state = _strip_prefixes_to_match(state, expected)
     missing, unexpected, misshapen = _differences(state, expected)
-    require_fit(name, missing, unexpected, misshapen, remedy)
+    if missing or unexpected or misshapen:
+        require_fit(name, missing, unexpected, misshapen, advise_selection(module, entries or {}) or remedy)
     module.load_state_dict({key: state.get(key, value) for key, value in expected.items()})
+
+
+def advise_selection(module: nn.Module, entries: Mapping[str, State]) -> str:
+    """A sentence that names each entry and prefix whose weights fit `module`. Empty if there is none."""
+    expected = module.state_dict()
+    default = usual_entry(entries)
+    fitting, misshapen = [], []
+    for entry, state in entries.items():
+        for prefix in _candidate_prefixes(state, expected):
+            part = _strip_prefixes_to_match(behind_prefix(state, prefix) if prefix else state, expected)
+            missing, unexpected, other_shapes = _differences(part, expected)
+            if missing or unexpected:
+                continue
+            selection = str(Selection(None if entry == default else entry, prefix))
+            if not other_shapes:
+                fitting.append(selection or "neither model.weights_key nor model.weights_prefix")
+            elif selection:
+                misshapen.append(selection)
+            if not prefix:
+                break
+    # No full stop follows, since a prefix ends in a dot of its own.
+    if fitting:
+        return f"They fit with {' or with '.join(fitting[:KEYS_SHOWN])}"
+    if misshapen:
+        return f"Check the model's options: the names fit, though not all shapes, with {misshapen[0]}"
+    return ""
+
+
+def _candidate_prefixes(state: State, expected: Mapping[str, Tensor]) -> Iterator[str]:
+    """No prefix, and then whatever stands before the model's first key."""
+    yield ""
+    first = next(iter(expected), None)
+    if first is not None:
+        yield from (key.removesuffix(first) for key in state if key.endswith(f".{first}"))
 
 
 def fits(module: nn.Module, state: State) -> bool:
@@ -115,14 +216,6 @@ def require_fit(
 
 def describe_shapes(key: str, saved: Collection[int], wanted: Collection[int]) -> str:
     return f"{key} is {list(saved)} instead of {list(wanted)}"
-
-
-def without_prefixes(state: State) -> Iterator[State]:
-    """The state as it is, then after each removal of a known prefix that all its keys share."""
-    yield state
-    for prefix in PREFIXES:
-        if state and all(key.startswith(prefix) for key in state):
-            yield from without_prefixes({key.removeprefix(prefix): value for key, value in state.items()})
 
 
 def count_outputs(state: State, key: str) -> int | None:
@@ -153,83 +246,3 @@ def _differences(state: State, expected: Mapping[str, Tensor]) -> tuple[list[str
         if state[key].shape != expected[key].shape
     ]
     return missing, unexpected, misshapen
-
-
-def _read_file(file: Path) -> Any:
-    from safetensors.torch import load_file
-
-    if not file.is_file():
-        raise FileNotFoundError(f"The weights file {file} is missing. Copy or download it again.")
-    with file.open("rb") as stream:
-        start = stream.read(64)
-    if start.startswith(b"version https://git-lfs"):
-        raise ValueError(f"{file} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder.")
-    try:
-        if start[8:9] == b"{":  # A safetensors file, whatever its name: a length, then a JSON header.
-            return load_file(file)
-        return torch.load(file, map_location="cpu", weights_only=True)
-    except Exception as error:  # A damaged file fails in a different way at every offset.
-        if isinstance(error, MemoryError) or "allocate memory" in str(error):
-            raise
-        pickled = re.search(r"GLOBAL ([\w.]+)", str(error))
-        if isinstance(error, pickle.UnpicklingError) and pickled:
-            raise ValueError(
-                f"{file} holds a pickled Python object ({pickled[1]}), which could run code and is never "
-                "loaded. Save the tensors alone, with torch.save(model.state_dict(), FILE)."
-            ) from error
-        if start.startswith(pickle.PROTO) and "not in the zipfile format" in str(error):
-            raise ValueError(
-                f"{file} is a plain pickle, as PyTorch wrote before 1.6, which torch {torch.__version__} cannot load "
-                "without the risk of running code. Load it with torch 2.14 or earlier, and save it again."
-            ) from error
-        raise ValueError(
-            f"{file} is truncated, damaged or not a weights file (safetensors or a PyTorch state dict). "
-            "Copy or download it again."
-        ) from error
-
-
-def _find_state(content: Any, file: Path) -> State:
-    """The state dict in a file's content: the content itself, or what it holds under one of `CONTAINERS`."""
-    if isinstance(content, dict) and content:
-        if all(isinstance(key, str) and isinstance(value, Tensor) for key, value in content.items()):
-            return dict(content)
-        for container in CONTAINERS:
-            if isinstance(content.get(container), dict):
-                state = _find_state(content[container], file)
-                _warn_of_other_entries(content, container, state, file)
-                return state
-    raise ValueError(
-        f"{file} holds no state dict, either alone or under one of {', '.join(CONTAINERS)}. "
-        "Save it with torch.save(model.state_dict(), FILE)."
-    )
-
-
-def _warn_of_other_entries(content: dict[Any, Any], taken: str, state: State, file: Path) -> None:
-    """Say which entry was taken, if another holds weights for the same network, such as their moving average."""
-    if "segharness" in content:  # Its other weights are the same ones, before LoRA was merged.
-        return
-    names = {ANY_PREFIXES.sub("", name) for name in state}
-    others = []
-    for key, value in content.items():
-        if key == taken:
-            continue
-        tensor_names = {ANY_PREFIXES.sub("", name) for name in _tensor_names(value) if name}
-        if tensor_names & names or (tensor_names and AVERAGED_ENTRY.search(str(key))):
-            others.append(str(key))
-    if others:
-        logger.warning(
-            f"{file} holds weights under {', '.join([taken, *others])}, and those under {taken} were taken. "
-            "To use another entry, save its state dict as a file of its own."
-        )
-
-
-def _tensor_names(value: Any, name: str = "") -> Iterator[str]:
-    """The key of each tensor within nested dicts and lists."""
-    if isinstance(value, Tensor):
-        yield name
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from _tensor_names(item, str(key))
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _tensor_names(item, str(index))

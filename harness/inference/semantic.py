@@ -11,7 +11,7 @@ from torch import Tensor
 from ..contract import SemanticModel, output_names
 from ..data.sample import Sample, Size
 from ..data.tensors import normalise
-from ..errors import NotFinite, UserError
+from ..errors import NotFinite, UserError, count, format_list
 from ..labels import LabelSpace
 from ..log import warn
 from .channels import match_channels
@@ -111,6 +111,11 @@ class SemanticPredictor(Predictor):
         for image_pass in passes:
             image = image_pass.sample.image
             assert image is not None
+            if len(self.model.mean) not in (1, len(image)):
+                raise UserError(
+                    f"{image_pass.sample.id} has {count(len(image), 'band')}, but the model's mean and std have "
+                    f"{len(self.model.mean)} values. Give model.mean and model.std one for each band."
+                )
             if image.shape[1:] != image_pass.size:
                 image = resize(image.float(), image_pass.size)
             if image_pass.flipped:
@@ -126,8 +131,11 @@ class SemanticPredictor(Predictor):
         """
         kept = list(self.channels.kept)
         for ids, batch in equal_size_batches(self._inputs(passes), self.batch_size):
-            # Lightning's `bf16-true` and the like change the default type.
-            logits = self.model(batch.to(torch.get_default_dtype()))
+            try:
+                # Lightning's `bf16-true` and the like change the default type.
+                logits = self.model(batch.to(torch.get_default_dtype()))
+            except ValueError as error:  # The contract's way to report a user's mistake.
+                raise UserError(f"The model cannot predict {format_list(dict.fromkeys(ids))}: {error}") from error
             self._check_shape(logits, len(ids))
             if len(kept) < self.channels.total:
                 logits = logits[:, kept]

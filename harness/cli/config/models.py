@@ -1,5 +1,6 @@
 """From a `model` config to a model with its weights."""
 
+import inspect
 from typing import Any
 
 import yaml
@@ -7,14 +8,17 @@ import yaml
 from ...contract import name_outputs, output_names
 from ...errors import UserError, count
 from ...inference.model import LoadedModel
+from ...log import warn
 from ...tasks.task import Task
 from ...training.checkpoint import read_metadata
 from .compose import Config
-from .instantiate import build, takes_argument, target_of
+from .instantiate import build, is_built_in, takes_argument, target_of
 from .typed_arguments import as_number
 
 _MODEL_KEYS = ("family", "weights", "classes", "class_map", "trained_on", "allow_untrained")
 """Every model's config has these. Its other keys are arguments of its `_target_`."""
+_SELECTION_KEYS = ("weights_key", "weights_prefix")
+"""Which part of `weights` to load. They go to whoever loads it: the `_target_`, or else the harness."""
 
 
 def _apply_class_names(module: Any, names: Any) -> None:
@@ -47,13 +51,42 @@ def _class_map(given: Any) -> dict[str, str | None] | None:
     return {str(key): None if value in (None, "null") else str(value) for key, value in table.items()}
 
 
+def _split_selection(config: Config, target: Any) -> tuple[Config, Config]:
+    """The `_SELECTION_KEYS` that the target takes, and those that the harness applies as it loads the weights."""
+    parameters = inspect.signature(target).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    has_weights, built_in = config["weights"] is not None, is_built_in(config)
+    for_target: Config = {}
+    for_harness: Config = {}
+    for key in _SELECTION_KEYS:
+        value = config.get(key)
+        if value is None:
+            if key in parameters and parameters[key].default is inspect.Parameter.empty:
+                for_target[key] = None
+        elif key in parameters and not built_in:
+            for_target[key] = value
+        elif has_weights and "weights" not in parameters:
+            for_harness[key] = str(value)
+        elif takes_any and not built_in:
+            for_target[key] = value
+        elif not has_weights:
+            warn("no_effect", f"model.{key} has no effect: model.weights is not set.")
+        elif key in parameters:
+            for_target[key] = str(value)
+        else:
+            raise UserError(f"{config['_target_']} loads model.weights itself, and takes no model.{key}. Leave it out.")
+    return for_target, for_harness
+
+
 def build_model(config: Config, name: str) -> LoadedModel:
     """Call the config's `_target_`, load the weights, and name the outputs."""
     weights = config["weights"]
     metadata = read_metadata(weights)
     target = target_of(config, "model")
     settings = {key: config[key] for key in _MODEL_KEYS} | {"classes": as_number(config["classes"])}
-    arguments = {key: value for key, value in config.items() if key not in _MODEL_KEYS}
+    arguments = {key: value for key, value in config.items() if key not in _MODEL_KEYS + _SELECTION_KEYS}
+    selection_for_target, selection = _split_selection(config, target)
+    arguments |= selection_for_target
     for key in _MODEL_KEYS:
         if takes_argument(target, key) and settings[key] not in (None, False, "ordered"):
             arguments[key] = settings[key]
@@ -80,7 +113,7 @@ def build_model(config: Config, name: str) -> LoadedModel:
     if not takes_argument(target, "weights"):
         if metadata and hasattr(module, "new_head"):
             module.new_head(metadata["classes"])
-        _load_weights_into(module, weights)
+        _load_weights_into(module, weights, selection)
     names = settings["classes"]
     if "classes" in arguments and isinstance(names, int):
         # The class was told how many outputs to have, which names none of them.
@@ -100,10 +133,12 @@ def give_random_head(model: LoadedModel, task: Task) -> None:
         model.module.new_head(task.head_classes())
 
 
-def _load_weights_into(module: Any, weights: str | None) -> None:
+def _load_weights_into(module: Any, weights: str | None, selection: Config) -> None:
     """For a user's class that leaves loading to the harness."""
     if weights is not None:
-        build({"_target_": "segharness.models.weights.load_weights"}, "model", module=module, weights=weights)
+        build(
+            {"_target_": "segharness.models.weights.load_weights", **selection}, "model", module=module, weights=weights
+        )
         module.untrained = False
     elif not hasattr(module, "untrained"):
         module.untrained = any(parameter.requires_grad for parameter in module.parameters())

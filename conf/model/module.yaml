@@ -1,0 +1,10 @@
+# Any PyTorch module as it is, from a class or a function that returns one.
+_target_: segharness.models.module.load_module
+family: null
+target: null # its dotted name, such as torchvision.models.segmentation.lraspp_mobilenet_v3_large
+args: null # its arguments, such as {num_classes: 3}
+weights: null
+mean: null # with std, the normalisation of RGB values in [0, 1]
+std: null
+bgr: false # reverse the channels after normalising
+output: null # the key or index of the logits, if the module returns several tensors

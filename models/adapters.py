@@ -1,0 +1,166 @@
+"""Put a network that knows nothing of the harness behind its model contract."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from .base import lora_targets, warn_unused
+from .outputs import select_logits
+
+# The sides of a trial input. The later ones are for networks that take only one size, or need a large one.
+TRIAL_SIDES = (64, 224, 256, 512)
+# Far above any std of values in [0, 1], and far below those of values up to 255.
+_LARGEST_STD = 10
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    bgr: bool
+
+    @classmethod
+    def checked(cls, mean: Any, std: Any, bgr: bool) -> Self:
+        if mean is None or std is None:
+            raise ValueError(
+                "The model's normalisation is never guessed. Give model.mean and model.std, for values in [0, 1]:\n"
+                "  ImageNet's:  model.mean=[0.485,0.456,0.406] model.std=[0.229,0.224,0.225]\n"
+                "  none:        model.mean=[0,0,0] model.std=[1,1,1]"
+            )
+        for key, values in (("mean", mean), ("std", std)):
+            if not isinstance(values, list | tuple) or not values or not all(map(_is_number, values)):
+                raise ValueError(
+                    f"model.{key}={values} must be a list with a number for each band, as in [0.5,0.5,0.5]."
+                )
+        if len(mean) != len(std):
+            raise ValueError(f"model.mean has {len(mean)} values and model.std {len(std)}. Give one for each band.")
+        if min(std) <= 0:
+            raise ValueError(f"model.std={list(std)} must be above 0. Use 1 to leave a band as it is.")
+        if max(mean) > 1 or max(std) > _LARGEST_STD:
+            raise ValueError(
+                f"model.mean={list(mean)} and model.std={list(std)} are for values up to 255, but apply to values "
+                "in [0, 1]. Divide both by 255."
+            )
+        return cls(tuple(map(float, mean)), tuple(map(float, std)), bgr)
+
+    @property
+    def bands(self) -> int:
+        """A single mean serves all three colours."""
+        return len(self.mean) if len(self.mean) > 1 else 3
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+class Adapter(nn.Module):
+    task: str
+    net: Any
+
+    def __init__(self, net: nn.Module, inputs: InputFormat, outputs: int) -> None:
+        super().__init__()
+        self.net = net
+        self.mean, self.std, self.bgr = inputs.mean, inputs.std, inputs.bgr
+        self.classes: list[str | None] = [None] * outputs
+        self.untrained = False
+        self.settings: dict[str, Any] = {"bgr": True} if inputs.bgr else {}
+
+    @property
+    def backbone(self) -> nn.Module | None:
+        for name in ("backbone", "encoder", "base_model"):
+            part = getattr(self.net, name, None)
+            if isinstance(part, nn.Module) and part is not self.net:
+                return part
+        return None
+
+    @property
+    def lora_targets(self) -> list[str]:
+        return [] if self.backbone is None else lora_targets(self.backbone)
+
+    def train(self, mode: bool = True) -> Self:
+        self.training = mode
+        set_mode(self.net, mode)
+        return self
+
+    def in_channel_order(self, images: Tensor) -> Tensor:
+        return images.flip(-3) if self.bgr else images
+
+
+class SemanticAdapter(Adapter):
+    task = "semantic"
+
+    def __init__(self, net: nn.Module, inputs: InputFormat, outputs: int, output: str | None) -> None:
+        super().__init__(net, inputs, outputs)
+        self.output = output
+        if output is not None:
+            self.settings["output"] = output
+
+    def forward(self, images: Tensor) -> Tensor:
+        return select_logits(self.net(self.in_channel_order(images)), self.output)
+
+
+def set_mode(net: nn.Module, training: bool) -> None:
+    """Switch between training and evaluation, also in a module that refuses to, as those of torch.export do."""
+    try:
+        if training:
+            net.train()
+        else:
+            net.eval()
+    except Exception:  # A module refuses with whatever error its author chose.
+        for layer in net.modules():
+            layer.training = training
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a network made of a blank image: its output, or else why it failed."""
+
+    output: Any = None
+    failure: str | None = None
+
+
+def try_out(net: nn.Module, bands: int, sizes: Sequence[Sequence[int]] = ()) -> Trial:
+    """Run the network once, to learn its task and its number of classes before any data is read."""
+    set_mode(net, False)
+    device = next(net.parameters(), torch.empty(0)).device
+    failure = None
+    for height, width in sizes or [(side, side) for side in TRIAL_SIDES]:
+        try:
+            with torch.no_grad(), torch.random.fork_rng(devices=[]):
+                return Trial(net(torch.zeros(1, bands, height, width, device=device)))
+        except Exception as error:  # Each network rejects a size in its own way.
+            reason = str(error).strip().partition("\n")[0].rstrip(".")
+            failure = f"a trial input of shape {(1, bands, height, width)} ({type(error).__name__}: {reason})"
+    return Trial(failure=failure)
+
+
+def stated_outputs(classes: Sequence[str | None] | int | None, why_unknown: str) -> int:
+    """The number of classes by `model.classes`, for a network that does not show it."""
+    if not classes or isinstance(classes, str):
+        raise ValueError(f"{why_unknown}, so its number of classes is unknown. Name them with model.classes=[...].")
+    return classes if isinstance(classes, int) else len(classes)
+
+
+def adapt_semantic(
+    net: nn.Module,
+    trial: Trial,
+    inputs: InputFormat,
+    output: str | int | None,
+    classes: Sequence[str | None] | int | None,
+) -> SemanticAdapter:
+    key = None if output is None else str(output)
+    if trial.failure:
+        return SemanticAdapter(net, inputs, stated_outputs(classes, f"The model failed on {trial.failure}"), key)
+    if key is not None and isinstance(trial.output, Tensor):
+        warn_unused("output", key, "the model returns a single tensor")
+        key = None
+    outputs = select_logits(trial.output, key).shape[1]
+    if isinstance(classes, int) and classes != outputs:
+        raise ValueError(f"model.classes={classes}, but the model has {outputs} outputs. Leave it out, or name them.")
+    return SemanticAdapter(net, inputs, outputs, key)
