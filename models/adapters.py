@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from .base import lora_targets, warn_unused
-from .outputs import select_logits
+from .exported import explained_guards
+from .outputs import auxiliary_logits, select_logits
 
 # The sides of a trial input. The later ones are for networks that take only one size, or need a large one.
 TRIAL_SIDES = (64, 224, 256, 512)
@@ -101,8 +102,13 @@ class SemanticAdapter(Adapter):
         if output is not None:
             self.settings["output"] = output
 
-    def forward(self, images: Tensor) -> Tensor:
-        return select_logits(self.net(self.in_channel_order(images)), self.output)
+    def forward(self, images: Tensor) -> Tensor | tuple[Tensor, ...]:
+        """The logits. In training, any auxiliary logits follow them."""
+        with explained_guards(images):
+            output = self.net(self.in_channel_order(images))
+        logits = select_logits(output, self.output)
+        auxiliary = auxiliary_logits(output, logits) if self.training else []
+        return (logits, *auxiliary) if auxiliary else logits
 
 
 def set_mode(net: nn.Module, training: bool) -> None:

@@ -114,7 +114,9 @@ def describe_missing_prefix(state: State, prefix: str, file: Path) -> str:
 
 def warn_of_other_entries(content: Any, taken: str, state: State, file: Path) -> None:
     """Say which entry was taken, if another holds weights for the same network, such as their moving average."""
-    if not taken or "segharness" in content:  # Its other weights are the same ones, before LoRA was merged.
+    if not taken or not isinstance(content, dict):
+        return
+    if "segharness" in content:  # Its other weights are the same ones, before LoRA was merged.
         return
     container, _, inner = taken.partition(".")
     warn_of_other_entries(content.get(container), inner, state, file)

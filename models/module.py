@@ -6,15 +6,16 @@ import difflib
 import importlib
 import inspect
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from torch import nn
-from torch.fx import GraphModule
 
 from .adapters import Adapter, InputFormat, adapt_semantic, try_out
 from .base import logger, warn_unused
 from .detector import adapt_detector, find_rcnn, is_detections, rcnn_inputs
 from .entries import Selection
+from .exported import fixed_sizes, warn_of_training_graph
 from .pretrained import PLACEHOLDER_NAME
 from .sources import locate
 from .weights import load_selection
@@ -45,7 +46,7 @@ def load_module(
         model = adapt_detector(net, rcnn_inputs(rcnn, mean, std, bgr), classes)
     else:
         inputs = InputFormat.checked(mean, std, bgr)
-        trial = try_out(net, inputs.bands)
+        trial = try_out(net, inputs.bands, fixed_sizes(net))
         if is_detections(trial.output):
             model = adapt_detector(net, inputs, classes)
         else:
@@ -62,7 +63,7 @@ def load_module(
             f"model.weights is not set, so the module has the weights that {target} gave it. "
             "Unless that loads some, they are untrained."
         )
-    _warn_of_training_graph(net)
+    warn_of_training_graph(net)
     return model.eval()
 
 
@@ -73,7 +74,8 @@ def _build(target: str, args: Any) -> nn.Module:
     if isinstance(factory, nn.Module) or not callable(factory):
         raise ValueError(f"model.target={target} is a {type(factory).__name__}. Name a class or a function.")
     try:
-        inspect.signature(factory).bind(**args)
+        with suppress(ValueError):  # A function written in C has no signature.
+            inspect.signature(factory).bind(**args)
     except TypeError as error:
         raise ValueError(f"model.args does not fit {target}{inspect.signature(factory)}: {error}.") from error
     try:
@@ -112,17 +114,3 @@ def _names_in_config(net: nn.Module, outputs: int) -> list[str | None]:
     if not isinstance(id2label, dict) or set(id2label) != set(range(outputs)):
         return [None] * outputs
     return [None if PLACEHOLDER_NAME.fullmatch(str(name)) else str(name) for _, name in sorted(id2label.items())]
-
-
-def _warn_of_training_graph(net: nn.Module) -> None:
-    """torch.export fixes the mode that the module was in, and no later switch changes it."""
-    for layer in net.modules():
-        for node in layer.graph.nodes if isinstance(layer, GraphModule) else ():
-            names = [argument.name for argument in getattr(getattr(node.target, "_schema", None), "arguments", ())]
-            arguments = {**dict(zip(names, node.args, strict=False)), **node.kwargs}
-            if arguments.get("train") is True or arguments.get("training") is True:
-                logger.warning(
-                    f"The module was exported in training mode, so its {node.name} acts as in training and skews "
-                    "the scores. Call .eval() on the model before exporting it."
-                )
-                return

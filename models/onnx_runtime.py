@@ -154,7 +154,7 @@ def _open_session(file: Path, device: torch.device) -> Any:
     providers: list[Any] = [CPU]
     if device.type == "cuda" and CUDA in onnxruntime.get_available_providers():
         # ONNX Runtime would use TF32 unasked. This follows trainer.tf32.
-        tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+        tf32 = torch.backends.cuda.matmul.allow_tf32
         providers.insert(0, (CUDA, {"device_id": device.index or 0, "use_tf32": int(tf32)}))
     try:
         return onnxruntime.InferenceSession(str(file), options, providers=providers)

@@ -31,6 +31,18 @@ def select_logits(output: Any, key: str | None) -> Tensor:
     return logits
 
 
+def auxiliary_logits(output: Any, logits: Tensor) -> list[Tensor]:
+    """The other logits for the same classes: those of a tuple, or else those under a key that starts with `aux`."""
+    return [
+        tensor
+        for name, tensor in _named_tensors(output)
+        if (isinstance(output, list | tuple) or name.startswith("aux"))
+        and tensor is not logits
+        and _could_be_logits(tensor)
+        and tensor.shape[:2] == logits.shape[:2]
+    ]
+
+
 def _could_be_logits(tensor: Tensor) -> bool:
     return tensor.ndim == 4 and tensor.is_floating_point()
 

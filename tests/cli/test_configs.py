@@ -15,6 +15,7 @@ pytestmark = pytest.mark.slow
 ONE_STEP = ["trainer.max_steps=1", "batch_size=2", "num_workers=0", "logger=none", "examples=0", "dataset.limit=2"]
 SMALL_ENCODER = ["model.pretrained=false", "model.encoder=tu-test_resnet"]
 SMALL_MASK_RCNN = ["model.pretrained=false", "model.min_size=32", "model.proposals=10", "model.max_detections=10"]
+NOT_TRAINED = {"checkpoint", "predictions", "inception", "dinov2_features", "onnx"}
 GROUPS = ["dataset", "model", "inference", "metrics", "trainer", "recipe", "logger", "experiment"]
 
 
@@ -32,6 +33,9 @@ def start(tmp_path, model):
     if model in saved:
         saved[model]()
         return [f"model.weights={tmp_path / 'start'}"]
+    if model == "module":
+        args = "model.args={in_channels:3,out_channels:40,kernel_size:1}"
+        return ["model.target=torch.nn.Conv2d", args, "model.mean=[0,0,0]", "model.std=[1,1,1]"]
     if model == "hrnet":
         return ["model.pretrained=false", "model.encoder=tu-hrnet_w18_small"]
     return SMALL_MASK_RCNN if model.startswith("maskrcnn") else SMALL_ENCODER
@@ -53,9 +57,7 @@ def test_only_experiments_set_the_mode():
             assert "mode" not in (yaml.safe_load(file.read_text()) or {}).get("hydra", {}), file
 
 
-@pytest.mark.parametrize(
-    "model", sorted({*shipped("model")} - {"checkpoint", "predictions", "inception", "dinov2_features"})
-)
+@pytest.mark.parametrize("model", sorted({*shipped("model")} - NOT_TRAINED))
 def test_every_model_takes_a_step_and_its_checkpoint_is_scored(reef, beds, tmp_path, model):
     instances = model.startswith("mask")
     data = (

@@ -78,3 +78,18 @@ def save_checkpoint(file, model, /, **header):
     described["model"] = model.spec() if hasattr(model, "spec") else None
     torch.save({"state_dict": state, "segharness": {**described, **header}}, file)
     return file
+
+
+def save_onnx(file, matrix, shape=("batch", 3, "height", "width"), dtype="float32", aux=False, **saving):
+    """A 1 x 1 convolution by a (classes, 3) matrix, written without torch. `aux` puts its negative first."""
+    import onnx
+    from onnx import helper, numpy_helper
+
+    weight = numpy_helper.from_array(matrix.astype(dtype)[:, :, None, None], "weight")
+    nodes = [helper.make_node("Conv", ["images", "weight"], ["main"]), helper.make_node("Neg", ["main"], ["aux"])]
+    names = ["aux", "main"] if aux else ["main"]
+    outputs = [helper.make_tensor_value_info(name, weight.data_type, None) for name in names]
+    inputs = [helper.make_tensor_value_info("images", weight.data_type, shape)]
+    graph = helper.make_graph(nodes[: len(names)], "net", inputs, outputs, [weight])
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9), file, **saving)
+    return file
