@@ -12,8 +12,10 @@ from segharness.models.onnx_runtime import load_onnx
 from tests.helpers import CHECKOUT, evaluate, results_of, run
 from tests.manual import blocks, commands
 from tests.models.plain import MATRIX, MEAN, NORMALISATION, STD, Net, Pixels, confusion_of, small_mask_rcnn, warnings_of
-from tests.models.tiny import save_onnx
+from tests.models.tiny import HAS_ONNX, save_onnx
 from tests.scenes import coco, entry, grid, paint, write
+
+pytestmark = pytest.mark.skipif(not HAS_ONNX, reason="ONNX Runtime has no wheel for this Python")
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,11 @@
 """Tiny random models, saved as their libraries save them. `classes` is a list of names or a count."""
 
+import sys
+
 import torch
+
+HAS_ONNX = sys.version_info < (3, 15)
+"""ONNX Runtime has no later wheels, so the dev extra leaves it out."""
 
 
 def _labels(classes):

@@ -16,7 +16,7 @@ from segharness.models.checkpoint import FAMILIES
 from segharness.models.features import InceptionFeatures
 from tests.helpers import records_of, results_of, run, save
 from tests.models.test_transformers_semantic import save as save_transformers
-from tests.models.tiny import save_dinov2, save_mask2former, save_onnx, save_segformer
+from tests.models.tiny import HAS_ONNX, save_dinov2, save_mask2former, save_onnx, save_segformer
 from tests.scenes import coco, entry, exactly, grid, paint, painter, write
 
 from . import mps
@@ -68,11 +68,6 @@ CASES = {
         "model.args={in_channels:3,out_channels:40,kernel_size:1} model.bgr=true",
         SEMANTIC,
     ),
-    # ONNX Runtime takes each batch from the host, and its logits go back to the device.
-    "onnx": Case(
-        f"evaluate {REEF} model=onnx model.weights=ROOT/net.onnx model.mean=[0,0,0] model.std=[1,1,1] examples=0",
-        {"test": 5},
-    ),
     # Detections vary in number, so instances cost waits for each image. These batches have two.
     "maskrcnn": Case(
         f"{TRAIN_INSTANCES} model=maskrcnn_small model.pretrained=false {SMALL_RCNN}",
@@ -119,6 +114,12 @@ CASES = {
         {"test": 48},  # Each image of a batch of 8 is measured on its own.
     ),
 }
+if HAS_ONNX:
+    # ONNX Runtime takes each batch from the host, and its logits go back to the device.
+    CASES["onnx"] = Case(
+        f"evaluate {REEF} model=onnx model.weights=ROOT/net.onnx model.mean=[0,0,0] model.std=[1,1,1] examples=0",
+        {"test": 5},
+    )
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +149,8 @@ def root(tmp_path_factory, reef):
     save_segformer(root / "segformer", REEF_LABELS.outputs)
     save_segformer(root / "landcover", ["ignore", *LoveDA.labels.names])
     save_dinov2(root / "dinov2")
-    save_onnx(root / "net.onnx", random.normal(size=(40, 3)))
+    if HAS_ONNX:
+        save_onnx(root / "net.onnx", np.random.default_rng(1).normal(size=(40, 3)))
     save_transformers("UperNet", root / "upernet")
     save_mask2former(root / "mask2former", 2)
     torch.manual_seed(0)
