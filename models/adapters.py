@@ -10,14 +10,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from .base import lora_targets, warn_unused
+from .base import logger, lora_targets, warn_unused
 from .exported import explained_guards
 from .outputs import auxiliary_logits, select_logits
 
 # The sides of a trial input. The later ones are for networks that take only one size, or need a large one.
 TRIAL_SIDES = (64, 224, 256, 512)
-# Far above any std of values in [0, 1], and far below those of values up to 255.
-_LARGEST_STD = 10
 
 
 @dataclass(frozen=True)
@@ -43,10 +41,11 @@ class InputFormat:
             raise ValueError(f"model.mean has {len(mean)} values and model.std {len(std)}. Give one for each band.")
         if min(std) <= 0:
             raise ValueError(f"model.std={list(std)} must be above 0. Use 1 to leave a band as it is.")
-        if max(mean) > 1 or max(std) > _LARGEST_STD:
-            raise ValueError(
-                f"model.mean={list(mean)} and model.std={list(std)} are for values up to 255, but apply to values "
-                "in [0, 1]. Divide both by 255."
+        # Not refused, since some networks were trained so. A large std alone is right for ESPNet, which divides twice.
+        if max(mean) > 1 or set(std) == {255}:
+            logger.warning(
+                f"model.mean={list(mean)} and model.std={list(std)} look meant for values up to 255, but apply to "
+                "values in [0, 1]. Divide both by 255, unless the model was trained that way."
             )
         return cls(tuple(map(float, mean)), tuple(map(float, std)), bgr)
 

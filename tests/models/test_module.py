@@ -54,6 +54,12 @@ def test_the_scores_are_numpy_s(pixels, tmp_path, bgr):
     assert "model.weights is not set" in warnings_of(results)
 
 
+@pytest.mark.parametrize(("mean", "std", "warns"), [(123, 58, True), (0, 255, True), (0.43, 72, False)])
+def test_a_normalisation_for_values_up_to_255_is_warned_of(caplog, mean, std, warns):
+    load_module(f"{PLAIN}.Net", mean=[mean] * 3, std=[std] * 3)
+    assert ("Divide both by 255" in caplog.text) == warns
+
+
 def test_outputs_are_matched_by_their_names(pixels, tmp_path):
     results = evaluate(tmp_path, *pixels.job, *NET, *NORMALISATION, "model.classes=[c,b,a]")
     assert confusion_of(results) == pixels.confusion(MATRIX[::-1])
@@ -93,7 +99,6 @@ def test_a_module_of_one_size_needs_its_classes(pixels, tmp_path):
         (["model.args={width:8}"], ["model.args", "width"]),
         (["model.args=8"], ["not a table"]),
         (["model.mean=null"], ["never guessed", "model.mean=", "model.std="]),
-        (["model.mean=[123,116,103]"], ["Divide both by 255"]),
         (["model.mean=0.5"], ["must be a list"]),
         (["model.mean=[0,0]"], ["2 values"]),
         (["model.mean=[0,0]", "model.std=[1,1]", "model.classes=[a,b,c]"], ["3 bands", "model.mean"]),
