@@ -118,7 +118,7 @@ def set_mode(net: nn.Module, training: bool) -> None:
         else:
             net.eval()
     except Exception:  # A module refuses with whatever error its author chose.
-        for layer in net.modules():
+        for _, layer in net.named_modules():
             layer.training = training
 
 

@@ -58,7 +58,7 @@ def _by_contract(output: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def find_rcnn(net: nn.Module) -> Any:
     """torchvision's detector, if `net` is one or holds one. It is known by name, which spares the import."""
-    for layer in net.modules():
+    for _, layer in net.named_modules():  # Some networks, such as ESPNet, assign to `modules`.
         if any(base.__name__ == "GeneralizedRCNN" for base in type(layer).__mro__):
             return layer
     return None

@@ -13,7 +13,7 @@ from .base import logger
 
 
 def _nodes(net: nn.Module) -> Iterator[Any]:
-    for layer in net.modules():
+    for _, layer in net.named_modules():
         if isinstance(layer, GraphModule):
             yield from layer.graph.nodes
 

@@ -56,6 +56,8 @@ class Net(nn.Module):
 
 
 class Stubborn(Net):
+    modules = ()  # As in ESPNet, which hides the method of this name.
+
     def train(self, mode=True):
         raise RuntimeError("The mode cannot be changed.")
 
