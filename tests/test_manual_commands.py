@@ -17,9 +17,8 @@ from tests.parquet import write_parquet
 pytestmark = pytest.mark.slow
 
 # The commands of these pages build on files of their own, and have their own tests.
-COMMANDS = [
-    (page.stem, own) for page in PAGES if page.stem not in ("extending", "audit", "any-model") for own in commands(page)
-]
+OWN_FILES = ("extending", "audit", "any-model", "python", "training-parts")
+COMMANDS = [(page.stem, own) for page in PAGES if page.stem not in OWN_FILES for own in commands(page)]
 ONE_STEP = ["trainer.max_steps=1", "batch_size=2", "logger=none"]
 ENCODER = ["model.pretrained=false", "model.encoder=tu-test_resnet"]
 MASK_RCNN = ["model=maskrcnn_small", "model.pretrained=false", "model.min_size=32", "model.proposals=10"]

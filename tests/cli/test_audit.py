@@ -38,6 +38,7 @@ def folders(root, *splits):
     return [f"dataset.{split}.{kind}={root / split / kind}" for split in splits for kind in ("images", "masks")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "sizes"),
     [

@@ -28,6 +28,8 @@ EVALUATION = {
     "dataset.white_level": 100,
     "dataset.palette": "index",
     "model.weights": "{root}/absent.pt",
+    "model.weights_key": "ema",
+    "model.weights_prefix": "net.",
     "model.classes": "[c1,c0]",
     "model.class_map": "{{c0: c1}}",
     "model.trained_on": "elsewhere",

@@ -333,6 +333,7 @@ def test_damaged_coco_files_give_a_result_or_our_own_error(tmp_path):
     assert all(0 <= f1 <= 1 for f1 in outcomes)
 
 
+@pytest.mark.slow
 def test_damaged_yolo_files_give_a_result_or_our_own_error(tmp_path):
     rng, read = random.Random(0), 0
     rows, description = f"{POLYGON}\n{POLYGON}", "path: .\nnames: [cap, stem]\ntest: test/images\n"

@@ -251,6 +251,7 @@ def test_so_cannot_the_one_class_that_ignoring_or_the_masks_leave(tmp_path, trut
     assert "single_class" in kinds(audit(tmp_path / "audit", *overrides)[0], "warning")
 
 
+@pytest.mark.slow
 def test_training_hears_of_a_single_class_before_it_starts(tmp_path):
     data = [*oracle_data(tmp_path, np.zeros((3, 8, 8)), np.zeros((3, 8, 8))), "dataset.classes=[building]"]
     steps = ["trainer.max_steps=1", "batch_size=2", "logger=none", "examples=0"]

@@ -153,6 +153,7 @@ def test_an_image_smaller_than_the_window_is_padded_and_cropped_again():
     assert [prediction.labels.tolist() for prediction in predictions] == [truth.tolist() for truth in truths]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(1024, 2048), (10_000, 10_000)])
 def test_no_upsample_reaches_two_to_the_31_elements(size, monkeypatch):
     outputs, real = [], functional.interpolate

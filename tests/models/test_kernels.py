@@ -22,6 +22,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_no_model_uses_kernels_from_the_hub(name, tmp_path):
     parts = [part for part in MODELS[name](tmp_path).modules() if isinstance(part, PreTrainedModel)]

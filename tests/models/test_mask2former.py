@@ -60,6 +60,7 @@ def test_an_image_is_independent_of_its_batch_mates(folder):
     assert (alone["masks"] == batched["masks"]).float().mean() > 0.9999
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("counts", [(2, 0), (0, 0)])
 def test_a_new_head_trains_and_comes_back_from_a_checkpoint(folder, counts, tmp_path):
     model = load_mask2former(folder)

@@ -76,6 +76,7 @@ def test_a_raw_state_dict_predicts_what_torchvision_does(variant, tmp_path):
         load_maskrcnn("small", tmp_path / "model.pth")
 
 
+@pytest.mark.slow
 def test_more_than_300_objects_can_be_found():
     with torch.inference_mode():
         [found] = small(min_size=160, max_size=160)(torch.randn(1, 3, 160, 160))
@@ -97,6 +98,7 @@ def test_an_image_without_detections_gives_empty_tensors():
     assert [tuple(found[key].shape) for key in ("boxes", "labels", "masks")] == [(0, 4), (0,), (0, 30, 50)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("counts", [(1, 0), (0, 0)])
 def test_every_trainable_weight_gets_a_gradient_even_without_objects(counts):
     model = small().train()
@@ -108,6 +110,7 @@ def test_every_trainable_weight_gets_a_gradient_even_without_objects(counts):
     assert [name for name, p in model.named_parameters() if p.requires_grad and p.grad is None] == []
 
 
+@pytest.mark.slow
 def test_a_checkpoint_keeps_its_settings_unless_they_are_given(tmp_path):
     model = small(anchor_sizes=[8, 16, 24, 32, 48], proposals=20, max_detections=10)
     file = save_checkpoint(tmp_path / "best.ckpt", model)

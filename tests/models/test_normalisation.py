@@ -74,6 +74,7 @@ def test_a_rounded_factor_changes_nothing_and_an_impossible_one_is_refused(folde
         load_segformer(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "bgr"), [("MobileViT", True), ("MobileViT", False), ("MobileViTV2", True)])
 def test_mobilevit_gets_bgr_without_normalisation_and_keeps_that_in_a_checkpoint(name, bgr, tmp_path):
     processor = transformers.MobileViTImageProcessor(do_resize=False, do_center_crop=False, do_flip_channel_order=bgr)

@@ -16,6 +16,7 @@ def spoil(model, name):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layer",
     [

@@ -49,6 +49,7 @@ def test_it_meets_the_contract(model, tmp_path):
     check_semantic(model, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(32, 32), (64, 96), (67, 131), (203, 33)])
 @pytest.mark.parametrize("band", [1, 5000, 2**30])
 def test_the_fast_path_equals_stock_at_any_size_and_band(model, size, band, monkeypatch):

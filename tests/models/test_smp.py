@@ -10,11 +10,13 @@ from .tiny import save_checkpoint
 SLIM = {"decoder_channels": [8] * 5}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", sorted(set(smp.MODEL_ARCHITECTURES_MAPPING) - {"dpt"}))
 def test_each_architecture_meets_the_contract(architecture, tmp_path):
     check_semantic(load_smp(architecture, "tu-test_resnet", pretrained=False), tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "encoder", "options"),
     [

@@ -48,6 +48,7 @@ def save(name, folder):
     return save_pretrained(folder, build, config)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONFIGS)
 def test_each_architecture_equals_stock_and_meets_the_contract(name, tmp_path):
     model = load_transformers(save(name, tmp_path / name))

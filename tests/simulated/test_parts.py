@@ -22,6 +22,7 @@ def labels_under(inference, device):
     return [one.labels.tolist() for need in needs for one in predict(model, samples, inference, needs=need)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inference", PROTOCOLS)
 def test_every_protocol_gives_the_cpus_labels(inference, on_device):
     labels, ledger = on_device(labels_under, inference, "cuda")

@@ -18,6 +18,7 @@ from tests.stubs import Small, own_model
 QUICK = ["trainer.max_steps=2", "num_workers=0", "logger=none", "examples=0", "dataset.limit=2", "batch_size=2"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "batch", "alpha"), [("b2", 8, 32), ("b5", 4, 128)])
 def test_the_published_rows_have_the_authors_values_and_keep_their_trained_biases(reef, tmp_path, size, batch, alpha):
     start = save_segformer(tmp_path / "start", ["a"], head=False)
@@ -70,6 +71,7 @@ def test_a_bad_option_is_refused(options):
         Lora(rank=2, **options)
 
 
+@pytest.mark.slow
 def test_a_run_that_began_before_dropout_and_bias_existed_resumes(reef, tmp_path):
     job = ["train", "dataset=coralscapes", f"dataset.root={reef}", *own_model("Small"), "lora.rank=2", *QUICK]
     job += [f"output_dir={tmp_path}"]
