@@ -4,6 +4,7 @@ import contextlib
 import copy
 import io
 import json
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -173,6 +174,24 @@ class PaintDetector(torch.nn.Module):
         return found | faults.get(self.fault, {})
 
 
+class TrainablePainter(PaintDetector):
+    """Training changes nothing that it detects. It notes the size of each input."""
+
+    history = "generic"
+    sizes: ClassVar[list] = []
+
+    def __init__(self, classes=("cap",), fault=None):
+        super().__init__(classes, fault)
+        self.weight = torch.nn.Parameter(torch.ones(()))
+
+    def forward(self, images):
+        self.sizes.extend([tuple(images.shape[2:])] * len(images))
+        return super().forward(images)
+
+    def loss(self, images, targets):
+        return self.weight.square()
+
+
 def paint(path, masks, labels=None, scores=None, size=SIZE):
     """An image in which `PaintDetector` finds these disjoint masks."""
     pixels = np.zeros((*size, 3), np.uint8)
@@ -182,9 +201,9 @@ def paint(path, masks, labels=None, scores=None, size=SIZE):
     Image.fromarray(pixels).save(path)
 
 
-def painter(folder, classes=("cap",), fault=None):
-    """The overrides that run `PaintDetector`."""
-    config = {"_target_": "tests.scenes.PaintDetector", "classes": None, "fault": fault}
+def painter(folder, classes=("cap",), fault=None, target="PaintDetector"):
+    """The overrides that run `PaintDetector`, or a subclass."""
+    config = {"_target_": f"tests.scenes.{target}", "classes": None, "fault": fault}
     write(folder / "conf" / "model" / "painter.yaml", config)
     names = f"model.classes=[{','.join(classes)}]"
     return ["--config-dir", folder / "conf", "model=painter", names, "num_workers=0"]

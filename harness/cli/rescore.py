@@ -14,6 +14,7 @@ from ..files import as_path, read_text, write_text
 from ..render.terminal import show
 from ..results.folder import RunFolder
 from ..scores.matching import MatchSettings
+from ..tasks.view import tuning_of
 from .arguments import Parser
 from .config.overrides import given_values, split_arguments
 from .config.typed_arguments import as_number
@@ -58,7 +59,9 @@ def run(arguments: Sequence[str]) -> int:
     target = RunFolder(as_path(output_dir or f"{source.path.resolve()}{suffix}"))
     with target.claim(resume=False):
         rescore(source, target, protocol, shlex.join(["segharness", "rescore", *arguments]))
-        _write_config(source, target, changes)
+        # Evaluating with `val` again would choose under the new rules.
+        tuning = tuning_of(protocol)
+        _write_config(source, target, {**tuning["values"], **changes} if tuning else changes)
     from ..analysis.report import write_report
 
     report = write_report(target)

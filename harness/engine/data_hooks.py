@@ -10,15 +10,18 @@ from .runtime import Runtime
 
 def prepare(data: SegmentationData, stages: Sequence[Literal["fit", "test"]], runtime: Runtime) -> None:
     """Rank 0 goes first, so that the others find its downloads in the cache."""
+    runtime.on_rank_zero(lambda: call_hook(data.prepare_data))
+    set_up(data, stages, runtime)
 
-    def set_up() -> None:
+
+def set_up(data: SegmentationData, stages: Sequence[Literal["fit", "validate", "test"]], runtime: Runtime) -> None:
+    def call_setup() -> None:
         for stage in stages:
             call_hook(data.setup, stage)
 
-    runtime.on_rank_zero(lambda: call_hook(data.prepare_data))
-    runtime.on_rank_zero(set_up)
+    runtime.on_rank_zero(call_setup)
     if not runtime.is_rank_zero:
-        set_up()
+        call_setup()
 
 
 def call_hook(method: Callable[..., object], *arguments: str) -> None:

@@ -21,13 +21,14 @@ from ..schema import MetricInfo, Provenance, Record, Results, RunFacts, RunWarni
 from ..scores.summary import Summary, describe_metrics, summarise_scoring
 from .callbacks import ImageProgress, PredictionWriter, progress_bar
 from .devices import one_thread
-from .leakage import assess_leakage, history_of
+from .leakage import assess_leakage, describe_seen, history_of
 from .loop import predict_all, predict_one
 from .module import starvation_advice
 from .plan import Evaluation
 from .provenance import versions_and_time
-from .resuming import bind_to_model
+from .resuming import bind_to_model, refuse_changed_files
 from .runtime import Runtime
+from .tuning import tune
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,12 @@ def evaluate(evaluation: Evaluation, folder: RunFolder, runtime: Runtime, run_in
     if finished:
         return folder.results() if runtime.is_rank_zero else None
     rank_outputs = runtime.gather(_make_records(evaluation, folder, runtime, scored_ids, run_info))
+    records_by_id |= {record["id"]: record for output in rank_outputs for record in output.records}
+    # Only now: the journal's records make the folder an unfinished run, which no other job takes over.
+    evaluation = tune(evaluation, folder, runtime, records_by_id)
     if not runtime.is_rank_zero:
         return None
 
-    records_by_id |= {record["id"]: record for output in rank_outputs for record in output.records}
     records = [records_by_id[item.id] for item in evaluation.split.items]
     summary = _summarise(evaluation, records, rank_outputs)
     facts = _run_facts(evaluation, records, summary)
@@ -120,22 +123,15 @@ def _bind_folder(evaluation: Evaluation, folder: RunFolder, runtime: Runtime, fi
         "save_predictions": evaluation.options.save_predictions,
         "submission": evaluation.options.submission,
     }
+    if evaluation.validation is not None:
+        identity["validation_samples"] = digest(*(item.id for item in evaluation.validation.split.items))
     bind_to_model(folder, "evaluation", identity, fingerprint)
 
 
 def _earlier_records(evaluation: Evaluation, folder: RunFolder) -> dict[str, Record]:
     """The records that the folder holds, by id. Refuses them if a file behind one has changed."""
     items, records = evaluation.split.items, folder.stored_records()
-    for item in items:
-        if item.id not in records:
-            continue
-        stored, current = records[item.id]["digests"], evaluation.read_sample.file_digests(item)
-        changed = [kind for kind in current if stored.get(kind) != current[kind]]
-        if changed:
-            raise UserError(
-                f"Cannot resume {folder.path}: the {changed[0].replace('_', ' ')} of {item.id} changed after it "
-                "was scored. Restore the file, or start anew in another output_dir."
-            )
+    refuse_changed_files(folder, items, records, evaluation.read_sample)
     if folder.finished:
         note(f"{folder.path} is already finished.")
     elif records:
@@ -195,7 +191,10 @@ def _summarise(evaluation: Evaluation, records: list[Record], rank_outputs: Sequ
 
 def _run_facts(evaluation: Evaluation, records: list[Record], summary: Summary) -> RunFacts:
     data, model, split = evaluation.data, evaluation.model, evaluation.split
-    leakage = assess_leakage(history_of(model), data, split, records, summary.scores["slices"])
+    history = history_of(model)
+    if evaluation.validation is not None:
+        history["seen"].append(describe_seen(data, evaluation.validation.split, "tuning", model.is_live))
+    leakage = assess_leakage(history, data, split, records, summary.scores["slices"])
     facts: RunFacts = {"partial": split.partial, "exposure": leakage}
     if "training" in model.metadata:
         facts["training"] = model.metadata["training"]

@@ -14,8 +14,16 @@ from ..schema import Leakage, Record, Relation, SeenSplit, SliceScores, Training
 
 # The default names of users' own data, which do not tell one dataset from another.
 _GENERIC_NAMES = {"folder", "hub", "coco", "yolo", "instance_masks"}
-_WARNING_CODES = {"training": "trained_on_scored_images", "selection": "selected_on_scored_images"}
-_VERBS = {"training": "was trained on", "selection": "was chosen by its score on"}
+_WARNING_CODES = {
+    "training": "trained_on_scored_images",
+    "selection": "selected_on_scored_images",
+    "tuning": "tuned_on_scored_images",
+}
+_VERBS = {
+    "training": "was trained on",
+    "selection": "was chosen by its score on",
+    "tuning": "had its threshold chosen on",
+}
 
 
 def _dataset_key(name: str) -> str:
@@ -23,8 +31,8 @@ def _dataset_key(name: str) -> str:
     return name.rpartition("/")[2].casefold()
 
 
-def describe_seen(data: SegmentationData, split: Split, role: str) -> SeenSplit:
-    """What a checkpoint stores about a split that served for `training` or for `selection`."""
+def describe_seen(data: SegmentationData, split: Split, role: str, with_images: bool = True) -> SeenSplit:
+    """What is kept of a split that served for `training`, for `selection`, or for `tuning` a threshold."""
     kinds = sorted({"domain", data.group or "domain"})
     tags = {}
     for kind in kinds:
@@ -38,7 +46,7 @@ def describe_seen(data: SegmentationData, split: Split, role: str) -> SeenSplit:
         "role": role,
         "synthetic": synthetic,
         "ids": [item.id for item in split.items],
-        "images": [digest(item.image.read()) for item in split.items if item.image is not None],
+        "images": [digest(item.image.read()) for item in split.items if with_images and item.image is not None],
         "tags": tags,
     }
 
@@ -76,7 +84,12 @@ def assess_leakage(
     leaked_domains: set[str] = set()
     for role, verb in _VERBS.items():
         splits_in_role = [seen for seen in history["seen"] if seen["role"] == role]
+        if role == "tuning" and not splits_in_role:
+            continue
         leaked = _leaked_records(splits_in_role, data, records)
+        # Saved predictions have no digests of images to go by.
+        if role == "tuning" and splits_in_role[0]["split"] == split.name:
+            leaked = list(records)
         groups = _leaked_groups(splits_in_role, data, records)
         seen_images[role], seen_groups[role] = len(leaked), groups
         leaked_domains.update(record["tags"].get("domain", "") for record in leaked)
@@ -156,7 +169,7 @@ def _label_domains(
     """
     if not same_dataset or not _all_have_domains(same_dataset):
         return
-    training_splits = [seen for seen in same_dataset if seen["role"] != "selection"]
+    training_splits = [seen for seen in same_dataset if seen["role"] not in ("selection", "tuning")]
     trained = sorted(_domains(training_splits) - {MISSING})
     if not trained:
         return

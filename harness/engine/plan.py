@@ -1,7 +1,7 @@
 """What an evaluation is to do, checked before any image is scored."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
@@ -9,7 +9,7 @@ from ..data.base import SegmentationData
 from ..data.loading import evaluation_loader
 from ..data.pairing import check_labels, check_pairs
 from ..data.sample import Sample, Split
-from ..errors import UserError, format_list, require_whole
+from ..errors import UserError, count, format_list, require_whole
 from ..files import to_json_types
 from ..inference.model import LoadedModel
 from ..inference.predictor import Predictor, SavedPredictions
@@ -22,6 +22,8 @@ from ..scores.statistic import Scoring
 from ..scores.user_metrics import score_with_summarise
 from ..tasks.scoring import build_scoring
 from ..tasks.task import Task, task_of
+from ..tasks.view import ON_VALIDATION, Tuning, tuning_of
+from .data_hooks import set_up
 from .module import SampleReader
 from .prefetch import Prefetched
 from .runtime import Runtime
@@ -53,6 +55,8 @@ class EvaluationOptions:
     compile: bool | str = False
     """Whether to run the model through `torch.compile`, or the name of its backend."""
     resume: bool = False
+    tunes: bool = True
+    """Whether `metrics.KEY=val` is chosen on this dataset. If not, `Evaluation.with_tuning` brings another's choice."""
 
     @property
     def writes_predictions(self) -> bool:
@@ -72,6 +76,24 @@ class Evaluation:
     predictor: Predictor
     read_sample: SampleReader
     protocol: RunProtocol
+    validation: "Evaluation | None" = None
+    """The pass over the validation split that chooses the settings given as `val`."""
+
+    @property
+    def keys_to_tune(self) -> list[str]:
+        return self.task.keys_to_tune() if self.metrics else []
+
+    @property
+    def tuning(self) -> Tuning | None:
+        return tuning_of(self.protocol)
+
+    def with_tuning(self, tuning: Tuning) -> "Evaluation":
+        options = replace(self.options, metric_options={**self.options.metric_options, **tuning["values"]})
+        protocol = cast(RunProtocol, {**self._protocol_with(tuning["values"]), "tuning": tuning})
+        return replace(self, options=options, task=task_of(self.data, options.metric_options), protocol=protocol)
+
+    def _protocol_with(self, settings: Mapping[str, Any]) -> RunProtocol:
+        return {**self.protocol, "metrics": {**self.protocol["metrics"], **settings}}
 
     def workers(self, runtime: Runtime) -> int:
         return runtime.workers(self.options.num_workers, self.model.is_live)
@@ -90,11 +112,15 @@ class Evaluation:
         return Prefetched(loader, runtime.device) if runtime.pins_memory else loader
 
     def scoring(self, records: Sequence[Record]) -> Scoring:
-        """What the task reads from the records, and the user's metrics that keep any."""
+        """What the task reads from the records, and the user's metrics that keep any.
+
+        A setting that is still `val` is chosen on these very records, which is what training's validation needs.
+        """
+        protocol = self._protocol_with(self.task.tune(records)) if self.keys_to_tune else self.protocol
         self_summarising = [metric for metric in self.metrics if type(metric).summarise is not MetricCallback.summarise]
         scorers = [partial(score_with_summarise, metric.name, metric.summarise) for metric in self_summarising]
         declared = {key: info for metric in self.metrics for key, info in _declared_info(metric).items()}
-        return build_scoring(records, self.protocol, scorers, declared)
+        return build_scoring(records, protocol, scorers, declared)
 
     def protocol_to_resume(self, runtime: Runtime) -> RunProtocol:
         """The protocol as it was asked for, since a run may be resumed on another kind of device."""
@@ -128,6 +154,47 @@ def plan_evaluation(
     require_whole("examples", options.examples, least=0)
     task = task_of(data, options.metric_options)
     split = options.split if isinstance(options.split, Split) else data.split(options.split)
+    if not (task.keys_to_tune() and options.tunes and split.labelled):
+        return _plan(task, model, split, options, runtime)
+    # Listed first, since saved predictions may only name images that are known.
+    validation_split = _validation_split(task, model, split, runtime)
+    evaluation = _plan(task, model, split, options, runtime)
+    only_records = replace(options, extra_metrics=(), save_predictions=False, submission=False)
+    if validation_split == split:
+        validation = replace(evaluation, options=only_records, metrics=task.metrics())
+    else:
+        validation = _plan(task, model, validation_split, only_records, runtime)
+    return replace(evaluation, validation=validation)
+
+
+def _validation_split(task: Task, model: LoadedModel, scored: Split, runtime: Runtime) -> Split:
+    """The split that the task is tuned on. Unless it is the scored split, it must lie apart from that."""
+    data = task.data
+    if scored.name == "val":
+        return scored
+    key = f"metrics.{task.keys_to_tune()[0]}"
+    try:
+        set_up(data, ["validate"], runtime)
+        validation = data.fitting_split("val")
+    except UserError as error:
+        raise UserError(
+            f"{key}=val needs a validation split. Give one, or give {key} a number. Listing it failed: {error}"
+        ) from error
+    if not validation.labelled:
+        raise UserError(f"{key}=val needs labels for the val split of {data.name}. Give them, or give {key} a number.")
+    scored_files = {(item.id, str(item.image or item.truth)) for item in scored.items}
+    if shared := [item.id for item in validation.items if (item.id, str(item.image or item.truth)) in scored_files]:
+        raise UserError(
+            f"{key}=val would be tuned on what is scored: the val split of {data.name} shares "
+            f"{count(len(shared), 'image')} with its {scored.name} split ({format_list(shared, 3)}). "
+            f"Give separate validation data under dataset.val, or give {key} a number."
+        )
+    task.check_tuning(model, validation, scored)
+    return validation
+
+
+def _plan(task: Task, model: LoadedModel, split: Split, options: EvaluationOptions, runtime: Runtime) -> Evaluation:
+    data = task.data
     check_labels(data, split, options.writes_predictions)
     check_pairs(data, split, model.is_live)
     if options.submission:
@@ -156,6 +223,8 @@ def plan_evaluation(
     if model.is_live:
         protocol |= {"precision": runtime.precision, "tf32": runtime.settings.tf32 and runtime.device.type == "cuda"}
     protocol["metrics"] = _metric_settings(metrics)
+    if metrics:
+        protocol["metrics"] |= dict.fromkeys(task.keys_to_tune(), ON_VALIDATION)
     if ratios := {
         metric.name: to_json_types(dict(metric.ratios_of_sums)) for metric in metrics if metric.ratios_of_sums
     }:

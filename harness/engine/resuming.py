@@ -1,11 +1,31 @@
 """Tying the work in a run folder to the model that did it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..data.sample import Item
+from ..errors import UserError
 from ..inference.fingerprint import Fingerprint
 from ..log import warn
 from ..results.folder import RunFolder
+from ..schema import Record
+from .module import SampleReader
+
+
+def refuse_changed_files(
+    folder: RunFolder, items: Sequence[Item], records: Mapping[str, Record], read_sample: SampleReader
+) -> None:
+    """Refuse to resume if a file behind one of the records has changed."""
+    for item in items:
+        if item.id not in records:
+            continue
+        stored, current = records[item.id]["digests"], read_sample.file_digests(item)
+        changed = [kind for kind in current if stored.get(kind) != current[kind]]
+        if changed:
+            raise UserError(
+                f"Cannot resume {folder.path}: the {changed[0].replace('_', ' ')} of {item.id} changed after it "
+                "was scored. Restore the file, or start anew in another output_dir."
+            )
 
 
 def bind_to_model(folder: RunFolder, stage: str, identity: Mapping[str, Any], model: Fingerprint | None) -> None:

@@ -61,7 +61,7 @@ def _check_shapes(output: Any, sample: Sample) -> None:
 
 
 class InstancePredictor(Predictor):
-    memory_advice = "Each detection's mask has the image's size: cut the images smaller, or lower model.max_detections."
+    memory_advice = "Each detection's mask has the image's size: add inference=tiled, or lower model.max_detections."
 
     def __init__(self, model: InstanceModel, labels: LabelSpace, classes: Sequence[int | None]) -> None:
         super().__init__()

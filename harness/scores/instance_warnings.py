@@ -11,14 +11,15 @@ from .matching import DetectionTable
 
 _CAUTIOUS_GAP = 0.15
 """A model is called cautious if its precision exceeds its recall by more than this."""
+CAUTIOUS_ADVICE = "choose the threshold on validation data, as metrics.score_threshold=val does."
 
 
 def instance_warnings(result: MatchResult, protocol: RunProtocol) -> list[RunWarning]:
     table = result.table
-    return [*_count_warnings(result), *_model_warnings(table, protocol), *_label_warnings(table)]
+    return [*_count_warnings(result, protocol), *_model_warnings(table, protocol), *_label_warnings(table)]
 
 
-def _count_warnings(result: MatchResult) -> Iterator[RunWarning]:
+def _count_warnings(result: MatchResult, protocol: RunProtocol) -> Iterator[RunWarning]:
     table, counts = result.table, result.counts()
     if not counts["objects"]:
         yield RunWarning(
@@ -35,11 +36,11 @@ def _count_warnings(result: MatchResult) -> Iterator[RunWarning]:
         )
     scores = f1_scores(counts["true_positives"], counts["detections"], counts["objects"])
     if scores["precision"] - scores["recall"] > _CAUTIOUS_GAP:
+        advice = "." if "tuning" in protocol else f", and {CAUTIOUS_ADVICE}"
         yield RunWarning(
             "cautious_model",
             f"The model is cautious: {scores['precision']:.0%} of its detections are right, but it finds only "
-            f"{scores['recall']:.0%} of the objects. See recall by size and by density, and try a lower "
-            "metrics.score_threshold with segharness rescore.",
+            f"{scores['recall']:.0%} of the objects. See recall by size and by density{advice}",
         )
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import require_between, require_choice, require_whole
+from ..errors import UserError, require_between, require_choice, require_whole
 from .match_record import MaskColumns, MatchRecord
 from .statistic import ratio
 
@@ -33,6 +33,11 @@ class MatchSettings:
     class_agnostic: bool = False
 
     def __post_init__(self) -> None:
+        if isinstance(self.score_threshold, str):
+            raise UserError(
+                f"metrics.score_threshold={self.score_threshold} must be a number from 0 to 1. segharness evaluate "
+                "and train also take val, which chooses it on the validation split."
+            )
         require_between("metrics.score_threshold", self.score_threshold, 0, 1)
         require_between("metrics.iou_threshold", self.iou_threshold, 0.001, 1)
         if self.max_detections is not None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..data.base import SegmentationData
+from ..data.sample import Split
 from ..errors import UserError, did_you_mean
 from ..inference.model import LoadedModel
 from ..inference.predictor import Predictor
@@ -51,6 +52,20 @@ class Task:
                 hint = did_you_mean(f"metrics.{key}", [f"metrics.{name}" for name in (*self.option_keys, "extra")])
                 unused[f"metrics.{key}"] = f"no score of {self.data.name} reads it.{hint}"
         return unused
+
+    def keys_to_tune(self) -> list[str]:
+        """The keys of `options` that were given as `val`, and that `tune` chooses. No record may depend on them."""
+        return []
+
+    def check_tuning(self, model: LoadedModel, validation: Split, scored: Split) -> None:
+        """Refuse, before any image is scored, if this model cannot be tuned on one split and scored on the other."""
+
+    def check_tuning_records(self, model: LoadedModel, records: Sequence[Record]) -> None:
+        """Refuse or warn if the validation split's records give nothing to choose by."""
+
+    def tune(self, records: Sequence[Record]) -> dict[str, Any]:
+        """The best value for each of `keys_to_tune`, from the records of the validation split."""
+        return {}
 
     def describe(self, model: LoadedModel) -> dict[str, Any]:
         """The task's part of the protocol."""

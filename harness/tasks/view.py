@@ -1,7 +1,7 @@
 """What is asked of a task once the records exist. None of it needs torch."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from ..errors import UserError, count
 from ..render.formatting import inference_phrase
@@ -10,13 +10,29 @@ from ..render.table import Table
 from ..results.examples import Example
 from ..results.folder import RunFolder
 from ..results.run import Run
-from ..schema import MetricInfo, Results, RunProtocol
+from ..schema import InferenceDescription, MetricInfo, Results, RunProtocol
 from ..scores.statistic import Scorer
 from .tables import all_scores_section, brief_slice_tables, score_table, scores_at_least, slice_sections
 
 if TYPE_CHECKING:
     from ..scores.summary import Summary
     from .task import Task
+
+ON_VALIDATION = "val"
+"""The value of a `metrics.*` key that is to be chosen on the validation split."""
+
+
+class Tuning(TypedDict):
+    """`tuning` in a protocol: the `metrics.*` settings that were chosen on data, and on which."""
+
+    dataset: str
+    split: str
+    num_samples: int
+    values: dict[str, Any]
+
+
+def tuning_of(protocol: RunProtocol) -> Tuning | None:
+    return cast(Tuning | None, protocol.get("tuning"))
 
 
 class TaskView:
@@ -50,6 +66,13 @@ class TaskView:
     def data_phrase(self, protocol: RunProtocol) -> str:
         return f"{protocol['dataset']}, {protocol['split']} split"
 
+    def inference_phrase(self, inference: InferenceDescription) -> str:
+        return inference_phrase(inference)
+
+    def current_wording(self, warning: str) -> str:
+        """A stored warning, with any advice that has since been withdrawn replaced."""
+        return warning
+
     def scoring_phrases(self, protocol: RunProtocol) -> list[str]:
         """The task's own rules, for the sentence that states the protocol."""
         return []
@@ -60,7 +83,7 @@ class TaskView:
             size = f"the first {size} only"
         phrases = [f"{self.data_phrase(protocol)}, {size}"]
         if "inference" in protocol:
-            phrases.append(inference_phrase(protocol["inference"]))
+            phrases.append(self.inference_phrase(protocol["inference"]))
         phrases += self.scoring_phrases(protocol)
         if "precision" in protocol:
             phrases.append(f"precision {protocol['precision']}")

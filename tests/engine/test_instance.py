@@ -264,7 +264,8 @@ def test_semantic_models_and_protocols_are_refused(beds, tmp_path):
     live = [*beds[3], f"output_dir={tmp_path}"]
     semantic = ["model=segformer", f"model.weights={save_segformer(tmp_path / 'weights', ['cap'])}"]
     run("evaluate", *beds[2], *semantic, f"output_dir={tmp_path / 'run'}").refused("is a semantic model")
-    run("evaluate", *live, "inference=tiled").refused("whole images")
+    run("evaluate", *live, "inference=resized", "inference.size=[32,32]").refused("whole images or tiles")
+    run("evaluate", *live, "inference=tiled", "inference.scales=[1,2]").refused("whole images or tiles")
     run("evaluate", *live, "inference.flip=true").refused("whole images")
 
 

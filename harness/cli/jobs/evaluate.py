@@ -21,11 +21,11 @@ def run_evaluation(job: Job) -> None:
         prepare(data, ["test"], runtime)
         # Before any weights are fetched.
         check_labels(data, data.split(), config["save_predictions"] or config["submission"])
-        if data.holds_out and data.split().name == "test":
+        task = task_of(data, metric_options(config))
+        if data.holds_out and data.split().name == "test" and not task.keys_to_tune():
             reason = "it cuts the training split, and the test split is scored"
             session.warn_of_unused(dict.fromkeys(["dataset.val_fraction", "dataset.split_seed"], reason))
 
-        task = task_of(data, metric_options(config))
         task.check_model_family(config["model"]["family"])
         config = {**config, "model": with_default_weights(config["model"], job.model_name, data)}
         model = build_model(config["model"], job.model_name)

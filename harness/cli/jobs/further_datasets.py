@@ -13,6 +13,7 @@ from ...errors import UserError, did_you_mean
 from ...inference.model import LoadedModel
 from ...log import collect_warnings, warn
 from ...results.folder import SUBFOLDERS, RunFolder
+from ...tasks.view import Tuning
 from ..config.compose import Config, composed_dataset, resolved_as_dataset
 from ..config.datasets import build_data
 from ..config.defaults import with_default_inference
@@ -44,17 +45,22 @@ class FurtherDataset:
             prepare(data, ["test"], session.runtime)
             inference = with_default_inference(config["inference"], data, model)
             config = {**config, "inference": inference, "submission": False}
-            options = build_options({**config, "batch_size": "auto"}, data)
+            # Tuning on this dataset's own validation split would make its score no longer zero-shot.
+            options = replace(build_options({**config, "batch_size": "auto"}, data), tunes=False)
             plan_evaluation(data, model, options, session.runtime)
         return cls(name, config, data, options, session)
 
-    def score(self, model: LoadedModel) -> None:
-        session, runtime = self.session, self.session.runtime
+    def score(self, model: LoadedModel, tuning: Tuning | None = None) -> None:
+        """`tuning` is what was chosen on the validation split of the training data."""
+        config, session, runtime = self.config, self.session, self.session.runtime
         folder = RunFolder(session.job.folder.path / self.name)
         with collect_warnings(session.warnings), ExitStack() as claims:
             runtime.on_rank_zero(lambda: claims.enter_context(folder.claim(self.config["resume"])))
             evaluation = plan_evaluation(self.data, model, self.options, runtime)
-            session.write_report_and_print(folder, evaluate(evaluation, folder, runtime, session.run_info(self.config)))
+            if tuning is not None and evaluation.keys_to_tune:
+                evaluation = evaluation.with_tuning(tuning)
+                config = {**config, "metrics": {**config["metrics"], **tuning["values"]}}
+            session.write_report_and_print(folder, evaluate(evaluation, folder, runtime, session.run_info(config)))
 
 
 def further_dataset_configs(job: Job) -> dict[str, Config]:

@@ -149,7 +149,9 @@ def findings(results: InstanceResults) -> Iterator[str]:
             "results.json lists them under `review`."
         )
     if best := results["f1_curve"]["best"]:
-        yield (
-            f"The best F1 is {percent(best['f1'])}, at a score threshold of {best['threshold']}. "
-            f"That is tuned on the test set (the {results['protocol']['split']} split), so it is optimistic."
-        )
+        split = results["protocol"]["split"]
+        if split == "val":
+            caveat = "That F1 is optimistic here, but the threshold is the one to use on the test split."
+        else:
+            caveat = f"That is tuned on the test set (the {split} split), so it is optimistic."
+        yield f"The best F1 is {percent(best['f1'])}, at a score threshold of {best['threshold']}. {caveat}"

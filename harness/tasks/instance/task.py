@@ -12,6 +12,7 @@ from PIL import Image
 
 from ...contract import output_names
 from ...data.instances import InstanceData, image_id_of
+from ...data.sample import Split
 from ...errors import UserError, format_list
 from ...files import atomic_file, digest, read_bytes, write_text
 from ...inference.categories import match_classes
@@ -20,18 +21,22 @@ from ...inference.model import LoadedModel
 from ...inference.predictor import Predictor
 from ...inference.protocol import InferenceSettings
 from ...inference.saved_results import RESULTS_FILE, SavedResults, coco_results
+from ...inference.tiled_instances import TiledInstancePredictor
+from ...log import warn
 from ...metrics.base import MetricCallback, SampleOutput
 from ...metrics.matches import Matches
 from ...results.examples import LONGEST_SIDE, Example, pick_examples, save_pictures, thumbnail
 from ...results.folder import RunFolder
-from ...schema import Record, RunProtocol
+from ...schema import Record, RunProtocol, metric_part
 from ...scores.instance import ANY_OBJECT, match_result_of
 from ...scores.matching import MatchSettings
 from ...scores.summary import Summary
 from ..objective import Loss, Objective
 from ..task import PredictAgain, Task
+from ..view import ON_VALIDATION
 from .objective import InstanceObjective
 from .tables import InstanceResults, ReviewedDetection
+from .view import BY_HAND
 
 _CROPS_PER_EXAMPLE = 4
 
@@ -42,7 +47,8 @@ class InstanceTask(Task):
 
     def __init__(self, data: InstanceData, options: Mapping[str, Any]) -> None:
         super().__init__(data, options)
-        self.rules = MatchSettings.of(options)
+        # Until the threshold is chosen, the default stands in. The records are the same under any.
+        self.rules = MatchSettings.of({key: value for key, value in options.items() if key not in self.keys_to_tune()})
         self._matches = Matches(self.rules)
 
     def metrics(self) -> list[MetricCallback]:
@@ -58,19 +64,67 @@ class InstanceTask(Task):
                 f"model={model.name} is a semantic model, but {self.data.name} is scored by its instances. "
                 "Choose an instance model, such as model=maskrcnn."
             )
-        if inference.describe() != InferenceSettings().describe():
+        if inference.mode == "resized" or inference.augmentations != InferenceSettings().augmentations:
             raise UserError(
-                "Instance models see whole images, without tiles, resizing, flips or scales. Leave out the "
+                "Instance models see whole images or tiles, without resizing, flips or scales. Leave out those "
                 "inference settings. Mask R-CNN's own input size is model.min_size and model.max_size."
             )
         agnostic = self.rules.class_agnostic
         if model.is_live:
             model.check_contract()
             classes = match_classes(output_names(model.module), self.data.labels, model.class_map, agnostic)
+            if inference.mode == "tiled":
+                return TiledInstancePredictor(model.module, self.data.labels, classes, inference, agnostic)
             return InstancePredictor(model.module, self.data.labels, classes)
         if model.module.resize:
             raise UserError("model.resize applies to semantic masks only. Save the results at the images' size.")
         return SavedResults(model.module.path, self.data, model.class_map, agnostic, self.rules.box_ap)
+
+    def unused_settings(self) -> dict[str, str]:
+        return {**super().unused_settings(), "inference.blend": "instances are joined across tiles, not blended"}
+
+    def keys_to_tune(self) -> list[str]:
+        return ["score_threshold"] if self.options.get("score_threshold") == ON_VALIDATION else []
+
+    def check_tuning(self, model: LoadedModel, validation: Split, scored: Split) -> None:
+        if model.is_live:
+            return
+        if shared := set(map(image_id_of, validation.items)) & set(map(image_id_of, scored.items)):
+            raise UserError(
+                f"metrics.score_threshold=val cannot tell which split a result in {model.module.path} is for: the "
+                f"{validation.name} and {scored.name} splits share the image ids {format_list(shared, 3)}. {BY_HAND}"
+            )
+
+    def check_tuning_records(self, model: LoadedModel, records: Sequence[Record]) -> None:
+        has_detections = any(metric_part(record, "matches")["detections"]["score"] for record in records)
+        if not model.is_live and not has_detections:
+            raise UserError(
+                f"metrics.score_threshold=val needs results for the validation images, and {model.module.path} has "
+                f"none. Add them to it, and start anew in another output_dir. {BY_HAND}"
+            )
+        if self._best_threshold(records) is None:
+            warn(
+                "threshold_not_chosen",
+                "No detection on the validation split matches an object, so every score threshold has an F1 of 0 "
+                f"there. The default of {self.rules.score_threshold:g} is used.",
+            )
+
+    def tune(self, records: Sequence[Record]) -> dict[str, Any]:
+        best = self._best_threshold(records)
+        if best is not None and not 0 <= best <= 1:
+            raise UserError(
+                f"metrics.score_threshold=val found the best F1 at a score of {best:g}, but a threshold lies from "
+                "0 to 1. Scale the detections' scores to that range."
+            )
+        return {"score_threshold": self.rules.score_threshold if best is None else best}
+
+    def _best_threshold(self, records: Sequence[Record]) -> float | None:
+        matches = [metric_part(record, "matches") for record in records]
+        best = match_result_of(matches, self._matching_protocol()).f1_curve()["best"]
+        return best["threshold"] if best else None
+
+    def _matching_protocol(self) -> RunProtocol:
+        return cast(RunProtocol, {**self._describe_labels(), "metrics": self._matches.settings()})
 
     def describe(self, model: LoadedModel) -> dict[str, Any]:
         return self._describe_labels()
@@ -109,7 +163,7 @@ class InstanceTask(Task):
         examples_per_group: int,
         predict_again: PredictAgain,
     ) -> list[Example]:
-        protocol = cast(RunProtocol, {**self._describe_labels(), "metrics": self._matches.settings()})
+        protocol = self._matching_protocol()
         examples: list[Example] = []
         for rank, index in pick_examples(summary.image_scores, examples_per_group):
             output = predict_again(records[index]["id"])

@@ -11,18 +11,25 @@ from ...render.table import Table
 from ...results.examples import Example, load_examples
 from ...results.folder import RunFolder
 from ...results.run import Run
-from ...schema import MetricInfo, Results, RunProtocol
+from ...schema import InferenceDescription, MetricInfo, Results, RunProtocol
 from ...scores import instance
+from ...scores.instance_warnings import CAUTIOUS_ADVICE
 from ...scores.matching import MatchSettings
 from ...scores.statistic import Scorer
 from ...scores.summary import Summary
 from ..tables import brief_slice_tables, score_table, scores_at_least
-from ..view import TaskView
+from ..view import ON_VALIDATION, TaskView, tuning_of
 from .page import report_sections
 from .tables import InstanceResults, class_table, density_table, findings, size_table
 
 if TYPE_CHECKING:
     from ..task import Task
+
+BY_HAND = (
+    "Or score the validation split on its own, with dataset.split=val, and give the best threshold that it prints "
+    "as metrics.score_threshold."
+)
+_RELEASED_ADVICE = "try a lower metrics.score_threshold with segharness rescore."
 
 
 class InstanceView(TaskView):
@@ -53,6 +60,14 @@ class InstanceView(TaskView):
     def page_sections(self, results: Results, folder: RunFolder) -> Iterator[Section]:
         return report_sections(cast(InstanceResults, results), folder)
 
+    def inference_phrase(self, inference: InferenceDescription) -> str:
+        if inference["mode"] == "tiled" and inference["stride"] != inference["window"]:
+            return f"tiles of {inference['window']} every {inference['stride']}"
+        return super().inference_phrase(inference)
+
+    def current_wording(self, warning: str) -> str:
+        return warning.replace(_RELEASED_ADVICE, CAUTIOUS_ADVICE)
+
     def scoring_phrases(self, protocol: RunProtocol) -> list[str]:
         settings = protocol["metrics"]
         if "score_threshold" not in settings:  # The split has no labels.
@@ -62,9 +77,15 @@ class InstanceView(TaskView):
             caps.append(f"at most {count(settings['max_detections'], 'detection')} an image and class")
         model_cap = protocol.get("model_settings", {}).get("max_detections")
         if model_cap is not None:
-            caps.append(f"at most {count(model_cap, 'detection')} an image from the model")
+            model_input = "a tile" if protocol["inference"]["mode"] == "tiled" else "an image"
+            caps.append(f"at most {count(model_cap, 'detection')} {model_input} from the model")
+        threshold = f"score at least {settings['score_threshold']:g}"
+        if tuning := tuning_of(protocol):
+            threshold += (
+                f" (chosen on {count(tuning['num_samples'], tuning['split'] + ' image')} of {tuning['dataset']})"
+            )
         rules = [
-            f"score at least {settings['score_threshold']:g}",
+            threshold,
             f"mask IoU at least {settings['iou_threshold']:g}",
             *(caps or ["no cap on detections"]),
         ]
@@ -88,6 +109,13 @@ class InstanceView(TaskView):
         if results["headline"] is None:
             return super().rescored_protocol(folder, changes)
         protocol = results["protocol"]
+        if changes.get("score_threshold") == ON_VALIDATION:
+            raise UserError(
+                "rescore runs no model, so it cannot choose a threshold on the validation split. Run segharness "
+                f"evaluate with metrics.score_threshold=val. {BY_HAND}"
+            )
+        if "score_threshold" in changes:
+            protocol = cast(RunProtocol, {key: value for key, value in protocol.items() if key != "tuning"})
         before, rules = MatchSettings.of(protocol["metrics"]), MatchSettings.of({**protocol["metrics"], **changes})
         if before.class_agnostic and not rules.class_agnostic:
             raise UserError(f"{folder.path} ignored classes, so its records cannot tell them. Evaluate again.")
