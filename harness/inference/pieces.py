@@ -150,7 +150,7 @@ def find_links(grid: Grid, pieces_by_tile: Sequence[Sequence[Piece]]) -> Iterato
     boxes = [np.array([piece.box for piece in pieces]).reshape(-1, 4) for pieces in pieces_by_tile]
     for first in range(len(tiles)):
         later = np.flatnonzero(_meet(tile_array[first : first + 1], tile_array[first + 1 :])[0]) + first + 1
-        for second in later:
+        for second in later.tolist():
             for row, column in zip(*_meet(boxes[first], boxes[second]).nonzero(), strict=True):
                 one, other = pieces_by_tile[first][row], pieces_by_tile[second][column]
                 if shared := one.shared_pixels(other):

@@ -10,6 +10,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 from scipy import ndimage
 
+from segharness.data.formats.rle import read_segmentations
 from segharness.data.rle_masks import RleMasks
 from segharness.data.sample import Sample
 from segharness.inference.instance import Detections, InstancePredictor
@@ -18,7 +19,7 @@ from segharness.inference.tiled_instances import TiledInstancePredictor, join_ti
 from segharness.inference.tiles import Grid
 from segharness.labels import LabelSpace
 from segharness.models.detections import tight_boxes
-from tests.helpers import evaluate, records_of, results_of, run
+from tests.helpers import evaluate, results_of, run
 from tests.scenes import PaintDetector, TrainablePainter, coco, entry, grid, paint, painter, square, write
 
 TILES = ["inference=tiled", "inference.window=24", "inference.stride=20"]
@@ -156,25 +157,21 @@ def test_training_validates_in_tiles(beds, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stride", [512, 384])
-def test_a_perfect_stub_on_powder(shared_data, tmp_path, stride):
+def test_a_perfect_stub_on_powder(shared_data, tmp_path):
+    """Without overlap, which is the default and the hardest case."""
     content = json.loads((shared_data / "powder/annotations.json").read_text())
     for image in content["images"]:
         size = image["height"], image["width"]
-        ids = np.zeros(size, int, order="F")
         outlines = [row["segmentation"] for row in content["annotations"] if row["image_id"] == image["id"]]
-        masks = [coco_mask.merge(coco_mask.frPyObjects(outline, *size)) for outline in outlines]
-        for number, mask in enumerate(sorted(masks, key=coco_mask.area, reverse=True), start=1):
-            x, y, width, height = coco_mask.toBbox(mask).astype(int)
-            window = np.s_[y : y + height, x : x + width]
-            ids[window][coco_mask.decode(mask)[window] > 0] = number
+        masks = read_segmentations(outlines, size, str)
+        ids = masks.id_map(size, masks.areas()).numpy()
         Image.fromarray(np.dstack([ids % 256, ids // 256, 0 * ids]).astype(np.uint8)).save(
             tmp_path / image["file_name"]
         )
     annotations = shutil.copy(shared_data / "powder/annotations.json", tmp_path)
     job = ["dataset=coco", f"dataset.annotations={annotations}", f"+model._target_={__name__}.Regions"]
-    tiles = ["inference=tiled", "inference.window=512", f"inference.stride={stride}"]
+    tiles = ["inference=tiled", "inference.window=512"]
     results = evaluate(tmp_path / "run", *job, *tiles, "num_workers=0", "examples=0")
-    print(results["metrics"]["f1"], results["counts"], len(records_of(tmp_path / "run")))
+    print(results["metrics"]["f1"], results["counts"])
     assert results["counts"]["objects"] == 1360
     assert results["metrics"]["f1"] >= 0.98
