@@ -9,6 +9,7 @@ from ...data.splits import split_name
 from ...engine.data_hooks import prepare
 from ...engine.evaluate import evaluate
 from ...engine.plan import plan_evaluation
+from ...engine.tuning import tune
 from ...errors import UserError
 from ...inference.model import LoadedModel
 from ...log import silenced
@@ -64,10 +65,10 @@ def run_training(job: Job) -> None:
         training = build_training(config, data, model, options, runtime.world_size, str(job.folder.logs))
         best = _best_model(config["model"], model, fit(training, job.folder, runtime, as_yaml(config)))
         model.module.cpu()
+        evaluation = tune(plan_evaluation(data, best, options, runtime), job.folder, runtime)
         # The run's own results.json comes last, since it marks the folder as finished.
         for further in further_datasets:
-            further.score(best)
-        evaluation = plan_evaluation(data, best, options, runtime)
+            further.score(best, evaluation.tuning)
         # The unused settings were warned of before training.
         run_info = replace(session.run_info(config), changed_settings=())
         was_finished = job.folder.finished
