@@ -48,6 +48,7 @@ def upgrade_results(results: Results) -> Results:
         added["metric_info"] = describe_metrics(results, view_of(protocol["task"]).metric_info(protocol))
     if len(results.get("warning_codes", ())) != len(results["warnings"]):
         added["warning_codes"] = [_code_of_released_warning(text) for text in results["warnings"]]
+        added["warnings"] = list(map(view_of(results["protocol"]["task"]).current_wording, results["warnings"]))
     return cast(Results, {**results, **added})
 
 
