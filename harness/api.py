@@ -62,12 +62,21 @@ def load_model(checkpoint: PathLike) -> nn.Module:
             f"{path} is damaged, or is not a checkpoint of segharness train, so it does not describe a model. "
             "For other weights, build the model yourself and call its load_state_dict."
         )
+    if metadata.get("model") is None:
+        prefix = ', weights_prefix="net."' if metadata.get("family") == "module" else ""
+        raise UserError(
+            f"{path} holds a model that is not built in, and a checkpoint never chooses code to run. Build the model "
+            f"yourself, and call segharness.models.weights.load_weights(model, file{prefix})."
+        )
     try:
         # As from a config, the models are reached by name.
         model = import_module("segharness.models.checkpoint").load_checkpoint(path)
     except (ValueError, OSError) as error:
         raise UserError(str(error)) from error
-    known: CheckpointMetadata = {"train_pixels": metadata.get("train_pixels")}
+    known: CheckpointMetadata = {
+        "train_pixels": metadata.get("train_pixels"),
+        "inference": metadata.get("inference", {}),
+    }
     if history := metadata.get("history"):
         # The caller may train the model further, on data of which nothing is known.
         known["history"] = {**history, "complete": False}
@@ -208,6 +217,9 @@ def evaluate(
         raise UserError(f"The model is a {type(model).__name__}, not an nn.Module. Score masks with segharness.score.")
     if not isinstance(data, SegmentationData):
         raise UserError(f"The data is a {type(data).__name__}, not a SegmentationData such as segharness.FolderData.")
+    if inference is None:
+        # A model from `load_model` keeps the protocol that it was chosen under.
+        inference = getattr(model, _HISTORY_ATTRIBUTE, {}).get("inference")
     _refuse_unknown_keys("inference", inference or {}, vars(InferenceSettings()))
     _refuse_unknown_keys("matching", matching or {}, vars(MatchSettings()))
     changed = [

@@ -303,6 +303,12 @@ class TrainingHistory(TypedDict):
     seen: list[SeenSplit]
 
 
+class Normalisation(TypedDict):
+    mean: list[float]
+    std: list[float]
+    bgr: bool
+
+
 class CheckpointMetadata(TypedDict, total=False):
     """What a checkpoint of train.py says about itself. It is empty for any other weights."""
 
@@ -315,5 +321,6 @@ class CheckpointMetadata(TypedDict, total=False):
     history: TrainingHistory
     train_pixels: dict[str, int] | None
     training: TrainingSummary
+    normalisation: Normalisation
     validation_due: bool
     """Whether SIGTERM came between a round's last step and the end of its validation."""

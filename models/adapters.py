@@ -62,6 +62,7 @@ def _is_number(value: Any) -> bool:
 class Adapter(nn.Module):
     task: str
     net: Any
+    head_advice = "To train it, set its number of classes in model.args."
 
     def __init__(self, net: nn.Module, inputs: InputFormat, outputs: int) -> None:
         super().__init__()
@@ -98,6 +99,8 @@ class SemanticAdapter(Adapter):
     def __init__(self, net: nn.Module, inputs: InputFormat, outputs: int, output: str | None) -> None:
         super().__init__(net, inputs, outputs)
         self.output = output
+        self.returns_tensor = False
+        """Whether the network returns a bare tensor in evaluation."""
         if output is not None:
             self.settings["output"] = output
 
@@ -105,7 +108,11 @@ class SemanticAdapter(Adapter):
         """The logits. In training, any auxiliary logits follow them."""
         with explained_guards(images):
             output = self.net(self.in_channel_order(images))
-        logits = select_logits(output, self.output)
+        key = self.output
+        if key is None and self.training and self.returns_tensor and isinstance(output, list | tuple):
+            # What a network returns only in training follows its logits.
+            key = "0"
+        logits = select_logits(output, key)
         auxiliary = auxiliary_logits(output, logits) if self.training else []
         return (logits, *auxiliary) if auxiliary else logits
 
@@ -168,4 +175,6 @@ def adapt_semantic(
     outputs = select_logits(trial.output, key).shape[1]
     if isinstance(classes, int) and classes != outputs:
         raise ValueError(f"model.classes={classes}, but the model has {outputs} outputs. Leave it out, or name them.")
-    return SemanticAdapter(net, inputs, outputs, key)
+    adapter = SemanticAdapter(net, inputs, outputs, key)
+    adapter.returns_tensor = isinstance(trial.output, Tensor)
+    return adapter

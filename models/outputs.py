@@ -52,7 +52,8 @@ def _unambiguous(output: Any) -> Tensor:
     if "masks_queries_logits" in tensors:
         raise ValueError("The model returns a mask for each query, not logits. Load it with model=transformers.")
     maps = [name for name, tensor in tensors.items() if _could_be_logits(tensor)]
-    candidates = [name for name in maps if name in USUAL_KEYS] or maps or list(tensors)
+    main_maps = [name for name in maps if not name.startswith("aux")]
+    candidates = [name for name in maps if name in USUAL_KEYS] or main_maps or maps or list(tensors)
     if len(candidates) != 1:
         raise ValueError(f"Name the logits with model.output. {_describe(output)}")
     return tensors[candidates[0]]

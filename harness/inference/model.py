@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from ..errors import UserError
-from ..schema import CheckpointMetadata
+from ..log import warn
+from ..schema import CheckpointMetadata, Normalisation
 from .fingerprint import Fingerprint, fingerprint
 
 
@@ -38,6 +39,21 @@ class LoadedModel:
     @property
     def untrained(self) -> bool:
         return bool(getattr(self.module, "untrained", False))
+
+    def normalisation(self) -> Normalisation:
+        module = self.module
+        is_bgr = getattr(module, "settings", {}).get("bgr") is True
+        return {"mean": list(map(float, module.mean)), "std": list(map(float, module.std)), "bgr": is_bgr}
+
+    def warn_of_other_normalisation(self) -> None:
+        """A user's model gets its normalisation from the config, which may not be the one that it was trained with."""
+        trained = self.metadata.get("normalisation")
+        if trained is not None and self.metadata.get("model") is None and trained != self.normalisation():
+            keys = " ".join(f"model.{key}={value}".replace(" ", "") for key, value in trained.items())
+            warn(
+                "other_normalisation",
+                f"{self.weights} was trained with another normalisation, so its scores here are not its own: {keys}.",
+            )
 
     def check_contract(self, members: Sequence[str] = ("mean", "std", "classes")) -> None:
         if self.family == "features":

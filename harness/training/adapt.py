@@ -30,7 +30,8 @@ def fit_head(model: LoadedModel, task: Task) -> None:
             )
         module.new_head(names)
     elif mismatch:
-        raise UserError(f"{mismatch} Or give {type(module).__name__} a `new_head` method.")
+        advice = getattr(module, "head_advice", f"Or give {type(module).__name__} a `new_head` method.")
+        raise UserError(f"{mismatch} {advice}")
     elif len(outputs) == len(names) and None in outputs:
         name_outputs(module, names)
 
@@ -38,7 +39,9 @@ def fit_head(model: LoadedModel, task: Task) -> None:
 def _backbone(model: Any, wanted_by: str) -> nn.Module:
     backbone = getattr(model, "backbone", None)
     if not isinstance(backbone, nn.Module):
-        raise UserError(f"{wanted_by} needs to know the backbone. Give {type(model).__name__} a `backbone` module.")
+        # `model=module` wraps the user's network.
+        name = type(model.net if hasattr(model, "head_advice") else model).__name__
+        raise UserError(f"{wanted_by} needs to know the backbone. Give {name} a `backbone` module.")
     return backbone
 
 

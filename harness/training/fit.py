@@ -207,6 +207,7 @@ def _metadata(
         "model": model.module.spec() if hasattr(model.module, "spec") else None,
         "family": model.family,
         "classes": output_names(model.module),
+        "normalisation": model.normalisation(),
         "dataset": data.name,
         "inference": training.validation_options.inference.describe(),
         "history": {"complete": earlier["complete"], "seen": earlier["seen"] + seen},

@@ -124,6 +124,8 @@ def build_model(config: Config, name: str) -> LoadedModel:
         names = metadata.get("classes")
     if names:
         _apply_class_names(module, names)
+    if hasattr(module, "mean") and hasattr(module, "std"):
+        model.warn_of_other_normalisation()
     return model
 
 

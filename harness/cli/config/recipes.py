@@ -66,6 +66,9 @@ def _with_part(section: Config, key: str) -> Config:
     part = part_of({name: value for name, value in section.items() if name not in shared}, key, built_in)
     values = {name: section[name] for name in built_in if section.get(name) is not None and name not in part.arguments}
     if key == "loss":
+        # The auxiliary outputs are weighed here, whatever else the target does with the key.
+        if "aux_weight" in part.arguments:
+            values["aux_weight"] = part.arguments["aux_weight"]
         return {"cross_entropy": 0.0, **values, "part": part.offered(ignore_index=IGNORED)}
     return {**values, "part": part}
 
