@@ -63,10 +63,9 @@ def load_model(checkpoint: PathLike) -> nn.Module:
             "For other weights, build the model yourself and call its load_state_dict."
         )
     if metadata.get("model") is None:
-        prefix = ', weights_prefix="net."' if metadata.get("family") == "module" else ""
         raise UserError(
             f"{path} holds a model that is not built in, and a checkpoint never chooses code to run. Build the model "
-            f"yourself, and call segharness.models.weights.load_weights(model, file{prefix})."
+            "yourself, and call segharness.models.weights.load_weights(model, file)."
         )
     try:
         # As from a config, the models are reached by name.

@@ -42,7 +42,8 @@ class LoadedModel:
 
     def normalisation(self) -> Normalisation:
         module = self.module
-        is_bgr = getattr(module, "settings", {}).get("bgr") is True
+        settings = getattr(module, "settings", None)
+        is_bgr = isinstance(settings, dict) and settings.get("bgr") is True
         return {"mean": list(map(float, module.mean)), "std": list(map(float, module.std)), "bgr": is_bgr}
 
     def warn_of_other_normalisation(self) -> None:

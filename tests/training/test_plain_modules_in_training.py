@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import segharness
-from tests.cli.test_train import split_data, train
+from tests.cli.test_train import same_weights, split_data, train
 from tests.helpers import evaluate
 from tests.stubs import Small
 
@@ -49,11 +49,11 @@ def test_a_checkpoint_under_another_normalisation_draws_a_warning(job, tmp_path)
 
 def test_keys_that_a_user_added_for_their_model_stay_theirs(job, tmp_path):
     model = [f"+model._target_={__name__}.TakesDecay", "+model.decay=${ema.decay}", "+callbacks.patience=3"]
-    averaged = train(tmp_path / "averaged", *job, *model, "ema.decay=0.9")
+    train(tmp_path / "averaged", *job, *model, "ema.decay=0.9")
     added = train(tmp_path / "added", *job, *model, "+ema.decay=0.9")
-    plain = train(tmp_path / "plain", *job, *model)
-    hashes = [results["provenance"]["weights_hash"] for results in (averaged, added, plain)]
-    assert hashes[0] != hashes[1] == hashes[2]
+    train(tmp_path / "plain", *job, *model)
+    assert same_weights(tmp_path / "added", tmp_path / "plain")
+    assert not same_weights(tmp_path / "averaged", tmp_path / "plain")
     assert any("a key of your own" in warning for warning in added["warnings"])
 
 
