@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import nn
 
-from .adapters import Adapter, InputFormat, adapt_semantic, try_out
+from .adapters import Adapter, InputFormat, SemanticAdapter, adapt_semantic, try_out
 from .base import logger, warn_unused
 from .detector import adapt_detector, find_rcnn, is_detections, rcnn_inputs
 from .entries import Selection
@@ -52,7 +52,7 @@ def load_module(
         else:
             model = adapt_semantic(net, trial, inputs, output, classes)
             model.classes = _names_in_config(net, len(model.classes))
-    if model.task == "instance" and output is not None:
+    if not isinstance(model, SemanticAdapter) and output is not None:
         warn_unused("output", output, "the model returns detections, not logits")
     if weights is not None:
         load_selection(net, locate(weights), Selection(weights_key, weights_prefix), wrapper=model)

@@ -87,10 +87,14 @@ def test_only_tasks_and_datasets_compare_a_task_s_name():
     assert {name for name in comparing if not name.startswith("harness/tasks/")} == {"harness/data/base.py"}
 
 
-def test_only_the_public_names_and_the_user_s_own_modules_are_imported_by_a_computed_name():
+def test_only_the_public_names_extras_and_the_user_s_own_modules_are_imported_by_a_computed_name():
     importing = {
         name
         for name, tree in source_trees()
-        if any(isinstance(node, ast.Name) and node.id in ("import_module", "__import__") for node in ast.walk(tree))
+        for call in ast.walk(tree)
+        if isinstance(call, ast.Call)
+        and ast.unparse(call.func).endswith(("import_module", "__import__"))
+        and not isinstance(call.args[0], ast.Constant)
     }
-    assert importing == {"harness/__init__.py", "harness/cli/main.py"}
+    users_modules = {"harness/cli/main.py", "models/module.py"}
+    assert importing == {"harness/__init__.py", "models/onnx_runtime.py", *users_modules}
