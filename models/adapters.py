@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from .base import logger, lora_targets, warn_unused
 from .exported import explained_guards
-from .outputs import auxiliary_logits, select_logits
+from .outputs import auxiliary_logits, main_key, select_logits
 
 # The sides of a trial input. The later ones are for networks that take only one size, or need a large one.
 TRIAL_SIDES = (64, 224, 256, 512)
@@ -109,9 +109,8 @@ class SemanticAdapter(Adapter):
         with explained_guards(images):
             output = self.net(self.in_channel_order(images))
         key = self.output
-        if key is None and self.training and self.returns_tensor and isinstance(output, list | tuple):
-            # What a network returns only in training follows its logits.
-            key = "0"
+        if key is None and self.training and self.returns_tensor:
+            key = main_key(output)
         logits = select_logits(output, key)
         auxiliary = auxiliary_logits(output, logits) if self.training else []
         return (logits, *auxiliary) if auxiliary else logits

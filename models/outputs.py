@@ -31,6 +31,14 @@ def select_logits(output: Any, key: str | None) -> Tensor:
     return logits
 
 
+def main_key(output: Any) -> str | None:
+    """Where a network's logits are among its outputs in training, if in evaluation it returns them alone."""
+    if isinstance(output, list | tuple):
+        return "0"
+    names = [name for name, tensor in _named_tensors(output) if _could_be_logits(tensor) and not name.startswith("aux")]
+    return names[0] if len(names) == 1 else None
+
+
 def auxiliary_logits(output: Any, logits: Tensor) -> list[Tensor]:
     """The other logits for the same classes: those of a tuple, or else those under a key that starts with `aux`."""
     return [
@@ -52,8 +60,7 @@ def _unambiguous(output: Any) -> Tensor:
     if "masks_queries_logits" in tensors:
         raise ValueError("The model returns a mask for each query, not logits. Load it with model=transformers.")
     maps = [name for name, tensor in tensors.items() if _could_be_logits(tensor)]
-    main_maps = [name for name in maps if not name.startswith("aux")]
-    candidates = [name for name in maps if name in USUAL_KEYS] or main_maps or maps or list(tensors)
+    candidates = [name for name in maps if name in USUAL_KEYS] or maps or list(tensors)
     if len(candidates) != 1:
         raise ValueError(f"Name the logits with model.output. {_describe(output)}")
     return tensors[candidates[0]]
