@@ -20,6 +20,10 @@ class InferenceSettings:
     """The height and width that `resized` gives the model."""
     flip: bool = False
     scales: Sequence[float] = (1.0,)
+    short_side: int | None = None
+    """Resize to this short side and keep the aspect ratio, before `whole` or `tiled`. False is the same as None."""
+    max_side: int | None = None
+    """The most that the long side may measure. Without `short_side`, it only shrinks."""
 
     def __post_init__(self) -> None:
         require_choice("inference", self.mode, ["whole", "resized", "tiled"])
@@ -44,6 +48,42 @@ class InferenceSettings:
             raise UserError("inference.scales is a list of factors, as in inference.scales=[0.75,1,1.25].")
         for scale in self.scales:
             require_between("inference.scales", scale, 0.01, 8)
+        self._check_sides()
+
+    def _check_sides(self) -> None:
+        for key, side in [("short_side", self.short_side), ("max_side", self.max_side)]:
+            if side is None or side is False:
+                continue
+            if isinstance(side, bool) or not isinstance(side, int) or side < 1:
+                raise UserError(f"inference.{key}={side} must be a whole number of pixels, or false to switch it off.")
+            if self.mode == "resized":
+                raise UserError(
+                    f"inference.{key} keeps the aspect ratio, but inference=resized fixes both sides. "
+                    "Leave it out, or choose inference=whole or inference=tiled."
+                )
+        if self.short_side and self.max_side and self.max_side < self.short_side:
+            raise UserError(
+                f"inference.max_side={self.max_side} limits the long side, so it cannot be less than "
+                f"inference.short_side={self.short_side}. Raise it, or set inference.short_side=false."
+            )
+
+    @property
+    def resizes(self) -> bool:
+        """Whether images are resized even without test-time augmentation."""
+        return bool(self.size or self.short_side or self.max_side)
+
+    def input_size(self, height: int, width: int, scale: float = 1.0) -> tuple[int, int]:
+        """The size that an image is resized to, in one step, for the pass at this scale.
+
+        As in mmsegmentation, a scale multiplies both limits, which are rounded down. The sides are rounded half up.
+        """
+        height, width = self.size or (height, width)
+        factor = scale
+        if self.short_side:
+            factor = int(self.short_side * scale) / min(height, width)
+        if self.max_side:
+            factor = min(factor, int(self.max_side * scale) / max(height, width))
+        return max(int(height * factor + 0.5), 1), max(int(width * factor + 0.5), 1)
 
     @property
     def step(self) -> int:
@@ -70,6 +110,10 @@ class InferenceSettings:
             description["blend"] = self.blend
         elif self.mode == "resized":
             description["size"] = list(self.size or ())
+        if self.short_side:
+            description["short_side"] = self.short_side
+        if self.max_side:
+            description["max_side"] = self.max_side
         description["flip"] = self.flip
         description["scales"] = [float(scale) for scale in self.scales]
         return description

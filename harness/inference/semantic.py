@@ -93,8 +93,8 @@ class SemanticPredictor(Predictor):
     def _plan_pass(self, sample: Sample, scale: float, flipped: bool) -> _Pass:
         assert sample.image is not None
         inference = self.inference
-        height, width = inference.size or sample.image.shape[1:]
-        size = (max(int(height * scale + 0.5), 1), max(int(width * scale + 0.5), 1))
+        _, height, width = sample.image.shape
+        size = inference.input_size(height, width, scale)
         if inference.window:
             return _Pass(sample, size, flipped, Grid.tiled(size, inference.window, inference.step))
         if size[0] * size[1] > _LARGE_INPUT and not self._advised_tiles:

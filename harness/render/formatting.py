@@ -50,6 +50,10 @@ def inference_phrase(inference: InferenceDescription) -> str:
         phrase = f"tiles of {window} {overlap}"
     elif mode == "resized":
         phrase = "resized to {} x {}".format(*inference["size"])
+    if "short_side" in inference:
+        phrase += f", short side resized to {inference['short_side']}"
+    if "max_side" in inference:
+        phrase += f", long side at most {inference['max_side']}"
     if inference["scales"] != [1]:
         phrase += ", scales " + " ".join(f"{scale:g}" for scale in inference["scales"])
     if inference["flip"]:
