@@ -62,6 +62,10 @@ class EvaluationOptions:
     def writes_predictions(self) -> bool:
         return self.save_predictions or self.submission
 
+    def for_validation(self, split: Split) -> "EvaluationOptions":
+        """A pass over `split` that makes the task's own records and writes nothing."""
+        return replace(self, split=split, extra_metrics=(), save_predictions=False, submission=False)
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -119,7 +123,9 @@ class Evaluation:
         protocol = self._protocol_with(self.task.tune(records)) if self.keys_to_tune else self.protocol
         self_summarising = [metric for metric in self.metrics if type(metric).summarise is not MetricCallback.summarise]
         scorers = [partial(score_with_summarise, metric.name, metric.summarise) for metric in self_summarising]
-        declared = {key: info for metric in self.metrics for key, info in _declared_info(metric).items()}
+        declared = {
+            key: info for metric in filter(_declares_info, self.metrics) for key, info in metric.metric_info.items()
+        }
         return build_scoring(records, protocol, scorers, declared)
 
     def protocol_to_resume(self, runtime: Runtime) -> RunProtocol:
@@ -159,7 +165,7 @@ def plan_evaluation(
     # Listed first, since saved predictions may only name images that are known.
     validation_split = _validation_split(task, model, split, runtime)
     evaluation = _plan(task, model, split, options, runtime)
-    only_records = replace(options, extra_metrics=(), save_predictions=False, submission=False)
+    only_records = options.for_validation(validation_split)
     if validation_split == split:
         validation = replace(evaluation, options=only_records, metrics=task.metrics())
     else:
@@ -237,19 +243,20 @@ def needs_of(metrics: Sequence[MetricCallback]) -> frozenset[str]:
     return frozenset().union(*(metric.needs for metric in metrics))
 
 
-def _declared_info(metric: MetricCallback) -> Mapping[str, MetricInfo]:
+def _declares_info(metric: MetricCallback) -> bool:
     """A metric that was written for release 0.1 may use the name `metric_info` for something of its own."""
     declared = metric.metric_info
-    if isinstance(declared, Mapping) and all(isinstance(info, MetricInfo) for info in declared.values()):
-        return declared
-    warn("no_effect", f"{type(metric).__name__}.metric_info has no effect: its values are not segharness.MetricInfo.")
-    return {}
+    return isinstance(declared, Mapping) and all(isinstance(info, MetricInfo) for info in declared.values())
 
 
 def _check_metrics(metrics: Sequence[MetricCallback], resume: bool) -> None:
     names = [*Record.__annotations__, *(metric.name for metric in metrics)]
     if repeated := {name for name in names if names.count(name) > 1}:
         raise UserError(f"The name {format_list(repeated)} is taken. Choose another in metrics.extra.")
+    for metric in metrics:
+        if not _declares_info(metric):
+            name = type(metric).__name__
+            warn("no_effect", f"{name}.metric_info has no effect: its values are not segharness.MetricInfo.")
     stateful = [metric.name for metric in metrics if isinstance(metric, TorchMetric)]
     if resume and stateful:
         raise UserError(

@@ -22,8 +22,8 @@ def plan_validation(
     data: SegmentationData, model: LoadedModel, options: EvaluationOptions, select_by: str | None, runtime: Runtime
 ) -> Evaluation:
     """The metrics of `metrics.extra` run in validation only if `select_by` needs one of them."""
-    only_scores = replace(options, split=data.fitting_split("val"), save_predictions=False, submission=False)
-    validation = plan_evaluation(data, model, replace(only_scores, extra_metrics=()), runtime)
+    only_scores = options.for_validation(data.fitting_split("val"))
+    validation = plan_evaluation(data, model, only_scores, runtime)
     if select_by is None or select_by in view_of(data.task).metric_info(validation.protocol):
         return validation
     with_records = [metric for metric in options.extra_metrics if not isinstance(metric, TorchMetric)]

@@ -41,17 +41,6 @@ def shipped_defaults(command: str) -> dict[str, Any]:
     return {key: value for key, value in defaults.items() if key.partition(".")[0] not in ("defaults", "hydra")}
 
 
-def _is_interpolated(key: str, job: Job) -> bool:
-    """Whether a `${...}` refers to the key or to a group that holds it. Such a key acts through that reference."""
-    for reference in job.interpolated:
-        is_relative = reference.startswith(".")
-        if is_relative and f"{reference}." in f".{key}.":
-            return True
-        if not is_relative and f"{key}.".startswith(f"{reference}."):
-            return True
-    return False
-
-
 def changed_settings(job: Job) -> list[str]:
     """The dotted keys whose value is not the default."""
     defaults = shipped_defaults(job.command)
@@ -60,7 +49,7 @@ def changed_settings(job: Job) -> list[str]:
         for key, value in flattened(job.config)
         if value not in (None, defaults.get(key), _FILLED_IN.get(key))
         and key not in ("model._target_", "judge._target_")
-        and not _is_interpolated(key, job)
+        and not job.is_referred_to(key)
     ]
 
 

@@ -9,7 +9,6 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from ...errors import UserError
-from ...log import warn
 from ...parts import Part, parameter_names
 from .compose import Config
 from .instantiate import target_of
@@ -43,13 +42,7 @@ def callback_parts(config: Config) -> dict[str, Part]:
     callbacks = config.get("callbacks") or {}
     if not isinstance(callbacks, Mapping) or "_target_" in callbacks:
         raise UserError("Each callback needs a name, as in +callbacks.stop._target_=mine.Stop.")
-    parts = {}
-    for name, section in callbacks.items():
-        if has_target(section):
-            parts[name] = part_of(section, f"callbacks.{name}")
-        elif section:
-            warn("no_effect", f"callbacks.{name} makes no callback, as it has no _target_.")
-    return parts
+    return {name: part_of(section, f"callbacks.{name}") for name, section in callbacks.items() if has_target(section)}
 
 
 def _build_nested(key: str, value: Any) -> Any:

@@ -12,7 +12,7 @@ from ...engine.plan import plan_evaluation
 from ...engine.tuning import tune
 from ...errors import UserError
 from ...inference.model import LoadedModel
-from ...log import silenced, warn
+from ...log import silenced
 from ...results.folder import RunFolder
 from ...tasks.task import task_of
 from ...training.adapt import fit_head
@@ -25,6 +25,7 @@ from ..config.models import build_model
 from ..config.recipes import TRAINING_KEYS, build_training, unused_in_training, with_training_defaults
 from ..config.scoring import build_options
 from ..config.stored_draw import with_stored_draw
+from ..config.users_keys import without_users_keys
 from ..launch.job import Job
 from .further_datasets import FurtherDataset, further_dataset_configs, warn_of_unlisted
 from .session import open_session
@@ -37,12 +38,6 @@ def run_training(job: Job) -> None:
     with open_session(job, for_lightning) as session:
         config, runtime = with_stored_draw(job.config, job.folder.path), session.runtime
         data = build_data(config["dataset"])
-        if _has_users_ema_key(job):
-            warn(
-                "no_effect",
-                "ema.decay is taken as a key of your own, as another refers to it. "
-                "To have the weights averaged, give ema.decay=... on the command line.",
-            )
         warn_of_unlisted(job)
         if not data.has_labels:
             raise UserError(f"dataset={job.choices.get('dataset')} has no labels to train on. Use evaluate.py.")
@@ -68,7 +63,7 @@ def run_training(job: Job) -> None:
         session.warn_of_unused(unused | unused_in_training(config, data, model, runtime.world_size))
 
         config = with_training_defaults(config, data, model, runtime.world_size)
-        for_training = {**config, "ema": None} if _has_users_ema_key(job) else config
+        for_training = without_users_keys(config, job)
         training = build_training(for_training, data, model, options, runtime.world_size, str(job.folder.logs))
         best = _best_model(config["model"], model, fit(training, job.folder, runtime, as_yaml(config)))
         model.module.cpu()
@@ -84,13 +79,6 @@ def run_training(job: Job) -> None:
         if results is not None and not was_finished:
             further_results = {name: RunFolder(job.folder.path / name).results() for name in further_configs}
             log_final_scores(training.loggers, results, further_results)
-
-
-def _has_users_ema_key(job: Job) -> bool:
-    """Release 0.1 had no `ema.decay`, so a user could add one for their own model to refer to."""
-    is_referred_to = not {"ema", "ema.decay"}.isdisjoint(job.interpolated)
-    is_typed = any(argument.startswith("ema.decay=") for argument in job.arguments)
-    return is_referred_to and not is_typed and job.config["ema"] != {"decay": None}
 
 
 def _final_split(config: Config, data: SegmentationData) -> str:

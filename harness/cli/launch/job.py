@@ -71,6 +71,16 @@ class Job:
     def trains(self) -> bool:
         return self.command == "train"
 
+    def is_referred_to(self, key: str) -> bool:
+        """Whether a `${...}` refers to the key or to a group that holds it. Such a key acts through that reference."""
+        for reference in self.interpolated:
+            is_relative = reference.startswith(".")
+            if is_relative and f"{reference}." in f".{key}.":
+                return True
+            if not is_relative and f"{key}.".startswith(f"{reference}."):
+                return True
+        return False
+
     def choose_folder(self) -> str:
         """`output_dir`, or else a folder in runs/ that is named after the command, the dataset and the model."""
         if self.config["output_dir"] is not None:
