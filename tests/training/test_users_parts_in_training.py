@@ -187,7 +187,7 @@ class TwoHeads(stubs.Small):
 
 def test_loggers_and_the_report_get_the_whole_run(small, tmp_path):
     job = [*small[:-1], f"+model._target_={__name__}.TwoHeads", "trainer.max_steps=4", "+ema=1", "seed=${ema}"]
-    without_targets = ["+callbacks.idle.patience=1", "+callbacks.shown.images=1", "examples=${callbacks.shown.images}"]
+    without_targets = ["+callbacks.idle.patience=1", "+callbacks.shown.count=1", "examples=${callbacks.shown.count}"]
     results = train(tmp_path / "run", *job, *without_targets)
     assert [text.split()[0] for text in results["warnings"] if "makes no callback" in text] == ["callbacks.idle"]
     assert checkpoint(tmp_path / "run")["state_dict"]["model.aux.weight"].any()
