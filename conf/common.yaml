@@ -29,6 +29,8 @@ inference:
   stride: null
   blend: null
   size: null
+  short_side: null
+  max_side: null
   flip: null
   scales: null
 

@@ -111,6 +111,8 @@ class InferenceDescription(TypedDict, total=False):
     stride: int
     blend: str
     size: list[int]
+    short_side: int
+    max_side: int
     flip: bool
     scales: list[float]
     resize: bool

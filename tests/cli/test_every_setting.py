@@ -38,6 +38,8 @@ EVALUATION = {
     "inference.stride": 4,
     "inference.blend": "gaussian",
     "inference.size": "[8,8]",
+    "inference.short_side": "16",
+    "inference.max_side": "16",
     "inference.flip": True,
     "inference.scales": "[1,2]",
     "metrics.score_threshold": 0.95,

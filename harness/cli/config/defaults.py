@@ -53,7 +53,11 @@ def with_default_inference(inference: Config, data: SegmentationData, model: Loa
             default = dict(model.metadata.get("inference") or default)
     default.setdefault("mode", "whole")
     if inference["mode"] not in ("auto", default["mode"]):
-        default = {"mode": inference["mode"], "window": _WINDOW if inference["mode"] == "tiled" else None}
+        # The scale that a model works at holds for whole images and for tiles alike.
+        sides = {} if inference["mode"] == "resized" else {key: default.get(key) for key in ("short_side", "max_side")}
+        default = {"mode": inference["mode"], "window": _WINDOW if inference["mode"] == "tiled" else None, **sides}
+    if inference.get("short_side") is not None:
+        default.pop("max_side", None)
     if inference["window"] is not None:
         default.pop("stride", None)
     filled = with_defaults({**inference, "mode": None}, {"blend": "uniform", "flip": False, "scales": [1.0], **default})
