@@ -6,14 +6,14 @@ Inside the harness a class is its index in `names`, and every ignored value is t
 import colorsys
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
-from .errors import UserError, format_list, repeated
+from .errors import UserError, did_you_mean, format_list, repeated
 from .limits import check_limit
 from .schema import LabelDescription
 
@@ -24,10 +24,28 @@ UNLABELLED = "unlabelled"
 # Paul Tol's "muted" scheme, which stays distinct for colour-blind readers.
 _FIRST_COLOURS = ["332288", "ddcc77", "117733", "cc6677", "88ccee", "882255", "44aa99", "999933", "aa4499"]
 
+_DESCRIBED_IF_SET = ("merged_values", "exclude_from_mean", "second_mean_without", "class_map")
+
 
 def name_key(name: str) -> str:
     """A name in the form in which names are compared, ignoring case, spacing, underscores and Unicode form."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
+
+
+def find_name(name: str, names: Sequence[str]) -> str | None:
+    """The entry of `names` that is meant. An exact match wins over one by `name_key`."""
+    if name in names:
+        return name
+    return next((candidate for candidate in names if name_key(candidate) == name_key(name)), None)
+
+
+def require_class(key: str, name: str, names: Sequence[str]) -> str:
+    """The class that the setting `key` means by `name`."""
+    if (match := find_name(name, names)) is None:
+        raise UserError(
+            f"{key} names {name}, which is not among the classes: {format_list(names, 20)}.{did_you_mean(name, names)}"
+        )
+    return match
 
 
 def _default_colour(index: int) -> Colour:
@@ -59,51 +77,99 @@ class LabelSpace:
     """Whether a model's output for the ignored value takes part in the argmax."""
     colour_table: dict[Colour, int] = field(default_factory=dict, compare=False)
     """The mask value of each colour, where the dataset defines colour masks."""
+    merged_values: tuple[tuple[int, int], ...] = ()
+    """Further mask values of a class, each paired with the class's entry in `values`."""
+    exclude_from_mean: tuple[str, ...] = ()
+    """Classes that are in the confusion matrix, but in no mean over classes."""
+    second_mean_without: tuple[str, ...] = ()
+    """Classes that a second mIoU leaves out, where papers differ on whether they count."""
+    class_map: tuple[tuple[str, str | None], ...] = ()
+    """What a class map made of the dataset's own classes: the old and the new name of each that it changed."""
+    aliases: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
+    """Other names by which models know a class."""
 
     @classmethod
     def of(
         cls,
         names: Sequence[str],
-        values: Sequence[int] | None = None,
+        values: Sequence[int | Sequence[int]] | None = None,
         colours: Sequence[Sequence[int]] | None = None,
         ignore: Sequence[int] = (),
         predict_ignored: bool = True,
+        *,
+        exclude_from_mean: Sequence[str] = (),
+        second_mean_without: Sequence[str] = (),
+        aliases: Mapping[str, Sequence[str]] | None = None,
     ) -> "LabelSpace":
-        """Build from one table. A row whose value is in `ignore` is not a scored class."""
+        """Build from one table. A row whose value is in `ignore` is not a scored class.
+
+        A row may have several values, of which saved predictions get the first.
+        """
         check_limit("classes", len(names), "The list of classes")
         names = [str(name) for name in names]
-        values = list(range(len(names)) if values is None else values)
+        given = range(len(names)) if values is None else values
+        row_values = [list(row) if isinstance(row, Sequence) else [row] for row in given]
+        # An ignored value among a row's several leaves the others a class.
+        row_values = [[value for value in row if value not in ignore] or row for row in row_values]
+        first_values = [row[0] for row in row_values]
         _check_column("names", names, len(names))
-        _check_column("values", values, len(names))
+        _check_column("values", first_values, len(names))
+        all_values = [value for row in row_values for value in row]
+        _check_column("values", all_values, len(all_values))
         if colours is None:
             row_colours = [_default_colour(index) for index in range(len(names))]
             colour_table = {}
         else:
             row_colours = [tuple(colour) for colour in colours]
             _check_column("colours", row_colours, len(names))
-            colour_table = dict(zip(row_colours, values, strict=True))
-        scored = [row for row, value in enumerate(values) if value not in ignore]
+            colour_table = dict(zip(row_colours, first_values, strict=True))
+        scored = [row for row, value in enumerate(first_values) if value not in ignore]
         if not scored:
             raise UserError("No class is left to score. Check dataset.classes and dataset.ignore.")
+        classes = tuple(names[row] for row in scored)
+        name_of_value = dict(zip(first_values, names, strict=True))
         return cls(
-            names=tuple(names[row] for row in scored),
-            values=tuple(values[row] for row in scored),
+            names=classes,
+            values=tuple(first_values[row] for row in scored),
             colours=tuple(row_colours[row] for row in scored),
             ignored=tuple(ignore),
-            ignored_names=tuple(names[values.index(value)] if value in values else UNLABELLED for value in ignore),
+            ignored_names=tuple(name_of_value.get(value, UNLABELLED) for value in ignore),
             predict_ignored=predict_ignored,
             colour_table=colour_table,
+            merged_values=tuple((value, first_values[row]) for row in scored for value in row_values[row][1:]),
+            exclude_from_mean=tuple(require_class("exclude_from_mean", name, classes) for name in exclude_from_mean),
+            second_mean_without=tuple(
+                require_class("second_mean_without", name, classes) for name in second_mean_without
+            ),
+            aliases={require_class("aliases", name, names): tuple(others) for name, others in (aliases or {}).items()},
+        )
+
+    def renumbered(self, values: Sequence[int], ignore: Sequence[int] = ()) -> "LabelSpace":
+        """The same classes in masks that hold other values, one for each class."""
+        _check_column("values", values, len(self))
+        new_value = dict(zip(self.values, values, strict=True))
+        if ignore:
+            new_value |= dict.fromkeys(self.ignored, ignore[0])
+        return replace(
+            self,
+            values=tuple(values),
+            merged_values=(),
+            ignored=tuple(ignore),
+            ignored_names=(UNLABELLED,) * len(ignore),
+            colour_table={colour: new_value[old] for colour, old in self.colour_table.items() if old in new_value},
         )
 
     def describe(self) -> LabelDescription:
-        return cast(LabelDescription, {key: value for key, value in asdict(self).items() if key != "colour_table"})
+        left_out = ["colour_table", "aliases", *(key for key in _DESCRIBED_IF_SET if not getattr(self, key))]
+        return cast(LabelDescription, {key: value for key, value in asdict(self).items() if key not in left_out})
 
     @classmethod
     def from_description(cls, described: LabelDescription) -> "LabelSpace":
         fields: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value for key, value in described.items()
         }
-        return cls(**{**fields, "colours": tuple(map(tuple, described["colours"]))})
+        nested = {key: tuple(map(tuple, fields.get(key, ()))) for key in ("colours", "merged_values", "class_map")}
+        return cls(**fields | nested)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -114,8 +180,22 @@ class LabelSpace:
         return len(self.names)
 
     @property
+    def in_mean(self) -> list[int]:
+        """The indices of the classes that a mean over classes takes."""
+        return [index for index, name in enumerate(self.names) if name not in self.exclude_from_mean]
+
+    @property
+    def index_by_value(self) -> dict[int, int]:
+        """The class index of every value that a mask may hold."""
+        indices = {value: index for index, value in enumerate(self.values)}
+        indices |= {value: indices[first] for value, first in self.merged_values}
+        return indices | dict.fromkeys(self.ignored, self.void)
+
+    @property
     def names_by_value(self) -> list[str] | None:
         """The name of each value from 0 to the highest class, or None if those values have a gap."""
+        if self.class_map or self.merged_values:
+            return None
         named = dict(zip(self.ignored + self.values, self.ignored_names + self.names, strict=True))
         span = range(min(max(self.values), len(named)) + 1)
         return [named[value] for value in span] if all(value in named for value in span) else None
@@ -131,8 +211,8 @@ class LabelSpace:
     def _index_of_value(self) -> np.ndarray:
         """A lookup table from mask value to class index. Unknown values map to `void + 1`."""
         table = np.full(MAX_VALUE + 1, self.void + 1, np.uint8 if self.void < 255 else np.int16)
-        table[list(self.values)] = np.arange(len(self))
-        table[[value for value in self.ignored if value >= 0]] = self.void
+        indices = {value: index for value, index in self.index_by_value.items() if value >= 0}
+        table[list(indices)] = list(indices.values())
         return table
 
     def encode(self, mask: np.ndarray, source: object) -> np.ndarray:
@@ -156,9 +236,10 @@ class LabelSpace:
         return indices
 
     def _known_values(self) -> str:
-        low, high = min(self.values), max(self.values)
-        consecutive = high - low + 1 == len(self)
-        known = f"{low} to {high}" if consecutive and len(self) > 2 else format_list(self.values, 10)
+        values = [value for value, index in self.index_by_value.items() if index != self.void]
+        low, high = min(values), max(values)
+        consecutive = high - low + 1 == len(values)
+        known = f"{low} to {high}" if consecutive and len(values) > 2 else format_list(values, 10)
         return f"The classes are {known}, and the ignored values are {format_list(self.ignored) or 'none'}."
 
     def decode(self, indices: np.ndarray) -> np.ndarray:

@@ -83,6 +83,10 @@ class SegmentationData(LightningDataModule):
         """The label space in which these saved predictions are read."""
         return self.labels
 
+    def prediction_encodings(self) -> Mapping[str, LabelSpace]:
+        """Other values that saved masks often hold, by the name that `model.encoding` takes. See `renumbered`."""
+        return {}
+
     def sample_aliases(self, item: Item) -> list[str]:
         """Further names by which predictions and metadata may refer to a sample, such as that of its absent image."""
         return []

@@ -1,9 +1,11 @@
 """Boundary IoU, read from the counts of each image's bands."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
+from ..labels import LabelSpace
 from ..schema import MetricInfo, Record, RunProtocol, metric_part
 from .semantic import class_iou
 from .statistic import Pooled, Scores, Scoring, defined_mean
@@ -14,11 +16,12 @@ METRICS = {
 }
 
 
-def _scores_from_counts(totals: np.ndarray) -> Scores:
+def _scores_from_counts(in_mean: list[int], totals: np.ndarray) -> Scores:
     iou = class_iou(totals)
-    return {"boundary_miou": defined_mean(iou), "class.boundary_iou": iou}
+    return {"boundary_miou": defined_mean(iou.take(in_mean, axis=-1)), "class.boundary_iou": iou}
 
 
 def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     counts = np.array([metric_part(record, "boundary") for record in records], np.float64)  # (images, 3, classes)
-    return Scoring([Pooled(counts, _scores_from_counts)])
+    in_mean = LabelSpace.from_description(protocol["labels"]).in_mean
+    return Scoring([Pooled(counts, partial(_scores_from_counts, in_mean))])

@@ -40,7 +40,7 @@ class SemanticView(TaskView):
         return scorers
 
     def metric_info(self, protocol: RunProtocol) -> dict[str, MetricInfo]:
-        info = dict(semantic.METRICS)
+        info = semantic.metric_info(protocol)
         if "cover" in protocol:
             info |= cover.metric_info(protocol)
         if "calibration_bins" in protocol.get("metrics", {}):
