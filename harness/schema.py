@@ -103,6 +103,8 @@ class LabelDescription(TypedDict):
     values: list[int]
     colours: list[list[int]]
     ignored: list[int]
+    exclude_from_mean: NotRequired[list[str]]
+    class_map: NotRequired[list[list[str | None]]]
 
 
 class InferenceDescription(TypedDict, total=False):
@@ -116,6 +118,7 @@ class InferenceDescription(TypedDict, total=False):
     flip: bool
     scales: list[float]
     resize: bool
+    encoding: str | list[int]
 
 
 RatioTerm = str | int | list[str | int] | None
