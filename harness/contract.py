@@ -6,7 +6,7 @@ A model is an `nn.Module`. It raises `ValueError` or `OSError` for a user's mist
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 if TYPE_CHECKING:
@@ -35,6 +35,20 @@ class InstanceModel(Model, Protocol):
         """
 
 
+class PromptedModel(Protocol):
+    """An instance model that is told where each labelled object is, and only outlines it."""
+
+    mean: Sequence[float]
+    std: Sequence[float]
+    truth_prompts: Literal["boxes", "points"]
+
+    def segment(self, image: Tensor, prompts: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
+        """Yield boolean masks (n, H, W) and scores (n,) for a normalised (3, H, W) image, until each prompt has one.
+
+        The prompts are in pixels: (N, 4) boxes as x0, y0, x1, y1, or (N, 2) points as x, y.
+        """
+
+
 class Extras(Protocol):
     """Optional members. A model may have any of them."""
 
@@ -50,6 +64,8 @@ class Extras(Protocol):
     """The part that is frozen, adapted by LoRA, or trained at its own learning rate."""
     lora_targets: Sequence[str]
     """The name suffixes of the backbone's layers that LoRA adapts."""
+    training_refusal: str
+    """Why train.py cannot train this model, and what to do instead."""
 
     def new_head(self, classes: Sequence[str]) -> None:
         """Replace the last layer by a random one with these outputs."""

@@ -41,6 +41,10 @@ def published_rows(results: Mapping[str, Any]) -> list[PublishedRow]:
 
 def published_table(runs: Mapping[str, Mapping[str, Any]]) -> Table | None:
     """Measured and published scores together, or None without published ones. `runs` are results on one split."""
+    # Published models were not shown the ground truth.
+    runs = {name: results for name, results in runs.items() if "truth_prompts" not in results["protocol"]}
+    if not runs:
+        return None
     first = next(iter(runs.values()))
     published = _published_scores(first)
     if published is None:

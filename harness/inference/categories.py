@@ -99,6 +99,12 @@ def _by_name(outputs: Sequence[str | None], labels: LabelSpace) -> list[int | No
 
 
 def _by_position(output_count: int, labels: LabelSpace) -> list[int | None]:
+    if output_count == 1 < len(labels):
+        raise LabelMismatch(
+            f"The model has 1 unnamed class, but the dataset has {len(labels)}: {format_list(labels.names)}. If it "
+            "finds objects of any class, as SAM does, add metrics.class_agnostic=true. If it finds one of these "
+            "classes, name that with model.classes=[...]."
+        )
     if output_count != len(labels):
         raise LabelMismatch(
             f"The model has {count(output_count, 'unnamed class')}, but the dataset has {len(labels)}: "

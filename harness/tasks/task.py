@@ -37,6 +37,11 @@ class Task:
         """The callbacks that make the task's records."""
         raise NotImplementedError
 
+    @classmethod
+    def default_stride(cls, window: int) -> int:
+        """The step between tiles, unless the user, a checkpoint or a benchmark gives one."""
+        return window
+
     def check_model_family(self, family: str | None) -> None:
         """Refuse a kind of model before its weights are fetched."""
 

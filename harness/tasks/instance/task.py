@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,6 +19,7 @@ from ...inference.categories import match_classes
 from ...inference.instance import InstancePredictor
 from ...inference.model import LoadedModel
 from ...inference.predictor import Predictor
+from ...inference.prompted import PromptedPredictor
 from ...inference.protocol import InferenceSettings
 from ...inference.saved_results import RESULTS_FILE, SavedResults, coco_results
 from ...inference.tiled_instances import TiledInstancePredictor
@@ -54,6 +55,11 @@ class InstanceTask(Task):
     def metrics(self) -> list[MetricCallback]:
         return [self._matches]
 
+    @classmethod
+    def default_stride(cls, window: int) -> int:
+        """Tiles overlap, so that one of them sees most objects whole."""
+        return max(3 * window // 4, 1)
+
     def predictor(self, model: LoadedModel, inference: InferenceSettings, needs: frozenset[str]) -> Predictor:
         if needs:
             raise UserError(
@@ -64,16 +70,19 @@ class InstanceTask(Task):
                 f"model={model.name} is a semantic model, but {self.data.name} is scored by its instances. "
                 "Choose an instance model, such as model=maskrcnn."
             )
-        if inference.mode == "resized" or inference.augmentations != InferenceSettings().augmentations:
+        if inference.resizes or inference.augmentations != InferenceSettings().augmentations:
             raise UserError(
                 "Instance models see whole images or tiles, without resizing, flips or scales. Leave out those "
                 "inference settings. Mask R-CNN's own input size is model.min_size and model.max_size."
             )
         agnostic = self.rules.class_agnostic
+        if getattr(model.module, "truth_prompts", None) is not None:
+            return _prompted_predictor(model, inference)
         if model.is_live:
             model.check_contract()
             classes = match_classes(output_names(model.module), self.data.labels, model.class_map, agnostic)
             if inference.mode == "tiled":
+                inference = replace(inference, stride=inference.stride or self.default_stride(inference.window or 0))
                 return TiledInstancePredictor(model.module, self.data.labels, classes, inference, agnostic)
             return InstancePredictor(model.module, self.data.labels, classes)
         if model.module.resize:
@@ -185,6 +194,21 @@ class InstanceTask(Task):
             : _CROPS_PER_EXAMPLE * examples_per_group
         ]
         return examples + _save_crops(folder, reviewed, predict_again, first_number=len(examples))
+
+
+def _prompted_predictor(model: LoadedModel, inference: InferenceSettings) -> PromptedPredictor:
+    model.check_contract(["mean", "std", "segment"])
+    if inference.mode == "tiled":
+        raise UserError(
+            "A model that is prompted with the ground truth sees whole images. Leave out inference=tiled, or let it "
+            "find the objects itself, as model.prompt=grid does."
+        )
+    has_names = getattr(model.module, "classes", None) and any(output_names(model.module))
+    if model.class_map or has_names:
+        warn(
+            "no_effect", "The model's classes have no effect: each mask takes the class of the object that prompts it."
+        )
+    return PromptedPredictor(model.module)
 
 
 def _fragment_file(folder: Path, sample_id: str) -> Path:

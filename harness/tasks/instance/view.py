@@ -1,18 +1,18 @@
 """The scores and tables of an instance run."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, cast
 
-from ...errors import UserError, count
+from ...errors import UserError, count, format_list
 from ...render.page import Section
 from ...render.table import Table
 from ...results.examples import Example, load_examples
 from ...results.folder import RunFolder
 from ...results.run import Run
 from ...schema import InferenceDescription, MetricInfo, Results, RunProtocol
-from ...scores import instance
+from ...scores import instance, prompted
 from ...scores.instance_warnings import CAUTIOUS_ADVICE
 from ...scores.matching import MatchSettings
 from ...scores.statistic import Scorer
@@ -41,10 +41,10 @@ class InstanceView(TaskView):
         return InstanceTask
 
     def scorers(self, protocol: RunProtocol) -> list[Scorer]:
-        return [instance.score]
+        return [instance.score, prompted.score] if "truth_prompts" in protocol else [instance.score]
 
     def metric_info(self, protocol: RunProtocol) -> dict[str, MetricInfo]:
-        return instance.METRICS
+        return instance.METRICS | prompted.METRICS
 
     def terminal_tables(self, results: Results) -> Iterator[Table | str]:
         instance_results = cast(InstanceResults, results)
@@ -91,7 +91,17 @@ class InstanceView(TaskView):
         ]
         if settings.get("class_agnostic"):
             rules.append("classes ignored")
+        if "truth_prompts" in protocol:
+            return [f"prompted with {protocol['truth_prompts']} from the ground truth", ", ".join(rules)]
         return [", ".join(rules)]
+
+    def comparison_warnings(self, runs: Sequence[Run]) -> Iterator[str]:
+        with_prompts = [run.name for run in runs if "truth_prompts" in run.results["protocol"]]
+        if 0 < len(with_prompts) < len(runs):
+            yield (
+                f"Only {format_list(with_prompts, 3)} had prompts from the ground truth, so this comparison does not "
+                "show which model is better at finding objects."
+            )
 
     def check_comparable(self, baseline: Run, run: Run) -> None:
         first, second = baseline.results["protocol"], run.results["protocol"]
