@@ -137,6 +137,8 @@ class RunProtocol(TypedDict):
     labels: NotRequired[LabelDescription]
     inference: NotRequired[InferenceDescription]
     model_settings: NotRequired[dict[str, Any]]
+    truth_prompts: NotRequired[Literal["boxes", "points"]]
+    """What the model was told of each labelled object."""
     outputs: NotRequired[list[str | None]]
     precision: NotRequired[str]
     tf32: NotRequired[bool]
