@@ -34,6 +34,7 @@ _RELEASED_ADVICE = "try a lower metrics.score_threshold with segharness rescore.
 
 class InstanceView(TaskView):
     name = "instance"
+    rescore_keys = tuple(f"metrics.{key}" for key in asdict(MatchSettings()))
 
     def task_class(self) -> "type[Task]":
         from .task import InstanceTask
