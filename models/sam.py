@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -59,7 +59,10 @@ class EncodedImage:
         # SAM keeps the aspect and pads. SAM 2 stretches.
         self.is_padded = net.config.model_type == "sam"
         scale = side / max(height, width)
-        self.resized = [max(int(length * scale + 0.5), 1) if self.is_padded else side for length in self.size]
+        fitted = [max(int(length * scale + 0.5), 1) for length in self.size]
+        self.resized = fitted if self.is_padded else [side, side]
+        # The network saw no finer detail, so the grid's candidates need be no larger.
+        self.candidate_size = fitted if scale < 1 else [height, width]
         pixels = F.interpolate(image[None].float(), self.resized, mode="bilinear", antialias=True).to(image.dtype)
         self.embeddings = net.get_image_embeddings(
             F.pad(pixels, (0, side - self.resized[1], 0, side - self.resized[0]))
@@ -75,14 +78,14 @@ class EncodedImage:
         require_finite([all_finite(output.pred_masks, output.iou_scores)])
         return output.pred_masks[0].float(), output.iou_scores[0].float()
 
-    def upsample(self, logits: Tensor) -> Iterator[Tensor]:
-        """(N, h, w) logits at the image's size, a few at a time."""
-        step = max(CHUNK_PIXELS // max(self.size[0] * self.size[1], self.side**2), 1)
+    def upsample(self, logits: Tensor, size: Sequence[int]) -> Iterator[Tensor]:
+        """(N, h, w) logits as maps of the whole image at `size`, a few at a time."""
+        step = max(CHUNK_PIXELS // max(size[0] * size[1], self.side**2), 1)
         for start in range(0, len(logits), step):
             chunk = logits[start : start + step, None]
             if self.is_padded:
                 chunk = resize(chunk, (self.side, self.side))[..., : self.resized[0], : self.resized[1]]
-            yield resize(chunk, self.size)[:, 0]
+            yield resize(chunk, size)[:, 0]
 
 
 class Sam(TransformersModel):
@@ -90,7 +93,7 @@ class Sam(TransformersModel):
     task = "instance"
     # The published SAM 2 files hold the video model, of which the image model is a part.
     model_types = ("sam", "sam2", "sam2_video")
-    training_refusal = "SAM is a zero-shot baseline here, and has no loss. Score it with evaluate.py"
+    training_refusal = "SAM is a zero-shot baseline here, and has no loss. Score it with evaluate.py."
 
     def __init__(self, net: Any, prompt: str = "grid", points_per_batch: int = 16, **grid: Any) -> None:
         super().__init__(net)
@@ -132,10 +135,13 @@ class Sam(TransformersModel):
             logits, ious = encoded.decode(batch)
             scores, best = ious.max(dim=1)
             chosen = logits[torch.arange(len(batch), device=best.device), best]
-            yield torch.cat([chunk > 0 for chunk in encoded.upsample(chosen)]), scores.clamp(0, 1)
+            done = 0
+            for chunk in encoded.upsample(chosen, encoded.size):
+                yield chunk > 0, scores[done : done + len(chunk)].clamp(0, 1)
+                done += len(chunk)
 
     def _find_objects(self, encoded: EncodedImage) -> dict[str, Tensor]:
-        """Only boxes are kept until NMS, and its survivors are decoded again. So memory does not follow the grid."""
+        """Only boxes are kept until NMS, so memory does not follow the grid. The survivors are decoded again."""
         from torchvision.ops import nms
 
         points = point_grid(self.grid.points_per_side, encoded.size, encoded.scale.device)
@@ -153,21 +159,22 @@ class Sam(TransformersModel):
             batch = kept[start : start + self.points_per_batch]
             logits, _ = encoded.decode(points[batch // masks_per_point])
             rows = torch.arange(len(batch), device=batch.device)
-            for chunk in encoded.upsample(logits[rows, batch % masks_per_point]):
+            for chunk in encoded.upsample(logits[rows, batch % masks_per_point], encoded.size):
                 masks[filled : filled + len(chunk)] = chunk > 0
                 filled += len(chunk)
         # SAM's predicted IoU has no sigmoid, and may pass 1.
         scores = ious[kept].clamp(0, 1)
-        return {"boxes": boxes[kept], "labels": torch.zeros_like(kept), "scores": scores, "masks": masks}
+        return {"boxes": tight_boxes(masks), "labels": torch.zeros_like(kept), "scores": scores, "masks": masks}
 
     def _candidates(self, encoded: EncodedImage, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For each mask of each point: its box, its predicted IoU, and whether it passes both filters."""
+        """For each mask of each point: its box at `candidate_size`, its predicted IoU, and whether it is kept."""
         logits, ious = (output.flatten(0, 1) for output in encoded.decode(points))
         boxes, passes = ious.new_zeros(len(ious), 4), torch.zeros_like(ious, dtype=torch.bool)
+        # As for the authors, 0 switches a filter off. SAM's predicted IoU may be negative.
         threshold = self.grid.pred_iou_thresh or -torch.inf
         confident = (ious > threshold).nonzero()[:, 0]
         done = 0
-        for chunk in encoded.upsample(logits[confident]):
+        for chunk in encoded.upsample(logits[confident], encoded.candidate_size):
             rows = confident[done : done + len(chunk)]
             done += len(chunk)
             inner, outer = ((chunk > cut).count_nonzero((1, 2)) for cut in (STABILITY_OFFSET, -STABILITY_OFFSET))

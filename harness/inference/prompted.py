@@ -68,7 +68,7 @@ class PromptedPredictor(Predictor):
         }
 
     def check(self, items: Sequence[Item]) -> None:
-        if any(item.truth is None for item in items):
+        if all(item.truth is None for item in items):
             raise UserError(
                 f"The model is prompted with {self.model.truth_prompts} from the ground truth, and these images have "
                 "no labels. Choose a labelled split, or let the model find the objects, as model.prompt=grid does."

@@ -47,6 +47,8 @@ def run_training(job: Job) -> None:
         prepare(data, ["fit", "test"] if config["eval_split"] == "test" else ["fit"], runtime)
         config["model"] = with_default_weights(config["model"], job.model_name, data, training=True)
         model = build_model(config["model"], job.model_name)
+        if reason := getattr(model.module, "training_refusal", None):
+            raise UserError(f"model={model.name} cannot be trained. {reason}")
         if not model.is_live or next(model.module.parameters(), None) is None:
             raise UserError(f"model={model.name} has no weights to train. Choose a model such as unet or maskrcnn.")
 
