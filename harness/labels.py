@@ -27,6 +27,20 @@ _FIRST_COLOURS = ["332288", "ddcc77", "117733", "cc6677", "88ccee", "882255", "4
 _DESCRIBED_IF_SET = ("merged_values", "exclude_from_mean", "second_mean_without", "class_map")
 
 
+class UnknownValues(UserError):
+    """A mask holds a value that is neither a class nor ignored."""
+
+    def __init__(self, fault: str) -> None:
+        super().__init__(fault)
+        self.fault = fault
+
+    def __str__(self) -> str:
+        return (
+            f"{self.fault} Check that the file belongs to this dataset and release; for your own data, set "
+            "dataset.classes, dataset.values and dataset.ignore."
+        )
+
+
 def name_key(name: str) -> str:
     """A name in the form in which names are compared, ignoring case, spacing, underscores and Unicode form."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
@@ -84,7 +98,7 @@ class LabelSpace:
     second_mean_without: tuple[str, ...] = ()
     """Classes that a second mIoU leaves out, where papers differ on whether they count."""
     class_map: tuple[tuple[str, str | None], ...] = ()
-    """What a class map made of the dataset's own classes: the old and the new name of each that it changed."""
+    """Under a class map, the old and new name of each of the dataset's own classes, and last of its ignored pixels."""
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
     """Other names by which models know a class."""
 
@@ -207,10 +221,14 @@ class LabelSpace:
             return names
         return list(self.names)
 
+    @property
+    def index_type(self) -> type[np.integer[Any]]:
+        return np.uint8 if self.void < 255 else np.int16
+
     @cached_property
     def _index_of_value(self) -> np.ndarray:
         """A lookup table from mask value to class index. Unknown values map to `void + 1`."""
-        table = np.full(MAX_VALUE + 1, self.void + 1, np.uint8 if self.void < 255 else np.int16)
+        table = np.full(MAX_VALUE + 1, self.void + 1, self.index_type)
         indices = {value: index for value, index in self.index_by_value.items() if value >= 0}
         table[list(indices)] = list(indices.values())
         return table
@@ -228,10 +246,9 @@ class LabelSpace:
             out_of_range = clipped != mask
             indices[out_of_range] = np.where(np.isin(mask[out_of_range], self.ignored), self.void, self.void + 1)
         if indices.max(initial=0) > self.void:
-            raise UserError(
+            raise UnknownValues(
                 f"{source} holds values outside the label space: {format_list(np.unique(mask[indices > self.void]))}. "
-                f"{self._known_values()} Check that the file belongs to this dataset and release; for your "
-                "own data, set dataset.classes, dataset.values and dataset.ignore."
+                f"{self._known_values()}"
             )
         return indices
 

@@ -16,16 +16,24 @@ from ..tasks.scoring import stored_info, summarise, upgrade_results
 
 
 def changed_protocol(source: RunFolder, changes: Mapping[str, Any]) -> RunProtocol:
-    """The run's protocol with other `metrics.*` keys. Refuses rules that the records cannot serve."""
-    return view_of(source.results()["protocol"]["task"]).rescored_protocol(source, changes)
+    """The run's protocol with other values for some dotted keys. Refuses rules that the records cannot serve."""
+    view = view_of(source.results()["protocol"]["task"])
+    if view.rescore_keys and (foreign := [key for key in changes if key not in view.rescore_keys]):
+        raise UserError(
+            f"{format_list(foreign)} does not apply to the {view.name} run {source.path}. "
+            f"Its records can be read under another {format_list(view.rescore_keys, 10)}."
+        )
+    return view.rescored_protocol(source, {key.partition(".")[2]: value for key, value in changes.items()})
 
 
 def rescore(source: RunFolder, target: RunFolder, protocol: RunProtocol, command: str) -> None:
     """Score the records of `source` under a `changed_protocol`, into `target`, which the caller has claimed."""
     old_results = upgrade_results(source.results())
+    view, old_protocol = view_of(protocol["task"]), old_results["protocol"]
     try:
-        records = source.records()
-        old_summary = summarise(records, old_results["protocol"], with_intervals=False)
+        old_records = source.records()
+        old_summary = summarise(old_records, old_protocol, with_intervals=False)
+        records = view.rescored_records(old_records, old_protocol, protocol)
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise UserError(f"{source.records_file} is damaged ({error!r}). Restore it, or evaluate again.") from error
     summary = summarise(records, protocol, user_info=stored_info(old_results))
@@ -37,24 +45,25 @@ def rescore(source: RunFolder, target: RunFolder, protocol: RunProtocol, command
     if lost := [key for key in old_results["metrics"] if key not in old_summary.scores["metrics"]]:
         text = f"The scores of metrics.extra are left out, as only their own code reads them: {format_list(lost)}."
         warnings.append(RunWarning("scores_left_out", text))
+    if parts := [part for part in old_records[0] if part not in records[0]]:
+        text = f"The records of {format_list(parts)} do not hold under the new rules, so their scores are left out."
+        warnings.append(RunWarning("scores_left_out", f"{text} Evaluate again to get them."))
     for warning in warnings:
         warn(warning.code, warning.text)
     target.bind("rescoring", {"protocol": protocol})
-    if examples := view_of(protocol["task"]).rescored_examples(source, protocol, summary):
+    if examples := view.rescored_examples(source, protocol, summary):
         for example in examples:
-            for name in example["files"].values():
-                _copy(source.examples / Path(name).name, target.examples / Path(name).name)
+            for layer, name in example["files"].items():
+                content = read_bytes(source.examples / Path(name).name)
+                with atomic_file(target.examples / Path(name).name) as file:
+                    file.write(view.rescored_picture(layer, content, old_protocol, protocol))
         write_examples(target.examples, examples)
     provenance: Provenance = {
         **old_results["provenance"],
         "rescored_from": str(source.path),
         "rescore_command": command,
     }
-    target.finish(
-        records, assemble_results(records, summary.scores, protocol, provenance, warnings, facts_of(old_results))
-    )
-
-
-def _copy(source: Path, target: Path) -> None:
-    with atomic_file(target) as file:
-        file.write(read_bytes(source))
+    facts = facts_of(old_results)
+    if not protocol["benchmark"]:
+        facts.pop("published", None)
+    target.finish(records, assemble_results(records, summary.scores, protocol, provenance, warnings, facts))

@@ -1,5 +1,6 @@
 """`segharness rescore`."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import fields
@@ -10,16 +11,18 @@ import yaml
 from ..analysis.rescoring import changed_protocol, rescore
 from ..analysis.run_summary import print_results
 from ..errors import UserError, did_you_mean, format_list
-from ..files import as_path, read_text, write_text
+from ..files import as_path, digest, read_text, write_text
 from ..render.terminal import show
 from ..results.folder import RunFolder
 from ..scores.matching import MatchSettings
-from ..tasks.view import tuning_of
+from ..tasks.registry import view_of
+from ..tasks.semantic.view import SemanticView
 from .arguments import Parser
 from .config.overrides import given_values, split_arguments
 from .config.typed_arguments import as_number
 
-_KEYS = [*(f"metrics.{field.name}" for field in fields(MatchSettings)), "output_dir"]
+_KEYS = [*(f"metrics.{field.name}" for field in fields(MatchSettings)), *SemanticView.rescore_keys, "output_dir"]
+_LONGEST_VALUE = 32
 
 
 def _read_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], str | None]:
@@ -33,35 +36,47 @@ def _read_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], str | Non
             )
     values = given_values(split_arguments(overrides)[1])
     output_dir = values.pop("output_dir", None)
-    return {key.removeprefix("metrics."): as_number(value) for key, value in values.items()}, output_dir
+    return {key: as_number(value) if key.startswith("metrics.") else value for key, value in values.items()}, output_dir
 
 
-def _write_config(source: RunFolder, target: RunFolder, changes: dict[str, Any]) -> None:
+def _folder_suffix(changes: dict[str, Any]) -> str:
+    """A table of classes, or a path, is cut down to what a folder's name can hold."""
+    suffix = ""
+    for key, value in changes.items():
+        words = re.sub(r"[^\w.+-]+", "_", str(value)).strip("_")
+        short = words if len(words) <= _LONGEST_VALUE else f"{words[:_LONGEST_VALUE]}_{digest(words)[:6]}"
+        suffix += f"-{key.partition('.')[2]}-{short or 'none'}"
+    return suffix or "-rescored"
+
+
+def _write_config(source: RunFolder, target: RunFolder, settings: dict[str, Any]) -> None:
     """The config that would give these scores by evaluating."""
+    groups: dict[str, dict[str, Any]] = {}
+    for key, value in settings.items():
+        group, _, name = key.partition(".")
+        groups.setdefault(group, {})[name] = value
     try:
         config = yaml.safe_load(read_text(source.config_file))
-        config |= {"metrics": {**config["metrics"], **changes}, "output_dir": str(target.path)}
+        config |= {group: {**config[group], **changes} for group, changes in groups.items()}
+        config["output_dir"] = str(target.path)
     except (UserError, yaml.YAMLError, KeyError, TypeError):
-        config = {"metrics": changes}
+        config = groups
     write_text(target.config_file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
 
 def run(arguments: Sequence[str]) -> int:
-    parser = Parser("segharness rescore", "Score an instance run's records under other rules, without the model.")
-    parser.add_argument("run", metavar="RUN", type=as_path, help="the output_dir of a finished instance run")
+    parser = Parser("segharness rescore", "Score a run's records under other rules, without the model.")
+    parser.add_argument("run", metavar="RUN", type=as_path, help="the output_dir of a finished run")
     parser.add_argument("overrides", metavar="KEY=VALUE", nargs="+", help=", ".join(_KEYS))
     if (options := parser.read(arguments)) is None:
         return 0
     changes, output_dir = _read_overrides(options.overrides)
     source = RunFolder(options.run)
     protocol = changed_protocol(source, changes)
-    suffix = "".join(f"-{key}-{value}" for key, value in changes.items()) or "-rescored"
-    target = RunFolder(as_path(output_dir or f"{source.path.resolve()}{suffix}"))
+    target = RunFolder(as_path(output_dir or f"{source.path.resolve()}{_folder_suffix(changes)}"))
     with target.claim(resume=False):
         rescore(source, target, protocol, shlex.join(["segharness", "rescore", *arguments]))
-        # Evaluating with `val` again would choose under the new rules.
-        tuning = tuning_of(protocol)
-        _write_config(source, target, {**tuning["values"], **changes} if tuning else changes)
+        _write_config(source, target, view_of(protocol["task"]).rescored_settings(protocol, changes))
     from ..analysis.report import write_report
 
     report = write_report(target)

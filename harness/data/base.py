@@ -13,6 +13,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
+from ..class_maps import ClassMapping
 from ..errors import UserError, count, format_list, repeated
 from ..files import as_path, digest, natural_key
 from ..labels import LabelSpace
@@ -46,8 +47,10 @@ class SegmentationData(LightningDataModule):
     """False where images alone are scored."""
     name: str
     labels: LabelSpace
+    """The dataset's own classes, in which `read_truth` reads. `load` turns them into `scored_labels`."""
     options = DataOptions()
     _loader_settings = LoaderOptions()
+    _mapping_of_options: tuple[DataOptions, ClassMapping] | None = None
     amount_unit = "labelled pixels"
     """What `class_amounts` counts."""
     default_split = "test"
@@ -86,6 +89,9 @@ class SegmentationData(LightningDataModule):
     def prediction_encodings(self) -> Mapping[str, LabelSpace]:
         """Other values that saved masks often hold, by the name that `model.encoding` takes. See `renumbered`."""
         return {}
+
+    def inspect_saved_mask(self, sample: Sample, file: Source, indices: torch.Tensor) -> None:
+        """Add to the sample what the dataset's scores need of a saved mask in its own values, beyond the indices."""
 
     def sample_aliases(self, item: Item) -> list[str]:
         """Further names by which predictions and metadata may refer to a sample, such as that of its absent image."""
@@ -136,6 +142,34 @@ class SegmentationData(LightningDataModule):
         return self.options.group or self.default_group
 
     @property
+    def mapping_to_scored(self) -> ClassMapping:
+        """From `labels` to the classes that `options.class_map` and `options.exclude_from_mean` ask for."""
+        self._check_class_keys()
+        options, cached = self.options, self._mapping_of_options
+        if cached is None or cached[0] is not options or cached[1].source is not self.labels:
+            cached = options, ClassMapping.of(self.labels, options.class_map, options.exclude_from_mean)
+            self._mapping_of_options = cached
+        return cached[1]
+
+    def _check_class_keys(self) -> None:
+        if (keys := self.options.class_keys) and not self.has_class_masks:
+            raise UserError(
+                f"{keys[0]} is for class masks, which {self.name} does not have. Leave it out. For instances, "
+                "model.class_map maps the model's classes, and metrics.class_agnostic=true merges them all."
+            )
+
+    def scored_truth(self, truth: Any) -> Any:
+        """What `read_truth` returned, in the classes of `scored_labels`."""
+        if not self.options.class_keys:
+            return truth
+        return torch.from_numpy(self.mapping_to_scored.apply(np.asarray(truth)))
+
+    @property
+    def scored_labels(self) -> LabelSpace:
+        """The classes of loaded samples, of predictions and of the scores."""
+        return self.mapping_to_scored.labels if self.options.class_keys else self.labels
+
+    @property
     def has_class_masks(self) -> bool:
         return self.task == "semantic"
 
@@ -149,11 +183,14 @@ class SegmentationData(LightningDataModule):
         return self.root is not None and (self.root / "GENERATED.txt").is_file()
 
     def is_benchmark(self, split: Split) -> bool:
-        """Whether this is a published split, whole."""
+        """Whether this is a published split, whole, and scored on the published classes."""
+        if self.options.class_keys and self.scored_labels != self.labels:
+            return False
         return not self.generated and len(split.items) == (self.published_sizes or {}).get(split.name)
 
     def split(self, name: str | None = None) -> Split:
         """A split's items, in a fixed order. The default is the split that the options ask for."""
+        self._check_class_keys()
         name = split_name(name or self.options.split or self.default_split)
         if name not in self._splits:
             if self.holds_out and name != "test":
@@ -221,11 +258,12 @@ class SegmentationData(LightningDataModule):
                     f"{size_text(size)} (height x width). Labels are never resized: export both at one size."
                 )
             sample.size = size
+            sample.truth = self.scored_truth(sample.truth)
         return sample
 
     def class_amounts(self, items: Sequence[Item]) -> np.ndarray:
         """int64 (items, classes): how much of each class each sample's labels hold."""
-        classes = len(self.labels)
+        classes = len(self.scored_labels)
 
         def amounts_of(item: Item) -> list[int]:
             indices = self.counted_classes(self.load(item, False).truth)
@@ -242,7 +280,7 @@ class SegmentationData(LightningDataModule):
         """A random variant of a sample. A crop tries to keep the class `focus`."""
         assert sample.image is not None
         accept_crop = None if focus is None else lambda masks: bool((masks == focus).any())
-        image, masks = augment(sample.image, sample.truth[None], options, self.labels.void, accept_crop)
+        image, masks = augment(sample.image, sample.truth[None], options, self.scored_labels.void, accept_crop)
         return replace(sample, image=image, truth=masks[0], size=(image.shape[1], image.shape[2]))
 
     def as_tensors(
@@ -250,7 +288,8 @@ class SegmentationData(LightningDataModule):
     ) -> tuple[Any, Any]:
         """(B, 3, H, W) normalised images and (B, H, W) class indices. Ignored and padded pixels are `labels.void`."""
         images = [normalise(sample.image, mean, std) for sample in batch if sample.image is not None]
-        return stack_padded(images, 0), stack_padded([sample.truth.long() for sample in batch], self.labels.void)
+        truths = [sample.truth.long() for sample in batch]
+        return stack_padded(images, 0), stack_padded(truths, self.scored_labels.void)
 
     def training_loader(
         self, items: Sequence[Item], batches: TrainingBatches, options: Augment, workers: int, pin_memory: bool = False

@@ -190,7 +190,7 @@ class LoveDA(SegmentationData):
     def _train_pixels(self) -> list[float] | None:
         """Each class's amount of training pixels: the published shares, or for one domain a count of its masks."""
         if self.train_domain == "all" and not self.generated:
-            return list(_SHARES[1:])
+            return self.mapping_to_scored.add_up(_SHARES[1:])
         if not self._folder("train").is_dir() or not self._tiles("train"):
             if self.train_domain != "all":
                 warn(

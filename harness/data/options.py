@@ -1,11 +1,14 @@
 """The settings that every dataset has."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..errors import require_between, require_choice, require_whole
+from ..class_maps import GivenClassMap
+from ..errors import UserError, require_between, require_choice, require_whole
 from .augment import Augment
+
+CLASS_KEYS = ("class_map", "exclude_from_mean")
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class DataOptions:
     white_level: float | None = None
     palette: str = "auto"
     synthetic: Mapping[str, Any] | None = None
+    class_map: GivenClassMap | None = None
+    exclude_from_mean: Sequence[str] | str | None = None
 
     def __post_init__(self) -> None:
         if self.limit is not None:
@@ -29,6 +34,13 @@ class DataOptions:
             require_between("dataset.white_level", self.white_level, 1e-6, 2**32)
         require_between("dataset.val_fraction", self.val_fraction, 0.001, 0.999)
         require_choice("dataset.palette", self.palette, ["auto", "index", "colour"])
+        if not isinstance(self.exclude_from_mean, str | list | tuple | None):
+            raise UserError(f"dataset.exclude_from_mean={self.exclude_from_mean} is not a list of class names.")
+
+    @property
+    def class_keys(self) -> list[str]:
+        """Those of the keys that change what is scored, which are given."""
+        return [f"dataset.{key}" for key in CLASS_KEYS if getattr(self, key) is not None]
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ def check_labels(data: SegmentationData, split: Split, saving: bool = False) -> 
     if data.has_labels and not split.labelled and not saving:
         raise UserError(data.no_labels(split.name))
     # The scores repeat this, but only after a training run has been spent.
-    if data.has_class_masks and split.labelled and len(data.labels) == 1:
-        warn("single_class", single_class_warning(data.labels, 0))
+    if data.has_class_masks and split.labelled and len(data.scored_labels) == 1:
+        warn("single_class", single_class_warning(data.scored_labels, 0))
 
 
 def describe_unpaired(unlabelled: Sequence[Item], imageless: Sequence[Item]) -> str:

@@ -50,7 +50,7 @@ def _whole_numbers(key: str, given: Any, low: int, high: int) -> list[int]:
 
 def user_labels(
     classes: Sequence[str] | str | None,
-    values: Sequence[int] | None = None,
+    values: Sequence[int | Sequence[int]] | None = None,
     colours: Sequence[Sequence[int]] | None = None,
     ignore: int | Sequence[int] | str | None = "auto",
 ) -> LabelSpace:
@@ -63,13 +63,16 @@ def user_labels(
             values = file_values
     if values is None:
         values = list(range(len(classes)))
-    values = _whole_numbers("dataset.values", values, 0, MAX_VALUE)
+    given = values if isinstance(values, list | tuple) else [values]
+    rows = [_whole_numbers("dataset.values", row, 0, MAX_VALUE) for row in given]
+    if not all(rows):
+        raise UserError(f"dataset.values={values} gives a class no value. Write it as [0,[1,2],3].")
     if colours is not None and (
         not isinstance(colours, list | tuple)
         or any(len(_whole_numbers("dataset.colours", colour, 0, 255)) != 3 for colour in colours)
     ):
         raise UserError("Give one RGB colour a class, as in dataset.colours=[[0,0,0],[255,0,0]].")
     if ignore == "auto":
-        ignore = [] if 255 in values else [255]
+        ignore = [] if any(255 in row for row in rows) else [255]
     ignored = _whole_numbers("dataset.ignore", [] if ignore is None else ignore, -MAX_VALUE, MAX_VALUE)
-    return LabelSpace.of(classes, values, colours, ignored)
+    return LabelSpace.of(classes, rows, colours, ignored)

@@ -1,14 +1,12 @@
 """Which class of the dataset each class of an instance model stands for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from ..class_maps import ClassMap
 from ..errors import UserError, count, did_you_mean, format_list
 from ..labels import LabelSpace, name_key
 from ..log import warn
 from .channels import LabelMismatch
-
-ClassMap = Mapping[str, str | None]
-"""`model.class_map`: a name or a number of the model's, to a class of the dataset or to nothing."""
 
 _REMEDY = (
     "State the pairs, as in model.class_map={theirs:ours,other:null}, or ignore classes with "

@@ -21,6 +21,9 @@ class Predictor(nn.Module):
     memory_advice = "Use smaller images, or a device with more memory."
     """What to do when even a batch of one does not fit."""
 
+    def check(self, items: Sequence[Item]) -> None:
+        """Refuse, before anything is scored, samples that cannot be predicted or that the saved files do not fit."""
+
     def describe(self) -> dict[str, Any]:
         """The settings that affect the predictions, apart from the weights. They become part of the protocol."""
         raise NotImplementedError
@@ -35,6 +38,7 @@ class PredictionFiles:
 
     path: str | None
     resize: bool = False
+    encoding: str | Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         if self.path is None:
@@ -43,9 +47,6 @@ class PredictionFiles:
 
 class SavedPredictions(Predictor):
     """Predictions that another tool wrote. The loader's workers read them."""
-
-    def check(self, items: Sequence[Item]) -> None:
-        """Refuse, before anything is scored, if the files do not fit these samples."""
 
     def content(self, item: Item) -> bytes:
         """The bytes of a sample's prediction, by which a resumed run notices a change."""

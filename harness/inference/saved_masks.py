@@ -1,40 +1,70 @@
-"""Semantic predictions that another tool wrote: one mask per sample, in the dataset's own values."""
+"""Semantic predictions that another tool wrote: one mask per sample, by default in the dataset's own values."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import functional
 
+from ..class_maps import ClassMap
 from ..data.base import SegmentationData
-from ..data.formats.masks import read_class_mask
 from ..data.listing import existing_folder
 from ..data.sample import File, Item, Sample, size_text
 from ..errors import UserError
+from ..labels import UnknownValues
+from .encodings import Encoding, MaskReader, encoded_labels, encoding_advice, warn_of_likelier_encoding
 from .mask_pairing import MaskPairing
 from .predictor import SavedPredictions
 from .semantic import SemanticPrediction
 
 
 class SavedMasks(SavedPredictions):
-    def __init__(self, path: str, data: SegmentationData, resize: bool = False) -> None:
+    def __init__(
+        self,
+        path: str,
+        data: SegmentationData,
+        resize: bool = False,
+        encoding: Encoding | None = None,
+        class_map: ClassMap | None = None,
+    ) -> None:
         super().__init__()
         self.folder = existing_folder(path, "model.path")
         self.resize = resize
-        self._data, self._labels = data, data.labels
+        self._data, self._encoding, self._class_map = data, encoding, class_map
         self._paths: dict[str, Path] = {}
 
     def check(self, items: Sequence[Item]) -> None:
         self._paths = MaskPairing(self.folder, self._data).pair(items)
-        self._labels = self._data.prediction_labels([File(path) for path in self._paths.values()])
+        data = self._data
+        if self._encoding is not None:
+            labels = encoded_labels(data, self._encoding)
+        elif self._class_map:
+            labels = data.labels
+        else:
+            labels = data.prediction_labels([File(path) for path in self._paths.values()])
+            warn_of_likelier_encoding(data, labels, [(item, File(self._paths[item.id])) for item in items])
+        self._reader = MaskReader.of(labels, data.mapping_to_scored, self._class_map)
 
     def content(self, item: Item) -> bytes:
         return File(self._paths[item.id]).read()
 
     def read(self, item: Item, sample: Sample) -> torch.Tensor:
         file = File(self._paths[item.id])
-        mask = torch.from_numpy(read_class_mask(file, self._labels, self._data.options.palette))
+        mask = self._fitted(torch.from_numpy(self._indices(file)), file, sample)
+        if self._encoding is None and not self._class_map:
+            self._data.inspect_saved_mask(sample, file, mask)
+        return mask
+
+    def _indices(self, file: File) -> np.ndarray:
+        try:
+            return self._reader.read(file, self._data.options.palette)
+        except UnknownValues as error:
+            raise UserError(f"{error.fault} {encoding_advice(self._data, file)}") from error
+
+    def _fitted(self, mask: torch.Tensor, file: File, sample: Sample) -> torch.Tensor:
+        """The mask at the size of the sample's labels."""
         size = (mask.shape[0], mask.shape[1])
         if sample.size in (None, size):
             return mask
@@ -47,7 +77,12 @@ class SavedMasks(SavedPredictions):
         return resized[0, 0].to(mask)
 
     def describe(self) -> dict[str, Any]:
-        return {"inference": {"mode": "saved", "resize": self.resize}}
+        description: dict[str, Any] = {"inference": {"mode": "saved", "resize": self.resize}}
+        if self._encoding is not None:
+            description["inference"]["encoding"] = self._encoding
+        if self._class_map:
+            description["class_map"] = self._class_map
+        return description
 
     def predict(self, samples: Sequence[Sample]) -> list[SemanticPrediction]:
         return [SemanticPrediction(sample.saved) for sample in samples]

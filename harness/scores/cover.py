@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 
+from ..errors import format_list
 from ..labels import LabelSpace
-from ..schema import MetricInfo, Record, RunProtocol
+from ..schema import MetricInfo, Record, RunProtocol, RunWarning
 from .confusions import Confusions
 from .semantic import mean_over_images
 from .statistic import Pooled, Scoring, Statistic, ratio, ratio_of_sums
@@ -25,15 +26,37 @@ class CoverProtocol(RunProtocol):
     cover: CoverClasses
 
 
+def _mixed_classes(labels: LabelSpace, cover: CoverClasses) -> list[str]:
+    """The classes of a class map that join what cover tells apart, or that hold unlabelled pixels."""
+    roles = [*cover["kinds"].values(), cover["not_benthic"]]
+    index_of = labels.index_by_value
+    mixed = {
+        labels.names[index_of[value]]
+        for value, first in labels.merged_values
+        if any((value in role) != (first in role) for role in roles)
+    }
+    if labels.class_map and (of_unlabelled := labels.class_map[-1][1]):
+        mixed.add(of_unlabelled)
+    return sorted(mixed)
+
+
+def _doubtful(labels: LabelSpace, cover: CoverClasses) -> list[int]:
+    """Those that are still a class of their own."""
+    merged = {first for _, first in labels.merged_values}
+    return [value for value in cover["doubtful"] if value in labels.values and value not in merged]
+
+
 def metric_info(protocol: RunProtocol) -> dict[str, MetricInfo]:
-    labels, cover = protocol["labels"], cast(CoverProtocol, protocol)["cover"]
-    info = {}
+    labels, cover = LabelSpace.from_description(protocol["labels"]), cast(CoverProtocol, protocol)["cover"]
+    info: dict[str, MetricInfo] = {}
+    if _mixed_classes(labels, cover):
+        return info
     # These are details, since the terminal shows them in a cover table of their own.
     for kind in cover["kinds"]:
         for key in (f"{kind}_cover_error", f"{kind}_cover_error_per_image"):
             info[key] = MetricInfo(direction="lower", prominence="detail")
-    for value in cover["doubtful"]:
-        name = labels["names"][labels["values"].index(value)]
+    for value in _doubtful(labels, cover):
+        name = labels.names[labels.values.index(value)]
         info |= dict.fromkeys([f"{name}_as_coral", f"coral_as_{name}"], MetricInfo(direction="lower"))
     return info
 
@@ -63,10 +86,16 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     """Cover is a kind's share of the benthic pixels. Truth and prediction are both read on labelled pixels."""
     labels = LabelSpace.from_description(protocol["labels"])
     cover = cast(CoverProtocol, protocol)["cover"]
+    if mixed := _mixed_classes(labels, cover):
+        text = (
+            f"Coral cover is left out: under this class map, {format_list(mixed)} joins pixels that cover tells apart, "
+            "such as the seabed and the water. A run without the map has it."
+        )
+        return Scoring([], warnings=[RunWarning("scores_left_out", text)])
     confusions = Confusions.of(records, len(labels))
 
     def cells_of(values: Sequence[int]) -> _Cells:
-        indices = [labels.values.index(value) for value in values]
+        indices = [index for index, value in enumerate(labels.values) if value in values]
         return _Cells(np.isin(confusions.truth, indices), np.isin(confusions.predicted, indices))
 
     def confusion_rate(name: str, actual: _Cells, taken_for: _Cells) -> Pooled:
@@ -87,7 +116,7 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
         statistics[per_image_key] = mean_over_images(per_image_key, _cover_error(counts))
 
     coral = cells_of([value for values in cover["kinds"].values() for value in values])
-    for value in cover["doubtful"]:
+    for value in _doubtful(labels, cover):
         name = labels.names[labels.values.index(value)]
         doubtful = cells_of([value])
         for key, actual, taken_for in [(f"{name}_as_coral", doubtful, coral), (f"coral_as_{name}", coral, doubtful)]:

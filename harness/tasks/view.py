@@ -1,6 +1,6 @@
 """What is asked of a task once the records exist. None of it needs torch."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from ..errors import UserError, count
@@ -10,7 +10,7 @@ from ..render.table import Table
 from ..results.examples import Example
 from ..results.folder import RunFolder
 from ..results.run import Run
-from ..schema import InferenceDescription, MetricInfo, Results, RunProtocol
+from ..schema import InferenceDescription, MetricInfo, Record, Results, RunProtocol
 from ..scores.statistic import Scorer
 from .tables import all_scores_section, brief_slice_tables, score_table, scores_at_least, slice_sections
 
@@ -40,6 +40,8 @@ class TaskView:
 
     name: str
     """What a dataset gives as its `task`."""
+    rescore_keys: Collection[str] = ()
+    """The dotted keys that `segharness rescore` can change."""
 
     def task_class(self) -> "type[Task]":
         """The half that needs torch. Import it here, so that reading runs stays quick."""
@@ -96,8 +98,24 @@ class TaskView:
         return ()
 
     def rescored_protocol(self, folder: RunFolder, changes: Mapping[str, Any]) -> RunProtocol:
-        """The protocol with other `metrics.*` keys. Refuses what the records cannot serve."""
-        raise UserError(f"{folder.path} is not a scored instance run, so it has no thresholds to change.")
+        """The protocol with other values for `rescore_keys`, which come without their group, as `iou_threshold`.
+
+        Refuses what the records cannot serve.
+        """
+        raise UserError(f"{folder.path} is not a scored semantic or instance run, so it has no rules to change.")
+
+    def rescored_settings(self, protocol: RunProtocol, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """The dotted keys with which evaluating gives the rescored `protocol`. `changes` has dotted keys too."""
+        # Evaluating with `val` again would choose under the new rules.
+        tuned = tuning["values"] if (tuning := tuning_of(protocol)) else {}
+        return {**{f"metrics.{key}": value for key, value in tuned.items()}, **changes}
+
+    def rescored_records(self, records: Sequence[Record], before: RunProtocol, after: RunProtocol) -> Sequence[Record]:
+        return records
+
+    def rescored_picture(self, layer: str, content: bytes, before: RunProtocol, after: RunProtocol) -> bytes:
+        """The file of one layer of an example."""
+        return content
 
     def rescored_examples(self, folder: RunFolder, protocol: RunProtocol, summary: "Summary") -> list[Example]:
         """The index of the folder's example pictures under the new protocol."""

@@ -5,22 +5,31 @@ from dataclasses import fields
 from typing import Any
 
 from ...data.base import SegmentationData
-from ...data.options import DataOptions
+from ...data.options import CLASS_KEYS, DataOptions
 from ...data.splits import split_name
 from ...errors import UserError
-from ...log import warn
+from ...log import note, warn
 from .compose import Config
 from .instantiate import build, target_of
+from .typed_arguments import as_number
 
 
 def _separate_options(config: Config, key: str) -> tuple[Config, Config]:
     """Divide a dataset's config into the constructor's arguments and the keys of `DataOptions`.
 
     A key that both have goes to the constructor only if it is required there, or its value is not a valid option.
+    The `CLASS_KEYS` always do, since release 0.1 left those names to users' classes.
     """
-    parameters = inspect.signature(target_of(config, key)).parameters
+    target = target_of(config, key)
+    parameters = inspect.signature(target).parameters
     options = {field.name: config[field.name] for field in fields(DataOptions) if field.name in config}
     arguments = {name: value for name, value in config.items() if name not in options}
+    for name in CLASS_KEYS:
+        if options.get(name) is not None and (parameter := _parameter_for(target, name)):
+            value = options.pop(name)
+            takes_numbers = isinstance(value, list) and "str" not in str(parameter.annotation)
+            arguments[name] = list(map(as_number, value)) if takes_numbers and name == "exclude_from_mean" else value
+            note(f"{key}.{name} goes to {config['_target_']}, which takes it. segharness does not apply it as well.")
     in_both = [name for name in options if name in parameters]
     for name in in_both:
         required = parameters[name].default is inspect.Parameter.empty
@@ -35,6 +44,21 @@ def _separate_options(config: Config, key: str) -> tuple[Config, Config]:
     if "split" in arguments and _is_valid_option("split", arguments["split"]):
         options["split"] = arguments["split"]
     return arguments, options
+
+
+def _parameter_for(target: Any, name: str) -> inspect.Parameter | None:
+    """The parameter that would get this argument, where a class hands its `**kwargs` on to its base class."""
+    constructors = [target]
+    if inspect.isclass(target) and issubclass(target, SegmentationData):
+        below_base = target.__mro__[: target.__mro__.index(SegmentationData)]
+        constructors = [vars(cls)["__init__"] for cls in below_base if "__init__" in vars(cls)]
+    catch_all = None
+    for constructor in constructors:
+        parameters = inspect.signature(constructor).parameters
+        catch_all = next((each for each in parameters.values() if each.kind is each.VAR_KEYWORD), None)
+        if name in parameters or catch_all is None:
+            return parameters.get(name)
+    return catch_all
 
 
 def _is_valid_option(name: str, value: Any) -> bool:

@@ -3,8 +3,7 @@
 import inspect
 from typing import Any
 
-import yaml
-
+from ...class_maps import load_class_map
 from ...contract import name_outputs, output_names
 from ...errors import UserError, count
 from ...inference.model import LoadedModel
@@ -36,19 +35,6 @@ def _apply_class_names(module: Any, names: Any) -> None:
             f"model.classes must be `ordered`, or a list that names the model's {count(outputs, 'output')}."
         )
     name_outputs(module, names)
-
-
-def _class_map(given: Any) -> dict[str, str | None] | None:
-    try:
-        # Hydra's grammar takes no spaces or accents in a dictionary's keys, so the table arrives as text.
-        table = yaml.load(given.replace(":", ": "), yaml.BaseLoader) if isinstance(given, str) else given
-    except yaml.YAMLError:
-        table = given
-    if table is None:
-        return None
-    if not isinstance(table, dict):
-        raise UserError(f"model.class_map={given} is not a table. Write it as {{theirs:ours,other:null}}.")
-    return {str(key): None if value in (None, "null") else str(value) for key, value in table.items()}
 
 
 def _split_selection(config: Config, target: Any) -> tuple[Config, Config]:
@@ -103,7 +89,7 @@ def build_model(config: Config, name: str) -> LoadedModel:
         weights=weights,
         metadata=metadata,
         trained_on=trained_on,
-        class_map=_class_map(settings["class_map"]),
+        class_map=load_class_map("model.class_map", settings["class_map"]) or None,
         arguments={key: value for key, value in arguments.items() if key != "_target_"},
     )
     if not model.is_live:

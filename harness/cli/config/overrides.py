@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -15,7 +16,7 @@ _TEXT_KEY = re.compile(
     r"(.*\.)?(root|images|masks|annotations|path|weights|metadata|output_dir|dir|real|generated|name|revision"
     r"|config|group|class_map|\w+_column|\w+_suffix)"
 )
-_NAMES_KEY = re.compile(r"(.*\.)?(classes|slice_columns|trained_on|categories)")
+_NAMES_KEY = re.compile(r"(.*\.)?(classes|slice_columns|trained_on|categories|exclude_from_mean)")
 _OVERRIDE = re.compile(r"(\+{0,2})([\w./@-]+)=(.*)", re.DOTALL)
 _SWEEP_FUNCTION = re.compile(r"(choice|glob|range|sort|shuffle|interval)\(.*\)")
 _FLAGS_WITH_VALUE = {
@@ -108,6 +109,14 @@ def _quote_override(argument: str, sweep: bool) -> str:
     return f"{prefix}{key}={','.join(map(quote_value, values))}"
 
 
+def _refuse_expanded_tables(overrides: Sequence[str]) -> None:
+    """A shell turns `key={a:b,c:d}` into `key=a:b key=c:d`, of which only the last would count."""
+    for key, equal_keys in groupby((override.partition("=") for override in overrides), lambda parts: parts[0]):
+        values = [value for _, _, value in equal_keys]
+        if key.endswith("class_map") and len(values) > 1 and ":" in values[0] and not values[0].startswith("{"):
+            raise UserError(f"The shell has split the table of {key}. Quote it: '{key}={{{','.join(values)}}}'.")
+
+
 def is_multirun(flags: Sequence[str]) -> bool:
     return "-m" in flags or "--multirun" in flags
 
@@ -122,6 +131,7 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
             flags.append(argument)
         else:
             overrides.append(argument)
+    _refuse_expanded_tables(overrides)
     return flags, [_quote_override(override, is_multirun(flags)) for override in overrides]
 
 

@@ -25,7 +25,7 @@ def build_metrics(configs: Mapping[str, Any], data: SegmentationData) -> list[Me
             continue
         key, target = f"metrics.extra.{name}", target_of(config, f"metrics.extra.{name}")
         if not (inspect.isclass(target) and issubclass(target, torchmetrics.Metric)):
-            metric = build(config, key, labels=getattr(data, "labels", None))
+            metric = build(config, key, labels=getattr(data, "scored_labels", None))
             if not isinstance(metric, MetricCallback):
                 raise UserError(f"{key} is neither a segharness.MetricCallback nor a torchmetrics metric.")
             metric.name = getattr(metric, "name", name)
@@ -36,8 +36,8 @@ def build_metrics(configs: Mapping[str, Any], data: SegmentationData) -> list[Me
             spatial = target.__module__.startswith("torchmetrics.segmentation")
             inputs = config.get("inputs", "maps" if spatial else "labels")
             arguments = {argument: value for argument, value in config.items() if argument != "inputs"}
-            inner = build(arguments, key, **TorchMetric.class_arguments(data.labels, inputs))
-            metrics.append(TorchMetric(name, inner, data.labels, inputs))
+            inner = build(arguments, key, **TorchMetric.class_arguments(data.scored_labels, inputs))
+            metrics.append(TorchMetric(name, inner, data.scored_labels, inputs))
     return metrics
 
 

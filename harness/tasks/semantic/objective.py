@@ -12,7 +12,7 @@ from ...contract import output_names
 from ...data.base import SegmentationData
 from ...data.sample import Sample
 from ...errors import UserError
-from ...inference.channels import match_channels
+from ...inference.channels import match_outputs
 from ...log import warn
 from ..objective import Loss, Objective
 from .losses import IGNORED, SemanticLoss, class_weights
@@ -58,9 +58,9 @@ class SemanticObjective(Objective):
             )
         self.data, self.aux_weight = data, options.aux_weight
         self._has_run = False
-        self.channels = match_channels(output_names(model), data.labels)
+        self.channels = match_outputs(output_names(model), data.mapping_to_scored)
         # The last entry of both lists is for ignored pixels.
-        channel_of_class = [*map(self.channels.classes.index, range(len(data.labels))), IGNORED]
+        channel_of_class = [*map(self.channels.classes.index, range(len(data.scored_labels))), IGNORED]
         weights = [*class_weights(options.class_weights, pixels).tolist(), 0.0]
         self.register_buffer("channel_of_class", torch.tensor(channel_of_class), persistent=False)
         self.loss = SemanticLoss(options, [weights[index] for index in self.channels.classes])

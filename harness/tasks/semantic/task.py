@@ -1,14 +1,17 @@
 """Semantic segmentation."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ...class_maps import class_map_text
+from ...contract import output_names
 from ...data.formats.masks import write_class_mask
 from ...errors import UserError, format_list
-from ...inference.channels import LabelMismatch, match_channels
+from ...inference.channels import Channels, LabelMismatch, match_outputs
 from ...inference.model import LoadedModel
 from ...inference.predictor import Predictor
 from ...inference.protocol import InferenceSettings
@@ -26,44 +29,71 @@ from .objective import SemanticObjective
 
 class SemanticTask(Task):
     def metrics(self) -> list[MetricCallback]:
-        return [Confusion(self.data.labels)]
+        return [Confusion(self.data.scored_labels)]
 
     def predictor(self, model: LoadedModel, inference: InferenceSettings, needs: frozenset[str]) -> Predictor:
         if model.is_live:
             model.check_contract()
-            return SemanticPredictor(model.module, self.data.labels, inference, needs)
+            if not (model.class_map or self.data.options.class_keys):
+                return SemanticPredictor(model.module, self.data.labels, inference, needs)
+            return SemanticPredictor(model.module, self.data.scored_labels, inference, needs, self._channels(model))
         if needs:
             raise UserError(
                 f"A metric needs the model's {format_list(needs)}, which saved masks do not hold. Leave it out."
             )
-        return SavedMasks(model.module.path, self.data, model.module.resize)
+        files = model.module
+        return SavedMasks(files.path, self.data, files.resize, files.encoding, model.class_map)
 
-    def unused_settings(self) -> dict[str, str]:
-        return {**super().unused_settings(), "model.class_map": "only instance models take a class map"}
+    def _channels(self, model: LoadedModel) -> Channels:
+        try:
+            return match_outputs(output_names(model.module), self.data.mapping_to_scored, model.class_map)
+        except LabelMismatch as error:
+            if class_map := model.metadata.get("class_map"):
+                override = shlex.quote(f"dataset.class_map={class_map}")
+                raise LabelMismatch(f"{error} These weights were trained with {override}.") from error
+            raise
 
     def describe(self, model: LoadedModel) -> dict[str, Any]:
-        names, pixels = self.data.labels.names, model.metadata.get("train_pixels") or {}
-        description = super().describe(model)
-        if set(pixels) == set(names):
-            description["train_pixels"] = [pixels[name] for name in names]
+        mapping, pixels = self.data.mapping_to_scored, model.metadata.get("train_pixels") or {}
+        description: dict[str, Any] = {"labels": mapping.labels.describe()}
+        if set(pixels) == set(mapping.labels.names):
+            description["train_pixels"] = [pixels[name] for name in mapping.labels.names]
+        elif set(pixels) == set(mapping.source.names):
+            description["train_pixels"] = mapping.add_up([pixels[name] for name in mapping.source.names])
         return description
 
+    def head_classes(self) -> list[str]:
+        return self.data.scored_labels.outputs
+
     def head_mismatch(self, outputs: Sequence[str | None]) -> str | None:
+        labels = self.data.scored_labels
         try:
-            match_channels(outputs, self.data.labels)
+            channels = match_outputs(outputs, self.data.mapping_to_scored)
         except LabelMismatch as error:
             return str(error)
+        if not channels.has_one_for_each(labels):
+            return f"Training needs one output for each class of dataset.class_map: {format_list(labels.names)}."
         return None
 
     def objective(self, model: LoadedModel, loss: Loss, class_amounts: np.ndarray) -> Objective:
         return SemanticObjective(model.module, self.data, loss, class_amounts)
 
     def describe_training(self, class_amounts: np.ndarray) -> CheckpointMetadata:
-        return {"train_pixels": dict(zip(self.data.labels.names, class_amounts.tolist(), strict=True))}
+        labels = self.data.scored_labels
+        metadata: CheckpointMetadata = {"train_pixels": dict(zip(labels.names, class_amounts.tolist(), strict=True))}
+        if labels.class_map:
+            metadata["class_map"] = class_map_text(labels)
+        return metadata
 
     def save_prediction(self, folder: Path, output: SampleOutput) -> None:
         path = prediction_path(folder, output.sample.id, ".png")
-        write_class_mask(path, output.prediction.labels.cpu().numpy(), self.data.labels)
+        indices, labels = output.prediction.labels.cpu().numpy(), self.data.scored_labels
+        if not labels.ignored and (indices == labels.void).any():
+            raise UserError(
+                f"Cannot write {path}: some pixels are predicted as no class, and the dataset has no ignored value to "
+                "write for them. Give it one with dataset.ignore, or give every output a class."
+            )
+        write_class_mask(path, indices, labels)
 
     def save_examples(
         self,

@@ -132,7 +132,7 @@ def _whole_split(data: SegmentationData, name: str) -> Split:
 def _read_labels(audit: Audit) -> None:
     """Read the label space. This can fail: COCO's classes come from every split's file, readable or not."""
     try:
-        audit.labels = audit.data.labels if audit.data.has_labels else None
+        audit.labels = audit.data.scored_labels if audit.data.has_labels else None
     except UserError as error:
         if all(finding.message != str(error) for finding in audit.findings):
             audit.findings.append(Finding("unreadable_labels", str(error)))

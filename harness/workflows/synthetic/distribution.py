@@ -152,7 +152,7 @@ def _examples(
 ) -> Iterator[Example]:
     """Pictures of the duplicates, and of the pairs with which the judge agrees least."""
     by_id = {(item.tags["split"], item.id.removeprefix(ID_PREFIX)): item for item in items}
-    colours = np.array([*surveyor.data.labels.colours, (0, 0, 0)], np.uint8)
+    colours = np.array([*surveyor.data.scored_labels.colours, (0, 0, 0)], np.uint8)
 
     for pair in analysis["copies"]["pairs"][:limit]:
         for split, sample_id in [("synthetic", pair["id"]), (pair["split"], pair["of"])]:
@@ -184,7 +184,7 @@ def _analyse(job: DistributionCheck, records: Sequence[SurveyRecord]) -> Distrib
 
     sets = SurveyedSets(with_role("synthetic"), with_role("real"), with_role("held_out"))
     searched = [record for record in records if record["role"] != "synthetic"]
-    return check_distribution(sets, searched, job.data.labels.names, job.copy_similarity)
+    return check_distribution(sets, searched, job.data.scored_labels.names, job.copy_similarity)
 
 
 def _assemble_results(
@@ -193,7 +193,7 @@ def _assemble_results(
     """Add the protocol, the provenance and the warnings, and convert all to what JSON holds."""
     protocol: dict[str, Any] = {
         "dataset": job.data.name,
-        "labels": job.data.labels.describe(),
+        "labels": job.data.scored_labels.describe(),
         **surveyor.features.describe(),
         "judge": None if surveyor.judge is None else surveyor.judge.describe(),
     }

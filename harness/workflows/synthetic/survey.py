@@ -28,7 +28,7 @@ class Surveyor(Predictor):
             records[index]["features"] = vector
         if self.judge is not None:
             for index, prediction in self._predict_roles(self.judge, samples, ("synthetic", "held_out")).items():
-                records[index]["confusion"] = Confusion(self.data.labels).record(samples[index], prediction)
+                records[index]["confusion"] = Confusion(self.data.scored_labels).record(samples[index], prediction)
         return records
 
     def _predict_roles(self, predictor: Predictor, samples: Sequence[Sample], roles: Sequence[str]) -> dict[int, Any]:
@@ -52,7 +52,7 @@ class Surveyor(Predictor):
                 signature=signature(sample.image),
             )
             if sample.truth is not None:
-                void = self.data.labels.void
+                void = self.data.scored_labels.void
                 record["pixels"] = torch.bincount(sample.truth.flatten(), minlength=void)[:void].tolist()
                 record["colour"] = colour(sample.image, sample.truth != void)
                 record["outline"] = outline_contrast(sample.image, sample.truth, void)
