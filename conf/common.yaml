@@ -12,6 +12,8 @@ dataset:
   split_seed: 0
   white_level: null
   palette: auto
+  class_map: null
+  exclude_from_mean: null
 
 model:
   family: null

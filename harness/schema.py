@@ -327,6 +327,8 @@ class CheckpointMetadata(TypedDict, total=False):
     inference: InferenceDescription
     history: TrainingHistory
     train_pixels: dict[str, int] | None
+    class_map: str
+    """The `dataset.class_map` that gave `classes`, as on the command line."""
     training: TrainingSummary
     normalisation: Normalisation
     validation_due: bool

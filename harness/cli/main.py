@@ -14,7 +14,7 @@ COMMANDS = {
     "train": "fine-tune a model, then score it",
     "compare": "test whether runs differ",
     "report": "write a run's report.html",
-    "rescore": "read other thresholds from a run's records",
+    "rescore": "read a run's records under other thresholds or classes",
     "audit": "find faults in a dataset, with no model",
     "distribution": "check synthetic data against the real",
 }

@@ -204,6 +204,11 @@ def _plan(task: Task, model: LoadedModel, split: Split, options: EvaluationOptio
     check_labels(data, split, options.writes_predictions)
     check_pairs(data, split, model.is_live)
     if options.submission:
+        if data.options.class_keys and data.mapping_to_scored.moves_pixels:
+            raise UserError(
+                f"submission=true needs the classes of {data.name} as they are, which {data.options.class_keys[0]} "
+                "changes. Leave one of the two out."
+            )
         data.check_submission(split)
 
     is_scored = split.labelled or not data.has_labels
@@ -211,9 +216,8 @@ def _plan(task: Task, model: LoadedModel, split: Split, options: EvaluationOptio
     _check_metrics(metrics, options.resume)
     predictor = task.predictor(model, options.inference, needs_of(metrics))
     predictor.batch_size = scoring_batch_size(options.batch_size, runtime, model.is_live)
+    predictor.check(split.items)
     saved = predictor if isinstance(predictor, SavedPredictions) else None
-    if saved is not None:
-        saved.check(split.items)
 
     protocol = {
         "task": data.task,

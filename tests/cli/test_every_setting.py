@@ -27,6 +27,8 @@ EVALUATION = {
     "dataset.split_seed": 3,
     "dataset.white_level": 100,
     "dataset.palette": "index",
+    "dataset.class_map": "{{c0: other}}",
+    "dataset.exclude_from_mean": "[c0]",
     "model.weights": "{root}/absent.pt",
     "model.weights_key": "ema",
     "model.weights_prefix": "net.",
