@@ -14,7 +14,7 @@ from ...errors import UserError
 # Keys whose value is always text, and keys whose value is a list of names.
 _TEXT_KEY = re.compile(
     r"(.*\.)?(root|images|masks|annotations|path|weights|metadata|output_dir|dir|real|generated|name|revision"
-    r"|config|group|class_map|\w+_column|\w+_suffix)"
+    r"|config|group|class_property|class_map|\w+_column|\w+_suffix)"
 )
 _NAMES_KEY = re.compile(r"(.*\.)?(classes|slice_columns|trained_on|categories|exclude_from_mean)")
 _OVERRIDE = re.compile(r"(\+{0,2})([\w./@-]+)=(.*)", re.DOTALL)
