@@ -45,7 +45,9 @@ def match_outputs(outputs: Sequence[str | None], mapping: ClassMapping, class_ma
         return _by_class_map(outputs, mapping, class_map)
     if not mapping.changes_classes:
         return match_channels(outputs, labels)
-    if _by_name(outputs, source) is None and _by_name(outputs, labels) is not None:
+    # The dataset's own classes may leave the ignored value's output out of the argmax, which a new head must not.
+    has_output_for_ignored = mapping.table[-1] != labels.void and tuple(outputs) == labels.names
+    if has_output_for_ignored or (_by_name(outputs, source) is None and _by_name(outputs, labels) is not None):
         return match_channels(outputs, labels)
     try:
         channels = match_channels(outputs, source)
@@ -179,9 +181,9 @@ def _by_class_map(outputs: Sequence[str | None], mapping: ClassMapping, class_ma
         raise UserError("model.class_map leaves the model no class of the dataset. Map at least one.")
     if in_mean := [labels.names[index] for index in unreached if index in labels.in_mean]:
         warn(
-            "classes_not_predicted",
+            "classes_without_output",
             f"No output of the model stands for {format_list(in_mean, 20)}, so their IoU is 0 where they occur. To "
-            f"score only the shared classes, ignore these, as in dataset.class_map={{{in_mean[0]}:null}}.",
+            f"score only the shared classes, ignore these, as in 'dataset.class_map={{{in_mean[0]}:null}}'.",
         )
     return Channels(len(outputs), tuple(range(len(outputs))), tuple(index for _, index in sorted(classes.items())))
 

@@ -32,7 +32,7 @@ def _counted_from_zero(matrix: np.ndarray, labels: LabelSpace) -> str | None:
         return None
     return (
         f"The predictions hold 0, which is no class, and never {labels.values[-1]}, so they may count the classes "
-        "from 0. Nothing was changed; check how they were written."
+        "from 0. Nothing was changed; check how they were written. If so, add model.encoding=minus_one."
     )
 
 
@@ -69,7 +69,8 @@ def _relabelling(matrix: np.ndarray, labels: LabelSpace) -> str | None:
         if new_miou >= target_miou:
             return (
                 f"The predictions may number the classes differently: {description} would raise mIoU from "
-                f"{100 * miou:.1f} to {100 * new_miou:.1f}. Nothing was changed; check how they were written."
+                f"{100 * miou:.1f} to {100 * new_miou:.1f}. Nothing was changed; check how they were written. "
+                "Saved masks state their values with model.encoding."
             )
     return None
 

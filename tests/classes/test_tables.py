@@ -117,6 +117,12 @@ def test_a_model_may_have_the_old_classes_or_the_new_ones():
         match_outputs([None] * 3, mapping)
 
 
+def test_a_new_head_keeps_its_output_for_ignored_pixels_that_became_a_class():
+    source = LabelSpace.of(["none", "a", "b"], ignore=[0], predict_ignored=False)
+    mapping = ClassMapping.of(source, exclude_from_mean=["none"])
+    assert match_outputs(mapping.labels.outputs, mapping).classes == (0, 1, 2)
+
+
 def test_another_datasets_model_needs_a_place_for_each_output():
     mapping, outputs = ClassMapping.of(STREET), ["car", "street", "coach", "tree"]
     with pytest.raises(LabelMismatch, match="coach, tree"):
