@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 
-from ..errors import format_list
 from ..labels import LabelSpace
 from ..schema import MetricInfo, Record, RunProtocol, RunWarning
 from .confusions import Confusions
@@ -88,7 +87,7 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     cover = cast(CoverProtocol, protocol)["cover"]
     if mixed := _mixed_classes(labels, cover):
         text = (
-            f"Coral cover is left out: under this class map, {format_list(mixed)} joins pixels that cover tells apart, "
+            f"Coral cover is left out: the mapped class {mixed[0]!r} joins pixels that cover tells apart, "
             "such as the seabed and the water. A run without the map has it."
         )
         return Scoring([], warnings=[RunWarning("scores_left_out", text)])
