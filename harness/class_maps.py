@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import yaml
@@ -27,7 +28,7 @@ _FORMS = "Write it as {old:new,other:null}, or as {new:[old,older]}."
 class _TableLoader(yaml.BaseLoader):
     """Leaves names such as `no` and `010` as text, and refuses a repeated key, of which YAML would keep the last."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:  # type: ignore[type-arg]
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         if repeats := repeated(str(key.value) for key, _ in node.value):
             raise yaml.YAMLError(f"it names {format_list(repeats)} twice")
         return super().construct_mapping(node, deep)

@@ -182,8 +182,9 @@ class LabelSpace:
         fields: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value for key, value in described.items()
         }
-        nested = {key: tuple(map(tuple, fields.get(key, ()))) for key in ("colours", "merged_values", "class_map")}
-        return cls(**fields | nested)
+        for key in ("colours", "merged_values", "class_map"):
+            fields[key] = tuple(map(tuple, fields.get(key, ())))
+        return cls(**fields)
 
     def __len__(self) -> int:
         return len(self.names)

@@ -131,7 +131,8 @@ def warn_of_likelier_encoding(data: SegmentationData, labels: LabelSpace, masks:
 
     The records cannot show this, as they count all ignored values as one.
     """
-    encodings = {None: labels, **data.prediction_encodings()}
+    encodings: dict[str | None, LabelSpace] = {None: labels}
+    encodings |= data.prediction_encodings().items()
     if len(encodings) == 1:
         return
     correct, scored = dict.fromkeys(encodings, 0), 0

@@ -90,6 +90,13 @@ def test_merging_live_and_in_rescore_equals_masks_that_were_merged_beforehand(tm
     run("rescore", tmp_path / "mapped", "metrics.box_ap=true").refused("does not apply", "dataset.class_map")
 
 
+def test_the_audit_counts_the_mapped_classes(tmp_path):
+    data = oracle_data(tmp_path, TRUTHS, PREDICTED, 5)
+    printed = run("audit", *data, MAP, "examples=0", f"output_dir={tmp_path / 'audit'}").out
+    share = (NEW_VALUE[TRUTHS] == 1).sum() / (NEW_VALUE[TRUTHS] != 255).sum()
+    assert ["mid", f"{100 * share:.2f}"] in [line.split() for line in printed.splitlines()]
+
+
 def test_ignored_pixels_can_be_a_class_outside_the_mean_and_be_ignored_again(tmp_path):
     predicted = np.where(PREDICTED == 4, 255, PREDICTED)
     job = [*saved_masks(tmp_path, TRUTHS, predicted, 5), "examples=0", "dataset.exclude_from_mean=[unlabelled]"]
