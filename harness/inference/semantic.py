@@ -14,7 +14,7 @@ from ..data.tensors import normalise
 from ..errors import NotFinite, UserError, count, format_list
 from ..labels import LabelSpace
 from ..log import warn
-from .channels import match_channels
+from .channels import Channels, match_channels
 from .predictor import Predictor, equal_size_batches
 from .protocol import InferenceSettings
 from .tiles import Grid, blend_tiles
@@ -56,10 +56,11 @@ class SemanticPredictor(Predictor):
         labels: LabelSpace,
         inference: InferenceSettings,
         needs: frozenset[str] = frozenset(),
+        channels: Channels | None = None,
     ) -> None:
         super().__init__()
         self.model, self.labels, self.inference, self.needs = model, labels, inference, needs
-        self.channels = match_channels(output_names(model), labels)
+        self.channels = channels or match_channels(output_names(model), labels)
         self._advised_tiles = False
 
     def describe(self) -> dict[str, Any]:
@@ -186,11 +187,18 @@ class SemanticPredictor(Predictor):
     def _from_probabilities(self, probabilities: Tensor) -> SemanticPrediction:
         confidence, best_channels = probabilities.max(dim=0)
         prediction = SemanticPrediction(self._classes_of(best_channels))
+        classes, void = self.channels.classes, self.labels.void
+        if self.needs and not self.channels.has_one_for_each(self.labels):
+            # Under a class map, a class has the sum of its outputs' probabilities.
+            by_class = probabilities.new_zeros(void + 1, *probabilities.shape[1:])
+            for channel, index in enumerate(classes):
+                by_class[index] += probabilities[channel]
+            probabilities, classes = by_class, tuple(range(void + 1))
+            confidence = by_class.gather(0, prediction.labels[None].long())[0].clamp_(max=1)
         if "confidence" in self.needs:
             prediction.confidence = confidence
         if "probabilities" in self.needs:
-            channel_of_class = [self.channels.classes.index(index) for index in range(len(self.labels))]
-            prediction.probabilities = probabilities[channel_of_class]
+            prediction.probabilities = probabilities[[classes.index(index) for index in range(void)]]
         return prediction
 
     def _classes_of(self, best_channels: Tensor) -> Tensor:

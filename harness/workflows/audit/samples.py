@@ -106,7 +106,7 @@ def read_valid_truth(data: SegmentationData, source: Source, image_size: Size | 
     try:
         with collect_faults() as faults:
             truth, size, _ = data.read_truth(source, image_size)
-            return ValidTruth(truth, size, source, [message for _, message in faults])
+            return ValidTruth(data.scored_truth(truth), size, source, [message for _, message in faults])
     except UserError:
         if not isinstance(source, CocoImage) or source.size is None:
             raise
@@ -157,7 +157,7 @@ def _mask_size(source: Source) -> Size | None:
 
 
 def _inspect_mask(data: SegmentationData, sample: InspectedSample, mask: torch.Tensor) -> None:
-    labels = data.labels
+    labels = data.scored_labels
     pixel_counts = torch.bincount(mask.flatten()).tolist()
     sample.amounts = {index: amount for index, amount in enumerate(pixel_counts) if amount}
     if set(sample.amounts) == {labels.void}:
