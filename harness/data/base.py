@@ -60,6 +60,8 @@ class SegmentationData(LightningDataModule):
     """The splits that have files of their own. Without `val`, it is held out of `train`."""
     published_sizes: dict[str, int] | None = None
     """A benchmark's number of images in each split."""
+    object_categories: Mapping[str, Sequence[str]] | None = None
+    """The classes of each category, where `load_for_scoring` gives `ObjectSample`s."""
     lists_locally = False
     """Whether every split can be listed at little cost, with no download."""
     root: Path | None = None
@@ -260,6 +262,13 @@ class SegmentationData(LightningDataModule):
             sample.size = size
             sample.truth = self.scored_truth(sample.truth)
         return sample
+
+    def scoring_files(self, item: Item) -> Mapping[str, Source]:
+        """Further files of a sample's labels, by their kind, which only `load_for_scoring` reads."""
+        return {}
+
+    def load_for_scoring(self, item: Item, with_image: bool = True) -> Sample:
+        return self.load(item, with_image)
 
     def class_amounts(self, items: Sequence[Item]) -> np.ndarray:
         """int64 (items, classes): how much of each class each sample's labels hold."""

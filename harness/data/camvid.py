@@ -21,6 +21,13 @@ _COLOURS = {
     UNLABELLED: (0, 0, 0),
 }
 _UNLABELLED_VALUE = 11
+_ALIASES = {
+    "pole": ["column pole"],
+    "pavement": ["sidewalk"],
+    "sign": ["sign symbol"],
+    "bicyclist": ["cyclist"],
+    UNLABELLED: ["unlabeled", "void"],
+}
 
 
 class CamVid(LocalBenchmark):
@@ -43,7 +50,7 @@ class CamVid(LocalBenchmark):
                 "a class. To ignore another class, use dataset.class_map={NAME:null}."
             )
         ignored = [] if ignore is None else [_UNLABELLED_VALUE]
-        self.labels = LabelSpace.of(list(_COLOURS), colours=list(_COLOURS.values()), ignore=ignored)
+        self.labels = LabelSpace.of(list(_COLOURS), colours=list(_COLOURS.values()), ignore=ignored, aliases=_ALIASES)
         self.published_sizes = {"train": 367, "val": 101, "test": 233}
 
     def tags_of(self, item: Item) -> dict[str, str]:

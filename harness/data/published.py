@@ -43,7 +43,10 @@ class Published:
     """By the model's config name, or else its family."""
     recipe: str | None = None
     """For the models that have none of their own."""
+    inference: Mapping[str, Any] = field(default_factory=dict)
+    """The usual protocol, for the models that are not listed."""
 
     def model(self, *names: str | None) -> PublishedModel:
         """The defaults for the first of these names that has any."""
-        return next((self.models[name] for name in names if name and name in self.models), PublishedModel())
+        listed = (self.models[name] for name in names if name and name in self.models)
+        return next(listed, PublishedModel(inference=self.inference))

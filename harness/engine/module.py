@@ -29,6 +29,7 @@ class SampleReader:
     def file_digests(self, item: Item) -> dict[str, str]:
         """Digests of the files behind a record, so that a resumed run can check them without decoding."""
         sources = {"image": item.image if self.saved is None else None, "truth_file": item.truth}
+        sources |= self.data.scoring_files(item)
         digests = {name: digest(source.read()) for name, source in sources.items() if source is not None}
         if self.saved is not None:
             digests["prediction"] = digest(self.saved.content(item))
@@ -36,7 +37,7 @@ class SampleReader:
 
     def __call__(self, item: Item) -> Sample:
         with each_file_read_once():
-            sample = self.data.load(item, self.saved is None)
+            sample = self.data.load_for_scoring(item, self.saved is None)
             sample.digests |= self.file_digests(item)
             if self.saved is not None:
                 sample.saved = self.saved.read(item, sample)

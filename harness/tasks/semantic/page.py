@@ -14,7 +14,7 @@ from ...results.folder import RunFolder
 from ...schema import LabelDescription
 from ..tables import all_scores_section, slice_sections
 from .plots import confusion_plot, coverage_plot, frequency_plot, largest_first, reliability_plot
-from .tables import SemanticResults, class_table, cover_table
+from .tables import SemanticResults, category_table, class_table, cover_table
 
 _MAX_CONFUSIONS = 8
 _MAX_LEGEND_CLASSES = 30
@@ -77,6 +77,8 @@ def _example_gallery(example: Example, folder: RunFolder, labels: LabelDescripti
 
 def report_sections(results: SemanticResults, folder: RunFolder) -> Iterator[Section]:
     yield Section("Classes", [class_table(results), frequency_plot(results)])
+    if "per_category" in results:
+        yield Section("Categories", [category_table(results)])
     yield _confusion_section(results)
     yield from slice_sections(results)
     if "cover" in results:

@@ -4,6 +4,7 @@ from typing import NotRequired, TypedDict
 
 from ...render.table import Cell, Score, Table
 from ...schema import ClassScores, Results
+from ...scores.categories import CategoryScores
 from ..tables import class_name, class_score, class_score_label, few_images_note
 
 _SHORT_LABELS = {"precision": "prec.", "boundary_iou": "B-IoU"}
@@ -51,12 +52,15 @@ class SemanticResults(Results):
     ignored_pixels: int
     cover: NotRequired[dict[str, Cover]]
     calibration: NotRequired[Calibration]
+    per_category: NotRequired[dict[str, CategoryScores]]
 
 
 def class_table(results: SemanticResults, brief: bool = False) -> Table:
     """`brief` fits a terminal, and keeps the dataset's order. The whole table begins with the commonest class."""
     classes = {name: scores for name, scores in results["per_class"].items() if name not in results["absent_classes"]}
     keys = ["iou", "precision", "recall", "boundary_iou" if "boundary_miou" in results["metrics"] else "dice"]
+    if "iiou" in results["metrics"]:
+        keys.insert(1, "iiou")
     with_interval = ["iou"] if brief else ["iou", "boundary_iou"]
     labels = [class_score_label(results, key) for key in keys]
     ranked_by = results["frequency_groups"]["ranked_by"]
@@ -82,6 +86,15 @@ def class_table(results: SemanticResults, brief: bool = False) -> Table:
     return Table(
         ["class", "group", *labels, "% of pixels", "images"], rows, note=note, left=2, bar=2, swatches=swatches
     )
+
+
+def category_table(results: SemanticResults) -> Table:
+    labels = {"iou": "IoU", "iiou": "iIoU"} if "iiou" in results["metrics"] else {"iou": "IoU"}
+    rows: list[list[Cell]] = [
+        [name, *(class_score(dict(scores), key, with_interval=False) for key in labels)]
+        for name, scores in results["per_category"].items()
+    ]
+    return Table(["category", *labels.values()], rows)
 
 
 def cover_table(results: SemanticResults) -> Table:

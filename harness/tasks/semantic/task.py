@@ -19,6 +19,7 @@ from ...inference.saved_masks import SavedMasks
 from ...inference.semantic import SemanticPredictor
 from ...metrics.base import MetricCallback, SampleOutput
 from ...metrics.confusion import Confusion
+from ...metrics.object_hits import ObjectHits
 from ...results.examples import Example, pick_examples, save_pictures, thumbnail
 from ...schema import CheckpointMetadata, Record
 from ...scores.summary import Summary
@@ -29,7 +30,11 @@ from .objective import SemanticObjective
 
 class SemanticTask(Task):
     def metrics(self) -> list[MetricCallback]:
-        return [Confusion(self.data.scored_labels)]
+        data = self.data
+        metrics: list[MetricCallback] = [Confusion(data.scored_labels)]
+        if data.object_categories and not data.mapping_to_scored.moves_pixels:
+            metrics.append(ObjectHits(data.labels, data.object_categories))
+        return metrics
 
     def predictor(self, model: LoadedModel, inference: InferenceSettings, needs: frozenset[str]) -> Predictor:
         if model.is_live:

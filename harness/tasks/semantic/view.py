@@ -11,13 +11,13 @@ from ...results.examples import Example, load_examples
 from ...results.folder import RunFolder
 from ...results.run import Run
 from ...schema import MetricInfo, Record, Results, RunProtocol
-from ...scores import boundary, calibration, cover, semantic
+from ...scores import boundary, calibration, categories, cover, semantic
 from ...scores.statistic import Scorer
 from ..tables import brief_slice_tables, score_table, scores_at_least
 from ..view import TaskView
 from .page import report_sections
 from .rescoring import examples_with_scores, labels_of, mapped_picture, mapped_protocol, mapped_record, mapping_between
-from .tables import SemanticResults, class_table, cover_table
+from .tables import SemanticResults, category_table, class_table, cover_table
 
 if TYPE_CHECKING:
     from ...scores.summary import Summary
@@ -38,6 +38,8 @@ class SemanticView(TaskView):
         scorers: list[Scorer] = [semantic.score]
         if "cover" in protocol:
             scorers.append(cover.score)
+        if "class_categories" in protocol:
+            scorers.append(categories.score)
         if "calibration_bins" in protocol.get("metrics", {}):
             scorers.append(calibration.score)
         if "boundary_ratio" in protocol.get("metrics", {}):
@@ -48,6 +50,8 @@ class SemanticView(TaskView):
         info = semantic.metric_info(protocol)
         if "cover" in protocol:
             info |= cover.metric_info(protocol)
+        if "class_categories" in protocol:
+            info |= categories.METRICS
         if "calibration_bins" in protocol.get("metrics", {}):
             info |= calibration.METRICS
         if "boundary_ratio" in protocol.get("metrics", {}):
@@ -57,6 +61,8 @@ class SemanticView(TaskView):
     def terminal_tables(self, results: Results) -> Iterator[Table | str]:
         semantic_results = cast(SemanticResults, results)
         yield class_table(semantic_results, brief=True)
+        if "per_category" in results:
+            yield category_table(semantic_results)
         yield from brief_slice_tables(results)
         if "cover" in results:
             yield cover_table(semantic_results)

@@ -1,0 +1,2 @@
+_target_: segharness.data.cityscapes.Cityscapes
+root: null # holds leftImg8bit and gtFine

@@ -1,0 +1,3 @@
+_target_: segharness.data.voc.PascalVOC
+root: null # VOCdevkit/VOC2012
+sbd: false # true also trains on the masks in SegmentationClassAug
