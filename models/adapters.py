@@ -73,6 +73,11 @@ class Adapter(nn.Module):
         self.settings: dict[str, Any] = {"bgr": True} if inputs.bgr else {}
 
     @property
+    def network_name(self) -> str:
+        """For messages, which name the user's class and not this one."""
+        return type(self.net).__name__
+
+    @property
     def backbone(self) -> nn.Module | None:
         for name in ("backbone", "encoder", "base_model"):
             part = getattr(self.net, name, None)
@@ -82,7 +87,9 @@ class Adapter(nn.Module):
 
     @property
     def lora_targets(self) -> list[str]:
-        return [] if self.backbone is None else lora_targets(self.backbone)
+        if self.backbone is None:
+            return []
+        return list(getattr(self.net, "lora_targets", None) or lora_targets(self.backbone))
 
     def train(self, mode: bool = True) -> Self:
         self.training = mode
@@ -96,12 +103,14 @@ class Adapter(nn.Module):
 class SemanticAdapter(Adapter):
     task = "semantic"
 
-    def __init__(self, net: nn.Module, inputs: InputFormat, outputs: int, output: str | None) -> None:
+    def __init__(
+        self, net: nn.Module, inputs: InputFormat, outputs: int, output: str | None, returns_tensor: bool = False
+    ) -> None:
         super().__init__(net, inputs, outputs)
         self.output = output
-        self.returns_tensor = False
+        self.returns_tensor = returns_tensor
         """Whether the network returns a bare tensor in evaluation."""
-        if output is not None:
+        if output is not None and not returns_tensor:
             self.settings["output"] = output
 
     def forward(self, images: Tensor) -> Tensor | tuple[Tensor, ...]:
@@ -134,6 +143,8 @@ class Trial:
 
     output: Any = None
     failure: str | None = None
+    shape: tuple[int, ...] = ()
+    """Of the image that it accepted."""
 
 
 def try_out(net: nn.Module, bands: int, sizes: Sequence[Sequence[int]] = ()) -> Trial:
@@ -144,11 +155,27 @@ def try_out(net: nn.Module, bands: int, sizes: Sequence[Sequence[int]] = ()) -> 
     for height, width in sizes or [(side, side) for side in TRIAL_SIDES]:
         try:
             with torch.no_grad(), torch.random.fork_rng(devices=[]):
-                return Trial(net(torch.zeros(1, bands, height, width, device=device)))
+                return Trial(net(torch.zeros(1, bands, height, width, device=device)), shape=(bands, height, width))
         except Exception as error:  # Each network rejects a size in its own way.
             reason = str(error).strip().partition("\n")[0].rstrip(".")
             failure = f"a trial input of shape {(1, bands, height, width)} ({type(error).__name__}: {reason})"
     return Trial(failure=failure)
+
+
+def _output_in_training(net: nn.Module, shape: tuple[int, ...]) -> Any:
+    """What the network returns in training mode, or None if it fails there. Its buffers stay as they were."""
+    device = next(net.parameters(), torch.empty(0)).device
+    buffers = [(buffer, buffer.clone()) for buffer in net.buffers()]
+    set_mode(net, True)
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        try:
+            return net(torch.zeros(2, *shape, device=device))  # Batch norm needs two images.
+        except Exception:  # Such as a network that wants its targets too.
+            return None
+        finally:
+            set_mode(net, False)
+            for buffer, before in buffers:
+                buffer.copy_(before)
 
 
 def stated_outputs(classes: Sequence[str | None] | int | None, why_unknown: str) -> int:
@@ -168,12 +195,14 @@ def adapt_semantic(
     key = None if output is None else str(output)
     if trial.failure:
         return SemanticAdapter(net, inputs, stated_outputs(classes, f"The model failed on {trial.failure}"), key)
-    if key is not None and isinstance(trial.output, Tensor):
-        warn_unused("output", key, "the model returns a single tensor")
-        key = None
+    returns_tensor = isinstance(trial.output, Tensor)
+    if key is not None and returns_tensor:
+        in_training = _output_in_training(net, trial.shape)
+        if in_training is None or isinstance(in_training, Tensor):
+            warn_unused("output", key, "the model returns a single tensor")
+        else:
+            select_logits(in_training, key)  # A wrong key is refused now, and not at the first step.
     outputs = select_logits(trial.output, key).shape[1]
     if isinstance(classes, int) and classes != outputs:
         raise ValueError(f"model.classes={classes}, but the model has {outputs} outputs. Leave it out, or name them.")
-    adapter = SemanticAdapter(net, inputs, outputs, key)
-    adapter.returns_tensor = isinstance(trial.output, Tensor)
-    return adapter
+    return SemanticAdapter(net, inputs, outputs, key, returns_tensor)

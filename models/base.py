@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, ClassVar, Literal, Self, TypedDict
+from typing import Any, ClassVar, Literal, Self, TypedDict, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,7 @@ PLACEHOLDER_OUTPUTS = 2
 _HEAD_SAMPLE_SIZE = 16
 
 History = Literal["generic", "unknown"]
+LoaderT = TypeVar("LoaderT", bound=Callable[..., Any])
 
 logger = logging.getLogger("segharness.models")
 
@@ -129,6 +130,22 @@ class Model(nn.Module):
         self.untrained = False
         self.history = "unknown"
         self.revision = revision
+
+
+def with_training_facts(
+    starting_weights: str | None = None, training_command: str | None = None
+) -> Callable[[LoaderT], LoaderT]:
+    """State on a config's `_target_` what the harness asks before it has a model.
+
+    Training starts from the Hub id `starting_weights`, in which `{size}` is `model.size`. `training_command` is
+    advised to a user who has no weights.
+    """
+
+    def state(loader: LoaderT) -> LoaderT:
+        vars(loader).update(starting_weights=starting_weights, training_command=training_command)
+        return loader
+
+    return state
 
 
 def warn_unused(key: str, value: Any, reason: str) -> None:

@@ -11,7 +11,7 @@ from .entries import Selection
 from .weights import Weights, load_state, read_weights
 
 # The only classes that a checkpoint can ask for.
-FAMILIES = ("segformer", "transformers", "smp", "dinov2_linear", "maskrcnn", "mask2former")
+FAMILIES = ("segformer", "transformers", "smp", "dinov2_linear", "dinov2_dpt", "maskrcnn", "mask2former")
 # Options with which Hydra, transformers, smp or timm would import code, open a file or download one.
 UNSAFE_KEY = re.compile(
     r"_.*|.*_implementation|auto_map|custom_pipelines|trust_remote_code|quantization_config|.*kernels?"
@@ -42,6 +42,10 @@ def _model_class(family: str) -> Any:
             from .dinov2_linear import Dinov2Linear
 
             return Dinov2Linear
+        case "dinov2_dpt":
+            from .dinov2_dpt import Dinov2Dpt
+
+            return Dinov2Dpt
         case "maskrcnn":
             from .maskrcnn import MaskRcnn
 

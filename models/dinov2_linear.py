@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from .base import resize, resized_layer
+from .base import resize, resized_layer, with_training_facts
 from .entries import Selection
 from .pretrained import TransformersModel
 from .weights import State, count_outputs, read_weights_if_given
@@ -18,14 +18,25 @@ BASE_CONFIG = {"model_type": "dinov2", "image_size": 518}
 AUTHORS_HEAD = "classifier.classifier."
 
 
-@cache
-def _net_class(model_type: str) -> Any:
+def dinov2_classes(model_type: str) -> tuple[Any, Any]:
+    """transformers' base class for a network on this backbone, and the backbone's class."""
     import transformers
 
     prefix = "Dinov2" if model_type == "dinov2" else "Dinov2WithRegisters"
-    backbone_class = getattr(transformers, f"{prefix}Model")
+    return getattr(transformers, f"{prefix}PreTrainedModel"), getattr(transformers, f"{prefix}Model")
 
-    class Dinov2WithLinearHead(getattr(transformers, f"{prefix}PreTrainedModel")):  # type: ignore[misc]
+
+def patch_grid(images: Tensor, patch: int) -> tuple[int, int]:
+    """The rows and columns of patches that come nearest to the images' size."""
+    rows, columns = (max(round(side / patch), 1) for side in images.shape[-2:])
+    return rows, columns
+
+
+@cache
+def _net_class(model_type: str) -> Any:
+    base_class, backbone_class = dinov2_classes(model_type)
+
+    class Dinov2WithLinearHead(base_class):  # type: ignore[misc, valid-type]
         def __init__(self, config: Any) -> None:
             super().__init__(config)
             self.add_module(self.base_model_prefix, backbone_class(config))
@@ -58,13 +69,14 @@ class Dinov2Linear(TransformersModel):
 
     def forward(self, images: Tensor) -> Tensor:
         patch = self.net.config.patch_size
-        rows, columns = (max(round(side / patch), 1) for side in images.shape[-2:])
+        rows, columns = patch_grid(images, patch)
         tokens = self.backbone(resize(images, (rows * patch, columns * patch))).last_hidden_state
         # The class token and any registers come first.
         maps = tokens[:, -rows * columns :].unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
         return self.net.head(maps)
 
 
+@with_training_facts(starting_weights="facebook/dinov2-base")
 def load_dinov2_linear(
     weights: str | None = None,
     revision: str | None = None,

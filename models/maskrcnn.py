@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .base import PLACEHOLDER_OUTPUTS, Model, full_precision, logger, resized_layer, warn_unused
+from .base import PLACEHOLDER_OUTPUTS, Model, full_precision, logger, resized_layer, warn_unused, with_training_facts
 from .checkpoint import restore
 from .detections import paste_masks, requiring_finite_outputs
 from .entries import Selection
@@ -132,6 +132,7 @@ class MaskRcnn(Model):
         return torch.cat(chunks)
 
 
+@with_training_facts(training_command="train.py experiment=mushroom_zero_shot")
 def load_maskrcnn(
     variant: str = "v1",
     weights: str | None = None,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import segformer_fast
-from .base import PLACEHOLDER_OUTPUTS, resized_layer, run_padded, warn_unused
+from .base import PLACEHOLDER_OUTPUTS, resized_layer, run_padded, warn_unused, with_training_facts
 from .entries import Selection
 from .pretrained import TransformersModel
 from .weights import State, count_outputs, read_weights_if_given
@@ -67,6 +67,7 @@ class Segformer(TransformersModel):
         return head(features)
 
 
+@with_training_facts(starting_weights="nvidia/mit-{size}")
 def load_segformer(
     weights: str | None = None,
     revision: str | None = None,

@@ -12,8 +12,9 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_SEMANTIC_SEGMENTATI
 
 from .base import freeze_unused, resize, resized_layer, run_padded
 from .entries import Selection
+from .eomt import semantic_scores
 from .pretrained import TransformersModel
-from .queries import MIN_SIDE, QUERY_NETS, query_backbone, resize_query_head
+from .queries import EOMT_NETS, MIN_SIDE, QUERY_NETS, class_scores, query_backbone, resize_query_head
 from .weights import State, read_weights
 
 NETS = {**MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING_NAMES, **QUERY_NETS}
@@ -34,7 +35,10 @@ class TransformersSemantic(TransformersModel):
             size = config.image_size  # The only size that these accept.
             self.settings = {"input_size": [size, size] if isinstance(size, int) else list(size)}
         self.multiple = _size_multiple(config)
-        freeze_unused(self, self.forward)
+        if self.model_type in EOMT_NETS:  # It uses every parameter, and a trial would run at its full size.
+            self.settings = {"window": config.image_size}
+        else:
+            freeze_unused(self, self.forward)
 
     @classmethod
     def net_class(cls, model_type: str) -> Any:
@@ -71,6 +75,8 @@ class TransformersSemantic(TransformersModel):
         self.net.set_submodule(name, resized_layer(candidates[name], outputs))
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.model_type in EOMT_NETS:
+            return _as_logits(semantic_scores(self.net, images))
         if "input_size" in self.settings:
             return self._logits(resize(images, self.settings["input_size"]))
         if self.model_type in ANY_SIZE:
@@ -87,9 +93,11 @@ class TransformersSemantic(TransformersModel):
         output = self.net(images)
         if self.model_type not in QUERY_NETS:
             return output.logits
-        classes = output.class_queries_logits.softmax(dim=-1)[..., :-1]  # The last one is "no object".
-        scores = torch.einsum("bqc,bqhw->bchw", classes, output.masks_queries_logits.sigmoid())
-        return scores.float().clamp_min(1e-12).log()
+        return _as_logits(class_scores(output.class_queries_logits, output.masks_queries_logits))
+
+
+def _as_logits(scores: Tensor) -> Tensor:
+    return scores.float().clamp_min(1e-12).log()
 
 
 def _size_multiple(config: Any) -> int:

@@ -36,12 +36,15 @@ def fit_head(model: LoadedModel, task: Task) -> None:
         name_outputs(module, names)
 
 
+def network_name(model: nn.Module) -> str:
+    """The class that the user wrote. A model that wraps it states its name."""
+    return str(getattr(model, "network_name", type(model).__name__))
+
+
 def _backbone(model: Any, wanted_by: str) -> nn.Module:
     backbone = getattr(model, "backbone", None)
     if not isinstance(backbone, nn.Module):
-        # `model=module` wraps the user's network.
-        name = type(model.net if hasattr(model, "head_advice") else model).__name__
-        raise UserError(f"{wanted_by} needs to know the backbone. Give {name} a `backbone` module.")
+        raise UserError(f"{wanted_by} needs to know the backbone. Give {network_name(model)} a `backbone` module.")
     return backbone
 
 
@@ -60,7 +63,7 @@ def _add_lora(model: Any, lora: Lora) -> None:
     backbone = _backbone(model, "lora.rank")
     targets = list(getattr(model, "lora_targets", ()))
     if not targets:
-        raise UserError(f"lora.rank needs the layers to adapt. Give {type(model).__name__} `lora_targets`.")
+        raise UserError(f"lora.rank needs the layers to adapt. Give {network_name(model)} `lora_targets`.")
     config = peft.LoraConfig(
         r=lora.rank,
         lora_alpha=lora.rank if lora.alpha is None else lora.alpha,

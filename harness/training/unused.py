@@ -5,6 +5,7 @@ from dataclasses import replace
 from torch import nn
 
 from ..parts import parameter_names
+from .adapt import network_name
 from .optimizers import optimizer_target
 from .settings import Recipe
 
@@ -27,7 +28,7 @@ def unused_settings(recipe: Recipe, model: nn.Module) -> dict[str, str]:
         overruled = "optimizer.options.lr" if name == "lr" else f"optimizer.{name}"
         unused[overruled] = f"optimizer.{name} and optimizer.options.{name} are both given"
     if not isinstance(getattr(model, "backbone", None), nn.Module):
-        unused["optimizer.backbone_lr_factor"] = f"{type(model).__name__} has no `backbone` module"
+        unused["optimizer.backbone_lr_factor"] = f"{network_name(model)} has no `backbone` module"
     elif recipe.freeze_backbone and not recipe.lora.rank:
         unused["optimizer.backbone_lr_factor"] = "the backbone is frozen"
     if recipe.schedule.name != "poly":

@@ -29,6 +29,7 @@ def start(tmp_path, model):
     """Overrides that give a model a small start with no download."""
     saved = {"segformer": lambda: save_segformer(tmp_path / "start", ["a"], head=False)}
     saved |= {"transformers": saved["segformer"], "dinov2_linear": lambda: save_dinov2(tmp_path / "start")}
+    saved |= {"dinov2_dpt": saved["dinov2_linear"]}
     saved |= {"mask2former": lambda: save_mask2former(tmp_path / "start", ["a"])}
     if model in saved:
         saved[model]()

@@ -62,6 +62,7 @@ CASES = {
         {**SEMANTIC, "train": 2},
     ),
     "dinov2_linear": Case(f"{TRAIN_SEMANTIC} model=dinov2_linear model.weights=ROOT/dinov2", SEMANTIC),
+    "dinov2_dpt": Case(f"{TRAIN_SEMANTIC} model=dinov2_dpt model.weights=ROOT/dinov2", SEMANTIC),
     "transformers": Case(f"{TRAIN_SEMANTIC} model=transformers model.weights=ROOT/upernet", SEMANTIC),
     "a plain module": Case(
         f"{TRAIN_SEMANTIC} model=module model.target=torch.nn.Conv2d model.mean=[0,0,0] model.std=[1,1,1] "
