@@ -7,9 +7,8 @@ from ...data.base import SegmentationData
 from ...errors import UserError
 from ...inference.model import LoadedModel
 from .compose import Config
+from .instantiate import target_of
 
-_BACKBONES = {"segformer": "nvidia/mit-{size}", "dinov2_linear": "facebook/dinov2-base"}
-_TRAINING_COMMANDS = dict.fromkeys(["maskrcnn", "mask2former"], "train.py experiment=mushroom_zero_shot")
 _WINDOW = 512
 
 
@@ -30,14 +29,16 @@ def with_default_weights(model: Config, model_name: str, data: SegmentationData,
     built_in = model["_target_"].startswith("segharness.models.")
     if model["weights"] is not None or not built_in or family in (None, "features"):
         return model
+    target = target_of(model, "model")
     if training or model["allow_untrained"]:
-        return {**model, "weights": _BACKBONES[family].format(size=size)} if family in _BACKBONES else model
+        start = getattr(target, "starting_weights", None)
+        return {**model, "weights": start.format(size=size)} if start else model
     published = data.published_facts().model(family).weights
     if size in published:
         return {**model, "weights": published[size]}
     if published:
         raise UserError(f"No {model_name} of size {size} is published for {data.name}. Give model.weights.")
-    command = _TRAINING_COMMANDS.get(family, f"train.py model={model_name}")
+    command = getattr(target, "training_command", None) or f"train.py model={model_name}"
     raise UserError(
         f"No {model_name} weights are published for {data.name}. Give model.weights=FILE, or train some "
         f"with {command}. To score random weights on purpose, add model.allow_untrained=true."
