@@ -65,7 +65,8 @@ def load_model(checkpoint: PathLike) -> nn.Module:
     if metadata.get("model") is None:
         raise UserError(
             f"{path} holds a model that is not built in, and a checkpoint never chooses code to run. Build the model "
-            "yourself, and call segharness.models.weights.load_weights(model, file)."
+            "yourself, and call segharness.models.weights.load_weights(model, file). If it was trained with "
+            'model=module, call load_weights(model, file, weights_prefix="net.").'
         )
     try:
         # As from a config, the models are reached by name.
