@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 ONE_STEP = ["trainer.max_steps=1", "batch_size=2", "num_workers=0", "logger=none", "examples=0", "dataset.limit=2"]
 SMALL_ENCODER = ["model.pretrained=false", "model.encoder=tu-test_resnet"]
 SMALL_MASK_RCNN = ["model.pretrained=false", "model.min_size=32", "model.proposals=10", "model.max_detections=10"]
-NOT_TRAINED = {"checkpoint", "predictions", "inception", "dinov2_features", "onnx"}
+NOT_TRAINED = {"checkpoint", "predictions", "inception", "dinov2_features", "onnx", "sam"}
 GROUPS = ["dataset", "model", "inference", "metrics", "trainer", "recipe", "logger", "experiment"]
 
 
