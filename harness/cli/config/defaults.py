@@ -6,6 +6,7 @@ from typing import Any
 from ...data.base import SegmentationData
 from ...errors import UserError
 from ...inference.model import LoadedModel
+from ...tasks.registry import view_of
 from .compose import Config
 from .instantiate import target_of
 
@@ -62,7 +63,10 @@ def with_default_inference(inference: Config, data: SegmentationData, model: Loa
     if inference["window"] is not None:
         default.pop("stride", None)
     filled = with_defaults({**inference, "mode": None}, {"blend": "uniform", "flip": False, "scales": [1.0], **default})
-    return with_defaults(filled, {"stride": filled["window"]})
+    window = filled["window"]
+    # A window that is no whole number is refused later, with the other settings.
+    stride = view_of(data.task).task_class().default_stride(window) if isinstance(window, int) else window
+    return with_defaults(filled, {"stride": stride})
 
 
 def default_recipe(data: SegmentationData, model_name: str, family: str | None) -> str:
