@@ -6,17 +6,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .analysis.comparison import Comparison
     from .api import compare, evaluate, load, load_model, score
+    from .data.ade20k import ADE20K
     from .data.base import SegmentationData
+    from .data.camvid import CamVid
+    from .data.cityscapes import Cityscapes
     from .data.coco import CocoData
     from .data.coralscapes import Coralscapes
     from .data.folder import FolderData
     from .data.hub import HubData
     from .data.image_sets import ImageSets
     from .data.instance_masks import InstanceMasks
+    from .data.isprs import Potsdam, Vaihingen
     from .data.loveda import LoveDA
     from .data.mushrooms import M18K, SynWBM, mushroom_field
     from .data.options import DataOptions
     from .data.sample import File, Item
+    from .data.voc import PascalVOC
     from .data.yolo import YoloData
     from .errors import UserError
     from .labels import LabelSpace
@@ -27,7 +32,10 @@ if TYPE_CHECKING:
     from .torch_metrics.semantic import SemanticMetrics
 
 __all__ = [
+    "ADE20K",
     "M18K",
+    "CamVid",
+    "Cityscapes",
     "CocoData",
     "Comparison",
     "Coralscapes",
@@ -43,11 +51,14 @@ __all__ = [
     "LoveDA",
     "MetricCallback",
     "MetricInfo",
+    "PascalVOC",
+    "Potsdam",
     "Run",
     "SegmentationData",
     "SemanticMetrics",
     "SynWBM",
     "UserError",
+    "Vaihingen",
     "YoloData",
     "compare",
     "evaluate",
@@ -59,6 +70,9 @@ __all__ = [
 
 # Each name is imported on first use, so that reading and comparing runs needs no torch.
 _HOMES = {
+    "ADE20K": "data.ade20k",
+    "CamVid": "data.camvid",
+    "Cityscapes": "data.cityscapes",
     "CocoData": "data.coco",
     "Comparison": "analysis.comparison",
     "Coralscapes": "data.coralscapes",
@@ -75,11 +89,14 @@ _HOMES = {
     "M18K": "data.mushrooms",
     "MetricCallback": "metrics.base",
     "MetricInfo": "schema",
+    "PascalVOC": "data.voc",
+    "Potsdam": "data.isprs",
     "Run": "results.run",
     "SegmentationData": "data.base",
     "SemanticMetrics": "torch_metrics.semantic",
     "SynWBM": "data.mushrooms",
     "UserError": "errors",
+    "Vaihingen": "data.isprs",
     "YoloData": "data.yolo",
     "mushroom_field": "data.mushrooms",
     **dict.fromkeys(["compare", "evaluate", "load", "load_model", "score"], "api"),
