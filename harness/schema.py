@@ -80,12 +80,22 @@ class RunWarning:
     text: str
 
 
+class FileRemark(TypedDict):
+    """What a reader had to say of a file. The run's warnings sum these up."""
+
+    code: str
+    file: str
+    text: str
+    pixels: int
+
+
 class Record(TypedDict):
     """What is kept of one image. Each metric adds its part under its own name; see `metric_part`."""
 
     id: str
     tags: dict[str, str]
     digests: dict[str, str]
+    file_remarks: NotRequired[list[FileRemark]]
 
 
 def metric_part(record: Record, metric_name: str) -> Any:
