@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 DEMO ?= runs/demo
 NOW := $(shell date +%Y%m%d-%H%M%S)
 
@@ -11,7 +12,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	$(INSTALL) -c constraints.txt -e '.[dev]'
 	touch $@
 
 demo: install
@@ -51,13 +52,16 @@ lint: install
 	$(BIN)/mypy harness models
 	PYTHONPATH=. $(BIN)/lint-imports --no-cache
 
+# Each process takes a stretch of neighbouring tests, so that a module's fixtures are seldom built twice.
+IN_PARALLEL := -n auto --maxprocesses 4 --dist worksteal
+
 # One thread a test process: the tests' tensors are too small to share out.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q $(IN_PARALLEL)
 
 # Without the linters, and without the tests that train, start processes or download.
 test-fast: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow and not network"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q $(IN_PARALLEL) -m "not slow and not network"
 
 # The tests on the lower bounds of pyproject.toml, or on the newest releases, each in an environment of several GB.
 # They need uv. Choose the interpreter as in `make test-lowest PYTHON=python3.12`.
@@ -71,4 +75,4 @@ test-lowest test-newest:
 		--output-file $(TRIAL_VENV)/versions.txt
 	$(UV) pip install --quiet --python $(TRIAL_VENV) --constraint $(TRIAL_VENV)/versions.txt \
 		--compile-bytecode --editable '.[dev]'
-	OMP_NUM_THREADS=1 $(TRIAL_VENV)/bin/pytest -q -n auto --maxprocesses 4 $(ARGS)
+	OMP_NUM_THREADS=1 $(TRIAL_VENV)/bin/pytest -q $(IN_PARALLEL) $(ARGS)
