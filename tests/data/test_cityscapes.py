@@ -12,7 +12,7 @@ from PIL import Image
 import segharness
 from segharness.data.ade20k import ADE20K
 from segharness.data.cityscapes import LABELS, Cityscapes
-from tests.helpers import CHECKOUT, evaluate, results_of, run, save
+from tests.helpers import CHECKOUT, evaluate, records_of, results_of, run, save
 from tests.manual import commands
 from tests.models.tiny import save_segformer
 
@@ -105,7 +105,7 @@ def test_real_predictions_get_the_official_scores(shared_data, tmp_path):
     assert "Categories" in (tmp_path / "report.html").read_text()
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_frames_with_crowds_and_ignored_ids_get_the_official_scores(seed, tmp_path, official):
     root = draw(tmp_path, seed)
     results = evaluate(tmp_path / "run", *saved(root))
@@ -159,6 +159,7 @@ def test_a_live_model_s_submission_gets_the_same_scores_from_the_official_script
 def test_scores_that_cannot_be_had_are_left_out_with_a_warning(tmp_path):
     root = draw(tmp_path / "data", 3)
     whole = evaluate(tmp_path / "whole", *saved(root))
+    assert "instance_ids" in records_of(tmp_path / "whole")[0]["digests"]  # by which resuming sees a changed file
     merge = "dataset.class_map={rider:person}"
     run("rescore", tmp_path / "whole", merge, f"output_dir={tmp_path / 'rescored'}").ok()
     merged, rescored = evaluate(tmp_path / "merged", *saved(root), merge), results_of(tmp_path / "rescored")

@@ -14,6 +14,7 @@ from segharness.demo.landcover import draw_landcover, draw_synthetic_pairs
 from segharness.demo.mushrooms import draw_synthetic_beds
 from segharness.models.checkpoint import FAMILIES
 from segharness.models.features import InceptionFeatures
+from tests.data.test_cityscapes import draw as draw_cityscapes
 from tests.helpers import records_of, results_of, run, save
 from tests.models.test_transformers_semantic import save as save_transformers
 from tests.models.tiny import HAS_ONNX, save_dinov2, save_mask2former, save_onnx, save_segformer
@@ -99,6 +100,12 @@ CASES = {
         {"test": 24},
         exact=True,
     ),
+    "Cityscapes' objects": Case(
+        "evaluate dataset=cityscapes dataset.root=ROOT/city model=predictions model.path=ROOT/city/predicted "
+        "examples=0",
+        {"test": 20},
+        exact=True,
+    ),
     "a user's instance model": Case(
         f"{PAINTED} --config-dir ROOT/conf model=painter model.classes=[cap,car] save_predictions=true examples=1",
         {"test": 70},
@@ -127,6 +134,7 @@ if HAS_ONNX:
 def root(tmp_path_factory, reef):
     root, random = tmp_path_factory.mktemp("simulated"), np.random.default_rng(0)
     (root / "reef").symlink_to(reef)
+    draw_cityscapes(root / "city", seed=0, frames=2)
     draw_synthetic_beds(root / "beds", count=5, size=48)
     draw_landcover(root / "loveda", tiles=(2, 1, 1), size=40)
     draw_synthetic_pairs(root / "pairs", count=4, size=40)
