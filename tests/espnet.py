@@ -1,5 +1,7 @@
 """ESPNet on CamVid: a real trained model and a real test split, for any test that needs one.
 
+    from tests.espnet import espnet_fixture  # noqa: F401
+
     def test_something(espnet, tmp_path):
         results = evaluate(tmp_path / "run", *espnet.live(frames=2))
 
@@ -49,8 +51,8 @@ class EspnetOnCamvid:
         return module.eval()
 
 
-@pytest.fixture
-def espnet(shared_data, monkeypatch):
+@pytest.fixture(name="espnet")
+def espnet_fixture(shared_data, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))  # --config-dir extends it.
     folder = shared_data / "espnet"
     return EspnetOnCamvid(shared_data / "camvid", folder / "espnet_p_2_q_8_camvid.pth", folder / "camvid_predictions")
