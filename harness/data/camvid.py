@@ -1,7 +1,9 @@
 """The CamVid benchmark, in the 11-class form of the SegNet paper."""
 
+from ..class_maps import ClassMapping
 from ..errors import UserError
 from ..labels import UNLABELLED, LabelSpace
+from .base import Split
 from .layouts import Folders, LocalBenchmark
 from .sample import Item
 
@@ -52,6 +54,12 @@ class CamVid(LocalBenchmark):
         ignored = [] if ignore is None else [_UNLABELLED_VALUE]
         self.labels = LabelSpace.of(list(_COLOURS), colours=list(_COLOURS.values()), ignore=ignored, aliases=_ALIASES)
         self.published_sizes = {"train": 367, "val": 101, "test": 233}
+
+    def is_benchmark(self, split: Split) -> bool:
+        """Also under the rule of ESPNet's row, which has unlabelled in the matrix but not in the mean."""
+        if self.scored_labels != ClassMapping.of(self.labels, None, [UNLABELLED]).labels:
+            return super().is_benchmark(split)
+        return not self.generated and len(split.items) == (self.published_sizes or {}).get(split.name)
 
     def tags_of(self, item: Item) -> dict[str, str]:
         return {"sequence": item.id.partition("_")[0]}
