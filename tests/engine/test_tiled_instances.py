@@ -157,8 +157,9 @@ def test_training_validates_in_tiles(beds, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_perfect_stub_on_powder(shared_data, tmp_path):
-    """Without overlap, which is the default and the hardest case."""
+@pytest.mark.parametrize(("given", "stride"), [("null", 384), (512, 512)])
+def test_a_perfect_stub_on_powder(shared_data, tmp_path, given, stride):
+    """With the default overlap, and without any, which is the hardest case."""
     content = json.loads((shared_data / "powder/annotations.json").read_text())
     for image in content["images"]:
         size = image["height"], image["width"]
@@ -170,8 +171,9 @@ def test_a_perfect_stub_on_powder(shared_data, tmp_path):
         )
     annotations = shutil.copy(shared_data / "powder/annotations.json", tmp_path)
     job = ["dataset=coco", f"dataset.annotations={annotations}", f"+model._target_={__name__}.Regions"]
-    tiles = ["inference=tiled", "inference.window=512"]
+    tiles = ["inference=tiled", "inference.window=512", f"inference.stride={given}"]
     results = evaluate(tmp_path / "run", *job, *tiles, "num_workers=0", "examples=0")
     print(results["metrics"]["f1"], results["counts"])
+    assert results["protocol"]["inference"]["stride"] == stride
     assert results["counts"]["objects"] == 1360
     assert results["metrics"]["f1"] >= 0.98
