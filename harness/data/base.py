@@ -18,6 +18,7 @@ from ..errors import UserError, count, format_list, repeated
 from ..files import as_path, digest, natural_key
 from ..labels import LabelSpace
 from ..log import warn
+from .alignment import check_alignment
 from .augment import Augment, augment
 from .benchmarks import PUBLISHED
 from .faults import NoSuchSplit, report_fault
@@ -33,9 +34,9 @@ from .splits import hold_out, split_name
 from .tensors import normalise, stack_padded
 
 
-def read_semantic_truth(source: Source, labels: LabelSpace, palette: str) -> tuple[torch.Tensor, Size, str]:
+def read_semantic_truth(source: Source, labels: LabelSpace, options: DataOptions) -> tuple[torch.Tensor, Size, str]:
     """A class mask as `read_truth` returns it: the class indices, their size and their digest."""
-    mask = read_class_mask(source, labels, palette)
+    mask = read_class_mask(source, labels, options.palette, options.soft_edges)
     return torch.from_numpy(mask), (mask.shape[0], mask.shape[1]), digest(str(mask.shape), mask.data)
 
 
@@ -82,7 +83,7 @@ class SegmentationData(LightningDataModule):
 
     def read_truth(self, source: Source, image_size: Size | None) -> tuple[Any, Size, str]:
         """Read one sample's truth. Returns it, its size, and a digest of its content."""
-        return read_semantic_truth(source, self.labels, self.options.palette)
+        return read_semantic_truth(source, self.labels, self.options)
 
     def prediction_labels(self, files: Sequence[Source]) -> LabelSpace:
         """The label space in which these saved predictions are read."""
@@ -249,7 +250,7 @@ class SegmentationData(LightningDataModule):
     def load(self, item: Item, with_image: bool = True) -> Sample:
         sample = Sample(item.id, None, None, None, item.tags)
         if with_image and item.image is not None:
-            pixels = read_image(item.image, self.options.white_level)
+            pixels = read_image(item.image, self.options.white_level, self.options.bands)
             sample.image = torch.from_numpy(pixels).permute(2, 0, 1)
             sample.size = (pixels.shape[0], pixels.shape[1])
         if item.truth is not None:
@@ -259,6 +260,8 @@ class SegmentationData(LightningDataModule):
                     f"{item.image} is {size_text(sample.size)}, but its labels in {item.truth} are "
                     f"{size_text(size)} (height x width). Labels are never resized: export both at one size."
                 )
+            if sample.image is not None:
+                check_alignment(item.truth, [item.image], self.options.check_grids)
             sample.size = size
             sample.truth = self.scored_truth(sample.truth)
         return sample

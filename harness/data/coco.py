@@ -15,7 +15,7 @@ from ..log import warn
 from .coco_images import find_images
 from .faults import DamagedSplit
 from .formats.coco_file import CocoFile, CocoImage, read_coco
-from .formats.images import IMAGE_EXTENSIONS, open_picture
+from .formats.images import IMAGE_EXTENSIONS, read_size
 from .formats.rle import read_segmentations
 from .instances import CocoItem, Id, InstanceData, Instances
 from .listing import clean_id, existing_folder, files_in, find_root, subfolder
@@ -132,7 +132,7 @@ class CocoData(InstanceData):
         for sample_id, image, path in zip(_sample_ids(images), images, image_paths, strict=True):
             image_file = None if path is None else File(path)
             if image.size is None and image_file is not None:
-                image.size = open_picture(image_file.read(), image_file).size[::-1]
+                image.size = read_size(image_file)
             items.append(CocoItem(sample_id, image_file, image if file.labelled else None, {}, image.image_id))
         return items
 

@@ -9,8 +9,10 @@ from ..errors import UserError, require_choice
 from ..labels import LabelSpace
 from ..limits import check_limit
 from .folder import list_pairs, unused_suffix
-from .formats.masks import is_grey, pack_colours, read_mask_pixels
+from .formats.mask_files import no_data_pixels, read_mask
+from .formats.masks import is_grey, pack_colours, whole_numbers
 from .instances import InstanceData, Instances
+from .remarks import remark
 from .rle_masks import RleMasks
 from .sample import Item, Size, Source
 from .splits import Paths, UserSplits
@@ -75,7 +77,13 @@ class IdMapReader:
 
     def _read_ids(self, source: Source) -> tuple[np.ndarray, int]:
         """An integer for each pixel, (H, W), and the integer of the background."""
-        pixels, palette = read_mask_pixels(source)
+        mask = read_mask(source)
+        pixels, palette, no_data = mask.pixels, mask.palette, no_data_pixels(mask)
+        if no_data is not None and pixels.ndim == 2 and palette is None and isinstance(self.background, int):
+            if mask.no_data != self.background:
+                remark("no_data", source, "no-data marks {pixels}, read as background.", int(no_data.sum()))
+            pixels = np.where(no_data, np.int64(self.background), pixels)
+        pixels = whole_numbers(pixels, source)
         if isinstance(self.background, int):
             if palette is not None:
                 return pixels, self._palette_background(pixels, palette, self.background, source)

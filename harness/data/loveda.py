@@ -141,7 +141,7 @@ class LoveDA(SegmentationData):
 
     def read_truth(self, source: Source, image_size: Size | None) -> tuple[Any, Size, str]:
         if isinstance(source, _GeoSegMask):
-            return read_semantic_truth(source, _GEOSEG_LABELS, self.options.palette)
+            return read_semantic_truth(source, _GEOSEG_LABELS, self.options)
         return super().read_truth(source, image_size)
 
     def prediction_labels(self, files: Sequence[Source]) -> LabelSpace:
@@ -153,7 +153,7 @@ class LoveDA(SegmentationData):
             return _ENCODINGS[self.prediction_encoding or "official"]
         doubt = "No saved prediction holds the value 7"
         for file in files:
-            indices = read_class_mask(file, LABELS, self.options.palette)
+            indices = read_class_mask(file, LABELS, self.options.palette, self.options.soft_edges)
             if (indices == LABELS.void).any():
                 doubt = f"{file} holds the value 0"
                 break

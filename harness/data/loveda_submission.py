@@ -47,7 +47,9 @@ def write_submission(ids: Sequence[str], predictions: Path, labels: LabelSpace, 
     with atomic_file(target) as file:
         with zipfile.ZipFile(file, "w") as archive:
             for tile_id in ids:
-                indices = read_class_mask(File(predictions / f"{tile_id}.png"), labels, "index")
+                saved = predictions / f"{tile_id}.png"
+                # The prediction of a georeferenced copy is a GeoTIFF.
+                indices = read_class_mask(File(saved if saved.exists() else saved.with_suffix(".tif")), labels, "index")
                 encoded = io.BytesIO()
                 Image.fromarray(indices).save(encoded, "PNG")
                 archive.writestr(zipfile.ZipInfo(f"{tile_id}.png"), encoded.getvalue())

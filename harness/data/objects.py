@@ -9,7 +9,8 @@ import torch
 
 from ..errors import UserError, format_list
 from ..labels import LabelSpace
-from .formats.masks import read_mask_pixels
+from .formats.mask_files import read_mask
+from .formats.masks import whole_numbers
 from .sample import Sample, Source, size_text
 
 _IDS_PER_CLASS = 1000
@@ -33,7 +34,7 @@ class ObjectSample(Sample):
 
 def with_objects(sample: Sample, source: Source, labels: LabelSpace, countable: Collection[str]) -> ObjectSample:
     """Read a mask that holds 1000 times an object's class value, plus its number. A crowd holds the bare value."""
-    ids = read_mask_pixels(source)[0]
+    ids = whole_numbers(read_mask(source).pixels, source)
     remedy = "Restore the original file, or remove it to score without iIoU."
     if ids.shape != sample.size:
         raise UserError(f"{source} is {size_text(ids.shape)}, but its class mask is {size_text(sample.size)}. {remedy}")

@@ -7,8 +7,11 @@ from typing import Any
 from ..class_maps import GivenClassMap
 from ..errors import UserError, require_between, require_choice, require_whole
 from .augment import Augment
+from .formats.bands import Bands, check_bands
+from .formats.soft_edges import SOFT_EDGE_RULES
 
 CLASS_KEYS = ("class_map", "exclude_from_mean")
+READING_KEYS = ("bands", "soft_edges", "check_grids")
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,16 @@ class DataOptions:
     synthetic: Mapping[str, Any] | None = None
     class_map: GivenClassMap | None = None
     exclude_from_mean: Sequence[str] | str | None = None
+    bands: Bands | None = None
+    soft_edges: str = "refuse"
+    check_grids: bool = True
 
     def __post_init__(self) -> None:
+        if self.bands is not None:
+            check_bands(self.bands)
+        require_choice("dataset.soft_edges", self.soft_edges, SOFT_EDGE_RULES)
+        if not isinstance(self.check_grids, bool):
+            raise UserError(f"dataset.check_grids={self.check_grids} must be true or false.")
         if self.limit is not None:
             require_whole("dataset.limit", self.limit)
         if self.white_level is not None:
@@ -36,6 +47,14 @@ class DataOptions:
         require_choice("dataset.palette", self.palette, ["auto", "index", "colour"])
         if not isinstance(self.exclude_from_mean, str | list | tuple | None):
             raise UserError(f"dataset.exclude_from_mean={self.exclude_from_mean} is not a list of class names.")
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """How files are read, for the protocol. The `READING_KEYS` are left out while they have their defaults."""
+        changed = {key: getattr(self, key) for key in READING_KEYS if getattr(self, key) != getattr(DataOptions, key)}
+        if not isinstance(self.bands, str | None):
+            changed["bands"] = list(self.bands)
+        return {"white_level": self.white_level, "palette": self.palette, **changed}
 
     @property
     def class_keys(self) -> list[str]:

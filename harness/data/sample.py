@@ -10,6 +10,8 @@ from typing import Any, Protocol
 import torch
 
 from ..files import read_bytes
+from ..schema import FileRemark
+from .formats.grid import Grid
 
 Size = tuple[int, int]
 """Height and width."""
@@ -100,6 +102,9 @@ class Sample:
     digests: dict[str, str] = field(default_factory=dict)
     saved: Any = None
     """A prediction read from a file."""
+    grid: Grid | None = field(default=None, kw_only=True)
+    """Where the pixels lie on the ground, if the image or the labels say so. Set for scoring."""
+    remarks: list[FileRemark] = field(default_factory=list, kw_only=True)
 
     def _moved(self, move: Callable[[Any], Any], method: str) -> "Sample":
         """A copy in which `move` is applied to each of the image, truth and saved prediction that has `method`."""

@@ -15,7 +15,7 @@ from ..limits import check_limit
 from ..log import warn
 from .faults import NoSuchSplit, report_fault
 from .formats.coco_file import as_number
-from .formats.images import IMAGE_EXTENSIONS, open_picture
+from .formats.images import IMAGE_EXTENSIONS, read_size
 from .formats.metadata import clean_text
 from .formats.rle import read_segmentations, rectangle
 from .instances import InstanceData, Instances
@@ -218,7 +218,7 @@ class YoloData(InstanceData):
 
     def read_truth(self, source: Source, image_size: Size | None) -> tuple[Instances, Size, str]:
         assert isinstance(source, _LabelFile)
-        size = image_size or open_picture(read_bytes(source.image), source.image).size[::-1]
+        size = image_size or read_size(File(source.image))
         text = read_text(source.path) if source.exists else ""
         return read_rows(text, source, size, len(self.labels), self._boxes).as_truth()
 

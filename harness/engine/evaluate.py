@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import torch
 
+from ..data.remarks import remark_warnings
 from ..errors import UserError, count, require_choice
 from ..files import digest, write_text
 from ..inference.fingerprint import Fingerprint
@@ -82,7 +83,8 @@ def evaluate(evaluation: Evaluation, folder: RunFolder, runtime: Runtime, run_in
     summary = _summarise(evaluation, records, rank_outputs)
     facts = _run_facts(evaluation, records, summary)
     other_ranks_warnings = [warning for output in rank_outputs[1:] for warning in output.warnings]
-    for warning in [*other_ranks_warnings, *summary.warnings]:
+    of_files = remark_warnings(remark for record in records for remark in record.get("file_remarks", ()))
+    for warning in [*other_ranks_warnings, *of_files, *summary.warnings]:
         if warning not in run_info.warnings:
             warn(warning.code, warning.text)
     _finish_predictions(evaluation, folder, records)

@@ -9,6 +9,8 @@ import torch
 from lightning.pytorch import LightningModule
 
 from ..data.base import SegmentationData
+from ..data.formats.tiff import read_grid
+from ..data.remarks import collect_remarks
 from ..data.sample import Item, Sample, each_file_read_once
 from ..errors import UserError, format_list
 from ..failures import is_out_of_memory
@@ -16,6 +18,7 @@ from ..files import digest
 from ..inference.predictor import Predictor, SavedPredictions
 from ..log import note
 from ..metrics.base import SampleOutput
+from ..schema import Record
 
 
 @dataclass(frozen=True)
@@ -36,19 +39,28 @@ class SampleReader:
         return digests
 
     def __call__(self, item: Item) -> Sample:
-        with each_file_read_once():
+        with each_file_read_once(), collect_remarks() as remarks:
             sample = self.data.load_for_scoring(item, self.saved is None)
             sample.digests |= self.file_digests(item)
             if self.saved is not None:
                 sample.saved = self.saved.read(item, sample)
+            sample.grid = read_grid(item.image) or read_grid(item.truth)
+        sample.remarks = remarks
         return sample
+
+
+def _begin_record(sample: Sample) -> Record:
+    record: Record = {"id": sample.id, "tags": dict(sample.tags), "digests": sample.digests}
+    if sample.remarks:
+        record["file_remarks"] = sample.remarks
+    return record
 
 
 def predict_batch(predictor: Predictor, batch: Sequence[Sample]) -> list[SampleOutput]:
     """Predict, and begin each sample's record."""
     predictions = predictor.predict(batch) if batch else []
     return [
-        SampleOutput(sample, prediction, {"id": sample.id, "tags": dict(sample.tags), "digests": sample.digests})
+        SampleOutput(sample, prediction, _begin_record(sample))
         for sample, prediction in zip(batch, predictions, strict=True)
     ]
 

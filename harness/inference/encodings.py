@@ -9,6 +9,7 @@ import numpy as np
 from ..class_maps import ClassMap, ClassMapping
 from ..data.base import SegmentationData
 from ..data.formats.masks import read_class_mask
+from ..data.options import DataOptions
 from ..data.sample import Item, Source
 from ..errors import UserError, count, did_you_mean, format_list, repeated
 from ..labels import MAX_VALUE, LabelSpace, require_class
@@ -106,8 +107,8 @@ class MaskReader:
         table = np.array([*(classes[value] for value in by_value.values), void], index_type)
         return cls(replace(by_value, colour_table=labels.colour_table), table)
 
-    def read(self, file: Source, palette: str) -> np.ndarray:
-        indices = read_class_mask(file, self.labels, palette)
+    def read(self, file: Source, options: DataOptions) -> np.ndarray:
+        indices = read_class_mask(file, self.labels, options.palette, options.soft_edges)
         return indices if self.table is None else self.table[indices]
 
 

@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 
 from ..class_maps import ClassMap
+from ..data.alignment import check_alignment
 from ..data.base import SegmentationData
 from ..data.listing import existing_folder
 from ..data.sample import File, Item, Sample, size_text
@@ -52,6 +53,7 @@ class SavedMasks(SavedPredictions):
 
     def read(self, item: Item, sample: Sample) -> torch.Tensor:
         file = File(self._paths[item.id])
+        check_alignment(file, [item.truth, item.image], self._data.options.check_grids)
         mask = self._fitted(torch.from_numpy(self._indices(file)), file, sample)
         if self._encoding is None and not self._class_map:
             self._data.inspect_saved_mask(sample, file, mask)
@@ -59,7 +61,7 @@ class SavedMasks(SavedPredictions):
 
     def _indices(self, file: File) -> np.ndarray:
         try:
-            return self._reader.read(file, self._data.options.palette)
+            return self._reader.read(file, self._data.options)
         except UnknownValues as error:
             raise UserError(f"{error.fault} {encoding_advice(self._data, file)}") from error
 

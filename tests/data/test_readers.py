@@ -188,11 +188,9 @@ def test_a_16_bit_colour_mask_is_read_only_if_its_colours_have_8_bits():
         read_class_mask(InMemory(wide_png(colours)), labels)
 
 
-def test_tiffs_that_would_be_misread_are_refused():
-    with pytest.raises(UserError, match="band after band"):
-        read_image(InMemory(wide_tiff(np.ones((2, 2, 3)), more={284: 2, 278: 2})))
-    with pytest.raises(UserError, match="bands that cannot be read"):
-        read_image(InMemory(wide_tiff(np.ones((2, 2, 5)))))
+def test_a_tiff_whose_bands_are_cut_short_is_corrupt():
+    with pytest.raises(UserError, match="is corrupt"):
+        read_image(InMemory(wide_tiff(np.ones((2, 2, 3)), more={257: 900, 278: 900, 259: 8})))
 
 
 def test_no_data_in_a_float_image_is_black(tmp_path):

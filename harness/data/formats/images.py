@@ -1,128 +1,140 @@
 """The one reader of image files."""
 
-import io
-import struct
-import sys
-import zlib
-from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from ...errors import UserError
-from ...limits import check_limit, limit
-from ..sample import Source
+from ..sample import Size, Source
+from .arrays import ARRAY_SIGNATURE, read_image_array
+from .bands import Bands, band_numbers, choose_bands_message
+from .grid import Window
+from .pictures import Picture, open_picture, read_16_bit_colours
+from .tiff import content_of, is_tiff, open_tiff
+from .tiff_colours import read_tiff_image
 
 IMAGE_EXTENSIONS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp")
-_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
-_DECODE_ERRORS = (OSError, SyntaxError, ValueError, EOFError, TypeError, LookupError, struct.error, zlib.error)
-# TIFF tags
-_SUBFILE_TYPE, _BITS_PER_SAMPLE, _PLANAR_CONFIGURATION = 254, 258, 284
-# Byte offsets in a PNG file
-_PNG_BIT_DEPTH, _PNG_COLOUR_TYPE = 24, 25
 
 
-def open_picture(data: bytes, source: object, low_bytes: bool = False) -> Image.Image:
-    """Decode an image or a mask, rotated as its EXIF tag says.
+@dataclass(frozen=True)
+class Raster:
+    """Some bands of a file, as they are stored."""
 
-    Of 16-bit colour, Pillow keeps only the high bytes. `low_bytes` gives the low ones instead.
-    """
-    if Image.MAX_IMAGE_PIXELS is not None:
-        # Pillow's own limit is below ordinary aerial images. It warns past this, and refuses past twice this.
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limit("pixels"))
-    try:
-        picture = Image.open(io.BytesIO(data), formats=_FORMATS)
-        check_limit("pixels", picture.width * picture.height, source)
-        if picture.format == "PNG":
-            # Decoding skips the checksums, and can return wrong pixels from a damaged file.
-            picture.verify()
-            picture = Image.open(io.BytesIO(data), formats=["PNG"])
-        if _has_several_frames(picture, data):
-            raise UserError(f"{source} holds several pages or frames. Save each as a file of its own.")
-        if low_bytes:
-            picture.tile = [tile._replace(args=_swap_byte_order(tile.args)) for tile in picture.tile]
-        picture.load()
-        ImageOps.exif_transpose(picture, in_place=True)
-    except Image.DecompressionBombError as error:
-        raise UserError(
-            f"{source} is far past the limit on pixels, {limit('pixels'):,}. If that is intended, raise limits.pixels."
-        ) from error
-    except _DECODE_ERRORS as error:
-        if data.startswith(b"version https://git-lfs"):
-            raise UserError(f"{source} is a Git LFS pointer, not an image. Run `git lfs pull`.") from error
-        if isinstance(error, Image.UnidentifiedImageError) and data.startswith((b"II*\0", b"MM\0*")):
-            raise UserError(
-                f"{source} is corrupt, or a TIFF with bands that cannot be read. Save it as 8- or 16-bit grey or RGB."
-            ) from error
-        cause = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise UserError(f"{source} is corrupt or not an image ({cause}). Replace it with a good copy.") from error
-    return picture
+    values: np.ndarray
+    """(bands, H, W), in the file's own type."""
+    bits: int
+    """How many bits of each value the file uses."""
+    no_data: float | None = None
 
 
-def _has_several_frames(picture: Any, data: bytes) -> bool:
-    """Whether the file is a stack. The previews in a phone's JPEG and the overviews in a GeoTIFF do not count."""
-    if picture.format == "MPO" or not getattr(picture, "is_animated", False):
-        return False
-    if picture.format != "TIFF":
-        return True
-    with suppress(*_DECODE_ERRORS):
-        second: Any = Image.open(io.BytesIO(data), formats=["TIFF"])
-        second.seek(1)
-        is_overview_or_mask = second.tag_v2.get(_SUBFILE_TYPE, 0) & 0b101
-        return second.size == picture.size and not is_overview_or_mask
-    return False
+def read_size(source: Source) -> Size:
+    """An image's height and width. Of a TIFF, only the header is read."""
+    content = content_of(source, in_part=True)
+    if isinstance(content, Path) or is_tiff(content):
+        with open_tiff(content, source) as tiff:
+            return tiff.size
+    if content.startswith(ARRAY_SIGNATURE):
+        _, height, width = read_image_array(content, source).shape
+        return height, width
+    return open_picture(content, source).size[::-1]
 
 
-def _swap_byte_order(arguments: Any) -> Any:
-    """A Pillow decoder's arguments with the wrong byte order, which makes it keep the low byte of each value."""
-    if not isinstance(arguments, str):
-        return (_swap_byte_order(arguments[0]), *arguments[1:])
-    if arguments == "LA;16B":
-        return "ARGB"
-    big_endian = arguments.endswith("B") or (arguments.endswith("N") and sys.byteorder == "big")
-    return arguments[:-1] + ("L" if big_endian else "B")
+def read_bands(source: Source, bands: Bands, window: Window | None = None) -> Raster:
+    """Read any number of bands at full depth. Of a TIFF file, only the blocks under the window are read."""
+    content = content_of(source, in_part=window is not None)
+    if isinstance(content, Path) or is_tiff(content):
+        with open_tiff(content, source) as tiff:
+            values = tiff.read(band_numbers(bands, tiff.band_names, source), window)
+            return Raster(values, tiff.tags.bits, tiff.no_data)
+    is_array = content.startswith(ARRAY_SIGNATURE)
+    values = read_image_array(content, source) if is_array else _picture_bands(content, source)
+    if window is not None:
+        window.require_within((values.shape[1], values.shape[2]))
+        values = values[:, *window.slices]
+    numbers = band_numbers(bands, [None] * len(values), source)
+    return Raster(values[[number - 1 for number in numbers]], 8 * values.itemsize)
 
 
-def read_16_bit_colours(picture: Image.Image, data: bytes, source: object) -> np.ndarray | None:
-    """uint16 (H, W, 3) from a file with 16 bits in each of several channels. None from any other."""
-    tags = getattr(picture, "tag_v2", {})
-    bits = data[_PNG_BIT_DEPTH] if picture.format == "PNG" else max(tags.get(_BITS_PER_SAMPLE, [8]))
-    if bits != 16 or picture.mode not in ("RGB", "RGBA"):
-        return None
-    if tags.get(_PLANAR_CONFIGURATION) == 2:
-        raise UserError(
-            f"{source} stores 16-bit colour band after band, which cannot be read. "
-            "Save it pixel by pixel, as `gdal_translate -co INTERLEAVE=PIXEL` does."
-        )
-    grey_and_alpha = picture.format == "PNG" and data[_PNG_COLOUR_TYPE] == 4
-    channels = 1 if grey_and_alpha else 3
-    low = np.asarray(open_picture(data, source, low_bytes=True))[..., :channels]
-    high = np.asarray(picture)[..., :3].astype(np.uint16)
-    return high << 8 | low
-
-
-def read_image(source: Source, white_level: float | None = None) -> np.ndarray:
-    """Read uint8 RGB, (H, W, 3). Transparency is dropped."""
-    data = source.read()
+def _picture_bands(data: bytes, source: Source) -> np.ndarray:
     picture = open_picture(data, source)
-    if picture.mode.startswith(("I", "F")):
-        return np.repeat(_to_8_bits(np.asarray(picture), white_level, source)[..., None], 3, axis=2)
+    pixels = read_16_bit_colours(picture, data, source)
+    if pixels is None:
+        picture.info.pop("transparency", None)
+        plain_mode = {"1": "L", "P": "RGB", "CMYK": "RGB"}.get(picture.mode)
+        pixels = np.asarray(picture.convert(plain_mode) if plain_mode else picture)
+    return np.moveaxis(np.atleast_3d(pixels), -1, 0)
+
+
+def read_image(
+    source: Source, white_level: float | None = None, bands: Bands | None = None, window: Window | None = None
+) -> np.ndarray:
+    """Read uint8 RGB, (H, W, 3): the picture that the file shows, or one or three bands. Transparency is dropped."""
+    if bands is None:
+        pixels, bits, palette = _read_picture(source, window)[:3]
+        if palette is not None:
+            pixels, bits = palette[pixels], 8
+        # One dataset may mix depths, so the white level is for the deep files alone.
+        if bits <= 8 and (pixels.dtype == np.uint8 or pixels.min() >= 0):
+            white_level = None
+    else:
+        raster = read_bands(source, bands, window)
+        if len(raster.values) not in (1, 3):
+            raise UserError(
+                f"dataset.bands takes {len(raster.values)} bands of {source}, but a model is given three, or one as "
+                "grey. Choose them, as in dataset.bands=[1,2,3]."
+            )
+        pixels, bits = np.moveaxis(raster.values, 0, -1), raster.bits
+    pixels = np.atleast_3d(_to_8_bits(pixels, bits, white_level, source))
+    return np.ascontiguousarray(pixels) if pixels.shape[2] == 3 else np.repeat(pixels, 3, axis=2)
+
+
+def _read_picture(source: Source, window: Window | None) -> Picture:
+    content = content_of(source, in_part=window is not None)
+    if isinstance(content, Path) or is_tiff(content):
+        with open_tiff(content, source) as tiff:
+            return read_tiff_image(tiff, window)
+    pixels = _array_pixels(content, source) if content.startswith(ARRAY_SIGNATURE) else _decode(content, source)
+    return Picture(pixels, 8 * pixels.itemsize).cropped(window)
+
+
+def _array_pixels(data: bytes, source: Source) -> np.ndarray:
+    values = read_image_array(data, source)
+    if len(values) not in (1, 3):
+        raise UserError(choose_bands_message(source, [None] * len(values), is_deep=values.itemsize > 1))
+    return values[0] if len(values) == 1 else np.moveaxis(values, 0, -1)
+
+
+def _decode(data: bytes, source: Source) -> np.ndarray:
+    picture = open_picture(data, source)
+    if picture.mode.startswith("I"):
+        return np.asarray(picture)
     if (colours := read_16_bit_colours(picture, data, source)) is not None:
-        return _to_8_bits(colours, white_level, source)
+        return colours[..., :3]
     picture.info.pop("transparency", None)
     return np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))
 
 
-def _to_8_bits(pixels: np.ndarray, white_level: float | None, source: object) -> np.ndarray:
+def white_level_of(pixels: np.ndarray, bits: int, source: object) -> float:
+    """The value of white where `dataset.white_level` is not given, if the file tells it."""
+    if pixels.dtype == np.int8 and pixels.min() >= 0:
+        return 255
+    # 12-bit cameras write 16-bit files, which the full range would turn nearly black.
+    if pixels.dtype.kind == "u" and (bits < 16 or (bits == 16 and not 0 < pixels.max() < 4096)):
+        return float(2**bits - 1)
+    depth = "more than 8 bits a channel" if bits > 8 else "negative values"
+    raise UserError(
+        f"{source} has {depth}, and its highest value, {np.fmax.reduce(pixels, axis=None):g}, does not "
+        "tell which value is white. State it, as in dataset.white_level=4095 or 65535."
+    )
+
+
+def _to_8_bits(pixels: np.ndarray, bits: int, white_level: float | None, source: object) -> np.ndarray:
     if white_level is None:
-        # 12-bit cameras write 16-bit files, which the full range would turn nearly black.
-        if pixels.dtype.kind != "u" or 0 < pixels.max() < 4096:
-            raise UserError(
-                f"{source} has more than 8 bits a channel, and its highest value, {pixels.max():g}, does not "
-                "tell which value is white. State it, as in dataset.white_level=4095 or 65535."
-            )
-        white_level = 65535
+        white_level = white_level_of(pixels, bits, source)
+    if pixels.dtype == np.uint8 and white_level == 255:
+        return pixels
+    with np.errstate(over="ignore"):  # float64 rasters mark no-data with values past float32's range.
+        clipped = np.clip(pixels.astype(np.float32), 0, white_level)
     # Rasters mark no-data with NaN, which becomes black.
-    scaled = np.nan_to_num(np.clip(pixels.astype(np.float32), 0, white_level) * (255 / white_level), copy=False)
-    return np.rint(scaled).astype(np.uint8)
+    return np.rint(np.nan_to_num(clipped * (255 / white_level), copy=False)).astype(np.uint8)

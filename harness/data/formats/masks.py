@@ -1,108 +1,158 @@
-"""The one reader of mask files, and the writer of predicted ones."""
+"""Masks as class indices, and the writer of predicted ones."""
 
-import io
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from ...errors import UserError, format_list
+from ...errors import UserError, count, format_list
 from ...files import atomic_file
-from ...labels import LabelSpace
-from ...limits import check_limit
+from ...labels import MAX_VALUE, Colour, LabelSpace, UnknownValues
+from ..remarks import remark
 from ..sample import Source
-from .images import IMAGE_EXTENSIONS, open_picture, read_16_bit_colours
+from .arrays import ARRAY_EXTENSION
+from .grid import Grid, Window
+from .images import IMAGE_EXTENSIONS
+from .mask_files import no_data_pixels, read_mask
+from .pictures import Picture
+from .soft_edges import blended_values, nearest_colours, nearest_of_two, remark_on_blends, soft_edge_advice
+from .tiff import write_geotiff
 
 # Lossy files are listed too, so that they are refused by name and not reported as missing.
-MASK_EXTENSIONS = (*IMAGE_EXTENSIONS, ".npy")
+MASK_EXTENSIONS = (*IMAGE_EXTENSIONS, ARRAY_EXTENSION)
 
 
-def read_class_mask(source: Source, labels: LabelSpace, palette: str = "auto") -> np.ndarray:
-    """Read class indices, (H, W). `palette` says how to take a palette file: `index`, `colour` or `auto`."""
-    pixels, colours = read_mask_pixels(source)
+def read_class_mask(
+    source: Source, labels: LabelSpace, palette: str = "auto", soft_edges: str = "refuse", window: Window | None = None
+) -> np.ndarray:
+    """Read class indices, (H, W). `palette` and `soft_edges` are the `dataset.*` keys of those names."""
+    mask = read_mask(source, window)
+    no_data = no_data_pixels(mask)
+    absent = None if no_data is None else _without_meaning(mask, no_data, labels)
+    if absent is None or not absent.any():
+        indices = _class_indices(mask, labels, palette, soft_edges, source)
+    else:
+        indices = np.full(absent.shape, labels.void, np.uint8 if labels.void < 255 else np.int16)
+        if not absent.all():
+            present = mask._replace(pixels=mask.pixels[~absent][None])
+            indices[~absent] = _class_indices(present, labels, palette, soft_edges, source)[0]
+        remark("no_data", source, "no-data marks {pixels}, read as ignored.", int(absent.sum()))
+    for marked, what in [(no_data, "the no-data tag marks"), (mask.hidden, "a transparent area covers")]:
+        if marked is not None:
+            _remark_if_scored(indices[marked], what, labels, source)
+    return indices
+
+
+def _without_meaning(mask: Picture, no_data: np.ndarray, labels: LabelSpace) -> np.ndarray:
+    """Those of the no-data pixels whose value is neither a class nor ignored."""
+    value = mask.no_data
+    if value is None or not float(value).is_integer():
+        return no_data
+    value = int(value)
+    if mask.pixels.ndim == 3:
+        is_known = (value,) * 3 in labels.colour_table or (value in labels.index_by_value and is_grey(mask.pixels))
+    else:
+        is_known = value in labels.index_by_value or mask.pixels.dtype == bool
+    return no_data & np.isnan(mask.pixels) if is_known and mask.pixels.ndim == 2 else no_data & (not is_known)
+
+
+def _remark_if_scored(indices: np.ndarray, what: str, labels: LabelSpace, source: Source) -> None:
+    counts = np.bincount(indices, minlength=len(labels))[: len(labels)]
+    if counts.any():
+        index = int(counts.argmax())
+        ignored = ",".join(map(str, [labels.values[index], *labels.ignored]))
+        remark(
+            "no_data_scored",
+            source,
+            f"{what} {{pixels}} of the class {labels.names[index]}, and they are scored. If its value means "
+            f"unlabelled, set dataset.ignore=[{ignored}].",
+            int(counts[index]),
+        )
+
+
+def _class_indices(mask: Picture, labels: LabelSpace, palette: str, soft_edges: str, source: Source) -> np.ndarray:
+    pixels = mask.pixels
     if pixels.dtype == bool:
         pixels = labels.decode(pixels.astype(np.uint8)) if len(labels) == 2 else pixels.astype(np.uint8)
-    elif colours is not None and palette != "index":
-        pixels = _from_palette(pixels, colours, labels, palette == "colour", source)
-    elif pixels.ndim == 3:
-        pixels = _from_colours(pixels, labels, source)
-    return labels.encode(pixels, source)
+    elif mask.palette is not None:
+        if palette == "colour" or (palette == "auto" and _palette_means_colours(pixels, mask.palette, labels, source)):
+            pixels = mask.palette[pixels]
+    elif pixels.dtype == np.int8 or mask.bits in (2, 4):
+        pixels = _stored_or_as_bytes(mask, labels)
+    if pixels.ndim == 2:
+        return _from_values(pixels, labels, soft_edges, source)
+    if is_grey(pixels) and not _are_table_colours(pixels[..., 0], labels, soft_edges):
+        return _from_values(pixels[..., 0], labels, soft_edges, source)
+    return _from_colours(pixels, labels, soft_edges, source)
 
 
-def read_mask_pixels(source: Source) -> tuple[np.ndarray, np.ndarray | None]:
-    """Read what a mask stores, (H, W) or (H, W, 3), and its palette if it has one."""
-    data = source.read()
-    if data.startswith(b"\x93NUMPY"):
-        return _whole_numbers(_read_array(data, source), source), None
-    picture = open_picture(data, source)
-    if _is_lossy(picture, data):
-        raise UserError(
-            f"{source} is a lossy mask ({picture.format}): compression has changed its values along every "
-            "edge. Export the masks again from their source, as PNG."
-        )
-    if picture.mode in ("P", "PA"):
-        colours = np.zeros((256, 3), np.uint8)
-        listed = np.array(picture.getpalette("RGB") or [], np.uint8).reshape(-1, 3)[:256]
-        colours[: len(listed)] = listed
-        return np.asarray(picture.getchannel(0) if picture.mode == "PA" else picture), colours
-    if picture.mode not in ("1", "L", "LA", "RGB", "RGBA", "F") and not picture.mode.startswith("I"):
-        raise UserError(f"{source} is a {picture.mode} image, which cannot hold classes. Save it as grey.")
-    pixels = np.asarray(picture)
-    if picture.mode in ("LA", "RGBA"):
-        pixels = _without_alpha(pixels, source)
-    if (deep_colours := read_16_bit_colours(picture, data, source)) is not None:
-        return _from_16_bit_colours(deep_colours, source), None
-    return _whole_numbers(pixels, source), None
+def _stored_or_as_bytes(mask: Picture, labels: LabelSpace) -> np.ndarray:
+    """The stored values, unless the dataset knows only the bytes that Pillow shows: -1 as 255, 2 bits as 0 to 255."""
+    stored, known = mask.pixels, list(labels.index_by_value)
+    as_bytes = stored.astype(np.uint8) * np.uint8(255 // (2**mask.bits - 1))
+    return as_bytes if not np.isin(stored, known).all() and np.isin(as_bytes, known).all() else stored
 
 
-def _from_16_bit_colours(pixels: np.ndarray, source: Source) -> np.ndarray:
-    """Mask values if the channels are equal, or else the 8-bit colours that an editor has stretched to 16 bits."""
-    if is_grey(pixels):
-        return pixels[..., 0]
-    if (pixels % 257).any():
-        raise UserError(f"{source} is a colour mask with 16 bits a channel. Save it as grey, or as 8-bit RGB.")
-    return (pixels // 257).astype(np.uint8)
+def _are_table_colours(greys: np.ndarray, labels: LabelSpace, soft_edges: str) -> bool:
+    """Whether the levels of a grey RGB mask are colours of the colour table, and not mask values."""
+    levels = np.unique(greys).tolist()
+    in_table = sum((level,) * 3 in labels.colour_table for level in levels)
+    are_values = sum(level in labels.index_by_value for level in levels)
+    return in_table == len(levels) or (soft_edges != "refuse" and in_table > are_values)
 
 
-def _without_alpha(pixels: np.ndarray, source: Source) -> np.ndarray:
-    channels, alpha = pixels[..., :-1], pixels[..., -1]
-    if alpha.min() != alpha.max() and (channels == channels[0, 0]).all():
-        raise UserError(f"{source} has its shapes in the alpha channel alone. Save that channel as grey.")
-    return channels[..., 0] if channels.shape[2] == 1 else channels
-
-
-def _is_lossy(picture: Image.Image, data: bytes) -> bool:
-    if picture.format == "WEBP":
-        # Walk the RIFF chunks to the image data: VP8 is lossy, and VP8L lossless.
-        position = 12
-        while position < len(data) and data[position : position + 4] not in (b"VP8 ", b"VP8L"):
-            length = int.from_bytes(data[position + 4 : position + 8], "little")
-            position += 8 + length + length % 2
-        return data[position : position + 4] != b"VP8L"
-    return picture.format in ("JPEG", "MPO") or "jpeg" in str(picture.info.get("compression", ""))
-
-
-def _read_array(data: bytes, source: Source) -> np.ndarray:
-    stream = io.BytesIO(data)
+def _from_values(values: np.ndarray, labels: LabelSpace, soft_edges: str, source: Source) -> np.ndarray:
     try:
-        if np.lib.format.read_magic(stream) == (1, 0):
-            shape = np.lib.format.read_array_header_1_0(stream)[0]
-        else:
-            shape = np.lib.format.read_array_header_2_0(stream)[0]
-        check_limit("pixels", int(np.prod(shape, dtype=object)), source)
-        array = np.load(io.BytesIO(data), allow_pickle=False)
-    except (UserError, MemoryError):
-        raise
-    except Exception as error:  # numpy's header parser lets the tokenizer's own errors through
-        raise UserError(f"{source} is not a readable array ({error}). Save it with numpy.save.") from error
-    if array.ndim == 3 and 1 in (array.shape[0], array.shape[2]):
-        array = array[0] if array.shape[0] == 1 else array[..., 0]
-    if array.ndim != 2 or array.size == 0 or array.dtype.kind not in "biuf":
-        raise UserError(f"{source} holds {array.dtype} of shape {array.shape}. Save one value a pixel.")
-    return array
+        return labels.encode(whole_numbers(values, source), source)
+    except UserError as error:
+        blended = blended_values(values, labels)
+        settled = np.where(blended, labels.values[0], values.astype(np.result_type(values, np.int32)))
+        if not np.isin(settled, list(labels.index_by_value)).all():
+            raise
+        pixels, has_two_classes = int(blended.sum()), len(labels) == 2
+        if soft_edges == "refuse" or (soft_edges == "nearest" and not has_two_classes):
+            # Between three values or more, a blend can be nearest to a class that is not there.
+            advice = soft_edge_advice(count(pixels, "pixel"), can_take_nearest=has_two_classes)
+            if isinstance(error, UnknownValues):
+                raise UnknownValues(f"{error.fault} {advice}") from error
+            raise UserError(f"{error} {advice}") from error
+    if soft_edges == "nearest":
+        settled[blended] = nearest_of_two(values[blended], labels)
+    indices = labels.encode(settled.astype(np.int32), source)
+    if soft_edges == "ignore":
+        indices[blended] = labels.void
+    remark_on_blends(source, soft_edges, pixels)
+    return indices
 
 
-def _whole_numbers(pixels: np.ndarray, source: Source) -> np.ndarray:
+def _from_colours(pixels: np.ndarray, labels: LabelSpace, soft_edges: str, source: Source) -> np.ndarray:
+    table = labels.colour_table
+    if not table:
+        raise UserError(
+            f"{source} is a colour mask, and the dataset has no colour table. "
+            "Give one colour a class, as in dataset.colours=[[0,0,0],[255,0,0]]."
+        )
+    packed, rows, counts = np.unique(pack_colours(pixels), return_inverse=True, return_counts=True)
+    colours = [tuple(value.to_bytes(3)) for value in packed.tolist()]
+    is_known = np.array([colour in table for colour in colours])
+    indices = labels.encode(np.array([table.get(colour, labels.values[0]) for colour in colours]), source)
+    if not is_known.all():
+        known, unknown = np.array(colours)[is_known], np.array(colours)[~is_known]
+        blended = int(counts[~is_known].sum())
+        if soft_edges == "refuse" or not len(known):
+            advice = f" {soft_edge_advice(count(blended, 'pixel'), can_take_nearest=True)}" if len(known) else ""
+            raise UserError(
+                f"{source} has colours that are not in the colour table: {format_list(map(tuple, unknown.tolist()))}. "
+                f"Add them to dataset.colours, or export the mask without smoothing.{advice}"
+            )
+        # Only the classes in this mask can have been blended.
+        nearest = indices[is_known][nearest_colours(unknown, known)]
+        indices[~is_known] = nearest if soft_edges == "nearest" else labels.void
+        remark_on_blends(source, soft_edges, blended)
+    return indices[rows].reshape(pixels.shape[:2])
+
+
+def whole_numbers(pixels: np.ndarray, source: Source) -> np.ndarray:
     if pixels.dtype.kind != "f":
         return pixels
     if not (np.abs(pixels) < 2.0**31).all() or (pixels != np.rint(pixels)).any():
@@ -120,35 +170,10 @@ def is_grey(pixels: np.ndarray) -> bool:
     return bool((pixels[..., 0] == pixels[..., 1]).all() and (pixels[..., 0] == pixels[..., 2]).all())
 
 
-def _from_colours(pixels: np.ndarray, labels: LabelSpace, source: Source) -> np.ndarray:
-    """The mask values of an RGB mask: its colours' values in the colour table, or else its grey levels."""
-    table = labels.colour_table
-    if is_grey(pixels):
-        greys = np.unique(pixels[..., 0]).tolist()
-        if not all((grey,) * 3 in table for grey in greys):
-            return pixels[..., 0]
-    if not table:
-        raise UserError(
-            f"{source} is a colour mask, and the dataset has no colour table. "
-            "Give one colour a class, as in dataset.colours=[[0,0,0],[255,0,0]]."
-        )
-    packed, colour_indices = np.unique(pack_colours(pixels), return_inverse=True)
-    colours = [tuple(value.to_bytes(3)) for value in packed.tolist()]
-    if unknown := [colour for colour in colours if colour not in table]:
-        raise UserError(
-            f"{source} has colours that are not in the colour table: {format_list(unknown)}. "
-            "Add them to dataset.colours, or export the mask without smoothing."
-        )
-    return np.array([table[colour] for colour in colours])[colour_indices].reshape(pixels.shape[:2])
-
-
-def _from_palette(
-    pixels: np.ndarray, colours: np.ndarray, labels: LabelSpace, by_colour: bool, source: Source
-) -> np.ndarray:
-    """The mask values of a palette file: its indices, unless an editor or optimiser has renumbered the colours."""
-    if by_colour:
-        return _from_colours(colours[pixels], labels, source)
-    used_indices = np.flatnonzero(Image.fromarray(pixels).histogram())
+def _palette_means_colours(pixels: np.ndarray, colours: np.ndarray, labels: LabelSpace, source: Source) -> bool:
+    """A palette file's values are its indices, unless an editor or optimiser has renumbered the colours."""
+    counts = Image.fromarray(pixels).histogram() if pixels.dtype == np.uint8 else np.bincount(pixels.ravel())
+    used_indices = np.flatnonzero(counts)
     used_colours = [tuple(colour) for colour in colours[used_indices].tolist()]
     known_values = {*labels.values, *labels.ignored}
     if all(colour in labels.colour_table for colour in used_colours):
@@ -156,17 +181,22 @@ def _from_palette(
     elif is_grey(colours[used_indices]) and known_values.issuperset(colour[0] for colour in used_colours):
         colour_values = [colour[0] for colour in used_colours]
     else:
-        return pixels
+        return False
     renumbered = [value for index, value in zip(used_indices, colour_values, strict=True) if index != value]
     if not known_values.issuperset(used_indices.tolist()):
-        return _from_colours(colours[pixels], labels, source)
+        return True
     if any(value in labels.values for value in renumbered):
         raise UserError(
             f"{source} is a palette mask whose indices ({format_list(used_indices)}) and colours "
             f"(values {format_list(colour_values)}) name different classes. "
             "Say which to trust: dataset.palette=index or dataset.palette=colour."
         )
-    return pixels
+    return False
+
+
+def _colours_by_value(labels: LabelSpace) -> dict[int, Colour]:
+    colours = dict(zip(labels.values, labels.colours, strict=True))
+    return colours | {value: colour for colour, value in labels.colour_table.items()}
 
 
 def write_class_mask(path: Path, indices: np.ndarray, labels: LabelSpace) -> None:
@@ -178,8 +208,18 @@ def write_class_mask(path: Path, indices: np.ndarray, labels: LabelSpace) -> Non
         picture = Image.fromarray(values.astype(np.uint16))
     else:
         picture = Image.fromarray(values.astype(np.uint8))
-        colours = dict(zip(labels.values, labels.colours, strict=True))
-        colours |= {value: colour for colour, value in labels.colour_table.items()}
+        colours = _colours_by_value(labels)
         picture.putpalette([channel for value in range(256) for channel in colours.get(value, (0, 0, 0))])
     with atomic_file(path) as file:
         picture.save(file, "PNG", compress_level=3)
+
+
+def write_class_geotiff(path: Path, indices: np.ndarray, labels: LabelSpace, grid: Grid) -> None:
+    """Write the dataset's own values. No-data is its ignored value, or a free one where that is negative or missing."""
+    taken = labels.index_by_value
+    free = (value for highest in (255, MAX_VALUE) for value in range(highest, -1, -1) if value not in taken)
+    no_data = next((value for value in labels.ignored if value >= 0), next(free))
+    values = [*labels.values, no_data]
+    value_type = np.min_scalar_type(max(values))
+    colours = {value: colour for value, colour in _colours_by_value(labels).items() if value in values}
+    write_geotiff(path, np.array(values, value_type)[indices], grid, no_data, colours)

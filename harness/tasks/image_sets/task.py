@@ -27,6 +27,8 @@ def feature_predictor(model: LoadedModel, data: SegmentationData, cached: object
     if not as_switch("metrics.feature_cache", cached) or not hasattr(module, "settings"):
         return FeaturePredictor(module)
     identity = [type(module).__qualname__, module.settings, model.fingerprint().digest, data.options.white_level]
+    if data.options.bands is not None:
+        identity.append(data.options.reading["bands"])
     return FeaturePredictor(module, FeatureCache(cache_folder(), identity))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...class_maps import class_map_text
 from ...contract import output_names
-from ...data.formats.masks import write_class_mask
+from ...data.formats.masks import write_class_geotiff, write_class_mask
 from ...errors import UserError, format_list
 from ...inference.channels import Channels, LabelMismatch, match_outputs
 from ...inference.model import LoadedModel
@@ -91,8 +91,12 @@ class SemanticTask(Task):
         return metadata
 
     def save_prediction(self, folder: Path, output: SampleOutput) -> None:
-        path = prediction_path(folder, output.sample.id, ".png")
         indices, labels = output.prediction.labels.cpu().numpy(), self.data.scored_labels
+        grid = output.sample.grid
+        if grid is not None and grid.size == indices.shape:
+            write_class_geotiff(prediction_path(folder, output.sample.id, ".tif"), indices, labels, grid)
+            return
+        path = prediction_path(folder, output.sample.id, ".png")
         if not labels.ignored and (indices == labels.void).any():
             raise UserError(
                 f"Cannot write {path}: some pixels are predicted as no class, and the dataset has no ignored value to "

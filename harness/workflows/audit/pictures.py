@@ -9,7 +9,8 @@ import torch
 from PIL import Image, ImageDraw
 
 from ...data.base import SegmentationData
-from ...data.formats.masks import pack_colours, read_mask_pixels
+from ...data.formats.mask_files import no_data_pixels, read_mask
+from ...data.formats.masks import pack_colours
 from ...data.instances import Instances
 from ...data.sample import Item, Source
 from ...errors import UserError
@@ -112,10 +113,11 @@ def _draw_sample(
 
 def _unknown_pixels(source: Source, labels: LabelSpace) -> np.ndarray:
     """True where a mask holds a value or colour that is neither a class nor ignored."""
-    pixels, _ = read_mask_pixels(source)
+    mask = read_mask(source)
+    pixels, no_data = mask.pixels, no_data_pixels(mask)
     known = [*labels.values, *labels.ignored]
     if pixels.ndim == 2:
-        return ~np.isin(pixels, known)
+        return ~np.isin(pixels, known) & (True if no_data is None else ~no_data)
     greys = [(value, value, value) for value in known if 0 <= value < 256]
     colours = [*labels.colour_table, *greys]
     return ~np.isin(pack_colours(pixels), pack_colours(np.array(colours, np.uint8).reshape(-1, 3)))

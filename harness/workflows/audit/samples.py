@@ -9,11 +9,13 @@ import numpy as np
 import torch
 from PIL import ExifTags, Image
 
+from ...data.alignment import check_alignment
 from ...data.base import SegmentationData
 from ...data.faults import collect_faults
 from ...data.formats.coco_file import CocoImage
-from ...data.formats.masks import read_mask_pixels
+from ...data.formats.mask_files import read_mask
 from ...data.instances import Instances
+from ...data.remarks import collect_remarks, remark_warnings
 from ...data.sample import Item, Size, Source, size_text
 from ...errors import UserError, count
 from ...files import digest
@@ -45,9 +47,16 @@ class InspectedSample:
 def inspect_sample(data: SegmentationData, split: str, item: Item, with_labels: bool) -> InspectedSample:
     """Check the image and the labels separately, so that a fault in one cannot hide a fault in the other."""
     sample = InspectedSample(split, item)
-    size = None if item.image is None else _inspect_image(data, sample, item.image)
-    if with_labels and item.truth is not None:
-        _inspect_labels(data, sample, item.truth, size)
+    with collect_remarks() as remarks:
+        size = None if item.image is None else _inspect_image(data, sample, item.image)
+        if with_labels and item.truth is not None:
+            _inspect_labels(data, sample, item.truth, size)
+            try:
+                check_alignment(item.truth, [item.image], data.options.check_grids)
+            except UserError as error:
+                sample.report("different_grids", str(error))
+    for warning in remark_warnings(remarks):
+        sample.report(warning.code, warning.text)
     return sample
 
 
@@ -150,7 +159,7 @@ def _inspect_labels(data: SegmentationData, sample: InspectedSample, source: Sou
 
 def _mask_size(source: Source) -> Size | None:
     try:
-        height, width = read_mask_pixels(source)[0].shape[:2]
+        height, width = read_mask(source).pixels.shape[:2]
     except UserError:
         return None
     return height, width

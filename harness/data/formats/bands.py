@@ -1,0 +1,45 @@
+"""The choice of a raster's bands, which count from 1 as in GDAL."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from ...errors import UserError, count, format_list, require_whole
+
+Bands = Sequence[int] | Literal["all"]
+
+
+def check_bands(bands: object) -> None:
+    """Check the value of `dataset.bands`."""
+    if bands == "all":
+        return
+    if isinstance(bands, str) or not isinstance(bands, Sequence) or not bands:
+        raise UserError(f"dataset.bands={bands} must be `all`, or a list of bands counted from 1, such as [4,3,2].")
+    for position, band in enumerate(bands):
+        require_whole(f"dataset.bands[{position}]", band)
+
+
+def describe_bands(names: Sequence[str | None], bands: Iterable[int] | None = None) -> str:
+    """`1 (B1), 2 (B2)`, of all bands by default."""
+    numbers = range(1, len(names) + 1) if bands is None else bands
+    return format_list((f"{band} ({names[band - 1]})" if names[band - 1] else band for band in numbers), 24)
+
+
+def band_numbers(bands: Bands, names: Sequence[str | None], source: object) -> list[int]:
+    """The chosen bands of a file that has one band for each of `names`."""
+    if isinstance(bands, str):
+        return list(range(1, len(names) + 1))
+    if max(bands) > len(names):
+        raise UserError(
+            f"dataset.bands asks for band {max(bands)}, but {source} has {count(len(names), 'band')}: "
+            f"{describe_bands(names)}. Choose among those."
+        )
+    return list(bands)
+
+
+def choose_bands_message(source: object, names: Sequence[str | None], is_deep: bool) -> str:
+    example = "[4,3,2]" if len(names) > 4 else "[1,2,3]" if len(names) > 2 else "[1]"
+    white = ", and the value of white, as in dataset.white_level=10000" if is_deep else ""
+    return (
+        f"{source} has {len(names)} bands, and does not say which to use: {describe_bands(names)}. Give those for "
+        f"red, green and blue, or one for grey, as in dataset.bands={example}{white}."
+    )

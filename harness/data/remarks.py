@@ -1,0 +1,45 @@
+"""What a reader has to say of a file that it could read.
+
+Files are read in loader workers, whose warnings reach no result. So a remark travels with its sample into the
+record, and the run warns once of each kind, with the total.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from ..errors import count, format_list
+from ..schema import FileRemark, RunWarning
+
+_collected: ContextVar[list[FileRemark] | None] = ContextVar("remarks", default=None)
+
+
+def remark(code: str, source: object, text: str, pixels: int = 0) -> None:
+    """`text` continues "In FILE, ". It names no file, and `{pixels}` stands for their count, so that remarks add up."""
+    if (collected := _collected.get()) is not None:
+        collected.append({"code": code, "file": str(source), "text": text, "pixels": pixels})
+
+
+@contextmanager
+def collect_remarks() -> Iterator[list[FileRemark]]:
+    """Yield a list that gains each remark in this thread."""
+    collected: list[FileRemark] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
+
+
+def remark_warnings(remarks: Iterable[FileRemark]) -> list[RunWarning]:
+    """One warning for each distinct text."""
+    pixels_by_file: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    for entry in remarks:
+        pixels_by_file[entry["code"], entry["text"]][entry["file"]] = entry["pixels"]
+    warnings = []
+    for (code, text), pixels in pixels_by_file.items():
+        files = format_list(pixels, 3) if len(pixels) == 1 else f"{len(pixels):,} files ({format_list(pixels, 3)})"
+        total = count(sum(pixels.values()), "pixel")
+        warnings.append(RunWarning(code, f"In {files}, {text.replace('{pixels}', total)}"))
+    return warnings
