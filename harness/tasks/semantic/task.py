@@ -17,6 +17,7 @@ from ...inference.predictor import Predictor
 from ...inference.protocol import InferenceSettings
 from ...inference.saved_masks import SavedMasks
 from ...inference.semantic import SemanticPredictor
+from ...log import warn
 from ...metrics.base import MetricCallback, SampleOutput
 from ...metrics.confusion import Confusion
 from ...metrics.object_hits import ObjectHits
@@ -39,8 +40,6 @@ class SemanticTask(Task):
     def predictor(self, model: LoadedModel, inference: InferenceSettings, needs: frozenset[str]) -> Predictor:
         if model.is_live:
             model.check_contract()
-            if not (model.class_map or self.data.options.class_keys):
-                return SemanticPredictor(model.module, self.data.labels, inference, needs)
             return SemanticPredictor(model.module, self.data.scored_labels, inference, needs, self._channels(model))
         if needs:
             raise UserError(
@@ -50,13 +49,18 @@ class SemanticTask(Task):
         return SavedMasks(files.path, self.data, files.resize, files.encoding, model.class_map)
 
     def _channels(self, model: LoadedModel) -> Channels:
+        mapping, outputs = self.data.mapping_to_scored, output_names(model.module)
+        trained_map = model.metadata.get("class_map")
+        if not trained_map or model.class_map:
+            return match_outputs(outputs, mapping, model.class_map)
+        fact = f"These weights were trained with {shlex.quote(f'dataset.class_map={trained_map}')}."
         try:
-            return match_outputs(output_names(model.module), self.data.mapping_to_scored, model.class_map)
+            channels = match_outputs(outputs, mapping)
         except LabelMismatch as error:
-            if class_map := model.metadata.get("class_map"):
-                override = shlex.quote(f"dataset.class_map={class_map}")
-                raise LabelMismatch(f"{error} These weights were trained with {override}.") from error
-            raise
+            raise LabelMismatch(f"{error} {fact}") from error
+        if model.metadata.get("dataset") == self.data.name and trained_map != class_map_text(mapping.labels):
+            warn("other_class_map", f"{fact} This run scores them under another map, or none.")
+        return channels
 
     def describe(self, model: LoadedModel) -> dict[str, Any]:
         mapping, pixels = self.data.mapping_to_scored, model.metadata.get("train_pixels") or {}
