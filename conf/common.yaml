@@ -12,6 +12,9 @@ dataset:
   split_seed: 0
   white_level: null
   palette: auto
+  bands: null
+  soft_edges: refuse
+  check_grids: true
   class_map: null
   exclude_from_mean: null
 

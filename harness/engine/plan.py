@@ -225,7 +225,7 @@ def _plan(task: Task, model: LoadedModel, split: Split, options: EvaluationOptio
         "split": split.name,
         "benchmark": data.is_benchmark(split),
         "group": data.group,
-        "reading": {"white_level": data.options.white_level, "palette": data.options.palette},
+        "reading": data.options.reading,
         **data.scoring(split),
         **task.describe(model),
         **predictor.describe(),
