@@ -187,3 +187,5 @@ def test_training_learns_the_mapped_classes_and_its_checkpoint_names_the_map(tmp
     job = [*data, *model, f"model.weights={checkpoint}", "examples=0"]
     run("evaluate", *job, f"output_dir={tmp_path / 'refused'}").refused(f"trained with {shlex.quote(MAP)}")
     assert evaluate(tmp_path / "again", *job, MAP)["metrics"] == results_of(tmp_path / "run")["metrics"]
+    other_map = evaluate(tmp_path / "other", *job, "dataset.class_map={c1:mid,c4:mid,c3:null}")
+    assert "other_class_map" in other_map["warning_codes"]
