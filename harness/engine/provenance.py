@@ -3,6 +3,7 @@
 import platform
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from importlib import metadata
 from typing import Any
 
@@ -20,9 +21,14 @@ _PACKAGES = (
 )
 
 
-def versions_and_time() -> dict[str, Any]:
+@cache
+def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
-    return {"versions": versions, "finished": datetime.now(UTC).isoformat(timespec="seconds")}
+    return versions
+
+
+def versions_and_time() -> dict[str, Any]:
+    return {"versions": dict(_versions()), "finished": datetime.now(UTC).isoformat(timespec="seconds")}

@@ -12,6 +12,7 @@ import re
 import sysconfig
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -121,8 +122,13 @@ def _file_digest(path: Path) -> str:
 def _code_digest(module: nn.Module) -> str | None:
     classes = {base for layer in module.modules() for base in type(layer).__mro__}
     files = {file for cls in classes if (file := _users_source_file(cls))}
-    sources = sorted(ast.unparse(ast.parse(read_bytes(file))) for file in files)
+    sources = sorted(_without_comments(read_bytes(file)) for file in files)
     return digest(*sources) if sources else None
+
+
+@lru_cache
+def _without_comments(source: bytes) -> str:
+    return ast.unparse(ast.parse(source))
 
 
 def _users_source_file(cls: type) -> Path | None:

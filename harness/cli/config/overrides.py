@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -136,7 +137,12 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def _parsed(overrides: Sequence[str]) -> list[Override]:
-    return OverridesParser.create().parse_overrides(list(overrides))
+    return [_parsed_override(override) for override in overrides]
+
+
+@lru_cache(maxsize=1024)
+def _parsed_override(override: str) -> Override:
+    return OverridesParser.create().parse_overrides([override])[0]
 
 
 def given_values(overrides: Sequence[str]) -> dict[str, Any]:
