@@ -69,9 +69,7 @@ def forked_ranks(monkeypatch):
 def pytest_configure(config):
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)
-    shortcuts.parse_packaged_configs_once(patch)
-    shortcuts.compose_once(patch)
-    shortcuts.draw_equal_figures_once(patch)
+    shortcuts.take_all(patch)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -13,7 +13,8 @@ from segharness import MetricInfo
 from segharness.training import callbacks
 from segharness.training.selection import ValidationScores
 from tests import stubs
-from tests.helpers import CHECKOUT, evaluate, finish, results_of, run, spawn
+from tests.forks import Command
+from tests.helpers import evaluate, results_of, run
 from tests.models.tiny import save_segformer
 from tests.stubs import oracle_data, own_model
 
@@ -139,7 +140,7 @@ def test_a_killed_run_resumes_to_the_weights_of_an_uninterrupted_one(small, tmp_
     job += [f"+model.how={signal}", "+model.die_at=11", f"+model.only_if={tmp_path / 'armed'}", "checkpoint_minutes=0"]
     (tmp_path / "armed").touch()
     command = ["train", *QUICK, *job, f"output_dir={tmp_path / 'run'}"]
-    stopped = finish(spawn(*command, env={"PYTHONPATH": str(CHECKOUT)})) if signal == "SIGKILL" else run(*command)
+    stopped = Command(*command).finish() if signal == "SIGKILL" else run(*command)
     assert stopped.status == {"SIGKILL": -9, "SIGTERM": 143}[signal]
     (tmp_path / "armed").unlink()
     run(*command).refused("resume=true")

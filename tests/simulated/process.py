@@ -9,7 +9,10 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
+import pytest
 import torch
+
+from tests import shortcuts
 
 from .backward import backward
 from .ledger import Ledger
@@ -37,6 +40,7 @@ def _recorded(function, *arguments):
 
 
 def _install():
+    shortcuts.take_all(pytest.MonkeyPatch())
     # These look for a GPU as they are imported, and would go on to its driver.
     import lightning.pytorch  # noqa: F401
     import torchvision  # noqa: F401
