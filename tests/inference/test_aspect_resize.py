@@ -139,7 +139,7 @@ def test_a_run_does_not_resume_with_a_new_resize(tmp_path):
 )
 def test_a_benchmark_s_default_yields_to_the_user(given, expected):
     published = Published(models={"mine": PublishedModel(inference={"short_side": 4, "max_side": 9})})
-    benchmark = SimpleNamespace(name="benchmark", published_facts=lambda: published)
+    benchmark = SimpleNamespace(name="benchmark", task="semantic", published_facts=lambda: published)
     config = {**dict.fromkeys(vars(InferenceSettings())), "mode": "auto", **given}
     filled = with_default_inference(config, benchmark, SimpleNamespace(family="mine", metadata={}))
     assert tuple(InferenceSettings(**filled).describe().get(key) for key in SIDES) == expected
