@@ -139,3 +139,14 @@ def test_an_array_is_an_image_with_its_bands_first_or_last(tmp_path):
     for array in (pixels, pixels.transpose(2, 0, 1)):
         np.save(tmp_path / "a.npy", array)
         assert np.array_equal(read_image(File(tmp_path / "a.npy")), pixels)
+
+
+def test_the_keys_reach_the_readers_and_the_protocol(tmp_path):
+    save(tmp_path / "masks/a.png", [0, 60, 255, 255])
+    save(tmp_path / "predicted/a.png", [0, 0, 200, 255])
+    data = ["dataset=folder", f"dataset.masks={tmp_path / 'masks'}", "dataset.classes=[a,b]", "dataset.values=[0,255]"]
+    model = ["model=predictions", f"model.path={tmp_path / 'predicted'}", "num_workers=0", "examples=0"]
+    results = evaluate(tmp_path / "run", *data, *model, "dataset.soft_edges=nearest")
+    assert results["metrics"]["miou"] == 1
+    assert results["protocol"]["reading"] == {"white_level": None, "palette": "auto", "soft_edges": "nearest"}
+    assert "2 pixels" in results["warnings"][results["warning_codes"].index("soft_edges")]
