@@ -22,7 +22,7 @@ COMMANDS = [(page.stem, own) for page in PAGES if page.stem not in OWN_FILES for
 ONE_STEP = ["trainer.max_steps=1", "batch_size=2", "logger=none"]
 ENCODER = ["model.pretrained=false", "model.encoder=tu-test_resnet"]
 MASK_RCNN = ["model=maskrcnn_small", "model.pretrained=false", "model.min_size=32", "model.proposals=10"]
-MASK_RCNN += ["model.max_detections=10"]
+MASK_RCNN += ["model.max_detections=10", "model.encoder=test_resnet"]
 
 
 @pytest.fixture(scope="module")
