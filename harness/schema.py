@@ -135,6 +135,17 @@ RatioTerm = str | int | list[str | int] | None
 """Keys or positions in a metric's part of a record, which are added up. None is 1 for each image."""
 
 
+class CorruptionDescription(TypedDict):
+    name: str
+    severity: int
+    seed: int
+    strength: NotRequired[float]
+    unit: NotRequired[str]
+    """What a built-in corruption's strength measures."""
+    own: NotRequired[dict[str, Any]]
+    """A user's `_target_`, its arguments, and a digest of its `code`."""
+
+
 class RunProtocol(TypedDict):
     """All that decides the scores, apart from the weights and the files."""
 
@@ -145,6 +156,7 @@ class RunProtocol(TypedDict):
     group: str | None
     reading: NotRequired[dict[str, Any]]
     labels: NotRequired[LabelDescription]
+    corruption: NotRequired[CorruptionDescription]
     inference: NotRequired[InferenceDescription]
     model_settings: NotRequired[dict[str, Any]]
     truth_prompts: NotRequired[Literal["boxes", "points"]]
