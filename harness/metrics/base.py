@@ -7,7 +7,8 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from ..data.sample import Sample
+from ..data.base import SegmentationData
+from ..data.sample import Sample, Split
 from ..schema import MetricInfo, RatioTerm, Record, with_metric_part
 
 
@@ -27,6 +28,8 @@ class MetricCallback(Callback):
     """The key of this metric's part in a record."""
     needs: frozenset[str] = frozenset()
     """What a semantic prediction must hold besides labels: `confidence`, `probabilities`."""
+    reads_image: bool = False
+    """Whether `record` needs `sample.image`, which is otherwise not loaded beside saved predictions."""
     metric_info: Mapping[str, MetricInfo] = MappingProxyType({})
     """The label, unit and direction of each score. By default, one in [0, 1] is a percentage to maximise."""
     ratios_of_sums: Mapping[str, tuple[RatioTerm, RatioTerm]] = MappingProxyType({})
@@ -34,6 +37,9 @@ class MetricCallback(Callback):
 
     Each term is a key or position in what `record` returns, a list of them to add up, or None to count the images.
     """
+
+    def check_split(self, data: SegmentationData, split: Split) -> None:
+        """Refuse, before any image is scored, a split that this metric cannot serve."""
 
     def record(self, sample: Sample, prediction: Any) -> Any:
         """Return numbers, lists and dicts that JSON can hold."""
