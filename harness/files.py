@@ -21,6 +21,7 @@ from .log import silenced
 
 _EMPTY_TEXTS = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _TEXT_ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")
+_OFFICE_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def as_path(path: str | os.PathLike[str] | int) -> Path:
@@ -105,6 +106,11 @@ def read_text(path: Path) -> str:
         decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""
     if decoded.original_encoding not in _TEXT_ENCODINGS or decoded.contains_replacement_characters or "\0" in text:
+        if data.startswith(_OFFICE_SIGNATURES):
+            raise UserError(
+                f"{path} is a workbook or an archive, such as Excel's .xlsx, and not text. "
+                "Save the sheet as CSV, or unpack the archive."
+            )
         raise UserError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")
     return text
 

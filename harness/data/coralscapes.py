@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import UserError, format_list
 from ..labels import UNLABELLED, LabelSpace, name_key
 from .base import SegmentationData
+from .formats.class_files import read_class_file
 from .formats.images import IMAGE_EXTENSIONS
 from .formats.masks import MASK_EXTENSIONS
 from .formats.parquet import has_parquet, hub_table, local_table, unused_revision
@@ -15,7 +16,6 @@ from .hub import table_items
 from .listing import existing_folder, files_by_id, find_root, pair_files, subfolder
 from .sample import Item, Split
 from .splits import split_folder_in
-from .user_labels import read_class_file
 
 HUB_ID = "EPFL-ECEO/coralscapes"
 _IMAGES, _MASKS = "leftImg8bit", "gtFine"
@@ -157,7 +157,7 @@ def _check_release(root: Path) -> None:
     """Refuse another release by its classes.json. A later one renumbers the classes, which a mask may not reveal."""
     if not (path := root / "classes.json").is_file():
         return
-    names, values = read_class_file(path)
+    names, values, *_ = read_class_file(path)
     name_of_value = dict(zip(values or range(len(names)), names, strict=True))
     differing = [
         f"{value} ({name})"

@@ -1,16 +1,26 @@
 """A user's semantic data, in a folder of images and a folder of masks."""
 
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..errors import UserError, count, format_list
+from ..files import as_path
 from ..log import warn
 from .base import SegmentationData
+from .class_masks import semantic_truth
+from .exports import Export, find_export, refuse_other_formats
+from .formats.arrays import ARRAY_EXTENSION
+from .formats.geojson import GEOJSON_EXTENSIONS, GeoJsonLabels
 from .formats.images import IMAGE_EXTENSIONS
+from .formats.labelme_file import is_labelme
 from .formats.masks import MASK_EXTENSIONS
 from .listing import clean_id, existing_folder, files_by_id, pair_files, walk
-from .sample import Item
+from .sample import Item, Size, Source, Split
 from .splits import Paths, UserSplits
 from .user_labels import user_labels
 
@@ -25,6 +35,9 @@ def list_pairs(paths: Paths, key: str, image_suffix: str = "", mask_suffix: str 
             "masks' names end, as in dataset.mask_suffix=_mask."
         )
     rules = {"images": (IMAGE_EXTENSIONS, image_suffix), "masks": (MASK_EXTENSIONS, mask_suffix)}
+    # Arrays beside pictures are caches or masks.
+    if "images" in folders and not any(walk(folders["images"], IMAGE_EXTENSIONS)):
+        rules["images"] = ((ARRAY_EXTENSION,), image_suffix)
     images = files_by_id(folders["images"], *rules["images"]) if "images" in folders else {}
     masks = files_by_id(folders["masks"], *rules["masks"]) if "masks" in folders else {}
     if image_suffix or mask_suffix:
@@ -109,14 +122,71 @@ def unused_suffix(split_paths: UserSplits, kind: str, suffix: str) -> Iterator[s
         yield f"dataset.{kind}_suffix={suffix} has no effect, since no folder of {kind}s is given."
 
 
+def list_geojson_pairs(
+    paths: Paths, key: str, image_suffix: str, mask_suffix: str, class_property: str | None
+) -> list[Item] | None:
+    """The items of a split whose labels are GeoJSON: one file for each image, or one for all. Otherwise None."""
+    if "masks" not in paths:
+        return None
+    masks = as_path(paths["masks"])
+    is_one_file = masks.suffix.lower() in (*GEOJSON_EXTENSIONS, ".json") and os.path.isfile(masks)  # noqa: PTH113
+    if is_one_file and is_labelme(masks):
+        refuse_other_formats(masks.parent, f"{key}.masks")
+    files = {}
+    with suppress(UserError):  # Listing the masks names the fault of a path that is no readable folder.
+        files = files_by_id(masks, GEOJSON_EXTENSIONS, mask_suffix)
+    if not is_one_file and not files:
+        return None
+    images = _images_in(paths["images"], f"{key}.images", image_suffix) if "images" in paths else {}
+    if is_one_file:
+        if not images:
+            raise UserError(f"{masks} is drawn on the grids of its images. Give GeoTIFFs in {key}.images.")
+        files = dict.fromkeys(images, masks)
+    elif _has_masks_too(masks, mask_suffix, images):
+        return None
+    elif len(files) == 1 and images and not files.keys() & images.keys():
+        (path,) = files.values()
+        raise UserError(
+            f"{path} is not named like an image ({format_list(images, 3)}). Name it so, or give the file itself: "
+            f"{key}.masks={path} {key}.images=DIR, or one image."
+        )
+    shared = is_one_file and len(images) > 1
+    return [
+        replace(item, truth=GeoJsonLabels(files[item.id], item.image, class_property, shared)) if item.truth else item
+        for item in pair_files(images, files)
+    ]
+
+
+def _has_masks_too(folder: Path, suffix: str, images: Mapping[str, Path]) -> bool:
+    """Whether masks lie among the GeoJSON files, which may then be what they were made of, or a tile index."""
+    masks = _without_files(files_by_id(folder, MASK_EXTENSIONS, suffix), [] if suffix else images.values())
+    return bool(masks.keys() & (images.keys() or masks.keys()))
+
+
+def _has_only_photos(folder: Path) -> bool:
+    with suppress(UserError):
+        return all(path.suffix.lower() in (".jpg", ".jpeg") for path in walk(folder, MASK_EXTENSIONS))
+    return False
+
+
+def _images_in(given: str | Path, key: str, suffix: str) -> dict[str, Path]:
+    """The images of a folder, or one scene."""
+    if (path := as_path(given)).suffix.lower() in IMAGE_EXTENSIONS and path.is_file():
+        return {clean_id(path.stem): path}
+    return files_by_id(existing_folder(given, key), IMAGE_EXTENSIONS, suffix)
+
+
 class FolderData(SegmentationData):
-    """An image and its mask have the same path within their folders, apart from suffix and extension."""
+    """An image and its mask have the same path within their folders, apart from suffix and extension.
+
+    `root` is a tool's export, which gives the folders, the splits and the classes.
+    """
 
     lists_locally = True
 
     def __init__(
         self,
-        classes: Sequence[str] | str | None,
+        classes: Sequence[str] | str | None = None,
         images: str | None = None,
         masks: str | None = None,
         ignore: int | Sequence[int] | str | None = "auto",
@@ -128,23 +198,54 @@ class FolderData(SegmentationData):
         val: Paths | None = None,
         test: Paths | None = None,
         name: str = "folder",
+        root: str | Path | None = None,
+        class_property: str | None = "auto",
     ) -> None:
         super().__init__()
         self.name = name
-        self.labels = user_labels(classes, values, colours, ignore)
         self._split_paths = UserSplits({"images": images, "masks": masks}, train=train, val=val, test=test)
         self._image_suffix = image_suffix
         self._mask_suffix = mask_suffix
+        self._class_property = class_property
         self.own_splits = frozenset(self._split_paths.names)
+        self._export: Export | None = None
+        if root is not None:
+            if self.own_splits:
+                raise UserError("dataset.root finds the images and masks itself. Give either it or their folders.")
+            self._export = export = find_export(existing_folder(root, "dataset.root"))
+            self.root, self.own_splits, self.default_split = export.root, export.splits.names, export.splits.default
+            classes = classes or str(export.class_file())
+        self.labels = user_labels(classes, values, colours, ignore)
 
     def list_items(self, split: str) -> list[Item]:
-        paths, key = self._split_paths.paths(split)
-        return list_pairs(paths, key, self._image_suffix, self._mask_suffix)
+        if self._export is None:
+            return self._list_folders(*self._split_paths.paths(split), self._mask_suffix)
+        folders = self._export.splits.of(split)
+        items = self._list_folders(folders.paths, "dataset", self._mask_suffix or folders.mask_suffix)
+        return self._export.items_of_split(items, split)
+
+    def _list_folders(self, paths: Paths, key: str, mask_suffix: str) -> list[Item]:
+        if items := list_geojson_pairs(paths, key, self._image_suffix, mask_suffix, self._class_property):
+            return items
+        if self._class_property != "auto":
+            warn("no_effect", "dataset.class_property has no effect, since the labels are masks and not GeoJSON.")
+        if "masks" in paths and _has_only_photos(folder := as_path(paths["masks"])):
+            refuse_other_formats(folder, f"{key}.masks")
+        return list_pairs(paths, key, self._image_suffix, mask_suffix)
+
+    def read_truth(self, source: Source, image_size: Size | None) -> tuple[Any, Size, str]:
+        if isinstance(source, GeoJsonLabels):
+            return semantic_truth(source.draw(self.labels))
+        return super().read_truth(source, image_size)
+
+    def scoring(self, split: Split) -> dict[str, Any]:
+        return {} if self._class_property == "auto" else {"class_property": self._class_property}
 
     def sample_aliases(self, item: Item) -> list[str]:
         return [item.id + suffix for suffix in (self._image_suffix, self._mask_suffix) if suffix]
 
     def unused_settings(self) -> Iterator[str]:
-        yield from self._split_paths.unused_settings()
-        # Without images, their suffix still names the predictions.
-        yield from unused_suffix(self._split_paths, "mask", self._mask_suffix)
+        if self._export is None:
+            yield from self._split_paths.unused_settings()
+            # Without images, their suffix still names the predictions.
+            yield from unused_suffix(self._split_paths, "mask", self._mask_suffix)

@@ -14,7 +14,7 @@ from .augment import Augment, augment
 from .base import SegmentationData
 from .listing import clean_id
 from .rle_masks import RleMasks
-from .sample import Item, Sample, Size, Split
+from .sample import Item, Sample, Size, Source, Split
 from .tensors import normalise
 
 Id = int | str
@@ -134,19 +134,29 @@ class InstanceData(SegmentationData):
     """The name of the dataset's one split, if it has files for no other."""
     unscored_categories: Mapping[Id, str] = {}
     """Categories of the dataset that this choice of images leaves out."""
+    background_name = "background"
+    """The class of the pixels that no object covers, with `dataset.task=semantic`."""
 
     def __init__(self) -> None:
         super().__init__()
         self.known_images: set[Id] = set()
         """The ids that a results file may name, including those that a limit, a hold-out or a filter leaves out."""
 
-    def checked_items(self, split: str) -> list[Item]:
+    def require_split(self, split: str) -> None:
         if self.only_split not in (None, split):
             hint = " Its val is held out of that." if self.holds_out else ""
             raise UserError(f"{self.name} has only a {self.only_split} split.{hint} Leave out dataset.split.")
+
+    def checked_items(self, split: str) -> list[Item]:
+        self.require_split(split)
         items = super().checked_items(split)
         self.known_images.update(map(image_id_of, items))
         return items
+
+    def read_layers(self, source: Source, image_size: Size | None) -> Instances:
+        """What a class mask is painted from. The label after the last class is background, and the next is ignored."""
+        instances: Instances = self.read_truth(source, image_size)[0]
+        return instances
 
     def scoring(self, split: Split) -> dict[str, Any]:
         return {"object_size": "mask"}

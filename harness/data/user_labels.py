@@ -1,44 +1,12 @@
 """The label space of a user's semantic data, from the `dataset.*` keys."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from ..files import as_path, read_json, read_text
+from ..files import as_path
 from ..labels import MAX_VALUE, LabelSpace
-from .formats.metadata import clean_name
-
-
-def read_class_file(path: Path) -> tuple[list[str], list[int] | None]:
-    """Read names, one a line; or JSON: a list, name to value, or value to name. Returns names and values."""
-    if path.suffix.lower() == ".json":
-        table = read_json(path)
-    else:
-        table = [line for line in read_text(path).splitlines() if clean_name(line)]
-    if not table:
-        raise UserError(f"{path} names no class. Write one name a line, or a JSON list or table of them.")
-    if isinstance(table, list) and all(isinstance(name, str) for name in table):
-        return list(map(clean_name, table)), None
-    cause = ""
-    if isinstance(table, dict):
-        as_written = list(table.items())
-        swapped = [(name, value) for value, name in as_written]
-        for pairs in (as_written, swapped):
-            invalid = [(name, value) for name, value in pairs if not isinstance(name, str) or _mask_value(value) < 0]
-            if not invalid:
-                rows = sorted((_mask_value(value), clean_name(name)) for name, value in pairs)
-                return [name for _, name in rows], [value for value, _ in rows]
-            if len(invalid) < len(pairs):
-                name, value = invalid[0]
-                cause = f": {name!r:.40} with {value!r:.40} is not a name with a whole number, 0 or more"
-    raise UserError(f'{path} is not a class table{cause}. Write ["road", "water"] or {{"road": 1, "water": 2}}.')
-
-
-def _mask_value(given: object) -> int:
-    """Read 7, 7.0 and "7" as 7. Returns -1 for anything that is not a mask value."""
-    text = str(given).strip().removesuffix(".0")
-    return int(text) if text.isdecimal() and len(text) < 10 else -1
+from .formats.class_files import read_class_file
 
 
 def _whole_numbers(key: str, given: Any, low: int, high: int) -> list[int]:
@@ -57,10 +25,16 @@ def user_labels(
     """Check the `dataset.*` keys and build their label space. `ignore="auto"` is 255, unless a class has that value."""
     if not classes or not isinstance(classes, str | list | tuple):
         raise UserError("Name the classes in the order of their mask values: dataset.classes=[road,water].")
+    ignored_by_file: Sequence[int] = ()
     if isinstance(classes, str):
-        classes, file_values = read_class_file(as_path(classes))
-        if values is None:
-            values = file_values
+        table = read_class_file(as_path(classes))
+        if table.heading and isinstance(values, list | tuple) and len(values) == len(table.names) + 1:
+            # The user has given the heading a value of its own, to keep the names in place.
+            classes = [table.heading, *table.names]
+        else:
+            classes, ignored_by_file = table.names, table.ignored
+            values = table.values if values is None else values
+            colours = table.colours if colours is None else colours
     if values is None:
         values = list(range(len(classes)))
     given = values if isinstance(values, list | tuple) else [values]
@@ -75,4 +49,5 @@ def user_labels(
     if ignore == "auto":
         ignore = [] if any(255 in row for row in rows) else [255]
     ignored = _whole_numbers("dataset.ignore", [] if ignore is None else ignore, -MAX_VALUE, MAX_VALUE)
+    ignored += [value for value in ignored_by_file if not any(value in row for row in [ignored, *rows])]
     return LabelSpace.of(classes, rows, colours, ignored)

@@ -14,6 +14,7 @@ from ..labels import LabelSpace
 from ..limits import check_limit
 from ..log import warn
 from .faults import NoSuchSplit, report_fault
+from .formats.class_files import read_names
 from .formats.coco_file import as_number
 from .formats.images import IMAGE_EXTENSIONS, read_size
 from .formats.metadata import clean_text
@@ -22,7 +23,6 @@ from .instances import InstanceData, Instances
 from .listing import clean_id, existing_folder, files_by_id, find_root, subfolder
 from .sample import File, Item, Size, Source, Split
 from .splits import SPLIT_NAMES
-from .user_labels import read_class_file
 
 _DESCRIPTION_FILES = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt")
 _OVERHANG = 0.25
@@ -91,7 +91,7 @@ def _description_in(folder: Path) -> Path | None:
 def _read_description(path: Path) -> dict[str, Any]:
     if path.suffix == ".txt":
         # Label Studio's export has one set of images, and no data.yaml.
-        return {"names": read_class_file(path)[0], "train": "images", "test": "images"}
+        return {"names": read_names(path), "train": "images", "test": "images"}
     try:
         # This loader keeps a class called `no` or `1` as text.
         content = yaml.load(read_text(path), yaml.BaseLoader)

@@ -2,15 +2,17 @@
 
 import inspect
 from dataclasses import fields
-from typing import Any
+from typing import Any, cast
 
 from ...data.base import SegmentationData
-from ...data.options import CLASS_KEYS, DataOptions
+from ...data.class_masks import ClassMasks
+from ...data.instances import InstanceData
+from ...data.options import CLASS_KEYS, READING_KEYS, DataOptions
 from ...data.splits import split_name
-from ...errors import UserError
+from ...errors import UserError, require_choice
 from ...log import note, warn
 from .compose import Config
-from .instantiate import build, target_of
+from .instantiate import build, takes_argument, target_of
 from .typed_arguments import as_number
 
 
@@ -18,14 +20,14 @@ def _separate_options(config: Config, key: str) -> tuple[Config, Config]:
     """Divide a dataset's config into the constructor's arguments and the keys of `DataOptions`.
 
     A key that both have goes to the constructor only if it is required there, or its value is not a valid option.
-    The `CLASS_KEYS` always do, since release 0.1 left those names to users' classes.
+    The `CLASS_KEYS` and `READING_KEYS` always do, since release 0.1 left those names to users' classes.
     """
     target = target_of(config, key)
     parameters = inspect.signature(target).parameters
     options = {field.name: config[field.name] for field in fields(DataOptions) if field.name in config}
     arguments = {name: value for name, value in config.items() if name not in options}
-    for name in CLASS_KEYS:
-        if options.get(name) is not None and (parameter := _parameter_for(target, name)):
+    for name in (*CLASS_KEYS, *READING_KEYS):
+        if options.get(name) not in (None, getattr(DataOptions, name)) and (parameter := _parameter_for(target, name)):
             value = options.pop(name)
             takes_numbers = isinstance(value, list) and "str" not in str(parameter.annotation)
             arguments[name] = list(map(as_number, value)) if takes_numbers and name == "exclude_from_mean" else value
@@ -71,11 +73,27 @@ def _is_valid_option(name: str, value: Any) -> bool:
     return True
 
 
+def _has_objects(config: Config, key: str) -> bool:
+    """Whether the dataset is one of instances, and leaves the keys `task` and `overlap` to `ClassMasks`."""
+    target = target_of(config, key)
+    built = target if isinstance(target, type) else inspect.signature(target).return_annotation
+    takes_keys = takes_argument(target, "task") or takes_argument(target, "overlap")
+    return isinstance(built, type) and issubclass(built, InstanceData) and not takes_keys
+
+
 def build_data(config: Config, key: str = "dataset") -> SegmentationData:
     """`key` is what error messages call the config."""
     arguments, options = _separate_options(config, key)
+    task, overlap = None, None
+    if _has_objects(config, key):
+        task, overlap = arguments.pop("task", None), arguments.pop("overlap", None)
     data = build(arguments, key)
     if not isinstance(data, SegmentationData):
         raise UserError(f"{key}._target_ must be a subclass of segharness.SegmentationData.")
+    if task not in (None, data.task):
+        require_choice(f"{key}.task", task, [data.task, ClassMasks.task])
+        data = ClassMasks(cast(InstanceData, data), overlap or "last")
+    elif overlap is not None:
+        warn("no_effect", f"{key}.overlap has no effect without {key}.task={ClassMasks.task}: objects may overlap.")
     data.options = DataOptions(**options)
     return data

@@ -177,6 +177,10 @@ def read_coco(path: Path, crowds: str = "regions", boxes: bool = False) -> CocoF
             f"{path} is not a COCO annotations file, which has images, categories and annotations. "
             "A list of results goes in model.path; from Label Studio, export as COCO."
         )
+    if "shapes" in content and "images" not in content:
+        raise UserError(f"{path} is labelme's JSON, not COCO's. Use dataset=labelme dataset.root={path.parent}.")
+    if content.get("type") == "FeatureCollection":
+        raise UserError(f"{path} is GeoJSON, not COCO's JSON. Use dataset=folder dataset.masks={path}.")
     images = {
         key: _read_image_record(path, key, record) for key, record in _records_by_id(content, "images", path).items()
     }

@@ -37,6 +37,8 @@ WARNINGS = {
     "no_data_scored": "No-data or transparent pixels that are scored",
     "grids_differ": "Grids that differ, but are accepted",
     "soft_edges": "Blended pixels in masks",
+    "geojson": "What is assumed of GeoJSON, or left out",
+    "shapes_left_out": "Shapes that are no objects",
     "tiny_instance": "Tiny objects",
     "overlapping_instance": "Objects that nearly coincide",
     "incomplete": "Splits without images or labels",
