@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .data.base import SegmentationData
     from .data.camvid import CamVid
     from .data.cityscapes import Cityscapes
+    from .data.class_masks import ClassMasks
     from .data.coco import CocoData
     from .data.coralscapes import Coralscapes
     from .data.folder import FolderData
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from .data.image_sets import ImageSets
     from .data.instance_masks import InstanceMasks
     from .data.isprs import Potsdam, Vaihingen
+    from .data.labelme import LabelmeData
     from .data.loveda import LoveDA
     from .data.mushrooms import M18K, SynWBM, mushroom_field
     from .data.options import DataOptions
@@ -36,6 +38,7 @@ __all__ = [
     "M18K",
     "CamVid",
     "Cityscapes",
+    "ClassMasks",
     "CocoData",
     "Comparison",
     "Coralscapes",
@@ -48,6 +51,7 @@ __all__ = [
     "InstanceMetrics",
     "Item",
     "LabelSpace",
+    "LabelmeData",
     "LoveDA",
     "MetricCallback",
     "MetricInfo",
@@ -73,6 +77,7 @@ _HOMES = {
     "ADE20K": "data.ade20k",
     "CamVid": "data.camvid",
     "Cityscapes": "data.cityscapes",
+    "ClassMasks": "data.class_masks",
     "CocoData": "data.coco",
     "Comparison": "analysis.comparison",
     "Coralscapes": "data.coralscapes",
@@ -85,6 +90,7 @@ _HOMES = {
     "InstanceMetrics": "torch_metrics.instance",
     "Item": "data.sample",
     "LabelSpace": "labels",
+    "LabelmeData": "data.labelme",
     "LoveDA": "data.loveda",
     "M18K": "data.mushrooms",
     "MetricCallback": "metrics.base",
