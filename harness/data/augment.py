@@ -61,10 +61,19 @@ def _crop_corner(masks: Tensor, side: int, accept_crop: Callable[[Tensor], bool]
     return top, left
 
 
+def _with_random_gains(bands: Tensor, strength: float) -> Tensor:
+    """Hue and saturation mean nothing for other bands than RGB, and the ratios between bands tell the classes apart.
+
+    So all bands share one gain, as under another sun, and each departs from it only a little.
+    """
+    own_gains = torch.empty(len(bands), 1, 1).uniform_(1 - strength / 8, 1 + strength / 8)
+    return bands * (own_gains * _uniform(1 - strength, 1 + strength))
+
+
 def augment(
     image: Tensor, masks: Tensor, options: Augment, fill: int, accept_crop: Callable[[Tensor], bool] | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Change a uint8 (3, H, W) image and integer (N, H, W) masks alike, with torch's global generator.
+    """Change a sample's image and integer (N, H, W) masks alike, with torch's global generator.
 
     `fill` is the masks' value in the corners that a rotation opens. A crop is drawn again, a few times, until
     `accept_crop` accepts its masks. A side shorter than the crop stays as it is.
@@ -91,7 +100,8 @@ def augment(
     if options.vertical_flip and _uniform(0, 1) < 0.5:
         image, masks = functional.vertical_flip(image), functional.vertical_flip(masks)
     if strength := options.colour:
-        image = v2.ColorJitter(strength, strength, strength, strength / 8)(image)
+        jitter = v2.ColorJitter(strength, strength, strength, strength / 8)
+        image = _with_random_gains(image, strength) if image.is_floating_point() else jitter(image)
     if options.part:
         for _ in range(_CROP_ATTEMPTS):
             changed = apply_transform(options.part, image.clone(), masks.clone(), fill)

@@ -20,12 +20,14 @@ from ..labels import LabelSpace
 from ..log import warn
 from .alignment import check_alignment
 from .augment import Augment, augment
+from .band_statistics import measure_bands
 from .benchmarks import PUBLISHED
 from .faults import NoSuchSplit, report_fault
-from .formats.images import read_image
+from .formats.bands import BandLayout
 from .formats.masks import read_class_mask
 from .formats.metadata import add_metadata, require_group_values
 from .loading import evaluation_loader, list_loader
+from .multiband import read_sample_image, require_same_bands
 from .options import DataOptions, LoaderOptions
 from .published import Published
 from .sample import Item, Sample, Size, Source, Split, size_text
@@ -34,10 +36,13 @@ from .splits import hold_out, split_name
 from .tensors import normalise, stack_padded
 
 
-def read_semantic_truth(source: Source, labels: LabelSpace, options: DataOptions) -> tuple[torch.Tensor, Size, str]:
+def semantic_truth(mask: np.ndarray) -> tuple[torch.Tensor, Size, str]:
     """A class mask as `read_truth` returns it: the class indices, their size and their digest."""
-    mask = read_class_mask(source, labels, options.palette, options.soft_edges)
     return torch.from_numpy(mask), (mask.shape[0], mask.shape[1]), digest(str(mask.shape), mask.data)
+
+
+def read_semantic_truth(source: Source, labels: LabelSpace, options: DataOptions) -> tuple[torch.Tensor, Size, str]:
+    return semantic_truth(read_class_mask(source, labels, options.palette, options.soft_edges))
 
 
 class SegmentationData(LightningDataModule):
@@ -52,6 +57,7 @@ class SegmentationData(LightningDataModule):
     options = DataOptions()
     _loader_settings = LoaderOptions()
     _mapping_of_options: tuple[DataOptions, ClassMapping] | None = None
+    _first_bands: tuple[DataOptions, BandLayout, Source] | None = None
     amount_unit = "labelled pixels"
     """What `class_amounts` counts."""
     default_split = "test"
@@ -250,9 +256,10 @@ class SegmentationData(LightningDataModule):
     def load(self, item: Item, with_image: bool = True) -> Sample:
         sample = Sample(item.id, None, None, None, item.tags)
         if with_image and item.image is not None:
-            pixels = read_image(item.image, self.options.white_level, self.options.bands)
-            sample.image = torch.from_numpy(pixels).permute(2, 0, 1)
-            sample.size = (pixels.shape[0], pixels.shape[1])
+            sample.image, sample.bands = read_sample_image(item.image, self.options)
+            sample.size = (sample.image.shape[1], sample.image.shape[2])
+            if sample.bands is not None:
+                self._check_like_first_image(sample.bands, item.image)
         if item.truth is not None:
             sample.truth, size, sample.digests["truth"] = self.read_truth(item.truth, sample.size)
             if sample.size not in (None, size):
@@ -265,6 +272,32 @@ class SegmentationData(LightningDataModule):
             sample.size = size
             sample.truth = self.scored_truth(sample.truth)
         return sample
+
+    def _check_like_first_image(self, bands: BandLayout, source: Source) -> None:
+        if self._first_bands is None or self._first_bands[0] is not self.options:
+            self._first_bands = self.options, bands, source
+        require_same_bands(bands, source, *self._first_bands[1:])
+
+    def load_image(self, item: Item) -> Sample:
+        """A sample without its truth."""
+        return self.load(replace(item, truth=None))
+
+    def first_image(self, split: Split) -> Sample | None:
+        """With `options.bands`, the sample that shows what the split's images hold."""
+        if self.options.bands is None:
+            return None
+        return next((self.load_image(item) for item in split.items if item.image is not None), None)
+
+    def band_statistics(self) -> tuple[list[float], list[float]]:
+        """The mean and the standard deviation of each band on the training split, as `as_tensors` takes them."""
+
+        def image_of(item: Item) -> torch.Tensor:
+            image = self.load_image(item).image
+            if image is None:
+                raise UserError(f"The training sample {item.id} has no image. Give {self.name} its images.")
+            return image
+
+        return measure_bands(self.fitting_split("train").items, image_of)
 
     def scoring_files(self, item: Item) -> Mapping[str, Source]:
         """Further files of a sample's labels, by their kind, which only `load_for_scoring` reads."""
@@ -296,9 +329,9 @@ class SegmentationData(LightningDataModule):
         return replace(sample, image=image, truth=masks[0], size=(image.shape[1], image.shape[2]))
 
     def as_tensors(
-        self, batch: Sequence[Sample], mean: Sequence[float] = (0, 0, 0), std: Sequence[float] = (1, 1, 1)
+        self, batch: Sequence[Sample], mean: Sequence[float] = (0,), std: Sequence[float] = (1,)
     ) -> tuple[Any, Any]:
-        """(B, 3, H, W) normalised images and (B, H, W) class indices. Ignored and padded pixels are `labels.void`."""
+        """(B, bands, H, W) normalised images and (B, H, W) class indices, `labels.void` where ignored or padded."""
         images = [normalise(sample.image, mean, std) for sample in batch if sample.image is not None]
         truths = [sample.truth.long() for sample in batch]
         return stack_padded(images, 0), stack_padded(truths, self.scored_labels.void)

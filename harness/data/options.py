@@ -7,11 +7,11 @@ from typing import Any
 from ..class_maps import GivenClassMap
 from ..errors import UserError, require_between, require_choice, require_whole
 from .augment import Augment
-from .formats.bands import Bands, check_bands
+from .formats.bands import Bands, check_bands, check_rgb_bands
 from .formats.soft_edges import SOFT_EDGE_RULES
 
 CLASS_KEYS = ("class_map", "exclude_from_mean")
-READING_KEYS = ("bands", "soft_edges", "check_grids")
+READING_KEYS = ("bands", "rgb_bands", "soft_edges", "check_grids")
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,18 @@ class DataOptions:
     bands: Bands | None = None
     soft_edges: str = "refuse"
     check_grids: bool = True
+    rgb_bands: Sequence[int] | None = None
+    check_bands: bool = True
 
     def __post_init__(self) -> None:
         if self.bands is not None:
             check_bands(self.bands)
         require_choice("dataset.soft_edges", self.soft_edges, SOFT_EDGE_RULES)
-        if not isinstance(self.check_grids, bool):
-            raise UserError(f"dataset.check_grids={self.check_grids} must be true or false.")
+        if self.rgb_bands is not None:
+            check_rgb_bands(self.rgb_bands)
+        for key in ("check_grids", "check_bands"):
+            if not isinstance(getattr(self, key), bool):
+                raise UserError(f"dataset.{key}={getattr(self, key)} must be true or false.")
         if self.limit is not None:
             require_whole("dataset.limit", self.limit)
         if self.white_level is not None:
@@ -52,8 +57,7 @@ class DataOptions:
     def reading(self) -> dict[str, Any]:
         """How files are read, for the protocol. The `READING_KEYS` are left out while they have their defaults."""
         changed = {key: getattr(self, key) for key in READING_KEYS if getattr(self, key) != getattr(DataOptions, key)}
-        if not isinstance(self.bands, str | None):
-            changed["bands"] = list(self.bands)
+        changed |= {key: list(value) for key, value in changed.items() if isinstance(value, tuple)}
         return {"white_level": self.white_level, "palette": self.palette, **changed}
 
     @property

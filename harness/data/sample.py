@@ -11,7 +11,9 @@ import torch
 
 from ..files import read_bytes
 from ..schema import FileRemark
+from .formats.bands import BandLayout
 from .formats.grid import Grid
+from .rgb_view import stretched
 
 Size = tuple[int, int]
 """Height and width."""
@@ -93,7 +95,7 @@ class Split:
 class Sample:
     id: str
     image: torch.Tensor | None
-    """uint8 RGB, (3, H, W)."""
+    """uint8 RGB, (3, H, W). With `dataset.bands` it may be float32 (bands, H, W): 255 is white, and NaN no-data."""
     truth: Any
     """Class indices (H, W), or the task's own kind of truth. None on a split without labels."""
     size: Size | None
@@ -105,6 +107,31 @@ class Sample:
     grid: Grid | None = field(default=None, kw_only=True)
     """Where the pixels lie on the ground, if the image or the labels say so. Set for scoring."""
     remarks: list[FileRemark] = field(default_factory=list, kw_only=True)
+    bands: BandLayout | None = field(default=None, kw_only=True)
+    """What `image` holds, if `dataset.bands` chose it."""
+
+    @property
+    def is_rgb8(self) -> bool:
+        """Whether the image has three channels of 8 bits."""
+        return self.image is not None and self.image.dtype == torch.uint8 and len(self.image) == 3
+
+    def _shown_bands(self) -> torch.Tensor:
+        assert self.image is not None
+        if self.bands is None or self.bands.rgb_view == (0, 1, 2):
+            return self.image[:3]
+        return torch.stack([self.image[position] for position in self.bands.rgb_view])
+
+    def rgb(self) -> torch.Tensor:
+        """The red, green and blue to measure, (3, H, W), on the scale of `image`. No-data is black."""
+        shown = self._shown_bands()
+        return shown.nan_to_num() if shown.is_floating_point() else shown
+
+    def picture(self) -> torch.Tensor:
+        """uint8 RGB to look at, (3, H, W). Of deep bands, the contrast is stretched."""
+        shown = self._shown_bands()
+        if self.bands is None or not shown.is_floating_point():
+            return shown
+        return self.rgb().round().clamp(0, 255).byte() if self.bands.white_level == 255 else stretched(shown)
 
     def _moved(self, move: Callable[[Any], Any], method: str) -> "Sample":
         """A copy in which `move` is applied to each of the image, truth and saved prediction that has `method`."""

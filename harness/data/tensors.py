@@ -6,12 +6,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..errors import UserError, count
+
 
 def normalise(image: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
-    """uint8 (..., 3, H, W) to what the model takes, on the image's device."""
+    """A sample's image, (..., bands, H, W), as the model takes it, on the image's device. No-data becomes 0."""
+    if len(mean) not in (1, image.shape[-3]):
+        raise UserError(
+            f"An image has {count(image.shape[-3], 'band')}, but the mean and std have {len(mean)} values. "
+            "Give them one for each band."
+        )
     constants = torch.tensor([tuple(mean), tuple(std)], dtype=torch.float32, device="cpu")
     shift, scale = constants.to(image.device, non_blocking=True)[..., None, None]
-    return image.to(torch.float32, copy=True).div_(255).sub_(shift).div_(scale)
+    normalised = image.to(torch.float32, copy=True).div_(255).sub_(shift).div_(scale)
+    return normalised.nan_to_num_() if image.is_floating_point() else normalised
 
 
 def stack_padded(tensors: Sequence[Tensor], fill: int) -> Tensor:

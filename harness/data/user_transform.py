@@ -104,6 +104,14 @@ def _as_tensor(value: Any) -> Tensor:
     return value.as_subclass(Tensor) if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
 
 
+def _for_transform(image: Tensor) -> Tensor:
+    """Both libraries take a float image's white to be 1, and would spread a NaN over all of it."""
+    if not image.is_floating_point():
+        return image
+    band_means = image.nanmean(dim=(1, 2), keepdim=True).nan_to_num()
+    return torch.where(image.isnan(), band_means, image) / 255
+
+
 def apply_transform(part: Part, image: Tensor, masks: Tensor, fill: int) -> tuple[Tensor, Tensor]:
     """`masks` is (N, H, W), and `fill` is its value where there is no label. All randomness follows torch's generator.
 
@@ -114,6 +122,7 @@ def apply_transform(part: Part, image: Tensor, masks: Tensor, fill: int) -> tupl
     seed = int(torch.randint(2**31, ()))
     _prepare(part, fill, seed)
     given = masks[0] if fill else masks
+    image, image_type = _for_transform(image), str(image.dtype).removeprefix("torch.")
     subject = f"augment._target_={part.name}"
     try:
         with _seeded(seed):
@@ -124,17 +133,18 @@ def apply_transform(part: Part, image: Tensor, masks: Tensor, fill: int) -> tupl
     except (TypeError, ValueError) as error:
         raise UserError(
             f"{subject} failed on an image of {image.shape[1]} x {image.shape[2]}: {str(error).rstrip('.')}. "
-            "It must take a uint8 image and its mask, and return both, without normalising."
+            f"It must take a {image_type} image and its mask, and return both, without normalising."
         ) from error
     if isinstance(changed, Mapping) and {"image", "mask"} <= changed.keys():
         changed = changed["image"], changed["mask"]
     if not isinstance(changed, list | tuple) or len(changed) != 2:
         raise UserError(f"{subject} returned a {type(changed).__name__}. Return the image and the mask.")
     new_image, new_masks = map(_as_tensor, changed)
-    if new_image.dtype != torch.uint8 or new_image.ndim != 3 or len(new_image) != len(image):
+    if new_image.dtype != image.dtype or new_image.ndim != 3 or len(new_image) != len(image):
         raise UserError(
-            f"{subject} returned an image of {new_image.dtype} and shape {tuple(new_image.shape)}, where uint8 "
-            f"({len(image)}, height, width) is needed. Leave out Normalize and ToDtype: the harness normalises."
+            f"{subject} returned an image of {new_image.dtype} and shape {tuple(new_image.shape)}, where "
+            f"{image_type} ({len(image)}, height, width) is needed. Leave out Normalize and ToDtype: the harness "
+            "normalises."
         )
     if new_masks.ndim == 2:
         new_masks = new_masks[None]
@@ -151,4 +161,4 @@ def apply_transform(part: Part, image: Tensor, masks: Tensor, fill: int) -> tupl
             f"{subject} returned a mask with other values than the whole numbers from 0 to {max(fill, 1)}. "
             "Resample masks by the nearest pixel, and leave their values as they are."
         )
-    return new_image, new_masks.to(masks.dtype)
+    return new_image * 255 if new_image.is_floating_point() else new_image, new_masks.to(masks.dtype)

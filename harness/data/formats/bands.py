@@ -1,11 +1,39 @@
 """The choice of a raster's bands, which count from 1 as in GDAL."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from ...errors import UserError, count, format_list, require_whole
 
 Bands = Sequence[int] | Literal["all"]
+
+
+@dataclass(frozen=True)
+class BandLayout:
+    """Which of a file's bands an image holds."""
+
+    numbers: tuple[int, ...]
+    names: tuple[str | None, ...]
+    white_level: float
+    """The stored value that is white. 1 leaves the values as they are stored."""
+    rgb_view: tuple[int, ...] = (0, 1, 2)
+    """The positions of the bands that pictures show as red, green and blue."""
+
+    def reorders(self, other: "BandLayout") -> bool:
+        """Whether the names show these to be the other's bands in another order."""
+        return all(self.names) and self.names != other.names and set(self.names) == set(other.names)
+
+    def __str__(self) -> str:
+        named = zip(self.numbers, self.names, strict=True)
+        return format_list((f"{number} ({name})" if name else number for number, name in named), 24)
+
+
+def check_rgb_bands(bands: object) -> None:
+    if not isinstance(bands, list | tuple) or len(bands) not in (1, 3):
+        raise UserError(f"dataset.rgb_bands={bands} must list the bands for red, green and blue, or one for grey.")
+    for position, band in enumerate(bands):
+        require_whole(f"dataset.rgb_bands[{position}]", band)
 
 
 def check_bands(bands: object) -> None:
@@ -40,6 +68,6 @@ def choose_bands_message(source: object, names: Sequence[str | None], is_deep: b
     example = "[4,3,2]" if len(names) > 4 else "[1,2,3]" if len(names) > 2 else "[1]"
     white = ", and the value of white, as in dataset.white_level=10000" if is_deep else ""
     return (
-        f"{source} has {len(names)} bands, and does not say which to use: {describe_bands(names)}. Give those for "
-        f"red, green and blue, or one for grey, as in dataset.bands={example}{white}."
+        f"{source} has {len(names)} bands, and does not say which to use: {describe_bands(names)}. Choose them, as "
+        f"in dataset.bands={example} or dataset.bands=all{white}."
     )

@@ -1,5 +1,6 @@
 """The one reader of image files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +26,11 @@ class Raster:
     """(bands, H, W), in the file's own type."""
     bits: int
     """How many bits of each value the file uses."""
+    numbers: Sequence[int]
+    names: Sequence[str | None]
     no_data: float | None = None
+    hidden: np.ndarray | None = None
+    """(H, W): true where the file's internal mask hides a pixel."""
 
 
 def read_size(source: Source) -> Size:
@@ -45,15 +50,17 @@ def read_bands(source: Source, bands: Bands, window: Window | None = None) -> Ra
     content = content_of(source, in_part=window is not None)
     if isinstance(content, Path) or is_tiff(content):
         with open_tiff(content, source) as tiff:
-            values = tiff.read(band_numbers(bands, tiff.band_names, source), window)
-            return Raster(values, tiff.tags.bits, tiff.no_data)
+            numbers = band_numbers(bands, tiff.band_names, source)
+            names = [tiff.band_names[number - 1] for number in numbers]
+            values, hidden = tiff.read(numbers, window), tiff.read_hidden(window)
+            return Raster(values, tiff.tags.bits, numbers, names, tiff.no_data, hidden)
     is_array = content.startswith(ARRAY_SIGNATURE)
     values = read_image_array(content, source) if is_array else _picture_bands(content, source)
     if window is not None:
         window.require_within((values.shape[1], values.shape[2]))
         values = values[:, *window.slices]
     numbers = band_numbers(bands, [None] * len(values), source)
-    return Raster(values[[number - 1 for number in numbers]], 8 * values.itemsize)
+    return Raster(values[[number - 1 for number in numbers]], 8 * values.itemsize, numbers, [None] * len(numbers))
 
 
 def _picture_bands(data: bytes, source: Source) -> np.ndarray:
@@ -81,8 +88,8 @@ def read_image(
         raster = read_bands(source, bands, window)
         if len(raster.values) not in (1, 3):
             raise UserError(
-                f"dataset.bands takes {len(raster.values)} bands of {source}, but a model is given three, or one as "
-                "grey. Choose them, as in dataset.bands=[1,2,3]."
+                f"dataset.bands takes {len(raster.values)} bands of {source}, but FID and KID need three, or one "
+                "as grey. Choose them, as in dataset.bands=[1,2,3]."
             )
         pixels, bits = np.moveaxis(raster.values, 0, -1), raster.bits
     pixels = np.atleast_3d(_to_8_bits(pixels, bits, white_level, source))

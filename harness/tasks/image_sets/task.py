@@ -28,7 +28,8 @@ def feature_predictor(model: LoadedModel, data: SegmentationData, cached: object
         return FeaturePredictor(module)
     identity = [type(module).__qualname__, module.settings, model.fingerprint().digest, data.options.white_level]
     if data.options.bands is not None:
-        identity.append(data.options.reading["bands"])
+        # Image sets are rounded to 8 bits as they are read, while a dataset's bands are stretched.
+        identity += [data.options.reading["bands"], data.options.reading.get("rgb_bands"), data.has_labels]
     return FeaturePredictor(module, FeatureCache(cache_folder(), identity))
 
 

@@ -226,13 +226,13 @@ def _overview_pictures(output: SampleOutput) -> dict[str, Image.Image]:
         "prediction": prediction.runs.id_map(size, -prediction.scores),
     }
     if output.sample.image is not None:
-        layers["image"] = output.sample.image.permute(1, 2, 0)
+        layers["image"] = output.sample.picture().permute(1, 2, 0)
     return {name: thumbnail(layer.cpu().numpy()) for name, layer in layers.items()}
 
 
 def _crop_pictures(output: SampleOutput, detection: ReviewedDetection) -> dict[str, Image.Image]:
     """The image and the mask around one detection."""
-    prediction, image = output.prediction, output.sample.image
+    prediction = output.prediction
     # The prediction is from a second pass, so the detection is found again by its box and score.
     box_distances = (prediction.boxes - prediction.boxes.new_tensor(detection["box"])).abs().sum(1)
     nearest = (box_distances + (prediction.scores - detection["score"]).abs()).argmin()
@@ -241,8 +241,8 @@ def _crop_pictures(output: SampleOutput, detection: ReviewedDetection) -> dict[s
     margin = max(width, height, 32) // 2
     window = np.s_[max(y - margin, 0) : y + height + margin, max(x - margin, 0) : x + width + margin]
     layers = {"prediction": runs.masks()[0][window].int()}
-    if image is not None:
-        layers["image"] = image.permute(1, 2, 0)[window]
+    if output.sample.image is not None:
+        layers["image"] = output.sample.picture().permute(1, 2, 0)[window]
     return {name: thumbnail(layer.cpu().numpy()) for name, layer in layers.items()}
 
 

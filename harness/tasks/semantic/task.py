@@ -121,7 +121,7 @@ class SemanticTask(Task):
             output = predict_again(records[index]["id"])
             layers = {"truth": output.sample.truth, "prediction": output.prediction.labels}
             if output.sample.image is not None:
-                layers["image"] = output.sample.image.permute(1, 2, 0)
+                layers["image"] = output.sample.picture().permute(1, 2, 0)
             pictures = {name: thumbnail(layer.cpu().numpy()) for name, layer in layers.items()}
             files = save_pictures(folder, str(number), pictures)
             examples.append(

@@ -16,7 +16,7 @@ from ...data.formats.coco_file import CocoImage
 from ...data.formats.mask_files import read_mask
 from ...data.instances import Instances
 from ...data.remarks import collect_remarks, remark_warnings
-from ...data.sample import Item, Size, Source, size_text
+from ...data.sample import Item, Sample, Size, Source, size_text
 from ...errors import UserError, count
 from ...files import digest
 from ...metrics.appearance import SIGNATURE_SIDE, signature
@@ -61,25 +61,31 @@ def inspect_sample(data: SegmentationData, split: str, item: Item, with_labels: 
 
 
 def read_pixels(data: SegmentationData, item: Item) -> np.ndarray:
-    image = data.load(replace(item, truth=None)).image
-    assert image is not None
-    return np.ascontiguousarray(image.permute(1, 2, 0).numpy())
+    return _pixels_of(data.load_image(item))
+
+
+def _pixels_of(sample: Sample) -> np.ndarray:
+    return np.ascontiguousarray(sample.picture().permute(1, 2, 0).numpy())
 
 
 def _inspect_image(data: SegmentationData, sample: InspectedSample, source: Source) -> Size | None:
     """Returns the image's size, or None if it is unreadable."""
     try:
-        pixels = read_pixels(data, sample.item)
+        loaded = data.load_image(sample.item)
     except UserError as error:
         sample.report("unreadable_image", str(error))
         return None
+    assert loaded.image is not None
+    pixels = _pixels_of(loaded)
     height, width = pixels.shape[:2]
     picture = Image.fromarray(pixels)
     if all(len(set(np.ravel(extrema))) == 1 for extrema in picture.getextrema()):
         sample.report("blank_image", f"{source} is all of one colour.")
     else:
         small = picture.convert("L").convert("F").resize((4 * SIGNATURE_SIDE,) * 2, Image.Resampling.BILINEAR)
-        sample.pixel_digest = digest(str(pixels.shape), pixels.data)
+        # A stretched picture of three bands may be the same for images that are not.
+        compared = pixels if loaded.is_rgb8 else np.ascontiguousarray(loaded.image.numpy())
+        sample.pixel_digest = digest(str(compared.shape), compared.data)
         sample.signature = signature(torch.from_numpy(np.array(small))[None]).astype(np.float16)
         sample.grey = np.rint(np.asarray(small.reduce(4))).astype(np.uint8)
     # Orientations 5 to 8 swap the sides, which shows as a size mismatch unless the image is square.

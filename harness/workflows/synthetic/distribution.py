@@ -144,7 +144,7 @@ def _survey(job: DistributionCheck, surveyor: Surveyor, items: Sequence[Item], r
 
 def _photo(sample: Sample) -> Image.Image:
     assert sample.image is not None
-    return thumbnail(sample.image.permute(1, 2, 0).numpy())
+    return thumbnail(sample.picture().permute(1, 2, 0).numpy())
 
 
 def _examples(

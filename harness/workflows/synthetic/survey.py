@@ -49,13 +49,13 @@ class Surveyor(Predictor):
                 role=sample.tags["role"],
                 domain=sample.tags.get("domain"),
                 file=sample.digests["image"],
-                signature=signature(sample.image),
+                signature=signature(sample.picture()),
             )
             if sample.truth is not None:
                 void = self.data.scored_labels.void
                 record["pixels"] = torch.bincount(sample.truth.flatten(), minlength=void)[:void].tolist()
-                record["colour"] = colour(sample.image, sample.truth != void)
-                record["outline"] = outline_contrast(sample.image, sample.truth, void)
+                record["colour"] = colour(sample.rgb(), sample.truth != void)
+                record["outline"] = outline_contrast(sample.picture(), sample.truth, void)
         return record
 
 
