@@ -13,6 +13,8 @@ dataset:
   white_level: null
   palette: auto
   bands: null
+  rgb_bands: null
+  check_bands: true
   soft_edges: refuse
   check_grids: true
   class_map: null

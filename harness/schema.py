@@ -338,6 +338,17 @@ class Normalisation(TypedDict):
     bgr: bool
 
 
+class TrainedBands(TypedDict):
+    """The bands that a checkpoint was trained on."""
+
+    options: dict[str, Any]
+    """The `dataset.*` keys that chose them, as they were given."""
+    numbers: list[int]
+    names: list[str | None]
+    white_level: float
+    """What the stored values were divided by."""
+
+
 class CheckpointMetadata(TypedDict, total=False):
     """What a checkpoint of train.py says about itself. It is empty for any other weights."""
 
@@ -353,5 +364,6 @@ class CheckpointMetadata(TypedDict, total=False):
     """The `dataset.class_map` that gave `classes`, as on the command line."""
     training: TrainingSummary
     normalisation: Normalisation
+    bands: TrainedBands
     validation_due: bool
     """Whether SIGTERM came between a round's last step and the end of its validation."""

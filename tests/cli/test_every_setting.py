@@ -27,7 +27,8 @@ EVALUATION = {
     "dataset.split_seed": 3,
     "dataset.white_level": 100,
     "dataset.palette": "index",
-    "dataset.bands": "[1]",
+    "dataset.bands": "[2,1,3]",
+    "dataset.rgb_bands": "[1]",
     "dataset.soft_edges": "ignore",
     "dataset.check_grids": False,
     "dataset.class_map": "{{c0: other}}",
@@ -119,7 +120,7 @@ TRAINING = {
 ABOUT_THE_PROCESS = {
     "model.family",  # A model's config states it, to choose the default protocol and recipe.
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.deterministic", "num_workers"),
-    *("output_dir", "resume", "checkpoint_minutes", "model.allow_untrained"),
+    *("output_dir", "resume", "checkpoint_minutes", "model.allow_untrained", "dataset.check_bands"),
     *("limits.classes", "limits.instances", "limits.text_bytes", "limits.json_depth"),
 }
 
