@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from ..errors import UserError, count, did_you_mean, format_list, require_choice
+from ..errors import UserError, count, did_you_mean, format_list, repeated, require_choice
 from ..files import as_path, natural_key, read_bytes
 from ..labels import LabelSpace
 from ..log import warn
@@ -18,7 +18,7 @@ from .faults import report_fault
 from .formats.class_files import LABELME_IGNORE, is_background, read_class_file
 from .formats.images import IMAGE_EXTENSIONS, read_size
 from .formats.labelme_file import LabelmeFile, Shape, draw_shapes, read_labelme
-from .formats.metadata import clean_name
+from .formats.metadata import clean_name, spelling_key
 from .instances import InstanceData, Instances
 from .listing import clean_id, existing_folder, files_in, find_root, walk
 from .remarks import remark
@@ -133,6 +133,13 @@ class LabelmeData(InstanceData):
         else:
             entries = [entry for split in self.own_splits for entry in self._entries_in(self._folders.of(split))]
             names = sorted({label for entry in entries for label in entry.labels}, key=natural_key)
+            alike = repeated(map(spelling_key, names))
+            if lookalikes := [repr(name) for name in names if spelling_key(name) in alike]:
+                warn(
+                    "class_file",
+                    f"The labels {format_list(lookalikes)} in {self.root} look alike, but count as different classes. "
+                    "If they are one, spell it so in every file.",
+                )
         names = [name for name in names if name != LABELME_IGNORE and not is_background(name)]
         if not names:
             raise UserError(f"No shape in {self.root} has a class. Name the classes: dataset.classes=[person,bottle].")

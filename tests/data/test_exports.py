@@ -56,6 +56,7 @@ def test_a_tools_class_file_shifts_no_name(tmp_path, name, text):
         ('sep=;\r\n"Class";"Pixel Value";\r\nsea;7,0;\r\n;;\r\n"a;b";0;', ("a;b", "sea"), (0, 7)),
         ("Pixel Value, Class\n0, tree, dead\n1, 2", ("tree, dead", "2"), (0, 1)),
         ("# label : color (RGB)\nsign:stop:1, 2, 3:pole:\n# more\nsky:0,0,9::", ("sign:stop", "sky"), (0, 1)),
+        ('sep=;\n"# label:color_rgb";;\n"a:0";"0";"0::"\n;;\nb:1.0;2;3::', ("a", "b"), (0, 1)),
         ("tree, dead\nroad\nclass 3", ("tree, dead", "road", "class 3"), (0, 1, 2)),
         ("class 1\nclass 2", ("class 1", "class 2"), (0, 1)),
     ],
@@ -66,7 +67,9 @@ def test_class_files_as_people_save_them(tmp_path, text, names, values):
     assert (labels.names, labels.values, warnings) == (names, values, [])
 
 
-@pytest.mark.parametrize("text", ["id,name\n0,road\n1,water", "0 road\n1 water", "road 1\nwater 2", "# mine\nroad"])
+@pytest.mark.parametrize(
+    "text", ["id,name\n0,road\n1,water", "0 road\n1 water", "road 1\nwater 2", "# mine\nroad", "Class\nroad"]
+)
 def test_an_unknown_table_stays_one_name_a_line_with_a_warning(tmp_path, text):
     with warning_texts() as warnings:
         labels = user_labels(str(write(tmp_path / "classes.txt", text)))
@@ -240,6 +243,13 @@ def test_labelmes_images_are_found_wherever_it_keeps_them(tmp_path):
     labelme_file(tmp_path / "json/renamed.json", shapes, imagePath="nothing.png")
     with pytest.raises(UserError, match="which exists too"):
         LabelmeData(tmp_path).split()
+
+
+def test_labels_that_were_typed_in_two_ways_draw_a_warning(tmp_path):
+    labelme_file(tmp_path / "a.json", [box(label, 0, 0, 3, 3) for label in ("road", "Road ", "sky")])
+    with warning_texts() as warnings:
+        assert LabelmeData(tmp_path).labels.names == ("Road", "road", "sky")
+    assert "'Road', 'road' in" in warnings[0]
 
 
 def test_each_faulty_labelme_shape_is_named(tmp_path):

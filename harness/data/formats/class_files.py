@@ -9,12 +9,14 @@ from ...errors import UserError, format_list, repeated
 from ...files import read_json, read_text
 from ...labels import MAX_VALUE, Colour, name_key
 from ...log import warn
+from .coco_file import as_number
 from .metadata import clean_name
 
 LABELME_IGNORE = "__ignore__"
 _ROBOFLOW_COLUMNS = ("pixel value", "class")
 _CVAT_HEADER = re.compile(r"#\s*label\s*:\s*colou?r", re.IGNORECASE)
-_CVAT_ROW = re.compile(r"(.+?)\s*:\s*(?:(\d{1,3})\s*,\s*(\d{1,3})\s*,\s*(\d{1,3}))?\s*:[^:]*:[^:]*")
+_CVAT_ROW = re.compile(r"(.+?)\s*:\s*([^:]*):[^:]*:[^:]*")
+_HEADINGS = ("pixel value", "class", "classes", "class name", "name", "names", "label", "labels")
 _SEPARATOR = re.compile(r"[,;:=|\t]")
 _NUMBER_COLUMN = re.compile(r"^\d+\s+\S|\S\s+\d+$")
 
@@ -71,8 +73,8 @@ def is_background(name: str) -> bool:
 
 def mask_value(given: object) -> int | None:
     """Read 7, 7.0 and "7" as 7. None for anything that is not a whole number, 0 or more."""
-    text = re.sub(r"[.,]00?$", "", str(given).strip())
-    return int(text) if text.isdecimal() and len(text) < 10 else None
+    number = as_number(str(given))
+    return int(number) if number is not None and number.is_integer() and 0 <= number < 1e9 else None
 
 
 def _cells(text: str, delimiter: str) -> list[str]:
@@ -102,7 +104,10 @@ def _roboflow_rows(header: list[str], lines: Lines, delimiter: str, path: Path) 
         cells += [""] * len(header)
         # Roboflow does not quote a name that has a comma.
         name_cells = cells[name_column:] if name_column == len(header) - 1 else [cells[name_column]]
-        value, name = mask_value(cells[value_column]), f"{delimiter} ".join(filter(None, name_cells))
+        value, name = (
+            mask_value(re.sub(r",00?$", "", cells[value_column])),
+            f"{delimiter} ".join(filter(None, name_cells)),
+        )
         if value is None or value > MAX_VALUE or not name:
             raise UserError(f"{path}, line {number} is not a pixel value and a class: {text[:60]!r}. Write `1, road`.")
         rows.append((value, name))
@@ -114,22 +119,24 @@ def _sorted_table(rows: list[tuple[int, str]]) -> ClassFile:
 
 
 def _cvat_table(lines: Lines, path: Path) -> ClassFile | None:
-    """A comment, and then rows such as `road:128,64,128::`."""
+    """A comment, and then rows such as `road:128,64,128::`. A spreadsheet may have quoted or padded them."""
+    lines = [(number, text.replace('"', "")) for number, text in lines if not re.fullmatch(r"(sep=)?[,;\t]+", text)]
     rows = [(number, text) for number, text in lines if not text.startswith("#")]
     if not lines or not lines[0][1].startswith("#"):
         return None
     if not _CVAT_HEADER.match(lines[0][1]) and not (rows and _CVAT_ROW.fullmatch(rows[0][1])):
         return None
-    has_colours = any(re.search(r":\s*\d+\s*,", text) for _, text in rows)
+    matches = [_CVAT_ROW.fullmatch(text) for _, text in rows]
+    has_colours = any(match and match[2] for match in matches)
     names, colours = [], []
-    for number, text in rows:
-        row = _CVAT_ROW.fullmatch(text)
-        colour = tuple(int(channel) for channel in row.groups()[1:] if channel) if row else ()
-        if row is None or (has_colours and not colour) or max(colour, default=0) > 255:
+    for (number, text), match in zip(rows, matches, strict=True):
+        channels = [mask_value(channel) for channel in re.split(r"[,;\t]", match[2])] if match else []
+        colour = tuple(channel for channel in channels if channel is not None and channel < 256)
+        if match is None or (has_colours and not len(colour) == len(channels) == 3):
             raise UserError(
                 f"{path}, line {number} is not a class and its colour: {text[:60]!r}. Write `road:128,64,128::`."
             )
-        names.append(row[1])
+        names.append(match[1])
         colours.append(colour)
     return ClassFile(names, colours=colours if has_colours else None, heading=lines[0][1])
 
@@ -147,7 +154,7 @@ def _warn_if_table(names: list[str], path: Path) -> None:
     is_series = len({re.sub(r"\d", "", name) for name in names}) < len(names)
     has_numbers = all(_NUMBER_COLUMN.search(name) for name in rows) and not is_series
     has_separators = 2 * sum(bool(_SEPARATOR.search(name)) for name in names) > len(names)
-    has_columns = bool(rows) and (has_numbers or has_separators)
+    has_columns = bool(rows) and (has_numbers or has_separators or name_key(names[0]) in _HEADINGS)
     if has_columns or any(name.startswith("#") or name == LABELME_IGNORE for name in names):
         warn(
             "class_file",

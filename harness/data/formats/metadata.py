@@ -83,7 +83,7 @@ def file_stems(item: Item) -> list[str]:
     return list(dict.fromkeys([item.id, *stems]))
 
 
-def _spelling_key(value: str) -> str | float:
+def spelling_key(value: str) -> str | float:
     """A key that is equal for different spellings of one word or one number."""
     text = unicodedata.normalize("NFKC", value).rstrip(".")
     try:
@@ -97,7 +97,7 @@ def _warn_of_spellings(table: dict[str, dict[str, str]], columns: Sequence[str],
     for column in columns:
         spellings = defaultdict(set)
         for value in {row[column] for row in table.values()} - {""}:
-            spellings[_spelling_key(value)].add(value)
+            spellings[spelling_key(value)].add(value)
         lookalikes = [sorted(variants) for variants in spellings.values() if len(variants) > 1]
         if lookalikes:
             listed = format_list(sorted(" and ".join(map(repr, variants)) for variants in lookalikes), 3)
