@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 class Model(Protocol):
     mean: Sequence[float]
-    """With `std`, the normalisation of RGB values in [0, 1]."""
+    """With `std`, the normalisation of each band, for values on which 1 is white."""
     std: Sequence[float]
     classes: Sequence[str | None]
     """The class of each output, or None where the weights do not name it."""
@@ -23,7 +23,7 @@ class Model(Protocol):
 
 class SemanticModel(Model, Protocol):
     def __call__(self, images: Tensor) -> Tensor:
-        """Map normalised (B, 3, H, W) images to (B, classes, h, w) logits that span the same extent."""
+        """Map normalised (B, bands, H, W) images to (B, classes, h, w) logits that span the same extent."""
 
 
 class InstanceModel(Model, Protocol):
@@ -66,6 +66,11 @@ class Extras(Protocol):
     """The name suffixes of the backbone's layers that LoRA adapts."""
     training_refusal: str
     """Why train.py cannot train this model, and what to do instead."""
+    input_bands: int
+    """How many bands the model takes. Without it, as many as `mean` has values."""
+
+    def adapt_input(self, bands: int, rgb_positions: Sequence[int]) -> None:
+        """Change the first layer to take so many bands, of which red, green and blue are at these positions."""
 
     def new_head(self, classes: Sequence[str]) -> None:
         """Replace the last layer by a random one with these outputs."""

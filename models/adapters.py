@@ -23,9 +23,16 @@ class InputFormat:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     bgr: bool
+    bands: int = 3
 
     @classmethod
-    def checked(cls, mean: Any, std: Any, bgr: bool) -> Self:
+    def checked(cls, mean: Any, std: Any, bgr: bool, bands: int | None = None) -> Self:
+        """`bands` is how many `dataset.bands` gives. A single mean and std serve them all, or the three colours."""
+        if bands and (mean is None or std is None):
+            raise ValueError(
+                "The model's normalisation is never guessed. Give model.mean and model.std, with a value for each "
+                "band, after the division by dataset.white_level. For none: model.mean=[0] model.std=[1]."
+            )
         if mean is None or std is None:
             raise ValueError(
                 "The model's normalisation is never guessed. Give model.mean and model.std, for values in [0, 1]:\n"
@@ -42,17 +49,21 @@ class InputFormat:
         if min(std) <= 0:
             raise ValueError(f"model.std={list(std)} must be above 0. Use 1 to leave a band as it is.")
         # Not refused, since some networks were trained so. A large std alone is right for ESPNet, which divides twice.
-        if max(mean) > 1 or set(std) == {255}:
+        # Chosen bands may be on any scale, so the harness compares them with the mean itself.
+        if not bands and (max(mean) > 1 or set(std) == {255}):
             logger.warning(
                 f"model.mean={list(mean)} and model.std={list(std)} look meant for values up to 255, but apply to "
                 "values in [0, 1]. Divide both by 255, unless the model was trained that way."
             )
-        return cls(tuple(map(float, mean)), tuple(map(float, std)), bgr)
+        return cls(tuple(map(float, mean)), tuple(map(float, std)), bgr, len(mean) if len(mean) > 1 else bands or 3)
 
-    @property
-    def bands(self) -> int:
-        """A single mean serves all three colours."""
-        return len(self.mean) if len(self.mean) > 1 else 3
+    def require_bands(self, bands: int | None) -> Self:
+        if bands not in (None, self.bands):
+            raise ValueError(
+                f"dataset.bands gives {bands} of the images' bands, but the model's mean and std are for "
+                f"{self.bands}. Choose the bands that it was trained on, or correct model.mean and model.std."
+            )
+        return self
 
 
 def _is_number(value: Any) -> bool:

@@ -42,6 +42,7 @@ class Model(nn.Module):
     family: ClassVar[str]
     task: ClassVar[str]
     net: Any
+    input_bands = 3
 
     def __init__(self, net: nn.Module, outputs: int) -> None:
         super().__init__()
@@ -207,7 +208,7 @@ def freeze_unused(module: Model, run: Callable[[Tensor], Tensor]) -> None:
     was_training = module.training
     module.eval()
     with torch.enable_grad():
-        output = run(next(module.parameters()).new_zeros(1, 3, 32, 32))
+        output = run(next(module.parameters()).new_zeros(1, module.input_bands, 32, 32))
     module.train(was_training)
     used = _leaf_ids(output)
     for parameter in module.parameters():

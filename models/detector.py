@@ -14,8 +14,6 @@ from .base import logger
 from .detections import requiring_finite_outputs
 from .maskrcnn import last_layers, torchvision_target
 
-_UNCHANGED = ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0))
-
 
 class InstanceAdapter(Adapter):
     task = "instance"
@@ -68,13 +66,14 @@ def is_detections(output: Any) -> bool:
     return isinstance(output, list | tuple) and any(isinstance(image, Mapping) and "boxes" in image for image in output)
 
 
-def rcnn_inputs(rcnn: Any, mean: Any, std: Any, bgr: bool) -> InputFormat:
+def rcnn_inputs(rcnn: Any, mean: Any, std: Any, bgr: bool, bands: int | None = None) -> InputFormat:
     """torchvision's detectors normalise by themselves, so they take values in [0, 1] unless the user says otherwise."""
     if mean is None and std is None:
-        return InputFormat(*_UNCHANGED, bgr)
-    inputs = InputFormat.checked(mean, std, bgr)
+        taken = len(rcnn.transform.image_mean)
+        return InputFormat((0.0,) * taken, (1.0,) * taken, bgr, taken)
+    inputs = InputFormat.checked(mean, std, bgr, bands)
     inner = (tuple(rcnn.transform.image_mean), tuple(rcnn.transform.image_std))
-    if _UNCHANGED not in (inner, (inputs.mean, inputs.std)):
+    if all(any(shift) or set(scale) != {1} for shift, scale in (inner, (inputs.mean, inputs.std))):
         logger.warning(
             "Images are normalised twice: by model.mean and model.std, and again inside torchvision's detector. "
             "Leave both keys out, unless it was trained that way."

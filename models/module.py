@@ -33,6 +33,7 @@ def load_module(
     output: str | int | None = None,
     classes: Sequence[str | None] | int | str | None = None,
     allow_untrained: bool = False,
+    bands: int | None = None,
 ) -> Adapter:
     """Call `target` with `args`, and load `weights` into the module that it returns."""
     if not target:
@@ -43,10 +44,15 @@ def load_module(
     net = _build(str(target), {} if args is None else args)
     model: Adapter
     if rcnn := find_rcnn(net):
-        model = adapt_detector(net, rcnn_inputs(rcnn, mean, std, bgr), classes)
+        model = adapt_detector(net, rcnn_inputs(rcnn, mean, std, bgr, bands), classes)
     else:
-        inputs = InputFormat.checked(mean, std, bgr)
+        inputs = InputFormat.checked(mean, std, bgr, bands).require_bands(bands)
         trial = try_out(net, inputs.bands, fixed_sizes(net))
+        if trial.failure and bands not in (None, 3) and not try_out(net, 3, fixed_sizes(net)).failure:
+            raise ValueError(
+                f"{target} takes only RGB: it failed on {trial.failure}. Choose three bands with dataset.bands, or "
+                "set its number of input channels in model.args."
+            )
         if is_detections(trial.output):
             model = adapt_detector(net, inputs, classes)
         else:

@@ -115,6 +115,7 @@ def load_onnx(
     bgr: bool = False,
     output: str | int | None = None,
     classes: Sequence[str | None] | int | str | None = None,
+    bands: int | None = None,
 ) -> SemanticAdapter:
     _require_extra()
     if weights is None:
@@ -124,7 +125,7 @@ def load_onnx(
         raise FileNotFoundError(f"There is no file {file.absolute()}. Set model.weights to an .onnx file.")
     if first_bytes(file).startswith(b"PK"):
         raise ValueError(f"{file} is an archive, such as PyTorch saves, not an ONNX model. Try model=module.")
-    inputs = InputFormat.checked(mean, std, bgr)
+    inputs = InputFormat.checked(mean, std, bgr, bands).require_bands(bands)
     net = OnnxNet(file, inputs.bands)
     trial = try_out(net, inputs.bands, list(dict.fromkeys(net.input_size(side, side) for side in TRIAL_SIDES)))
     model = adapt_semantic(net, trial, inputs, output, classes)
@@ -176,7 +177,7 @@ def _check_inputs(inputs: Sequence[Any], bands: int, file: Path) -> None:
     if channels not in (None, bands) or (channels is None and last == bands):
         raise ValueError(
             f"{file} takes {described}, not (batch, {bands}, height, width). Export it with the channels first, "
-            "and give model.mean and model.std a value for each."
+            "choose as many with dataset.bands, and give model.mean and model.std a value for each."
         )
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .adapters import InputFormat
 from .base import (
     IMAGENET_MEAN,
     IMAGENET_STD,
@@ -25,6 +27,8 @@ from .base import (
 from .checkpoint import find_unsafe, restore
 from .entries import Selection
 from .imagenet import fetch_encoder, timm_config, timm_overlay
+from .input_layer import adapt_filters
+from .pooling import replace_adaptive_pools
 from .weights import Weights, count_outputs, fits, load_state, read_weights, read_weights_if_given
 
 DEFAULT_ENCODER = "tu-resnet18"
@@ -52,10 +56,17 @@ class Smp(Model):
     task = "semantic"
 
     def __init__(
-        self, architecture: str, encoder: str, outputs: int, options: dict[str, Any], pretrained: bool = False
+        self,
+        architecture: str,
+        encoder: str,
+        outputs: int,
+        options: dict[str, Any],
+        pretrained: bool = False,
+        bands: int = 3,
     ) -> None:
-        super().__init__(build_net(architecture, encoder, outputs, options, pretrained), outputs)
-        self.architecture, self.encoder, self.options = architecture, encoder, options
+        """Pretrained encoders are for RGB, and `adapt_input` takes them to other bands."""
+        super().__init__(build_net(architecture, encoder, outputs, options, pretrained, bands), outputs)
+        self.architecture, self.encoder, self.options, self.input_bands = architecture, encoder, options, bands
         self.mean, self.std = encoder_normalisation(encoder)
         self.fixed_size = fixed_input_size(encoder, options)
         # HRNet adds branches of different strides, whatever the decoder can take.
@@ -71,7 +82,26 @@ class Smp(Model):
 
     def arguments(self) -> dict[str, Any]:
         names = {"architecture": self.architecture, "encoder": self.encoder}
-        return {**names, "outputs": len(self.classes), "options": self.options}
+        bands = {} if self.input_bands == 3 else {"bands": self.input_bands}
+        return {**names, "outputs": len(self.classes), "options": self.options, **bands}
+
+    def adapt_input(self, bands: int, rgb_positions: Sequence[int] = (0, 1, 2)) -> None:
+        """Keep the weights, for another number of bands. Set `mean` and `std` for them afterwards."""
+        old_state, parameter = self.net.state_dict(), next(self.parameters())
+        # Built anew, since smp knows which layers of each encoder and decoder see the input.
+        net = build_net(self.architecture, self.encoder, len(self.classes), self.options, bands=bands)
+        replace_adaptive_pools(net)
+        state = net.state_dict()
+        for name, tensor in old_state.items():
+            if tensor.shape == state[name].shape:
+                state[name] = tensor
+            elif tensor.ndim == 4 and tensor.shape[1] == self.input_bands:
+                state[name] = adapt_filters(tensor, bands, rgb_positions if bands >= 3 else ())
+        net.load_state_dict(state)
+        self.net, self.input_bands = net.to(parameter.device, parameter.dtype).train(self.training), bands
+        if len(self.mean) != bands:
+            self.mean, self.std = (fmean(self.mean),) * bands, (fmean(self.std),) * bands
+        freeze_unused(self, self.forward)
 
     def resize_head(self, outputs: int) -> None:
         head = self.net.segmentation_head
@@ -99,24 +129,36 @@ def load_smp(
     options: dict[str, Any] | None = None,
     weights_key: str | None = None,
     weights_prefix: str | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    bands: int | None = None,
 ) -> Smp:
-    """Weights that describe their model decide its encoder and options. The default is a unet on tu-resnet18."""
+    """Weights that describe their model decide its encoder and options. The default is a unet on tu-resnet18.
+
+    `bands` is how many `dataset.bands` gives. The model takes as many as its weights were made for.
+    """
     options = dict(options or {})
     if architecture:
         architecture = str(architecture).lower()
     _check_options(options)
     saved = read_weights_if_given(weights, revision, pretrained, Selection(weights_key, weights_prefix))
     if saved is None:
-        return Smp(architecture or "unet", encoder or DEFAULT_ENCODER, PLACEHOLDER_OUTPUTS, options, pretrained).eval()
-    if saved.header is not None:
+        model = Smp(architecture or "unet", encoder or DEFAULT_ENCODER, PLACEHOLDER_OUTPUTS, options, pretrained)
+    elif saved.header is not None:
         model = restore(saved, Smp)
         _compare_with_weights(model, saved, architecture, encoder, options)
     elif "_model_class" in (config := saved.source.description("config.json")):
         model = _from_config(saved, config)
         _compare_with_weights(model, saved, architecture, encoder, options)
     else:
-        model = _from_state(saved, architecture or "unet", encoder or DEFAULT_ENCODER, options)
-    model.mark_loaded(saved.source.revision)
+        model = _from_state(saved, architecture or "unet", encoder or DEFAULT_ENCODER, options, bands)
+    if saved is not None:
+        model.mark_loaded(saved.source.revision)
+    # An encoder's own normalisation is for RGB.
+    if mean is not None or std is not None or len(model.mean) not in (1, model.input_bands):
+        inputs = InputFormat.checked(mean, std, False, bands or (model.input_bands if model.input_bands != 3 else None))
+        inputs.require_bands(bands)
+        model.mean, model.std = inputs.mean, inputs.std
     return model.eval()
 
 
@@ -124,6 +166,8 @@ def _check_options(options: dict[str, Any]) -> None:
     refused = find_unsafe(options, "model.options")
     if refused is None:
         refused = next(iter(NOT_OPTIONS & options.keys()), None)
+    if refused == "in_channels":
+        raise ValueError("in_channels cannot be set through model.options. It follows from dataset.bands.")
     if refused:
         raise ValueError(f"{refused} cannot be set through model.options. Remove it.")
 
@@ -149,12 +193,14 @@ def _from_config(saved: Weights, config: dict[str, Any]) -> Smp:
     if refused := find_unsafe(options, "config.json"):
         raise ValueError(f"{saved.source.name} is refused: {refused} is not plain architecture data.")
     encoder = config.get("encoder_name", "resnet34")
-    model = Smp(config["_model_class"].lower(), encoder, config.get("classes", 1), options)
+    model = Smp(
+        config["_model_class"].lower(), encoder, config.get("classes", 1), options, bands=config.get("in_channels", 3)
+    )
     load_state(model.net, saved.state, saved.source.name, entries=saved.entries)
     return model
 
 
-def _from_state(saved: Weights, architecture: str, encoder: str, options: dict[str, Any]) -> Smp:
+def _from_state(saved: Weights, architecture: str, encoder: str, options: dict[str, Any], bands: int | None) -> Smp:
     """The model in a bare state dict. If that does not fit `encoder`, the error names a ResNet that it fits."""
     name, state = saved.source.name, saved.state
     head_keys = [key for key in state if HEAD_KEY.search(key)]
@@ -162,11 +208,15 @@ def _from_state(saved: Weights, architecture: str, encoder: str, options: dict[s
     if head_keys:
         outputs = count_outputs(state, max(head_keys)) or PLACEHOLDER_OUTPUTS
 
+    input_sizes = {tensor.shape[1] for tensor in state.values() if tensor.ndim == 4}
+    # Weights for RGB may be the start of training on other bands.
+    bands = bands if bands and 3 not in input_sizes else 3
+
     def fits_encoder(candidate: str) -> bool:
         with torch.device("meta"):
-            return fits(build_net(architecture, candidate, outputs, options), state)
+            return fits(build_net(architecture, candidate, outputs, options, bands=bands), state)
 
-    remedy = "Set model.architecture, model.encoder and model.options as they were in training."
+    remedy = "Set model.architecture, model.encoder, model.options and dataset.bands as they were in training."
     if head_keys and not fits_encoder(encoder):
         resnet = next(filter(fits_encoder, RESNETS), None)
         if resnet is not None:
@@ -174,12 +224,14 @@ def _from_state(saved: Weights, architecture: str, encoder: str, options: dict[s
             if resnet.removeprefix("tu-") == encoder.removeprefix("tu-"):  # One network in two libraries.
                 logger.warning(f"{name} was saved with model.encoder={resnet}, which is used in place of {encoder}.")
                 encoder = resnet
-    model = Smp(architecture, encoder, outputs, options)
+    model = Smp(architecture, encoder, outputs, options, bands=bands)
     load_state(model.net, state, name, remedy, saved.entries)
     return model
 
 
-def build_net(architecture: str, encoder: str, outputs: int, options: dict[str, Any], pretrained: bool = False) -> Any:
+def build_net(
+    architecture: str, encoder: str, outputs: int, options: dict[str, Any], pretrained: bool = False, bands: int = 3
+) -> Any:
     import segmentation_models_pytorch as smp
 
     if architecture not in smp.MODEL_ARCHITECTURES_MAPPING:
@@ -200,7 +252,7 @@ def build_net(architecture: str, encoder: str, outputs: int, options: dict[str, 
             "pretrained_cfg_overlay": timm_overlay(encoder.removeprefix("tu-")),
         }
     try:
-        net = smp.create_model(architecture, encoder, classes=outputs, **weights, **options)
+        net = smp.create_model(architecture, encoder, in_channels=bands, classes=outputs, **weights, **options)
     except (TypeError, ValueError, KeyError, RuntimeError, AssertionError) as error:
         raise ValueError(
             f"smp cannot build a {architecture} on {encoder} with the options {options} ({error}). "

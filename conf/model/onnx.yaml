@@ -2,7 +2,7 @@
 _target_: segharness.models.onnx_runtime.load_onnx
 family: null
 weights: null # the .onnx file
-mean: null # with std, the normalisation of RGB values in [0, 1]
+mean: null # with std, the normalisation of each band, where 1 is white
 std: null
 bgr: false # reverse the channels after normalising
 output: null # the name or index of the logits, if the graph has several outputs

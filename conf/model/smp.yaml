@@ -7,3 +7,5 @@ architecture: null # that of the weights, or else unet
 encoder: null # that of the weights, or else tu-resnet18
 pretrained: true # without weights, start from the encoder's ImageNet weights
 options: {} # further arguments of the smp class
+mean: null # with std, in place of the encoder's or the measured normalisation
+std: null

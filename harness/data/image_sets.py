@@ -146,7 +146,7 @@ class ImageSets(SegmentationData):
 
     def load(self, item: Item, with_image: bool = True) -> Sample:
         assert item.image is not None
-        pixels = read_image(item.image, self.options.white_level, self.options.bands)
+        pixels = read_image(item.image, self.options.white_level, self.options.rgb_bands or self.options.bands)
         content = item.image.read()
         file_format = next(
             (name for signature, name in _FILE_SIGNATURES.items() if content.startswith(signature)), "unknown"

@@ -181,7 +181,7 @@ class InstanceData(SegmentationData):
         return replace(sample, image=image, truth=target, size=(image.shape[1], image.shape[2]))
 
     def as_tensors(
-        self, batch: Sequence[Sample], mean: Sequence[float] = (0, 0, 0), std: Sequence[float] = (1, 1, 1)
+        self, batch: Sequence[Sample], mean: Sequence[float] = (0,), std: Sequence[float] = (1,)
     ) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
         """A list of normalised images, and for each its `masks`, `labels` and `boxes`."""
         images = [normalise(sample.image, mean, std) for sample in batch if sample.image is not None]

@@ -47,9 +47,9 @@ class LoadedModel:
         return {"mean": list(map(float, module.mean)), "std": list(map(float, module.std)), "bgr": is_bgr}
 
     def warn_of_other_normalisation(self) -> None:
-        """A user's model gets its normalisation from the config, which may not be the one that it was trained with."""
+        """A model may get its normalisation from the config, which may not be the one that it was trained with."""
         trained = self.metadata.get("normalisation")
-        if trained is not None and self.metadata.get("model") is None and trained != self.normalisation():
+        if trained is not None and trained != self.normalisation():
             keys = " ".join(f"model.{key}={value}".replace(" ", "") for key, value in trained.items())
             warn(
                 "other_normalisation",

@@ -5,9 +5,13 @@ from typing import Any
 
 from ...class_maps import load_class_map
 from ...contract import name_outputs, output_names
+from ...data.base import SegmentationData
+from ...data.formats.bands import BandLayout
 from ...errors import UserError, count
+from ...inference.bands import input_bands
 from ...inference.model import LoadedModel
-from ...log import warn
+from ...log import note, warn
+from ...schema import CheckpointMetadata
 from ...tasks.task import Task
 from ...training.checkpoint import read_metadata
 from .compose import Config
@@ -64,15 +68,35 @@ def _split_selection(config: Config, target: Any) -> tuple[Config, Config]:
     return for_target, for_harness
 
 
-def build_model(config: Config, name: str) -> LoadedModel:
-    """Call the config's `_target_`, load the weights, and name the outputs."""
+def adapt_to_bands(model: LoadedModel, layout: BandLayout) -> None:
+    if hasattr(model.module, "adapt_input") and input_bands(model) != len(layout.numbers):
+        note(f"The model's first layer is adapted to {count(len(layout.numbers), 'band')}.")
+        model.module.adapt_input(len(layout.numbers), layout.rgb_view)
+
+
+def _band_arguments(config: Config, layout: BandLayout | None, metadata: CheckpointMetadata) -> Config:
+    """What a built-in model is told of the bands: their number, and the normalisation that its checkpoint measured."""
+    if layout is None or not is_built_in(config) or not takes_argument(target_of(config, "model"), "bands"):
+        return {}
+    arguments: Config = {"bands": len(layout.numbers)}
+    if metadata.get("bands") and config.get("mean") is None and config.get("std") is None:
+        arguments |= {"mean": metadata["normalisation"]["mean"], "std": metadata["normalisation"]["std"]}
+    return arguments
+
+
+def build_model(
+    config: Config, name: str, data: SegmentationData | None = None, split: str | None = None
+) -> LoadedModel:
+    """Call the config's `_target_`, load the weights, and name the outputs. `data` tells the bands that it will get."""
     weights = config["weights"]
     metadata = read_metadata(weights)
     target = target_of(config, "model")
     settings = {key: config[key] for key in _MODEL_KEYS} | {"classes": as_number(config["classes"])}
     arguments = {key: value for key, value in config.items() if key not in _MODEL_KEYS + _SELECTION_KEYS}
     selection_for_target, selection = _split_selection(config, target)
-    arguments |= selection_for_target
+    sample = data.first_image(data.split(split)) if data and takes_argument(target, "bands") else None
+    layout = sample.bands if sample else None
+    arguments |= selection_for_target | _band_arguments(config, layout, metadata)
     for key in _MODEL_KEYS:
         if takes_argument(target, key) and settings[key] not in (None, False, "ordered"):
             arguments[key] = settings[key]
@@ -112,6 +136,8 @@ def build_model(config: Config, name: str) -> LoadedModel:
         _apply_class_names(module, names)
     if hasattr(module, "mean") and hasattr(module, "std"):
         model.warn_of_other_normalisation()
+    if layout is not None and model.untrained:
+        adapt_to_bands(model, layout)
     return model
 
 

@@ -14,6 +14,7 @@ from ...inference.model import LoadedModel
 from ...log import collect_warnings, warn
 from ...results.folder import SUBFOLDERS, RunFolder
 from ...tasks.view import Tuning
+from ..config.bands import with_trained_bands
 from ..config.compose import Config, composed_dataset, resolved_as_dataset
 from ..config.datasets import build_data
 from ..config.defaults import with_default_inference
@@ -41,6 +42,7 @@ class FurtherDataset:
             if "_target_" not in given:
                 given.pop("dataset", None)
             config = {**session.job.config, "dataset": resolved_as_dataset(dataset, given, session.job.config)}
+            config = with_trained_bands(config, model.metadata)
             data = build_data(config["dataset"], f"eval.{name}")
             prepare(data, ["test"], session.runtime)
             inference = with_default_inference(config["inference"], data, model)

@@ -11,6 +11,7 @@ from ...engine.evaluate import evaluate
 from ...engine.plan import plan_evaluation
 from ...engine.tuning import tune
 from ...errors import UserError
+from ...inference.bands import describe_trained_bands
 from ...inference.model import LoadedModel
 from ...log import silenced
 from ...results.folder import RunFolder
@@ -18,6 +19,7 @@ from ...tasks.task import task_of
 from ...training.adapt import fit_head
 from ...training.fit import fit
 from ...training.logs import log_final_scores
+from ..config.bands import build_for_training, with_trained_bands
 from ..config.compose import Config, as_yaml, interpolated_keys
 from ..config.datasets import build_data
 from ..config.defaults import with_default_inference, with_default_weights
@@ -37,6 +39,7 @@ def run_training(job: Job) -> None:
     for_lightning = {key: value for key, value in job.config["trainer"].items() if key not in TRAINING_KEYS}
     with open_session(job, for_lightning) as session:
         config, runtime = with_stored_draw(job.config, job.folder.path), session.runtime
+        config = with_trained_bands(config)
         data = build_data(config["dataset"])
         warn_of_unlisted(job)
         if not data.has_labels:
@@ -46,7 +49,7 @@ def run_training(job: Job) -> None:
         config = {**config, "eval_split": _final_split(config, data)}
         prepare(data, ["fit", "test"] if config["eval_split"] == "test" else ["fit"], runtime)
         config["model"] = with_default_weights(config["model"], job.model_name, data, training=True)
-        model = build_model(config["model"], job.model_name)
+        config["model"], model = build_for_training(config["model"], job.model_name, data, runtime)
         if reason := getattr(model.module, "training_refusal", None):
             raise UserError(f"model={model.name} cannot be trained. {reason}")
         if not model.is_live or next(model.module.parameters(), None) is None:
@@ -59,6 +62,8 @@ def run_training(job: Job) -> None:
         unused = plan_evaluation(data, model, options, runtime).unused_settings(runtime)
         # The protocol that the checkpoint will carry is the default for the further datasets too.
         as_trained = replace(model, metadata={"dataset": data.name, "inference": options.inference.describe()})
+        if bands := describe_trained_bands(data):
+            as_trained.metadata["bands"] = bands
         further_datasets = [
             FurtherDataset.checked(name, dataset, as_trained, session) for name, dataset in further_configs.items()
         ]
@@ -67,7 +72,7 @@ def run_training(job: Job) -> None:
         config = with_training_defaults(config, data, model, runtime.world_size)
         for_training = without_users_keys(config, job)
         training = build_training(for_training, data, model, options, runtime.world_size, str(job.folder.logs))
-        best = _best_model(config["model"], model, fit(training, job.folder, runtime, as_yaml(config)))
+        best = _best_model(config["model"], model, data, fit(training, job.folder, runtime, as_yaml(config)))
         model.module.cpu()
         evaluation = tune(plan_evaluation(data, best, options, runtime), job.folder, runtime)
         # The run's own results.json comes last, since it marks the folder as finished.
@@ -91,7 +96,7 @@ def _final_split(config: Config, data: SegmentationData) -> str:
     return data.default_split if data.default_split in data.own_splits - {"train"} else "val"
 
 
-def _best_model(config: Config, started: LoadedModel, best: Path) -> LoadedModel:
+def _best_model(config: Config, started: LoadedModel, data: SegmentationData, best: Path) -> LoadedModel:
     """Built from the job's own model config, as `evaluate.py` builds it from the same overrides."""
     config = {**config, "weights": str(best), "trained_on": None}
     given_classes = started.arguments.get("classes")
@@ -102,4 +107,4 @@ def _best_model(config: Config, started: LoadedModel, best: Path) -> LoadedModel
         config["classes"] = None
     # The options were warned of for the starting weights. Here the checkpoint rightly overrules them.
     with silenced("segharness.models"):
-        return build_model(config, started.name)
+        return build_model(config, started.name, data, "train")
