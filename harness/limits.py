@@ -13,6 +13,7 @@ DEFAULTS = {
     "text_bytes": 4_000_000_000,
     "json_depth": 64,
 }
+WINDOW_ADVICE = "With class masks, dataset.window=2048 reads a TIFF scene of any size, one window at a time."
 
 
 def _environment_variable(name: str) -> str:
@@ -23,11 +24,11 @@ def limit(name: str) -> int:
     return int(os.environ.get(_environment_variable(name), DEFAULTS[name]))
 
 
-def check_limit(name: str, amount: int, what: object) -> None:
+def check_limit(name: str, amount: int, what: object, advice: str = "") -> None:
     if amount > limit(name):
         raise UserError(
             f"{what} is past the limit on {name.replace('_', ' ')}: {amount:,} against {limit(name):,}. "
-            f"If that is intended, raise it with limits.{name}={amount}."
+            f"If that is intended, raise it with limits.{name}={amount}. {advice}".rstrip()
         )
 
 

@@ -30,10 +30,12 @@ from .loading import evaluation_loader, list_loader
 from .multiband import read_sample_image, require_same_bands
 from .options import DataOptions, LoaderOptions
 from .published import Published
-from .sample import Item, Sample, Size, Source, Split, size_text
+from .sample import Item, Sample, Size, Source, Split
 from .sampling import Batching, Draw, EpochBatches, TrainingBatches
+from .scenes import SCENE, check_hold_out, cut_into_windows, different_sizes
 from .splits import hold_out, split_name
 from .tensors import normalise, stack_padded
+from .windows import SceneWindow
 
 
 def semantic_truth(mask: np.ndarray) -> tuple[torch.Tensor, Size, str]:
@@ -90,6 +92,29 @@ class SegmentationData(LightningDataModule):
     def read_truth(self, source: Source, image_size: Size | None) -> tuple[Any, Size, str]:
         """Read one sample's truth. Returns it, its size, and a digest of its content."""
         return read_semantic_truth(source, self.labels, self.options)
+
+    def read_truth_window(self, source: Source, window: SceneWindow) -> np.ndarray:
+        """The class indices in `window.area`. A subclass that writes only `read_truth` has its whole masks cropped."""
+        return read_class_mask(source, self.labels, self.options.palette, self.options.soft_edges, window.area)
+
+    @property
+    def _reads_truth_by_window(self) -> bool:
+        """False if a subclass has its own `read_truth`, and no `read_truth_window` to go with it."""
+        nearest = next(vars(cls) for cls in type(self).__mro__ if {"read_truth", "read_truth_window"} & {*vars(cls)})
+        return "read_truth_window" in nearest
+
+    def truth_of(self, item: Item, image_size: Size | None) -> tuple[Any, Size, str]:
+        """As `read_truth`, for a whole image or for a window."""
+        source, window = item.truth, item.window
+        assert source is not None
+        if window is None:
+            return self.read_truth(source, image_size)
+        if self._reads_truth_by_window:
+            return semantic_truth(self.read_truth_window(source, window))
+        truth, size, _ = self.read_truth(source, window.scene.size)
+        if size != window.scene.size:
+            raise UserError(different_sizes(item, window.scene.size, size))
+        return semantic_truth(np.asarray(truth)[window.area.slices].copy())
 
     def prediction_labels(self, files: Sequence[Source]) -> LabelSpace:
         """The label space in which these saved predictions are read."""
@@ -148,7 +173,7 @@ class SegmentationData(LightningDataModule):
 
     @property
     def group(self) -> str | None:
-        return self.options.group or self.default_group
+        return self.options.group or self.default_group or (SCENE if self.options.window else None)
 
     @property
     def mapping_to_scored(self) -> ClassMapping:
@@ -195,7 +220,13 @@ class SegmentationData(LightningDataModule):
         """Whether this is a published split, whole, and scored on the published classes."""
         if self.options.class_keys and self.scored_labels != self.labels:
             return False
-        return not self.generated and len(split.items) == (self.published_sizes or {}).get(split.name)
+        images = self._count_images(split, len(split.items))
+        is_cut_short = self.options.window is not None and split.partial
+        return not self.generated and not is_cut_short and images == (self.published_sizes or {}).get(split.name)
+
+    def _count_images(self, split: Split, samples: int) -> int:
+        """Under `dataset.window`, the split's scenes. Otherwise `samples`."""
+        return len(self._listings.get(split.name, ())) if self.options.window else samples
 
     def split(self, name: str | None = None) -> Split:
         """A split's items, in a fixed order. The default is the split that the options ask for."""
@@ -204,8 +235,9 @@ class SegmentationData(LightningDataModule):
         if name not in self._splits:
             if self.holds_out and name != "test":
                 options = self.options
-                items = hold_out(self.checked_items("train"), options.val_fraction, options.split_seed, self.group)
-                chosen = items[name]
+                items = self.checked_items("train")
+                check_hold_out(items, self.group)
+                chosen = hold_out(items, options.val_fraction, options.split_seed, self.group)[name]
             else:
                 chosen = self.checked_items(name)
             self._splits[name] = Split(name, chosen[: self.options.limit], len(chosen))
@@ -216,7 +248,7 @@ class SegmentationData(LightningDataModule):
         return self.split(name)
 
     def checked_items(self, split: str) -> list[Item]:
-        """The items of `list_items`, sorted, checked and tagged with the user's metadata."""
+        """The items of `list_items`, sorted, checked and tagged with the user's metadata; or their windows."""
         for message in self.unused_settings():
             warn("no_effect", message)
         items = sorted(self.list_items(split), key=lambda item: natural_key(item.id))
@@ -233,40 +265,55 @@ class SegmentationData(LightningDataModule):
                 items = add_metadata(items, as_path(self.options.metadata), self.sample_aliases)
             except UserError as error:
                 report_fault(str(error), "bad_metadata")
+        samples = self._windows_of(items, split, self.options.window) if self.options.window else items
         if self.group:
-            require_group_values(items, self.group)
+            require_group_values(samples, self.group)
         self._listings[split] = items
-        return items
+        return samples
+
+    def _windows_of(self, scenes: list[Item], split: str, side: int) -> list[Item]:
+        if not self.has_class_masks:
+            raise UserError(
+                f"dataset.window is for class masks, which {self.name} does not have. Leave it out. For instances in "
+                "large images, use inference=tiled."
+            )
+        for method in ("load", "load_for_scoring"):
+            if getattr(type(self), method) is not getattr(SegmentationData, method):
+                raise UserError(
+                    f"{type(self).__name__} reads whole samples in a `{method}` of its own, so dataset.window cannot "
+                    "cut them. Leave it out, and use inference=tiled."
+                )
+        tag_prefix = f"{split}/" if len(self.own_splits) > 1 else ""
+        return cut_into_windows(scenes, side, tag_prefix, self._reads_truth_by_window)
 
     def warn_of_departures(self, split: Split) -> None:
         """Warn where this copy of the data differs from the published benchmark."""
         published = (self.published_sizes or {}).get(split.name)
+        images = self._count_images(split, split.full_size)
         if self.generated:
             warn(
                 "generated_data",
                 f"This data is generated, in the layout of {self.name}. It says nothing about real data.",
             )
-        elif published is not None and split.full_size != published:
+        elif published is not None and images != published:
             warn(
                 "incomplete_benchmark",
                 f"The {split.name} split of {self.name} has {published:,} images, but this copy has "
-                f"{split.full_size:,}. Its scores do not compare with published ones.",
+                f"{images:,}. Its scores do not compare with published ones.",
             )
 
     def load(self, item: Item, with_image: bool = True) -> Sample:
-        sample = Sample(item.id, None, None, None, item.tags)
+        sample = Sample(item.id, None, None, None, item.tags, window=item.window)
         if with_image and item.image is not None:
-            sample.image, sample.bands = read_sample_image(item.image, self.options)
-            sample.size = (sample.image.shape[1], sample.image.shape[2])
+            with_margins = item.window.with_margins if item.window else None
+            sample.image, sample.bands = read_sample_image(item.image, self.options, with_margins)
+            sample.size = item.window.size if item.window else (sample.image.shape[1], sample.image.shape[2])
             if sample.bands is not None:
                 self._check_like_first_image(sample.bands, item.image)
         if item.truth is not None:
-            sample.truth, size, sample.digests["truth"] = self.read_truth(item.truth, sample.size)
+            sample.truth, size, sample.digests["truth"] = self.truth_of(item, sample.size)
             if sample.size not in (None, size):
-                raise UserError(
-                    f"{item.image} is {size_text(sample.size)}, but its labels in {item.truth} are "
-                    f"{size_text(size)} (height x width). Labels are never resized: export both at one size."
-                )
+                raise UserError(different_sizes(item, sample.size, size))
             if sample.image is not None:
                 check_alignment(item.truth, [item.image], self.options.check_grids)
             sample.size = size

@@ -8,20 +8,15 @@ import numpy as np
 import torch
 
 from ..errors import UserError, require_choice
-from ..files import digest
 from ..labels import MAX_VALUE, LabelSpace
 from ..log import collect_warnings, warn
-from .base import SegmentationData
+from .base import SegmentationData, semantic_truth
 from .formats.class_files import is_background
 from .instances import InstanceData
 from .options import DataOptions
 from .sample import Item, Size, Source, Split
 
 _WARNINGS_OF_OBJECTS = ("box_areas", "many_crowds")
-
-
-def semantic_truth(mask: np.ndarray) -> tuple[torch.Tensor, Size, str]:
-    return torch.from_numpy(mask), (mask.shape[0], mask.shape[1]), digest(str(mask.shape), mask.data)
 
 
 class ClassMasks(SegmentationData):

@@ -8,21 +8,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..errors import UserError, count, format_list
 from ..files import as_path
 from ..log import warn
-from .base import SegmentationData
-from .class_masks import semantic_truth
+from .base import SegmentationData, semantic_truth
 from .exports import Export, find_export, refuse_other_formats
 from .formats.arrays import ARRAY_EXTENSION
 from .formats.geojson import GEOJSON_EXTENSIONS, GeoJsonLabels
 from .formats.images import IMAGE_EXTENSIONS
 from .formats.labelme_file import is_labelme
 from .formats.masks import MASK_EXTENSIONS
+from .formats.tiff import TIFF_EXTENSIONS
 from .listing import clean_id, existing_folder, files_by_id, pair_files, walk
 from .sample import Item, Size, Source, Split
 from .splits import Paths, UserSplits
 from .user_labels import user_labels
+from .windows import SceneWindow
 
 
 def list_pairs(paths: Paths, key: str, image_suffix: str = "", mask_suffix: str = "") -> list[Item]:
@@ -129,6 +132,8 @@ def list_geojson_pairs(
     if "masks" not in paths:
         return None
     masks = as_path(paths["masks"])
+    if masks.suffix.lower() in TIFF_EXTENSIONS and not masks.is_dir():
+        return None
     is_one_file = masks.suffix.lower() in (*GEOJSON_EXTENSIONS, ".json") and os.path.isfile(masks)  # noqa: PTH113
     if is_one_file and is_labelme(masks):
         refuse_other_formats(masks.parent, f"{key}.masks")
@@ -174,6 +179,20 @@ def _images_in(given: str | Path, key: str, suffix: str) -> dict[str, Path]:
     if (path := as_path(given)).suffix.lower() in IMAGE_EXTENSIONS and path.is_file():
         return {clean_id(path.stem): path}
     return files_by_id(existing_folder(given, key), IMAGE_EXTENSIONS, suffix)
+
+
+def list_one_scene(paths: Paths, key: str) -> list[Item] | None:
+    """The item of a split that is given as one TIFF and its mask, or as one of the two. Otherwise None."""
+    files = {kind: as_path(paths[kind]) for kind in ("images", "masks") if kind in paths}
+    named = {kind: path for kind, path in files.items() if path.suffix.lower() in TIFF_EXTENSIONS and not path.is_dir()}
+    if not named:
+        return None
+    for kind, path in files.items():
+        if not path.is_file():
+            raise UserError(f"{key}.{kind}={path} is not a file. Give one image and its mask, or a folder of each.")
+    scene = clean_id(next(iter(files.values())).stem)
+    images, masks = ({scene: files[kind]} if kind in files else {} for kind in ("images", "masks"))
+    return pair_files(images, masks)
 
 
 class FolderData(SegmentationData):
@@ -229,6 +248,8 @@ class FolderData(SegmentationData):
             return items
         if self._class_property != "auto":
             warn("no_effect", "dataset.class_property has no effect, since the labels are masks and not GeoJSON.")
+        if items := list_one_scene(paths, key):
+            return items
         if "masks" in paths and _has_only_photos(folder := as_path(paths["masks"])):
             refuse_other_formats(folder, f"{key}.masks")
         return list_pairs(paths, key, self._image_suffix, mask_suffix)
@@ -237,6 +258,11 @@ class FolderData(SegmentationData):
         if isinstance(source, GeoJsonLabels):
             return semantic_truth(source.draw(self.labels))
         return super().read_truth(source, image_size)
+
+    def read_truth_window(self, source: Source, window: SceneWindow) -> np.ndarray:
+        if isinstance(source, GeoJsonLabels):
+            return source.draw(self.labels, window.grid)
+        return super().read_truth_window(source, window)
 
     def scoring(self, split: Split) -> dict[str, Any]:
         return {} if self._class_property == "auto" else {"class_property": self._class_property}

@@ -11,7 +11,7 @@ from .formats.bands import Bands, check_bands, check_rgb_bands
 from .formats.soft_edges import SOFT_EDGE_RULES
 
 CLASS_KEYS = ("class_map", "exclude_from_mean")
-READING_KEYS = ("bands", "rgb_bands", "soft_edges", "check_grids")
+READING_KEYS = ("bands", "rgb_bands", "soft_edges", "check_grids", "window")
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class DataOptions:
     check_grids: bool = True
     rgb_bands: Sequence[int] | None = None
     check_bands: bool = True
+    window: int | None = None
 
     def __post_init__(self) -> None:
         if self.bands is not None:
@@ -44,6 +45,8 @@ class DataOptions:
         for key in ("check_grids", "check_bands"):
             if not isinstance(getattr(self, key), bool):
                 raise UserError(f"dataset.{key}={getattr(self, key)} must be true or false.")
+        if self.window is not None:
+            require_whole("dataset.window", self.window)
         if self.limit is not None:
             require_whole("dataset.limit", self.limit)
         if self.white_level is not None:

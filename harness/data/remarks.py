@@ -4,7 +4,7 @@ Files are read in loader workers, whose warnings reach no result. So a remark tr
 record, and the run warns once of each kind, with the total.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,8 +17,10 @@ _collected: ContextVar[list[FileRemark] | None] = ContextVar("remarks", default=
 
 def remark(code: str, source: object, text: str, pixels: int = 0) -> None:
     """`text` continues "In FILE, ". It names no file, and `{pixels}` stands for their count, so that remarks add up."""
-    if (collected := _collected.get()) is not None:
-        collected.append({"code": code, "file": str(source), "text": text, "pixels": pixels})
+    entry: FileRemark = {"code": code, "file": str(source), "text": text, "pixels": pixels}
+    # One sample may read a file twice.
+    if (collected := _collected.get()) is not None and entry not in collected:
+        collected.append(entry)
 
 
 @contextmanager
@@ -33,10 +35,10 @@ def collect_remarks() -> Iterator[list[FileRemark]]:
 
 
 def remark_warnings(remarks: Iterable[FileRemark]) -> list[RunWarning]:
-    """One warning for each distinct text."""
-    pixels_by_file: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    """One warning for each distinct text. The pixels of a scene's windows add up."""
+    pixels_by_file: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for entry in remarks:
-        pixels_by_file[entry["code"], entry["text"]][entry["file"]] = entry["pixels"]
+        pixels_by_file[entry["code"], entry["text"]][entry["file"]] += entry["pixels"]
     warnings = []
     for (code, text), pixels in pixels_by_file.items():
         files = format_list(pixels, 3) if len(pixels) == 1 else f"{len(pixels):,} files ({format_list(pixels, 3)})"

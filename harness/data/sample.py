@@ -9,11 +9,12 @@ from typing import Any, Protocol
 
 import torch
 
-from ..files import read_bytes
+from ..files import digest, read_bytes
 from ..schema import FileRemark
 from .formats.bands import BandLayout
 from .formats.grid import Grid
 from .rgb_view import stretched
+from .windows import SceneWindow, relative_to
 
 Size = tuple[int, int]
 """Height and width."""
@@ -73,6 +74,14 @@ class Item:
     truth: Source | None
     tags: Mapping[str, str] = field(default_factory=dict)
     """Slice kind to value, such as `{"site": "site1"}`."""
+    window: SceneWindow | None = field(default=None, kw_only=True)
+    """Under `dataset.window`, the part of the files that this sample is."""
+
+    def digest_of(self, source: Source) -> str:
+        """Of one of the item's sources. A window has its whole scene's, so leakage shows however a scene was cut."""
+        if self.window is not None and isinstance(source, File):
+            return self.window.scene.file_digest(source.path)
+        return digest(source.read())
 
 
 @dataclass(frozen=True)
@@ -109,6 +118,15 @@ class Sample:
     remarks: list[FileRemark] = field(default_factory=list, kw_only=True)
     bands: BandLayout | None = field(default=None, kw_only=True)
     """What `image` holds, if `dataset.bands` chose it."""
+    window: SceneWindow | None = field(default=None, kw_only=True)
+    """The part of a scene that this is. Until it is predicted, `image` has the window's margins too."""
+
+    def without_margins(self) -> "Sample":
+        window = self.window
+        if window is None or self.image is None or window.with_margins == window.area:
+            return self
+        image = self.image[:, *relative_to(window.area, window.with_margins).slices]
+        return replace(self, image=image, window=replace(window, with_margins=window.area))
 
     @property
     def is_rgb8(self) -> bool:

@@ -7,7 +7,7 @@ from ..data.formats.metadata import MISSING
 from ..data.sample import Split
 from ..data.synthetic import ID_PREFIX, synthetic_name
 from ..errors import count, format_list
-from ..files import digest, natural_key
+from ..files import natural_key
 from ..inference.model import LoadedModel
 from ..log import warn
 from ..schema import Leakage, Record, Relation, SeenSplit, SliceScores, TrainingHistory
@@ -46,7 +46,7 @@ def describe_seen(data: SegmentationData, split: Split, role: str, with_images: 
         "role": role,
         "synthetic": synthetic,
         "ids": [item.id for item in split.items],
-        "images": [digest(item.image.read()) for item in split.items if with_images and item.image is not None],
+        "images": [item.digest_of(item.image) for item in split.items if with_images and item.image is not None],
         "tags": tags,
     }
 

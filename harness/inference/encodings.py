@@ -8,6 +8,7 @@ import numpy as np
 
 from ..class_maps import ClassMap, ClassMapping
 from ..data.base import SegmentationData
+from ..data.formats.grid import Window
 from ..data.formats.masks import read_class_mask
 from ..data.options import DataOptions
 from ..data.sample import Item, Source
@@ -107,17 +108,17 @@ class MaskReader:
         table = np.array([*(classes[value] for value in by_value.values), void], index_type)
         return cls(replace(by_value, colour_table=labels.colour_table), table)
 
-    def read(self, file: Source, options: DataOptions) -> np.ndarray:
-        indices = read_class_mask(file, self.labels, options.palette, options.soft_edges)
+    def read(self, file: Source, options: DataOptions, window: Window | None = None) -> np.ndarray:
+        indices = read_class_mask(file, self.labels, options.palette, options.soft_edges, window)
         return indices if self.table is None else self.table[indices]
 
 
-def encoding_advice(data: SegmentationData, file: Source) -> str:
+def encoding_advice(data: SegmentationData, file: Source, window: Window | None = None) -> str:
     """The remedy for a saved mask with unknown values, with the encodings that would know them all."""
     fitting = []
     for name, labels in named_encodings(data).items():
         with suppress(UserError):
-            read_class_mask(file, labels, data.options.palette)
+            read_class_mask(file, labels, data.options.palette, window=window)
             fitting.append(f"model.encoding={name}")
     if fitting:
         return f"If the masks number the classes otherwise, say how. Its values would fit {' or '.join(fitting)}."
@@ -142,11 +143,13 @@ def warn_of_likelier_encoding(data: SegmentationData, labels: LabelSpace, masks:
         if item.truth is None:
             continue
         with suppress(UserError):  # Scoring will name the fault.
-            truth = np.asarray(data.read_truth(item.truth, None)[0])
+            truth = np.asarray(data.truth_of(item, None)[0])
+            window = item.window.area if item.window else None
             scored += int(np.count_nonzero(truth != labels.void))
             for name, encoding in encodings.items():
                 with suppress(UserError):
-                    indices = _stretched(read_class_mask(file, encoding, data.options.palette), truth.shape)
+                    mask = read_class_mask(file, encoding, data.options.palette, window=window)
+                    indices = _stretched(mask, truth.shape)
                     correct[name] += int(np.count_nonzero((indices == truth) & (truth != labels.void)))
     best = max(correct, key=lambda name: correct[name])
     if scored and correct[best] >= max(correct[None] + _MIN_GAIN * scored, correct[None] * _MIN_FACTOR):

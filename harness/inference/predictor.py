@@ -24,6 +24,10 @@ class Predictor(nn.Module):
     def check(self, items: Sequence[Item]) -> None:
         """Refuse, before anything is scored, samples that cannot be predicted or that the saved files do not fit."""
 
+    def with_margins(self, items: Sequence[Item]) -> list[Item]:
+        """The items, in which a scene's window says how much around it must be read to predict it."""
+        return list(items)
+
     def describe(self) -> dict[str, Any]:
         """The settings that affect the predictions, apart from the weights. They become part of the protocol."""
         raise NotImplementedError

@@ -1,6 +1,6 @@
 """Semantic predictions that another tool wrote: one mask per sample, by default in the dataset's own values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,26 @@ from torch.nn import functional
 from ..class_maps import ClassMap
 from ..data.alignment import check_alignment
 from ..data.base import SegmentationData
+from ..data.formats.grid import Window
+from ..data.formats.images import read_size
 from ..data.listing import existing_folder
-from ..data.sample import File, Item, Sample, size_text
+from ..data.sample import File, Item, Sample, Size, size_text
+from ..data.scenes import warn_of_slow_files, whole_scenes
 from ..errors import UserError
 from ..labels import UnknownValues
 from .encodings import Encoding, MaskReader, encoded_labels, encoding_advice, warn_of_likelier_encoding
 from .mask_pairing import MaskPairing
 from .predictor import SavedPredictions
 from .semantic import SemanticPrediction
+
+
+def _require_sizes(scene_sizes: Mapping[File, Size]) -> None:
+    for file, scene_size in scene_sizes.items():
+        if (size := read_size(file)) != scene_size:
+            raise UserError(
+                f"{file} is {size_text(size)}, but its scene is {size_text(scene_size)} (height x width), and under "
+                "dataset.window model.resize does not apply. Resample it, as `rio warp --like` does."
+            )
 
 
 class SavedMasks(SavedPredictions):
@@ -37,33 +49,40 @@ class SavedMasks(SavedPredictions):
         self._paths: dict[str, Path] = {}
 
     def check(self, items: Sequence[Item]) -> None:
-        self._paths = MaskPairing(self.folder, self._data).pair(items)
         data = self._data
+        by_scene = MaskPairing(self.folder, data).pair(whole_scenes(items))
+        self._paths = {item.id: by_scene[item.window.scene.id if item.window else item.id] for item in items}
+        if data.options.window:
+            sizes = {File(self._paths[item.id]): item.window.scene.size for item in items if item.window}
+            _require_sizes(sizes)
+            warn_of_slow_files(sizes.items(), data.options.window)
         if self._encoding is not None:
             labels = encoded_labels(data, self._encoding)
         elif self._class_map:
             labels = data.labels
         else:
-            labels = data.prediction_labels([File(path) for path in self._paths.values()])
+            labels = data.prediction_labels([File(path) for path in by_scene.values()])
             warn_of_likelier_encoding(data, labels, [(item, File(self._paths[item.id])) for item in items])
         self._reader = MaskReader.of(labels, data.mapping_to_scored, self._class_map)
 
     def content(self, item: Item) -> bytes:
-        return File(self._paths[item.id]).read()
+        file = File(self._paths[item.id])
+        return item.digest_of(file).encode() if item.window else file.read()
 
     def read(self, item: Item, sample: Sample) -> torch.Tensor:
         file = File(self._paths[item.id])
         check_alignment(file, [item.truth, item.image], self._data.options.check_grids)
-        mask = self._fitted(torch.from_numpy(self._indices(file)), file, sample)
+        indices = self._indices(file, item.window.area if item.window else None)
+        mask = self._fitted(torch.from_numpy(indices), file, sample)
         if self._encoding is None and not self._class_map:
             self._data.inspect_saved_mask(sample, file, mask)
         return mask
 
-    def _indices(self, file: File) -> np.ndarray:
+    def _indices(self, file: File, window: Window | None) -> np.ndarray:
         try:
-            return self._reader.read(file, self._data.options)
+            return self._reader.read(file, self._data.options, window)
         except UnknownValues as error:
-            raise UserError(f"{error.fault} {encoding_advice(self._data, file)}") from error
+            raise UserError(f"{error.fault} {encoding_advice(self._data, file, window)}") from error
 
     def _fitted(self, mask: torch.Tensor, file: File, sample: Sample) -> torch.Tensor:
         """The mask at the size of the sample's labels."""

@@ -1,5 +1,6 @@
 """Cutting an image into tiles, and putting their logits together again."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..data.formats.grid import Window
 from ..data.sample import Size
 from .upsampling import resize
 
@@ -18,6 +20,10 @@ def _tile_starts(length: int, window: int, stride: int) -> list[int]:
     return [*range(0, last, stride), last]
 
 
+def _starts_touching(starts: list[int], window: int, first: int, length: int) -> list[int]:
+    return starts[bisect_right(starts, first - window) : bisect_left(starts, first + length)]
+
+
 @dataclass(frozen=True)
 class Grid:
     """The tiles of an image of `size`. `rows` and `columns` hold their top and left edges."""
@@ -26,6 +32,8 @@ class Grid:
     window: Size
     rows: list[int]
     columns: list[int]
+    part_of: "Grid | None" = None
+    """The grid of the whole image, if these are only some of its tiles."""
 
     @classmethod
     def tiled(cls, size: Size, window: int, stride: int) -> "Grid":
@@ -35,12 +43,25 @@ class Grid:
     def whole(cls, size: Size) -> "Grid":
         return cls(size, size, [0], [0])
 
+    def touching(self, area: Window) -> tuple["Grid", Window]:
+        """The tiles that touch `area`, as the grid of the part of the image that they cover; and that part."""
+        rows = _starts_touching(self.rows, self.window[0], area.top, area.height)
+        columns = _starts_touching(self.columns, self.window[1], area.left, area.width)
+        top, left = rows[0], columns[0]
+        bottom, right = min(rows[-1] + self.window[0], self.size[0]), min(columns[-1] + self.window[1], self.size[1])
+        size = (bottom - top, right - left)
+        grid = Grid(size, self.window, [row - top for row in rows], [column - left for column in columns], self)
+        return grid, Window(top, left, *size)
+
     @property
     def corners(self) -> list[tuple[int, int]]:
         return [(top, left) for top in self.rows for left in self.columns]
 
     @property
     def overlaps(self) -> bool:
+        # A part goes the way of the whole, so that near ties are rounded alike.
+        if self.part_of is not None:
+            return self.part_of.overlaps
         sides = zip((self.rows, self.columns), self.window, self.size, strict=True)
         return any(len(starts) > 1 and len(starts) * window > length for starts, window, length in sides)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..data.base import SegmentationData
 from ..data.sample import Split
+from ..data.windows import SceneWindow
 from ..errors import UserError, did_you_mean
 from ..inference.model import LoadedModel
 from ..inference.predictor import Predictor
@@ -104,6 +105,9 @@ class Task:
 
     def collect_predictions(self, folder: Path, records: Sequence[Record]) -> None:
         """Join the samples' predictions, if the task's format is one file."""
+
+    def join_windows(self, folder: Path, windows: Sequence[SceneWindow]) -> None:
+        """Join the predictions of each scene's windows, under `dataset.window`."""
 
     def save_examples(
         self,

@@ -236,7 +236,7 @@ def _begin(
     config: str,
 ) -> int:
     """Bind the folder to this training. Returns the steps already taken."""
-    labels = [digest(item.truth.read()) for item in [*items, *validation.split.items] if item.truth is not None]
+    labels = [item.digest_of(item.truth) for item in [*items, *validation.split.items] if item.truth is not None]
     fingerprint = training.model.fingerprint()
     identity = {
         "initial_weights": fingerprint.weights,

@@ -54,6 +54,8 @@ def with_default_inference(inference: Config, data: SegmentationData, model: Loa
         if model.metadata.get("dataset") == data.name or not default:
             default = dict(model.metadata.get("inference") or default)
     default.setdefault("mode", "whole")
+    if data.options.window and inference["mode"] == "auto" and model is not None and model.is_live:
+        inference = {**inference, "mode": "tiled"}
     if inference["mode"] not in ("auto", default["mode"]):
         # The scale that a model works at holds for whole images and for tiles alike.
         sides = {} if inference["mode"] == "resized" else {key: default.get(key) for key in ("short_side", "max_side")}

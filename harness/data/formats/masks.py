@@ -16,7 +16,7 @@ from .images import IMAGE_EXTENSIONS
 from .mask_files import no_data_pixels, read_mask
 from .pictures import Picture
 from .soft_edges import blended_values, nearest_colours, nearest_of_two, remark_on_blends, soft_edge_advice
-from .tiff import write_geotiff
+from .tiff import write_tiff_in_parts
 
 # Lossy files are listed too, so that they are refused by name and not reported as missing.
 MASK_EXTENSIONS = (*IMAGE_EXTENSIONS, ARRAY_EXTENSION)
@@ -214,12 +214,19 @@ def write_class_mask(path: Path, indices: np.ndarray, labels: LabelSpace) -> Non
         picture.save(file, "PNG", compress_level=3)
 
 
-def write_class_geotiff(path: Path, indices: np.ndarray, labels: LabelSpace, grid: Grid) -> None:
-    """Write the dataset's own values. No-data is its ignored value, or a free one where that is negative or missing."""
+def geotiff_values(labels: LabelSpace) -> tuple[np.ndarray, dict[int, Colour]]:
+    """The dataset's own value for each class index, and the colour table.
+
+    The last is no-data: the ignored value, or a free one where that is negative or missing.
+    """
     taken = labels.index_by_value
     free = (value for highest in (255, MAX_VALUE) for value in range(highest, -1, -1) if value not in taken)
     no_data = next((value for value in labels.ignored if value >= 0), next(free))
     values = [*labels.values, no_data]
-    value_type = np.min_scalar_type(max(values))
     colours = {value: colour for value, colour in _colours_by_value(labels).items() if value in values}
-    write_geotiff(path, np.array(values, value_type)[indices], grid, no_data, colours)
+    return np.array(values, np.min_scalar_type(max(values))), colours
+
+
+def write_class_geotiff(path: Path, indices: np.ndarray, labels: LabelSpace, grid: Grid) -> None:
+    values, colours = geotiff_values(labels)
+    write_tiff_in_parts(path, grid.size, grid, values[-1], colours, [(Window(0, 0, *grid.size), values[indices])])

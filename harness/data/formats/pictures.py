@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ...errors import UserError
-from ...limits import check_limit, limit
+from ...limits import WINDOW_ADVICE, check_limit, limit
 from .grid import Window
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP")
@@ -52,7 +52,7 @@ def open_picture(data: bytes, source: object, low_bytes: bool = False) -> Image.
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limit("pixels"))
     try:
         picture = Image.open(io.BytesIO(data), formats=_FORMATS)
-        check_limit("pixels", picture.width * picture.height, source)
+        check_limit("pixels", picture.width * picture.height, source, WINDOW_ADVICE)
         if picture.format == "PNG":
             # Decoding skips the checksums, and can return wrong pixels from a damaged file.
             picture.verify()
@@ -67,6 +67,7 @@ def open_picture(data: bytes, source: object, low_bytes: bool = False) -> Image.
     except Image.DecompressionBombError as error:
         raise UserError(
             f"{source} is far past the limit on pixels, {limit('pixels'):,}. If that is intended, raise limits.pixels."
+            f" {WINDOW_ADVICE}"
         ) from error
     except _DECODE_ERRORS as error:
         if data.startswith(b"version https://git-lfs"):

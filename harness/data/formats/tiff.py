@@ -2,7 +2,8 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 
 from ...errors import UserError
 from ...files import atomic_file
-from ...limits import check_limit
+from ...limits import WINDOW_ADVICE, check_limit
 from ..sample import File, Size, Source
 from .grid import Grid, Window
 from .tiff_tags import CMYK, LAB, SIGNATURES, TiffTags, read_tags
@@ -24,6 +25,10 @@ _ONLY_THIS_FILE = {
     "GDAL_GEOREF_SOURCES": "INTERNAL",
 }
 _LARGE_FILE = 2**28
+BLOCK_SIDE = 256
+"""Of the TIFFs that are written."""
+# Bytes. By default, GDAL keeps blocks until they fill 5% of the machine's memory.
+_WRITING_CACHE = 2**24
 _JPEG_COMPRESSIONS = (6, 7)
 # For each orientation tag: whether the stored rows, and the columns, run backwards. From 5 on, they then swap.
 _REVERSED = {2: (0, 1), 3: (1, 1), 4: (1, 0), 6: (1, 0), 7: (1, 1), 8: (0, 1)}
@@ -37,6 +42,7 @@ class Tiff:
         self._swapped = tags.orientation in (5, 6, 7, 8)
         self._rows_reversed, self._columns_reversed = _REVERSED.get(tags.orientation, (0, 0))
         self.size: Size = dataset.shape[::-1] if self._swapped else dataset.shape
+        self.block_size: Size = dataset.block_shapes[0][:: -1 if self._swapped else 1]
         self.band_names: tuple[str | None, ...] = dataset.descriptions
         self.band_colours: list[str] = [colour.name for colour in dataset.colorinterp]
         """GDAL's name for the role of each band: `red`, `alpha`, `undefined` and so on."""
@@ -75,8 +81,9 @@ class Tiff:
             raise UserError(f"{self.source} holds complex numbers. Save their amplitude, or each part as a band.")
         stored = self._stored_window(window)
         pixels = (stored[0][1] - stored[0][0]) * (stored[1][1] - stored[1][0])
+        advice = WINDOW_ADVICE if window is None else "A smaller dataset.window reads less at once."
         # The limit is meant for pictures, so further bands count as further pixels.
-        check_limit("pixels", pixels * max(len(bands), 4) // 4, self.source)
+        check_limit("pixels", pixels * max(len(bands), 4) // 4, self.source, advice)
         return self._displayed(self._dataset.read(list(bands), window=stored))
 
     def read_hidden(self, window: Window | None = None) -> np.ndarray | None:
@@ -180,17 +187,38 @@ def read_grid(source: Source | None) -> Grid | None:
     return None
 
 
-def write_geotiff(
-    path: Path, values: np.ndarray, grid: Grid, no_data: int, colours: Mapping[int, Sequence[int]]
+def write_tiff_in_parts(
+    path: Path,
+    size: Size,
+    grid: Grid | None,
+    no_data: np.unsignedinteger[Any],
+    colours: Mapping[int, Sequence[int]],
+    parts: Iterable[tuple[Window, np.ndarray]],
 ) -> None:
-    """Write one band of uint8 or uint16, (H, W), with a colour table."""
+    """Write one tiled band of `no_data`'s type, with a colour table. Each part should be made of whole blocks."""
     import rasterio
+    from rasterio._err import CPLE_BaseError
 
-    profile = {"driver": "GTiff", "count": 1, "height": grid.size[0], "width": grid.size[1], "dtype": values.dtype}
-    profile |= {"crs": grid.crs, "transform": rasterio.Affine(*grid.transform), "nodata": no_data}
-    with _gdal(), rasterio.MemoryFile() as memory:
-        with memory.open(**profile, compress="deflate", tiled=True, bigtiff="if_safer") as dataset:
-            dataset.write_colormap(1, {value: (*colour, 255) for value, colour in colours.items()})
-            dataset.write(values, 1)
-        with atomic_file(path) as file:
-            file.write(memory.getbuffer())
+    profile = {"driver": "GTiff", "count": 1, "height": size[0], "width": size[1], "dtype": no_data.dtype}
+    profile |= {"nodata": int(no_data), "compress": "deflate", "bigtiff": "if_safer"}
+    profile |= {"tiled": True, "blockxsize": BLOCK_SIDE, "blockysize": BLOCK_SIDE}
+    if grid is not None:
+        profile |= {"crs": grid.crs, "transform": rasterio.Affine(*grid.transform)}
+    checksums = {}
+    with atomic_file(path) as file, _gdal(), rasterio.Env(GDAL_CACHEMAX=_WRITING_CACHE):
+        name = str(Path(file.name).absolute())
+        try:
+            with rasterio.open(name, "w", **profile) as dataset:
+                dataset.write_colormap(1, {value: (*colour, 255) for value, colour in colours.items()})
+                for window, values in parts:
+                    ranges = tuple((part.start, part.stop) for part in window.slices)
+                    dataset.write(values, 1, window=ranges)
+                    checksums[ranges] = zlib.crc32(np.ascontiguousarray(values).data)
+            # GDAL writes the last blocks as it closes the file, and a failure there raises nothing.
+            with rasterio.open(name, driver="GTiff") as dataset:
+                if any(zlib.crc32(dataset.read(1, window=ranges).data) != crc for ranges, crc in checksums.items()):
+                    raise rasterio.errors.RasterioError("it reads back with other values")
+        except (rasterio.errors.RasterioError, CPLE_BaseError) as error:
+            raise UserError(
+                f"Cannot write {path}: {error.__cause__ or error}. Check the free space on its disk."
+            ) from error

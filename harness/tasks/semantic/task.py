@@ -10,6 +10,8 @@ import numpy as np
 from ...class_maps import class_map_text
 from ...contract import output_names
 from ...data.formats.masks import write_class_geotiff, write_class_mask
+from ...data.mosaic import join_windows, save_window
+from ...data.windows import SceneWindow
 from ...errors import UserError, format_list
 from ...inference.channels import Channels, LabelMismatch, match_outputs
 from ...inference.model import LoadedModel
@@ -17,6 +19,7 @@ from ...inference.predictor import Predictor
 from ...inference.protocol import InferenceSettings
 from ...inference.saved_masks import SavedMasks
 from ...inference.semantic import SemanticPredictor
+from ...inference.windows import WindowPredictor
 from ...log import warn
 from ...metrics.base import MetricCallback, SampleOutput
 from ...metrics.confusion import Confusion
@@ -40,7 +43,8 @@ class SemanticTask(Task):
     def predictor(self, model: LoadedModel, inference: InferenceSettings, needs: frozenset[str]) -> Predictor:
         if model.is_live:
             model.check_contract()
-            return SemanticPredictor(model.module, self.data.scored_labels, inference, needs, self._channels(model))
+            predictor = WindowPredictor if self.data.options.window else SemanticPredictor
+            return predictor(model.module, self.data.scored_labels, inference, needs, self._channels(model))
         if needs:
             raise UserError(
                 f"A metric needs the model's {format_list(needs)}, which saved masks do not hold. Leave it out."
@@ -96,6 +100,9 @@ class SemanticTask(Task):
 
     def save_prediction(self, folder: Path, output: SampleOutput) -> None:
         indices, labels = output.prediction.labels.cpu().numpy(), self.data.scored_labels
+        if output.sample.window is not None:
+            save_window(folder, output.sample.window, indices, labels)
+            return
         grid = output.sample.grid
         if grid is not None and grid.size == indices.shape:
             write_class_geotiff(prediction_path(folder, output.sample.id, ".tif"), indices, labels, grid)
@@ -107,6 +114,9 @@ class SemanticTask(Task):
                 "write for them. Give it one with dataset.ignore, or give every output a class."
             )
         write_class_mask(path, indices, labels)
+
+    def join_windows(self, folder: Path, windows: Sequence[SceneWindow]) -> None:
+        join_windows(folder, windows, self.data.scored_labels, lambda scene: prediction_path(folder, scene, ".tif"))
 
     def save_examples(
         self,

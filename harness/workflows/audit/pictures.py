@@ -9,6 +9,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from ...data.base import SegmentationData
+from ...data.formats.grid import Window
 from ...data.formats.mask_files import no_data_pixels, read_mask
 from ...data.formats.masks import pack_colours
 from ...data.instances import Instances
@@ -87,9 +88,9 @@ def _draw_sample(
         return photo
     try:
         if finding and finding.kind == "unknown_values":
-            unknown = _unknown_pixels(item.truth, labels)
+            unknown = _unknown_pixels(item.truth, item.window.area if item.window else None, labels)
             return _paint(photo, np.asarray(_resize(unknown.astype(np.uint8))), [HIGHLIGHT], 1)
-        truth, size, *_ = read_valid_truth(data, item.truth, size)
+        truth, size, *_ = read_valid_truth(data, item, size)
     except UserError:
         return photo
     if isinstance(truth, Instances):
@@ -111,9 +112,9 @@ def _draw_sample(
     return view
 
 
-def _unknown_pixels(source: Source, labels: LabelSpace) -> np.ndarray:
+def _unknown_pixels(source: Source, window: Window | None, labels: LabelSpace) -> np.ndarray:
     """True where a mask holds a value or colour that is neither a class nor ignored."""
-    mask = read_mask(source)
+    mask = read_mask(source, window)
     pixels, no_data = mask.pixels, no_data_pixels(mask)
     known = [*labels.values, *labels.ignored]
     if pixels.ndim == 2:

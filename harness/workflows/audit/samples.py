@@ -14,9 +14,11 @@ from ...data.base import SegmentationData
 from ...data.faults import collect_faults
 from ...data.formats.coco_file import CocoImage
 from ...data.formats.mask_files import read_mask
+from ...data.formats.tiff import content_of
 from ...data.instances import Instances
 from ...data.remarks import collect_remarks, remark_warnings
 from ...data.sample import Item, Sample, Size, Source, size_text
+from ...data.windows import SceneWindow
 from ...errors import UserError, count
 from ...files import digest
 from ...metrics.appearance import SIGNATURE_SIDE, signature
@@ -80,7 +82,9 @@ def _inspect_image(data: SegmentationData, sample: InspectedSample, source: Sour
     height, width = pixels.shape[:2]
     picture = Image.fromarray(pixels)
     if all(len(set(np.ravel(extrema))) == 1 for extrema in picture.getextrema()):
-        sample.report("blank_image", f"{source} is all of one colour.")
+        # The corners of an orthomosaic are blank.
+        if sample.item.window is None:
+            sample.report("blank_image", f"{source} is all of one colour.")
     else:
         small = picture.convert("L").convert("F").resize((4 * SIGNATURE_SIDE,) * 2, Image.Resampling.BILINEAR)
         # A stretched picture of three bands may be the same for images that are not.
@@ -101,8 +105,8 @@ def _inspect_image(data: SegmentationData, sample: InspectedSample, source: Sour
 
 def _exif_orientation(source: Source) -> object:
     """The value of a JPEG's orientation tag. None without the tag, and for other formats."""
-    content = source.read()
-    if not content.startswith(b"\xff\xd8"):
+    content = content_of(source, in_part=True)
+    if not isinstance(content, bytes) or not content.startswith(b"\xff\xd8"):
         return None
     return Image.open(io.BytesIO(content), formats=["JPEG"]).getexif().get(ExifTags.Base.Orientation)
 
@@ -116,11 +120,13 @@ class ValidTruth(NamedTuple):
     faults: list[str]
 
 
-def read_valid_truth(data: SegmentationData, source: Source, image_size: Size | None) -> ValidTruth:
+def read_valid_truth(data: SegmentationData, item: Item, image_size: Size | None) -> ValidTruth:
     """Read the truth. If that fails for a COCO image, try each annotation alone and keep the readable ones."""
+    source = item.truth
+    assert source is not None
     try:
         with collect_faults() as faults:
-            truth, size, _ = data.read_truth(source, image_size)
+            truth, size, _ = data.truth_of(item, image_size)
             return ValidTruth(data.scored_truth(truth), size, source, [message for _, message in faults])
     except UserError:
         if not isinstance(source, CocoImage) or source.size is None:
@@ -128,21 +134,21 @@ def read_valid_truth(data: SegmentationData, source: Source, image_size: Size | 
     readable, messages = [], []
     for annotation in source.annotations:
         try:
-            data.read_truth(replace(source, annotations=[annotation]), image_size)
+            data.truth_of(replace(item, truth=replace(source, annotations=[annotation])), image_size)
             readable.append(annotation)
         except UserError as error:
             messages.append(str(error))
     source = replace(source, annotations=readable)
-    truth, size, _ = data.read_truth(source, image_size)
+    truth, size, _ = data.truth_of(replace(item, truth=source), image_size)
     return ValidTruth(truth, size, source, messages)
 
 
 def _inspect_labels(data: SegmentationData, sample: InspectedSample, source: Source, image_size: Size | None) -> None:
     size: Size | None
     try:
-        truth, size, source, messages = read_valid_truth(data, source, image_size)
+        truth, size, source, messages = read_valid_truth(data, sample.item, image_size)
     except UserError as error:
-        size = _mask_size(source) if data.has_class_masks else None
+        size = _mask_size(source, sample.item.window) if data.has_class_masks else None
         # Reading YOLO's labels opens the image, which may be what failed.
         if all(str(error) != finding.message for finding in sample.findings):
             sample.report("unknown_values" if size else "unreadable_labels", str(error))
@@ -163,9 +169,9 @@ def _inspect_labels(data: SegmentationData, sample: InspectedSample, source: Sou
         )
 
 
-def _mask_size(source: Source) -> Size | None:
+def _mask_size(source: Source, window: SceneWindow | None) -> Size | None:
     try:
-        height, width = read_mask(source).pixels.shape[:2]
+        height, width = read_mask(source, window.area if window else None).pixels.shape[:2]
     except UserError:
         return None
     return height, width
@@ -175,6 +181,8 @@ def _inspect_mask(data: SegmentationData, sample: InspectedSample, mask: torch.T
     labels = data.scored_labels
     pixel_counts = torch.bincount(mask.flatten()).tolist()
     sample.amounts = {index: amount for index, amount in enumerate(pixel_counts) if amount}
+    if sample.item.window is not None:  # Any scene has stretches without a label.
+        return
     if set(sample.amounts) == {labels.void}:
         sample.report("empty_mask", f"{sample.item.truth} has only ignored pixels.")
     elif set(sample.amounts) == {0} and labels.values[0] == 0 and len(labels) > 1:
