@@ -10,3 +10,5 @@ defaults:
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
+
+corruption: null # a name, with corruption.severity from 1 to 5; see docs/robustness.md

@@ -41,8 +41,8 @@ def published_rows(results: Mapping[str, Any]) -> list[PublishedRow]:
 
 def published_table(runs: Mapping[str, Mapping[str, Any]]) -> Table | None:
     """Measured and published scores together, or None without published ones. `runs` are results on one split."""
-    # Published models were not shown the ground truth.
-    runs = {name: results for name, results in runs.items() if "truth_prompts" not in results["protocol"]}
+    # Published models were shown neither the ground truth nor corrupted images.
+    runs = {name: run for name, run in runs.items() if not {"truth_prompts", "corruption"} & set(run["protocol"])}
     if not runs:
         return None
     first = next(iter(runs.values()))

@@ -21,6 +21,7 @@ from ..results.journal import open_journal
 from ..schema import MetricInfo, Provenance, Record, Results, RunFacts, RunWarning
 from ..scores.summary import Summary, describe_metrics, summarise_scoring
 from .callbacks import ImageProgress, PredictionWriter, progress_bar
+from .companion import Companion
 from .devices import one_thread
 from .leakage import assess_leakage, describe_seen, history_of
 from .loop import predict_all, predict_one
@@ -55,24 +56,28 @@ class _RankOutput:
     warnings: list[RunWarning]
 
 
-def evaluate(evaluation: Evaluation, folder: RunFolder, runtime: Runtime, run_info: RunInfo) -> Results | None:
+def evaluate(
+    evaluation: Evaluation, folder: RunFolder, runtime: Runtime, run_info: RunInfo, companion: Companion | None = None
+) -> Results | None:
     """Every rank calls this, with the folder claimed. Rank 0 gets the results."""
+    companion = companion or Companion()
     _warn_before(evaluation, runtime)
     warn_of_unused(run_info.changed_settings, evaluation.unused_settings(runtime))
     fingerprint = evaluation.model.fingerprint() if evaluation.model.is_live and runtime.is_rank_zero else None
     records_by_id: dict[str, Record] = {}
 
     def begin() -> tuple[set[str], bool]:
-        _bind_folder(evaluation, folder, runtime, fingerprint)
+        _bind_folder(evaluation, folder, runtime, fingerprint, companion)
         records_by_id.update(_earlier_records(evaluation, folder))
         if run_info.config is not None and not folder.finished:
             write_text(folder.config_file, run_info.config)
-        return set(records_by_id), folder.finished
+        return (set(), True) if folder.finished else (companion.begin(set(records_by_id)), False)
 
     scored_ids, finished = runtime.on_rank_zero(begin)
     if finished:
         return folder.results() if runtime.is_rank_zero else None
-    rank_outputs = runtime.gather(_make_records(evaluation, folder, runtime, scored_ids, run_info))
+    rank_outputs = runtime.gather(_make_records(evaluation, folder, runtime, scored_ids, run_info, companion))
+    companion.gather()
     records_by_id |= {record["id"]: record for output in rank_outputs for record in output.records}
     # Only now: the journal's records make the folder an unfinished run, which no other job takes over.
     evaluation = tune(evaluation, folder, runtime, records_by_id)
@@ -91,6 +96,7 @@ def evaluate(evaluation: Evaluation, folder: RunFolder, runtime: Runtime, run_in
     _save_examples(evaluation, folder, runtime, records, summary)
     provenance = _provenance(evaluation, runtime, records, fingerprint, run_info, rank_outputs[0].seconds)
     results = assemble_results(records, summary.scores, evaluation.protocol, provenance, run_info.warnings, facts)
+    companion.finish(evaluation, results)
     folder.finish(records, results)
     return folder.results()
 
@@ -109,13 +115,17 @@ def _warn_before(evaluation: Evaluation, runtime: Runtime) -> None:
             "partial",
             f"This is a partial result: dataset.limit keeps {len(split.items):,} of {split.full_size:,} images.",
         )
+    for warning in evaluation.options.transform.warnings() if evaluation.options.transform else ():
+        warn(warning.code, warning.text)
     if evaluation.model.is_live:
         runtime.warn_of_slow_precision()
     if evaluation.model.untrained:
         warn("untrained", "The model's head is untrained: its weights are random, so these scores measure chance.")
 
 
-def _bind_folder(evaluation: Evaluation, folder: RunFolder, runtime: Runtime, fingerprint: Fingerprint | None) -> None:
+def _bind_folder(
+    evaluation: Evaluation, folder: RunFolder, runtime: Runtime, fingerprint: Fingerprint | None, companion: Companion
+) -> None:
     """Record the model, samples and protocol in the folder, and refuse to resume work that used different ones."""
     identity = {
         "weights": fingerprint.weights if fingerprint else None,
@@ -124,6 +134,7 @@ def _bind_folder(evaluation: Evaluation, folder: RunFolder, runtime: Runtime, fi
         "records": [metric.name for metric in evaluation.metrics],
         "save_predictions": evaluation.options.save_predictions,
         "submission": evaluation.options.submission,
+        "further_work": companion.identity(),
     }
     if evaluation.validation is not None:
         identity["validation_samples"] = digest(*(item.id for item in evaluation.validation.split.items))
@@ -148,7 +159,12 @@ def _compile(module: torch.nn.Module, backend: bool | str) -> None:
 
 
 def _make_records(
-    evaluation: Evaluation, folder: RunFolder, runtime: Runtime, scored_ids: set[str], run_info: RunInfo
+    evaluation: Evaluation,
+    folder: RunFolder,
+    runtime: Runtime,
+    scored_ids: set[str],
+    run_info: RunInfo,
+    companion: Companion,
 ) -> _RankOutput:
     """Predict this rank's samples. The metrics reduce each to a record, which goes into the journal."""
     model, options = evaluation.model, evaluation.options
@@ -161,8 +177,9 @@ def _make_records(
         nullcontext() if model.is_live else one_thread(),
     ):
         writer = PredictionWriter(journal, evaluation.task, folder.predictions if options.writes_predictions else None)
-        callbacks = [*evaluation.metrics, writer, ImageProgress(bar)]
-        seconds = predict_all(evaluation.predictor, loader, callbacks, runtime, shrink=options.batch_size == "auto")
+        callbacks = [*evaluation.metrics, companion, writer, ImageProgress(bar)]
+        shrink = options.batch_size == "auto"
+        seconds = predict_all(evaluation.predictor, loader, callbacks, runtime, shrink, options.transform)
     if model.is_live:
         advice = starvation_advice(seconds, evaluation.workers(runtime))
         if advice:
@@ -226,7 +243,7 @@ def _save_examples(
             # Saved predictions are scored without images, so a missing or odd one costs only its thumbnail.
             with suppress(UserError):
                 sample.image = evaluation.data.load(items[sample_id]).image
-        return predict_one(evaluation.predictor, sample, runtime)
+        return predict_one(evaluation.predictor, sample, runtime, evaluation.options.transform)
 
     if examples := evaluation.task.save_examples(folder.examples, records, summary, examples_per_group, predict_again):
         write_examples(folder.examples, examples)

@@ -19,6 +19,7 @@ from ..inference.predictor import Predictor, SavedPredictions
 from ..log import note
 from ..metrics.base import SampleOutput
 from ..schema import Record
+from ..transforms.base import Transform
 
 
 @dataclass(frozen=True)
@@ -103,15 +104,15 @@ def starvation_advice(seconds: Mapping[str, float], workers: int) -> str | None:
 class EvaluationModule(LightningModule):
     """Predicts. The metric callbacks then fill in the records."""
 
-    def __init__(self, predictor: Predictor, shrink: bool = False) -> None:
+    def __init__(self, predictor: Predictor, shrink: bool = False, transform: Transform | None = None) -> None:
         super().__init__()
-        self.predictor, self.shrink = predictor, shrink
+        self.predictor, self.shrink, self.transform = predictor, shrink, transform
         self.seconds = {"data": 0.0, "model": 0.0, "scoring": 0.0}
         self._since = 0.0
 
     def _lap(self, phase: str) -> None:
         now = time.perf_counter()
-        self.seconds[phase] += now - self._since
+        self.seconds[phase] = self.seconds.get(phase, 0.0) + now - self._since
         self._since = now
 
     def on_test_start(self) -> None:
@@ -122,6 +123,18 @@ class EvaluationModule(LightningModule):
 
     def test_step(self, batch: list[Sample], batch_idx: int) -> Any:
         self._lap("data")
+        return self._predict(batch, self.transform)
+
+    def predict_again(self, batch: Sequence[Sample], transform: Transform) -> list[SampleOutput]:
+        """For a callback: the batch under another transform, at the run's precision."""
+        self._lap("scoring")
+        with self.trainer.precision_plugin.test_step_context():
+            return self._predict(batch, transform)
+
+    def _predict(self, batch: Sequence[Sample], transform: Transform | None) -> list[SampleOutput]:
+        if transform is not None:
+            batch = [transform(sample) for sample in batch]
+            self._lap("transform")
         outputs = predict_within_memory(self.predictor, batch, self.shrink)
         self._lap("model")
         return outputs

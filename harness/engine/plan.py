@@ -23,6 +23,7 @@ from ..scores.user_metrics import score_with_summarise
 from ..tasks.scoring import build_scoring
 from ..tasks.task import Task, task_of
 from ..tasks.view import ON_VALIDATION, Tuning, tuning_of
+from ..transforms.base import Transform
 from .data_hooks import set_up
 from .module import SampleReader
 from .prefetch import Prefetched
@@ -57,14 +58,19 @@ class EvaluationOptions:
     resume: bool = False
     tunes: bool = True
     """Whether `metrics.KEY=val` is chosen on this dataset. If not, `Evaluation.with_tuning` brings another's choice."""
+    transform: Transform | None = None
+    """Changes each image before the model sees it."""
 
     @property
     def writes_predictions(self) -> bool:
         return self.save_predictions or self.submission
 
     def for_validation(self, split: Split) -> "EvaluationOptions":
-        """A pass over `split` that makes the task's own records and writes nothing."""
-        return replace(self, split=split, extra_metrics=(), save_predictions=False, submission=False)
+        """A pass over `split` that makes the task's own records and writes nothing.
+
+        Its images are clean, as a threshold is chosen before the conditions change.
+        """
+        return replace(self, split=split, extra_metrics=(), save_predictions=False, submission=False, transform=None)
 
 
 @dataclass(frozen=True)
@@ -166,7 +172,7 @@ def plan_evaluation(
     validation_split = _validation_split(task, model, split, runtime)
     evaluation = _plan(task, model, split, options, runtime)
     only_records = options.for_validation(validation_split)
-    if validation_split == split:
+    if validation_split == split and options.transform is None:
         validation = replace(evaluation, options=only_records, metrics=task.metrics())
     else:
         validation = _plan(task, model, validation_split, only_records, runtime)
@@ -201,6 +207,8 @@ def _validation_split(task: Task, model: LoadedModel, scored: Split, runtime: Ru
 
 def _plan(task: Task, model: LoadedModel, split: Split, options: EvaluationOptions, runtime: Runtime) -> Evaluation:
     data = task.data
+    if options.transform is not None:
+        _check_transform(options.transform, model, options)
     check_labels(data, split, options.writes_predictions)
     check_pairs(data, split, model.is_live)
     if options.submission:
@@ -230,6 +238,8 @@ def _plan(task: Task, model: LoadedModel, split: Split, options: EvaluationOptio
         **task.describe(model),
         **predictor.describe(),
     }
+    if options.transform is not None:
+        protocol |= to_json_types(options.transform.describe())
     if model.is_live:
         protocol |= {"precision": runtime.precision, "tf32": runtime.settings.tf32 and runtime.device.type == "cuda"}
     protocol["metrics"] = _metric_settings(metrics)
@@ -241,6 +251,21 @@ def _plan(task: Task, model: LoadedModel, split: Split, options: EvaluationOptio
         protocol["ratios"] = ratios
     load = SampleReader(data, saved)
     return Evaluation(data, model, options, task, split, metrics, predictor, load, cast(RunProtocol, protocol))
+
+
+def refuse_saved_predictions(model: LoadedModel, setting: str) -> None:
+    """`setting` is what asks for changed images."""
+    if not model.is_live:
+        raise UserError(
+            f"{setting} changes the images that a model sees, but saved predictions were made from the clean ones. "
+            "Give the model itself, in place of model=predictions."
+        )
+
+
+def _check_transform(transform: Transform, model: LoadedModel, options: EvaluationOptions) -> None:
+    refuse_saved_predictions(model, transform.setting)
+    if options.submission:
+        raise UserError(f"A test server scores clean images, so leave out submission=true or {transform.setting}.")
 
 
 def needs_of(metrics: Sequence[MetricCallback]) -> frozenset[str]:

@@ -31,7 +31,7 @@ def tune(
     assert validation is not None, "An evaluation that is planned without tuning needs `with_tuning`."
     if stored := runtime.on_rank_zero(lambda: tuning_of(folder.results()["protocol"]) if folder.finished else None):
         return evaluation.with_tuning(stored)
-    if scored is None or validation.split != evaluation.split:
+    if scored is None or validation.split != evaluation.split or evaluation.options.transform is not None:
         records = _validation_records(validation, folder, runtime)
     else:
         records = scored

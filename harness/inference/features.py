@@ -26,7 +26,8 @@ class FeatureCache:
         self._writable = True
 
     def _path(self, sample: Sample) -> Path:
-        return self.folder / f"{sample.digests['image']}.npy"
+        name = "-".join(sample.digests[kind] for kind in ("image", "transform") if kind in sample.digests)
+        return self.folder / f"{name}.npy"
 
     def get(self, sample: Sample) -> np.ndarray | None:
         try:

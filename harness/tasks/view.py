@@ -84,6 +84,8 @@ class TaskView:
         if results["partial"]:
             size = f"the first {size} only"
         phrases = [f"{self.data_phrase(protocol)}, {size}"]
+        if corruption := protocol.get("corruption"):
+            phrases.append(f"corrupted by {corruption['name']} at severity {corruption['severity']}")
         if "inference" in protocol:
             phrases.append(self.inference_phrase(protocol["inference"]))
         phrases += self.scoring_phrases(protocol)

@@ -11,6 +11,7 @@ from .compose import shipped_config
 # The primary configs that each command composes.
 _CONFIGS = {
     "evaluate": ("synthetic", "common"),
+    "robustness": ("synthetic", "common", "robustness"),
     "audit": ("synthetic", "common", "audit"),
     "train": ("synthetic", "common", "train"),
     "distribution": ("synthetic", "common", "distribution"),
@@ -59,6 +60,8 @@ def unknown_settings(job: Job) -> dict[str, str]:
     groups = {name.partition(".")[0] for name in known} & set(_OPEN_GROUPS)
     if job.trains:
         groups |= set(_OPEN_IN_TRAINING)
+    if job.command == "evaluate":
+        groups.add("corruption")
     unknown = {}
     for key, _ in flattened(job.config):
         is_for_training = key in shipped_defaults("train") or key.partition(".")[0] in _OPEN_IN_TRAINING
