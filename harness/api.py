@@ -77,6 +77,8 @@ def load_model(checkpoint: PathLike) -> nn.Module:
         "train_pixels": metadata.get("train_pixels"),
         "inference": metadata.get("inference", {}),
     }
+    if bands := metadata.get("bands"):
+        known["bands"] = bands
     if history := metadata.get("history"):
         # The caller may train the model further, on data of which nothing is known.
         known["history"] = {**history, "complete": False}

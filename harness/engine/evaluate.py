@@ -242,7 +242,8 @@ def _save_examples(
         if sample.image is None:
             # Saved predictions are scored without images, so a missing or odd one costs only its thumbnail.
             with suppress(UserError):
-                sample.image = evaluation.data.load(items[sample_id]).image
+                shown = evaluation.data.load(items[sample_id])
+                sample.image, sample.bands = shown.image, shown.bands
         return predict_one(evaluation.predictor, sample, runtime, evaluation.options.transform)
 
     if examples := evaluation.task.save_examples(folder.examples, records, summary, examples_per_group, predict_again):

@@ -29,10 +29,15 @@ class SampleReader:
     data: SegmentationData
     saved: SavedPredictions | None = None
     """Saved predictions are read in place of the images."""
+    metrics_read_images: bool = False
+
+    @property
+    def reads_images(self) -> bool:
+        return self.saved is None or self.metrics_read_images
 
     def file_digests(self, item: Item) -> dict[str, str]:
         """Digests of the files behind a record, so that a resumed run can check them without decoding."""
-        sources = {"image": item.image if self.saved is None else None, "truth_file": item.truth}
+        sources = {"image": item.image if self.reads_images else None, "truth_file": item.truth}
         sources |= self.data.scoring_files(item)
         digests = {name: digest(source.read()) for name, source in sources.items() if source is not None}
         if self.saved is not None:
@@ -41,7 +46,7 @@ class SampleReader:
 
     def __call__(self, item: Item) -> Sample:
         with each_file_read_once(), collect_remarks() as remarks:
-            sample = self.data.load_for_scoring(item, self.saved is None)
+            sample = self.data.load_for_scoring(item, self.reads_images)
             sample.digests |= self.file_digests(item)
             if self.saved is not None:
                 sample.saved = self.saved.read(item, sample)

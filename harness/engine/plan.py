@@ -11,6 +11,7 @@ from ..data.pairing import check_labels, check_pairs
 from ..data.sample import Sample, Split
 from ..errors import UserError, count, format_list, require_whole
 from ..files import to_json_types
+from ..inference.bands import check_bands
 from ..inference.model import LoadedModel
 from ..inference.predictor import Predictor, SavedPredictions
 from ..inference.protocol import InferenceSettings
@@ -222,9 +223,12 @@ def _plan(task: Task, model: LoadedModel, split: Split, options: EvaluationOptio
     is_scored = split.labelled or not data.has_labels
     metrics = [*task.metrics(), *options.extra_metrics] if is_scored else []
     _check_metrics(metrics, options.resume)
+    for metric in metrics:
+        metric.check_split(data, split)
     predictor = task.predictor(model, options.inference, needs_of(metrics))
     predictor.batch_size = scoring_batch_size(options.batch_size, runtime, model.is_live)
     predictor.check(split.items)
+    check_bands(model, data, split)
     saved = predictor if isinstance(predictor, SavedPredictions) else None
 
     protocol = {
@@ -249,7 +253,7 @@ def _plan(task: Task, model: LoadedModel, split: Split, options: EvaluationOptio
         metric.name: to_json_types(dict(metric.ratios_of_sums)) for metric in metrics if metric.ratios_of_sums
     }:
         protocol["ratios"] = ratios
-    load = SampleReader(data, saved)
+    load = SampleReader(data, saved, any(metric.reads_image for metric in metrics))
     return Evaluation(data, model, options, task, split, metrics, predictor, load, cast(RunProtocol, protocol))
 
 

@@ -68,7 +68,7 @@ class FeaturePredictor(Predictor):
         return {"extractor": {"name": name, **getattr(self.model, "settings", {})}}
 
     def predict(self, samples: Sequence[Sample]) -> list[np.ndarray]:
-        images: list[Any] = [sample.image for sample in samples]
+        images: list[Any] = [sample.picture() for sample in samples]
         cache = self.cache if _in_full_precision(images[0].device) else None
         vectors: list[Any] = [None if cache is None else cache.get(sample) for sample in samples]
         missing = [(index, image) for index, image in enumerate(images) if vectors[index] is None]

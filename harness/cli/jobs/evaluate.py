@@ -8,6 +8,7 @@ from ...engine.evaluate import evaluate
 from ...engine.plan import Evaluation, plan_evaluation
 from ...tasks.task import task_of
 from ...transforms.base import Transform
+from ..config.bands import with_trained_bands
 from ..config.compose import Config
 from ..config.corruptions import build_corruption
 from ..config.datasets import build_data
@@ -30,6 +31,7 @@ def plan_job(session: Session, transform: Transform | None = None) -> tuple[Eval
     job, runtime = session.job, session.runtime
     config = job.config
     session.warn_of_unused({"dataset.synthetic": "synthetic pairs are only trained on"})
+    config = with_trained_bands(config)
     data = build_data(config["dataset"])
     prepare(data, ["test"], runtime)
     # Before any weights are fetched.
@@ -41,7 +43,7 @@ def plan_job(session: Session, transform: Transform | None = None) -> tuple[Eval
 
     task.check_model_family(config["model"]["family"])
     config = {**config, "model": with_default_weights(config["model"], job.model_name, data)}
-    model = build_model(config["model"], job.model_name)
+    model = build_model(config["model"], job.model_name, data)
     give_random_head(model, task)
 
     config = {**config, "inference": with_default_inference(config["inference"], data, model)}
