@@ -8,6 +8,7 @@ from typing import Any, cast
 import torch
 
 from ..data.remarks import remark_warnings
+from ..data.scenes import warn_of_windows
 from ..errors import UserError, count, require_choice
 from ..files import digest, write_text
 from ..inference.fingerprint import Fingerprint
@@ -110,6 +111,8 @@ def _warn_before(evaluation: Evaluation, runtime: Runtime) -> None:
             f"The data has no validation split, so its {split.name} split is {split.full_size:,} of its images, cut by "
             f"dataset.val_fraction={data.options.val_fraction} and dataset.split_seed={data.options.split_seed}.",
         )
+    if data.options.window and evaluation.metrics:
+        warn_of_windows(split, data.options.window)
     if split.partial:
         warn(
             "partial",
@@ -225,6 +228,8 @@ def _run_facts(evaluation: Evaluation, records: list[Record], summary: Summary) 
 def _finish_predictions(evaluation: Evaluation, folder: RunFolder, records: list[Record]) -> None:
     if evaluation.options.writes_predictions:
         evaluation.task.collect_predictions(folder.predictions, records)
+        if windows := [item.window for item in evaluation.split.items if item.window]:
+            evaluation.task.join_windows(folder.predictions, windows)
     if evaluation.options.submission:
         evaluation.data.write_submission(evaluation.split, folder.predictions, folder.path / "submission.zip")
 

@@ -39,10 +39,15 @@ class SampleReader:
         """Digests of the files behind a record, so that a resumed run can check them without decoding."""
         sources = {"image": item.image if self.reads_images else None, "truth_file": item.truth}
         sources |= self.data.scoring_files(item)
-        digests = {name: digest(source.read()) for name, source in sources.items() if source is not None}
+        digests = {name: item.digest_of(source) for name, source in sources.items() if source is not None}
         if self.saved is not None:
             digests["prediction"] = digest(self.saved.content(item))
         return digests
+
+    def digest_scenes(self, items: Sequence[Item]) -> None:
+        """Digest each scene's files before the loader starts, or each of its workers would read them whole."""
+        for item in {item.window.scene.id: item for item in items if item.window}.values():
+            self.file_digests(item)
 
     def __call__(self, item: Item) -> Sample:
         with each_file_read_once(), collect_remarks() as remarks:
@@ -50,7 +55,7 @@ class SampleReader:
             sample.digests |= self.file_digests(item)
             if self.saved is not None:
                 sample.saved = self.saved.read(item, sample)
-            sample.grid = read_grid(item.image) or read_grid(item.truth)
+            sample.grid = item.window.grid if item.window else read_grid(item.image) or read_grid(item.truth)
         sample.remarks = remarks
         return sample
 
@@ -66,7 +71,7 @@ def predict_batch(predictor: Predictor, batch: Sequence[Sample]) -> list[SampleO
     """Predict, and begin each sample's record."""
     predictions = predictor.predict(batch) if batch else []
     return [
-        SampleOutput(sample, prediction, _begin_record(sample))
+        SampleOutput(sample.without_margins(), prediction, _begin_record(sample))
         for sample, prediction in zip(batch, predictions, strict=True)
     ]
 

@@ -111,6 +111,7 @@ class Evaluation:
 
     def loader(self, runtime: Runtime, skip: Container[str] = ()) -> Iterable[list[Sample]]:
         """This rank's share of the samples."""
+        self.read_sample.digest_scenes(self.split.items)
         loader = evaluation_loader(
             [item for item in self.split.items if item.id not in skip],
             self.read_sample,
@@ -218,6 +219,8 @@ def _plan(task: Task, model: LoadedModel, split: Split, options: EvaluationOptio
                 f"submission=true needs the classes of {data.name} as they are, which {data.options.class_keys[0]} "
                 "changes. Leave one of the two out."
             )
+        if data.options.window:
+            raise UserError("A test server takes whole images, so leave out submission=true or dataset.window.")
         data.check_submission(split)
 
     is_scored = split.labelled or not data.has_labels
@@ -228,6 +231,7 @@ def _plan(task: Task, model: LoadedModel, split: Split, options: EvaluationOptio
     predictor = task.predictor(model, options.inference, needs_of(metrics))
     predictor.batch_size = scoring_batch_size(options.batch_size, runtime, model.is_live)
     predictor.check(split.items)
+    split = replace(split, items=predictor.with_margins(split.items))
     check_bands(model, data, split)
     saved = predictor if isinstance(predictor, SavedPredictions) else None
 
