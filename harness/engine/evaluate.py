@@ -21,8 +21,7 @@ from ..results.folder import RunFolder
 from ..results.journal import open_journal
 from ..schema import MetricInfo, Provenance, Record, Results, RunFacts, RunWarning
 from ..scores.summary import Summary, describe_metrics, summarise_scoring
-from .callbacks import ImageProgress, PredictionWriter, progress_bar
-from .companion import Companion
+from .callbacks import Companion, ImageProgress, PredictionWriter, progress_bar
 from .devices import one_thread
 from .leakage import assess_leakage, describe_seen, history_of
 from .loop import predict_all, predict_one
