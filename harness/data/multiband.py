@@ -21,9 +21,8 @@ from .sample import Source
 _WHITE = 255
 _LARGEST_VALUE = 1e30
 """Rasters mark no-data with the ends of the float range, often without saying so."""
-_COLOUR_NAMES = ("red", "green", "blue")
-# The same three in Sentinel-2 and Landsat 8. Only Sentinel-2 tells itself by a name, B8A; Landsat 7 has B3, B2, B1.
-_SENTINEL_2_COLOURS, _SENTINEL_2_MARK = ("b4", "b3", "b2"), "b8a"
+_COLOUR_NAMES = [("red", "green", "blue"), ("b4", "b3", "b2")]
+"""The second are those of Sentinel-2 and Landsat 8."""
 
 
 def read_sample_image(
@@ -75,9 +74,9 @@ def _rgb_view(raster: Raster, rgb_bands: Sequence[int] | None, source: Source) -
         return tuple(numbers.index(band) for band in rgb_bands) * (3 // len(rgb_bands))
     if len(numbers) > 3:
         names = [re.sub(r"^b0", "b", (name or "").lower()) for name in raster.names]
-        colours = _SENTINEL_2_COLOURS if _SENTINEL_2_MARK in names else _COLOUR_NAMES
-        if set(colours) <= set(names):
-            return tuple(map(names.index, colours))
+        for colours in _COLOUR_NAMES:
+            if set(colours) <= set(names):
+                return tuple(map(names.index, colours))
     return (0, 1, 2) if len(numbers) >= 3 else (0, 0, 0)
 
 

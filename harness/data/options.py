@@ -41,7 +41,7 @@ class DataOptions:
             check_bands(self.bands)
         require_choice("dataset.soft_edges", self.soft_edges, SOFT_EDGE_RULES)
         if self.rgb_bands is not None:
-            check_rgb_bands(self.rgb_bands)
+            check_rgb_bands(self.rgb_bands, self.bands)
         for key in ("check_grids", "check_bands"):
             if not isinstance(getattr(self, key), bool):
                 raise UserError(f"dataset.{key}={getattr(self, key)} must be true or false.")

@@ -28,6 +28,7 @@ from ..engine.resuming import bind_to_model
 from ..engine.runtime import Runtime
 from ..errors import UserError, count, format_list, require_between, require_choice, require_whole
 from ..files import digest, read_text, write_text
+from ..inference.bands import describe_trained_bands
 from ..inference.model import LoadedModel
 from ..log import note, warn
 from ..results.folder import RunFolder
@@ -203,7 +204,7 @@ def _metadata(
     if synthetic:
         seen.append(describe_seen(data, Split("train", synthetic, len(synthetic)), "training"))
     earlier = history_of(model)
-    return {
+    metadata: CheckpointMetadata = {
         "model": model.module.spec() if hasattr(model.module, "spec") else None,
         "family": model.family,
         "classes": output_names(model.module),
@@ -224,6 +225,9 @@ def _metadata(
             "settings": as_applied(training.recipe, model.module).describe(),
         },
     }
+    if bands := describe_trained_bands(data):
+        metadata["bands"] = bands
+    return metadata
 
 
 def _begin(

@@ -29,7 +29,7 @@ class BandLayout:
         return format_list((f"{number} ({name})" if name else number for number, name in named), 24)
 
 
-def check_rgb_bands(bands: object, chosen: Bands | None = "all") -> None:
+def check_rgb_bands(bands: object, chosen: Bands | None) -> None:
     if chosen is None:
         raise UserError("dataset.rgb_bands chooses among dataset.bands. Give that too, as in dataset.bands=all.")
     if not isinstance(bands, list | tuple) or len(bands) not in (1, 3):
