@@ -6,8 +6,10 @@ from ...errors import UserError
 from ...inference.model import LoadedModel
 from ...log import note
 from ...results.distribution_file import FILE
+from ...training.checkpoint import read_metadata
 from ...workflows.synthetic.distribution import DistributionCheck, list_survey_items, run_check
 from ...workflows.synthetic.distribution_report import print_distribution
+from ..config.bands import with_trained_bands
 from ..config.compose import Config
 from ..config.datasets import build_data
 from ..config.defaults import with_default_inference, with_default_weights
@@ -28,6 +30,7 @@ def run_distribution_check(job: Job) -> None:
         if is_finished:
             note(f"{folder.path} is already finished, and stays as it is. Other settings need another output_dir.")
             return
+        config = with_trained_bands(config, read_metadata(config["judge"]["weights"]))
         data = build_data(config["dataset"])
         # No stage is set up, since the check makes do without a validation or test split.
         prepare(data, [], runtime)
@@ -63,7 +66,7 @@ def _judge(job: Job, data: SegmentationData) -> tuple[Config, LoadedModel | None
         return config, None
     try:
         config = with_default_weights(config, name, data)
-        return config, build_model(config, name)
+        return config, build_model(config, name, data, "train")
     except UserError as error:
         raise UserError("For the judge: " + str(error).replace(" model.", " judge.")) from error
 

@@ -23,6 +23,7 @@ from ...engine.provenance import versions_and_time
 from ...engine.runtime import Runtime
 from ...errors import UserError, format_list, require_between, require_whole
 from ...files import to_json_types, write_text
+from ...inference.bands import check_bands
 from ...inference.model import LoadedModel
 from ...inference.protocol import InferenceSettings
 from ...log import warn
@@ -123,6 +124,7 @@ def _build_surveyor(job: DistributionCheck, runtime: Runtime) -> Surveyor:
                 "The judge was trained on synthetic pairs, so its agreement with them says little.",
             )
         judge = task_of(job.data, {}).predictor(job.judge, job.inference, frozenset())
+        check_bands(job.judge, job.data, job.data.fitting_split("train"))
     surveyor = Surveyor(job.data, feature_predictor(job.extractor, job.data, job.feature_cache), judge)
     surveyor.batch_size = scoring_batch_size(job.batch_size, runtime)
     return surveyor
