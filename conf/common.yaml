@@ -17,6 +17,7 @@ dataset:
   check_bands: true
   soft_edges: refuse
   check_grids: true
+  window: null
   class_map: null
   exclude_from_mean: null
 

@@ -31,6 +31,7 @@ EVALUATION = {
     "dataset.rgb_bands": "[1]",
     "dataset.soft_edges": "ignore",
     "dataset.check_grids": False,
+    "dataset.window": 8,
     "dataset.class_map": "{{c0: other}}",
     "dataset.exclude_from_mean": "[c0]",
     "model.weights": "{root}/absent.pt",
