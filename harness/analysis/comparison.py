@@ -13,6 +13,7 @@ from ..garbage_collection import collector_paused
 from ..results.folder import describe_changes
 from ..results.run import Run
 from ..schema import MetricInfo, Record, Results, RunProtocol, info_of
+from ..scores.conditions import has_conditions, thirds_of
 from ..scores.differences import Difference, SharedSamples, apply_holm, differences, family_of, pair_statistics
 from ..scores.paired import Paired
 from ..scores.seeds import Spread, welch_interval
@@ -221,6 +222,12 @@ def _warnings(runs: Sequence[Run]) -> Iterator[str]:
             runs_by_warning.setdefault(warning, []).append(run.name)
     for warning, names in runs_by_warning.items():
         yield warning if len(names) == len(runs) else f"{format_list(names, 3)}: {warning}"
+    measured = [run.name for run in runs if has_conditions(run.results["protocol"])]
+    if measured and not has_conditions(runs[0].results["protocol"]):
+        yield (
+            f"Slices are the baseline's, and {runs[0].name} has none by condition. "
+            f"Evaluate it with metrics=conditions, or put {measured[0]} first."
+        )
     yield from view_of(runs[0].results["protocol"]["task"]).comparison_warnings(runs)
 
 
@@ -247,7 +254,7 @@ def compare_settings(settings: Sequence[Setting], metric: str | None = None) -> 
     samples = SharedSamples(
         len(first.records),
         list(first.per_class),
-        slice_members(first.records)[0],
+        slice_members(first.records, thirds_of(first.records, first.results["protocol"]))[0],
         groups_of(_records_in_order(grouped_run, first), group),
     )
     comparison = Comparison(baseline, metric, group, warnings=list(_warnings(runs)))

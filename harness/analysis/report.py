@@ -9,6 +9,7 @@ from ..render.page import Card, Facts, Page, Section, write_page
 from ..render.table import Score
 from ..results.folder import RunFolder
 from ..schema import Results, info_of
+from ..tasks.condition_notes import condition_notes
 from ..tasks.registry import view_of
 from ..tasks.scoring import upgrade_results
 from ..tasks.tables import interval_notes, scores_at_least, training_notes
@@ -38,7 +39,7 @@ def write_report(folder: RunFolder) -> Path:
         f"{_MODEL_TITLES.get(model, model)} on {protocol['dataset']}",
         [*sections, *training_sections(results, folder), _provenance_section(results)],
         cards=list(_cards(results)),
-        lead=[*lead, *training_notes(results)],
+        lead=[*lead, *training_notes(results), *condition_notes(results)],
         notes=[" ".join(interval_notes(results))],
         warnings=results["warnings"],
     )

@@ -8,6 +8,7 @@ from ..render.formatting import printable
 from ..render.table import Score, Table
 from ..render.terminal import show
 from ..schema import Results
+from ..tasks.condition_notes import condition_notes
 from ..tasks.registry import view_of
 from ..tasks.scoring import upgrade_results
 from ..tasks.tables import interval_notes, training_notes
@@ -27,7 +28,7 @@ def _summary_blocks(results: Results) -> Iterator[Table | Text | str]:
     yield from view.terminal_tables(results)
     if published := published_table({"this run": results}):
         yield published
-    if notes := [*training_notes(results), *interval_notes(results)]:
+    if notes := [*condition_notes(results), *training_notes(results), *interval_notes(results)]:
         yield "\n".join(notes)
     score = Score.of(results, headline, digits=2)
     unit = "" if score.info.is_percent else f" {score.info.unit}".rstrip()

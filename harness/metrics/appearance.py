@@ -24,22 +24,26 @@ def _neighbour_differences(values: Tensor) -> Tensor:
 
 
 def colour(image: Tensor, labelled: Tensor) -> dict[str, float]:
-    """Colour statistics of a (3, H, W) image, in grey levels. Only labelled pixels count, since no-data is black."""
-    pixels = image.flatten(1).float()
-    weights = labelled.flatten().float() / labelled.sum()
-    red, green, blue = (pixels * weights).sum(dim=1)
-    brightness = (red + green + blue) / 3
-    grey = (pixels[0] + pixels[1] + pixels[2]) / 3
+    """Colour statistics of a (3, H, W) image, in grey levels. Only labelled pixels count, since no-data is black.
+
+    The sums are of whole numbers, so every device gives the same result. It is NaN where no pixel counts.
+    """
+    levels = image.round().clamp(0, 255) if image.is_floating_point() else image
+    channels = levels.to(torch.int16) * labelled
+    triple_grey = channels[0] + channels[1] + channels[2]
     both_labelled = torch.logical_and(*_neighbours(labelled))
-    measures = {
-        "brightness": brightness,
-        "red minus green": red - green,
-        "blue minus green": blue - green,
-        "contrast": ((grey - brightness).square() * weights).sum().sqrt(),
-        "sharpness": (_neighbour_differences(grey.view(labelled.shape)) * both_labelled).sum() / both_labelled.sum(),
-    }
+    steps = _neighbour_differences(triple_grey) * both_labelled
+    summands = [*channels, triple_grey.int().square(), steps, labelled, both_labelled]
     # One transfer from the device for all of them.
-    return dict(zip(measures, torch.stack(list(measures.values())).tolist(), strict=True))
+    red, green, blue, squares, step_sum, pixels, pairs = torch.stack([values.sum() for values in summands]).tolist()
+    total, divisor = red + green + blue, pixels or math.nan
+    return {
+        "brightness": total / (3 * divisor),
+        "red minus green": (red - green) / divisor,
+        "blue minus green": (blue - green) / divisor,
+        "contrast": math.sqrt((pixels * squares - total**2) / (3 * divisor) ** 2),
+        "sharpness": step_sum / (3 * pairs or math.nan),
+    }
 
 
 def outline_contrast(image: Tensor, truth: Tensor, void: int) -> float:

@@ -14,7 +14,7 @@ from .instance_errors import SIZES, MatchResult, f1_scores
 from .instance_warnings import instance_warnings
 from .match_record import MatchRecord
 from .matching import ANY_SIZE, FALSE_POSITIVE, IGNORED, TRUE_POSITIVE, DetectionTable, MatchSettings, Pairs, match
-from .statistic import Pooled, Scores, Scoring, Statistic, defined_mean, ratio
+from .statistic import ImageClassScores, Pooled, Scores, Scoring, Statistic, defined_mean, ratio
 
 ANY_OBJECT = LabelSpace.of(["object"])
 """The classes of a class-agnostic run."""
@@ -70,6 +70,11 @@ def _f1_statistic(result: MatchResult, objects: np.ndarray) -> Pooled:
         table.count_detections(result.on_no_label),
     ]
     return Pooled(np.stack(columns, axis=1), _read_f1)
+
+
+def _image_class_f1(f1: Pooled) -> ImageClassScores:
+    true_positives, detections, objects, _, _ = np.moveaxis(f1.counts, 1, 0)
+    return ImageClassScores("F1", np.where(objects > 0, f1_scores(true_positives, detections, objects)["f1"], np.nan))
 
 
 def _read_f1(totals: np.ndarray) -> Scores:
@@ -177,8 +182,9 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     table = result.table
     all_sizes = _CocoMatchings(table, table.pairs)
     ap = all_sizes.ap("ap", detailed=True)
+    f1 = _f1_statistic(result, all_sizes.objects)
     statistics: list[Statistic] = [
-        _f1_statistic(result, all_sizes.objects),
+        f1,
         _PrecisionAndRecall(ap, all_sizes.ar("ar")),
         all_sizes.ap("ap_ignoring_unlabelled", ignore_if_false=result.on_no_label),
         all_sizes.ar("ar_1", max_detections=1),
@@ -208,4 +214,5 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
         class_headline="f1",
         costly=_COSTLY,
         image_scores=result.image_f1().tolist(),
+        image_class_scores=_image_class_f1(f1),
     )

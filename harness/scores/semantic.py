@@ -11,7 +11,7 @@ from ..schema import MetricInfo, Record, RunProtocol, RunWarning
 from .confusions import Confusions
 from .frequency import frequency_groups
 from .hints import file_fault_hints
-from .statistic import Pooled, Scores, Scoring, defined_mean, ratio, ratio_of_sums
+from .statistic import ImageClassScores, Pooled, Scores, Scoring, defined_mean, ratio, ratio_of_sums
 
 METRICS = {
     "miou": MetricInfo("mIoU", prominence="primary"),
@@ -143,4 +143,6 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
         headline="miou",
         class_headline="iou",
         image_scores=image_miou.tolist(),
+        # IoU would count false positives, which grow with the image's other classes. Each is also another's miss.
+        image_class_scores=ImageClassScores("recall", ratio(counts[:, 0], labelled)),
     )

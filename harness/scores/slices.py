@@ -7,6 +7,7 @@ import numpy as np
 
 from ..files import natural_key
 from ..schema import Record
+from .conditions import Thirds
 
 MOST_VALUES = 200
 """A column with more values than this is a measurement or a name, and makes no slices."""
@@ -18,7 +19,9 @@ def tag_values(records: Sequence[Record]) -> dict[str, np.ndarray]:
     return {kind: np.array([record["tags"].get(kind, "") for record in records], object) for kind in kinds}
 
 
-def slice_members(records: Sequence[Record]) -> tuple[dict[tuple[str, str], np.ndarray], list[str]]:
+def slice_members(
+    records: Sequence[Record], conditions: Sequence[Thirds] = ()
+) -> tuple[dict[tuple[str, str], np.ndarray], list[str]]:
     """Map each (kind, value) to a boolean row over the records. Also returns the kinds with too many values."""
     members: dict[tuple[str, str], np.ndarray] = {}
     too_fine = []
@@ -28,6 +31,7 @@ def slice_members(records: Sequence[Record]) -> tuple[dict[tuple[str, str], np.n
             too_fine.append(kind)
         else:
             members |= {(kind, value): values == value for value in distinct}
+    members |= {(thirds.kind, level): row for thirds in conditions for level, row in thirds.members.items()}
     return members, too_fine
 
 

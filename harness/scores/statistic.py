@@ -42,6 +42,15 @@ class Pooled:
         return type(self)(np.concatenate([self.counts, other.counts]), self.read)
 
 
+@dataclass(frozen=True)
+class ImageClassScores:
+    """A score of each class in each image, which depends little on the image's other classes."""
+
+    label: str
+    values: np.ndarray
+    """(images, classes), NaN where the image has no label of the class."""
+
+
 @dataclass
 class Scoring:
     """All that one task, or one further metric, reads from a run's records."""
@@ -60,6 +69,8 @@ class Scoring:
     """Minor scores that take long to read, and so are resampled less."""
     metric_info: dict[str, MetricInfo] = field(default_factory=dict)
     """The scores' labels, units and directions, which `build_scoring` fills in."""
+    image_class_scores: ImageClassScores | None = None
+    """What conditions are tested on."""
 
     def add(self, other: "Scoring") -> None:
         self.statistics += other.statistics
@@ -68,7 +79,7 @@ class Scoring:
         self.costly |= other.costly
         if self.headline is None:
             self.headline, self.class_headline = other.headline, other.class_headline
-            self.image_scores = other.image_scores
+            self.image_scores, self.image_class_scores = other.image_scores, other.image_class_scores
 
 
 Scorer = Callable[[Sequence[Record], RunProtocol], Scoring]

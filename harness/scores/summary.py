@@ -18,6 +18,8 @@ from ..schema import (
     SliceScores,
     StoredMetricInfo,
 )
+from .condition_findings import condition_findings, condition_warnings
+from .conditions import thirds_of
 from .intervals import intervals, rests_on_few
 from .jackknife import FEWER_BLOCKS, LEVEL
 from .slices import MOST_VALUES, groups_of, slice_members
@@ -84,7 +86,8 @@ def _per_class_scores(scores: Scores, scoring: Scoring, protocol: RunProtocol) -
 def summarise_scoring(
     scoring: Scoring, records: Sequence[Record], protocol: RunProtocol, with_intervals: bool = True
 ) -> Summary:
-    members, too_fine = slice_members(records)
+    conditions = thirds_of(records, protocol)
+    members, too_fine = slice_members(records, conditions)
     # Row 0 is the whole split, and each slice has a row after it.
     rows = np.stack([np.ones(len(records), bool), *members.values()])
     by_statistic = [statistic.scores(rows) for statistic in scoring.statistics]
@@ -100,6 +103,13 @@ def summarise_scoring(
         "intervals": {},
     }
     details = {key: value for key, value in scoring.details.items() if key != "per_class"}
+    warnings = list(scoring.warnings)
+    if conditions:
+        details["conditions"] = condition_findings(conditions, scoring, records, protocol)
+        warnings += condition_warnings(conditions, details["conditions"])
+        for thirds in conditions:
+            for level in thirds.members:
+                slices[thirds.kind][level]["label"] = thirds.label(level)
     results = cast(ScoreResults, {**common, **details})
     results["metric_info"] = describe_metrics(results, scoring.metric_info)
     results["lower_is_better"] = sorted(
@@ -111,7 +121,7 @@ def summarise_scoring(
         RunWarning("too_many_slices", f"The column {kind} has over {MOST_VALUES} values, so it gets no slices.")
         for kind in too_fine
     ]
-    return Summary(results, scoring.warnings + unsliced, scoring.image_scores)
+    return Summary(results, warnings + unsliced, scoring.image_scores)
 
 
 def _add_intervals(

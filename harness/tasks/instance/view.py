@@ -12,7 +12,7 @@ from ...results.examples import Example, load_examples
 from ...results.folder import RunFolder
 from ...results.run import Run
 from ...schema import InferenceDescription, MetricInfo, Results, RunProtocol
-from ...scores import instance, prompted
+from ...scores import conditions, instance, prompted
 from ...scores.instance_warnings import CAUTIOUS_ADVICE
 from ...scores.matching import MatchSettings
 from ...scores.statistic import Scorer
@@ -133,7 +133,7 @@ class InstanceView(TaskView):
         if rules.box_ap and not before.box_ap:
             raise UserError(f"The records of {folder.path} lack the labels' boxes. Evaluate with metrics.box_ap=true.")
         labels = instance.ANY_OBJECT.describe() if rules.class_agnostic else protocol["labels"]
-        return {**protocol, "labels": labels, "metrics": asdict(rules)}
+        return {**protocol, "labels": labels, "metrics": asdict(rules) | conditions.settings_in(protocol)}
 
     def rescored_examples(self, folder: RunFolder, protocol: RunProtocol, summary: Summary) -> list[Example]:
         """The same pictures with new outcomes. Without the model, no other image can be drawn."""

@@ -14,6 +14,7 @@ from ...errors import UserError
 from ...labels import LabelSpace
 from ...results.examples import Example
 from ...schema import Record, RunProtocol, metric_part, with_metric_part
+from ...scores import conditions
 
 
 def labels_of(protocol: RunProtocol) -> LabelSpace:
@@ -42,18 +43,20 @@ def mapped_protocol(protocol: RunProtocol, changes: Mapping[str, Any]) -> RunPro
         mapped["train_pixels"] = cast(list[int], mapping.add_up(pixels))
     if mapping.moves_pixels:
         # Only the confusion matrix can be added up by class. Boundaries and confidences need the pixels.
-        mapped["metrics"] = {}
+        mapped["metrics"] = conditions.settings_in(protocol)
         mapped.pop("ratios", None)
     return mapped
 
 
-def mapped_record(record: Record, mapping: ClassMapping) -> Record:
+def mapped_record(record: Record, mapping: ClassMapping, with_conditions: bool = False) -> Record:
     if not mapping.moves_pixels:
         return record
     cells: Counter[tuple[int, int]] = Counter()
     for truth, predicted, pixels in metric_part(record, "confusion"):
         cells[mapping.table[truth], mapping.table[predicted]] += pixels
     bare: Record = {"id": record["id"], "tags": record["tags"], "digests": record["digests"]}
+    if with_conditions:
+        bare = with_metric_part(bare, conditions.PART, metric_part(record, conditions.PART))
     return with_metric_part(bare, "confusion", [[*cell, pixels] for cell, pixels in sorted(cells.items())])
 
 

@@ -11,7 +11,7 @@ from ...results.examples import Example, load_examples
 from ...results.folder import RunFolder
 from ...results.run import Run
 from ...schema import MetricInfo, Record, Results, RunProtocol
-from ...scores import boundary, calibration, categories, cover, semantic
+from ...scores import boundary, calibration, categories, conditions, cover, semantic
 from ...scores.statistic import Scorer
 from ..tables import brief_slice_tables, score_table, scores_at_least
 from ..view import TaskView
@@ -121,7 +121,7 @@ class SemanticView(TaskView):
 
     def rescored_records(self, records: Sequence[Record], before: RunProtocol, after: RunProtocol) -> Sequence[Record]:
         mapping = mapping_between(before, after)
-        return [mapped_record(record, mapping) for record in records]
+        return [mapped_record(record, mapping, conditions.has_conditions(after)) for record in records]
 
     def rescored_examples(self, folder: RunFolder, protocol: RunProtocol, summary: "Summary") -> list[Example]:
         """The same images with new scores. Without the model, no other can be drawn."""
