@@ -9,6 +9,8 @@ from torch.nn import functional
 
 SIGNATURE_SIDE = 32
 _OUTLINE_SIDE = 256
+# Deep bands are measured in 64ths of a grey level, up to three times white, whose squares add up within int64.
+_FINE_STEPS, _FINE_RANGE = 64, 3 * 255
 
 
 def _neighbours(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -28,21 +30,24 @@ def colour(image: Tensor, labelled: Tensor) -> dict[str, float]:
 
     The sums are of whole numbers, so every device gives the same result. It is NaN where no pixel counts.
     """
-    levels = image.round().clamp(0, 255) if image.is_floating_point() else image
-    channels = levels.to(torch.int16) * labelled
+    if image.is_floating_point():
+        unit, levels = _FINE_STEPS, (image.clamp(-_FINE_RANGE, _FINE_RANGE) * _FINE_STEPS).round().long()
+    else:
+        unit, levels = 1, image.int()
+    channels = levels * labelled
     triple_grey = channels[0] + channels[1] + channels[2]
     both_labelled = torch.logical_and(*_neighbours(labelled))
     steps = _neighbour_differences(triple_grey) * both_labelled
-    summands = [*channels, triple_grey.int().square(), steps, labelled, both_labelled]
+    summands = [*channels, triple_grey.square(), steps, labelled, both_labelled]
     # One transfer from the device for all of them.
     red, green, blue, squares, step_sum, pixels, pairs = torch.stack([values.sum() for values in summands]).tolist()
-    total, divisor = red + green + blue, pixels or math.nan
+    total, divisor = red + green + blue, unit * pixels or math.nan
     return {
         "brightness": total / (3 * divisor),
         "red minus green": (red - green) / divisor,
         "blue minus green": (blue - green) / divisor,
         "contrast": math.sqrt((pixels * squares - total**2) / (3 * divisor) ** 2),
-        "sharpness": step_sum / (3 * pairs or math.nan),
+        "sharpness": step_sum / (3 * unit * pairs or math.nan),
     }
 
 

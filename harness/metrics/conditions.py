@@ -19,7 +19,7 @@ from .base import MetricCallback
 
 
 def measure_conditions(image: Tensor, has_data: Tensor) -> dict[str, float | None]:
-    """Of the pixels of a uint8 (3, H, W) image that boolean (H, W) `has_data` selects. None where there are none."""
+    """Of the pixels of a (3, H, W) image that boolean (H, W) `has_data` selects. None where there are none."""
     measured = colour(image, has_data)
     brightness = measured["brightness"]
     channel_spread = math.nan
@@ -30,7 +30,7 @@ def measure_conditions(image: Tensor, has_data: Tensor) -> dict[str, float | Non
         "contrast": measured["contrast"],
         "sharpness": measured["sharpness"],
         # Relative, so that dimming an image does not weaken its cast.
-        "colour_cast": 100 * channel_spread / brightness if brightness else 0.0,
+        "colour_cast": 100 * channel_spread / abs(brightness) if brightness else 0.0,
     }
     return {name: None if math.isnan(value) else value for name, value in conditions.items()}
 
@@ -58,12 +58,11 @@ class Conditions(MetricCallback):
             )
 
     def record(self, sample: Sample, prediction: Any) -> Any:
-        assert sample.image is not None
-        image = sample.image
+        image = sample.rgb()
         has_data = torch.ones_like(image[0], dtype=torch.bool)
         if self.labels is not None and isinstance(sample.truth, Tensor) and sample.truth.shape == has_data.shape:
             # No-data is both black and unlabelled. Black alone may be a shadow, and unlabelled alone is still scene.
-            has_data = (sample.truth != self.labels.void) | (image.amax(dim=0) > 0)
+            has_data = (sample.truth != self.labels.void) | (image != 0).any(dim=0)
         return measure_conditions(image, has_data)
 
     def on_test_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *arguments: Any) -> None:

@@ -28,9 +28,18 @@ class Gaps:
     """One-sided, and corrected for the number of subsets."""
 
 
-def _runs_of(units: np.ndarray) -> np.ndarray:
+def _correlation_length(residuals: np.ndarray, units: np.ndarray) -> int:
+    """How many consecutive images of a group count for one, if the (images, classes) residuals are an AR(1) series."""
+    order = np.argsort(units, kind="stable")
+    earlier, later = residuals[order[:-1]], residuals[order[1:]]
+    paired = (earlier != 0) & (later != 0) & (np.diff(units[order]) == 0)[:, None]
+    earlier, later = earlier[paired], later[paired]
+    return round(float(ratio(np.square(earlier + later).sum(), np.square(earlier - later).sum(), empty=1)))
+
+
+def _runs_of(units: np.ndarray, correlation_length: int) -> np.ndarray:
     """Each image's run: consecutive images of one group, which may be alike as the frames of a video are."""
-    length = max(_SHORTEST_RUN, len(units) // _RUNS)
+    length = max(_SHORTEST_RUN, len(units) // _RUNS, correlation_length)
     order, sizes = np.argsort(units, kind="stable"), np.bincount(units)
     runs_per_group = np.maximum(sizes // length, 1)
     group = units[order]
@@ -55,10 +64,11 @@ def adjusted_gaps(class_scores: np.ndarray, subsets: np.ndarray, units: np.ndarr
     for each group and class. Its test flips the signs of whole runs of images, and takes the most extreme subset of
     each draw as the null (Westfall and Young's max-T).
     """
-    present, runs = ~np.isnan(class_scores), _runs_of(units)
+    present = ~np.isnan(class_scores)
     residuals = _centred(class_scores, present, units)
     # Rounding error must not count as evidence, as the statistic has no scale.
     residuals[np.abs(residuals) < 1e-12] = 0
+    runs = _runs_of(units, _correlation_length(residuals, units))
     evidence, weights = np.zeros((2, len(subsets), runs.max() + 1))
     for row, members in enumerate(subsets):
         membership = _centred(members[:, None], present, units)

@@ -17,7 +17,7 @@ def condition_notes(results: Results) -> Iterator[str]:
     within = f" within each {findings['within']}" if findings["within"] else ""
     looks, weakest = count(len(findings["tests"]), "slice"), findings["weakest"]
     if not findings["tests"]:
-        yield f"Too few images differ in their conditions{within} to tell where the model is weakest."
+        yield f"The images are too few or too alike{within} to tell under which condition the model is weakest."
     elif weakest is None:
         yield (
             f"No condition is shown to weaken the model: class for class{within}, {findings['score']} is not "
