@@ -1,6 +1,7 @@
 """A user's part of training: the class or function that a `_target_` names, with its arguments."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -8,19 +9,47 @@ from typing import Any
 
 from .errors import UserError, did_you_mean
 
+_TAKES_LIST = r"(?i)\b(list|tuple|sequence|iterable|collection)\b"
 
-def parameter_names(target: Callable[..., Any]) -> set[str]:
+
+def _parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """The arguments that `target` names. A class that passes `**kwargs` on also has those of its bases."""
-    names: set[str] = set()
+    named: dict[str, inspect.Parameter] = {}
     for function in target.__mro__[:-1] if inspect.isclass(target) else [target]:
         try:
             parameters = inspect.signature(function).parameters.values()
         except ValueError:  # compiled code may have no signature
             break
-        names |= {each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
+        own = {each.name: each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
+        named = own | named
         if not any(each.kind is each.VAR_KEYWORD for each in parameters):
             break
-    return names
+    return named
+
+
+def parameter_names(target: Callable[..., Any]) -> set[str]:
+    return set(_parameters(target))
+
+
+def _as_annotated(value: Any, parameter: inspect.Parameter | None) -> Any:
+    """A config cannot hold a tensor, so a list stands for one where the annotation asks for a tensor and no list."""
+    annotation = str(parameter.annotation) if parameter else ""
+    takes_tensor = re.search(r"Tensor\b", annotation) and not re.search(_TAKES_LIST, annotation)
+    if not (takes_tensor and isinstance(value, list)):
+        return value
+    import torch
+
+    return torch.tensor(value, dtype=torch.int64 if "LongTensor" in annotation else torch.float32)
+
+
+def with_tensors(target: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments, with a tensor for each list that `target` takes as one."""
+    parameters = _parameters(target)
+    converted = {name: _as_annotated(value, parameters.get(name)) for name, value in arguments.items()}
+    if "_args_" in arguments:
+        in_order = iter(parameters.values())
+        converted["_args_"] = [_as_annotated(value, next(in_order, None)) for value in arguments["_args_"]]
+    return converted
 
 
 @dataclass(frozen=True)
@@ -71,7 +100,7 @@ class Part:
         return built
 
     def _with_arguments(self, *first: Any) -> "partial[Any]":
-        arguments = dict(self.build_nested(self.arguments))
+        arguments = with_tensors(self.target, self.build_nested(self.arguments))
         return partial(self.target, *first, *arguments.pop("_args_", ()), **arguments)
 
 

@@ -30,15 +30,15 @@ def masks_from_id_map(ids: np.ndarray, background: int, source: object) -> RleMa
     return RleMasks.from_spans(mask_indices, starts[kept], ends[kept], len(distinct), (ids.shape[0], ids.shape[1]))
 
 
-def _refuse_several_regions(regions: np.ndarray, source: Source) -> None:
+def _refuse_several_regions(regions: np.ndarray, source: Source, section: str) -> None:
     areas = np.bincount(regions.ravel())[1:]
     # A few stray pixels beside one object do not make it a semantic mask.
     large_regions = int((10 * areas >= areas.max()).sum())
     if large_regions > 1:
         raise UserError(
             f"{source} separates no instances: its {large_regions:,} regions all have one value. Export a value "
-            "or a colour for each object. Or add dataset.binary=components to count each region, "
-            "which merges objects that touch, or dataset.binary=one_object."
+            f"or a colour for each object. Or add {section}.binary=components to count each region, "
+            f"which merges objects that touch, or {section}.binary=one_object."
         )
 
 
@@ -56,11 +56,17 @@ class IdMapReader:
     """A value, or an RGB colour."""
     binary: str = "refuse"
     """How to read a map whose regions all have one value: `refuse`, `one_object` or `components`."""
+    section: str = "dataset"
+    """Where the config has these two keys, for messages."""
 
     def __post_init__(self) -> None:
-        require_choice("dataset.binary", self.binary, ["refuse", "one_object", "components"])
+        require_choice(f"{self.section}.binary", self.binary, ["refuse", "one_object", "components"])
         if type(self.background) is not int and not _is_colour(self.background):
-            raise UserError(f"dataset.background={self.background} must be a mask value, or a colour like [0,0,0].")
+            raise UserError(f"{self._key}={self.background} must be a mask value, or a colour like [0,0,0].")
+
+    @property
+    def _key(self) -> str:
+        return f"{self.section}.background"
 
     def read(self, source: Source) -> tuple[Instances, Size, str]:
         ids, background = self._read_ids(source)
@@ -72,7 +78,7 @@ class IdMapReader:
             if self.binary == "components":
                 runs = masks_from_id_map(regions, 0, source)
             else:
-                _refuse_several_regions(regions, source)
+                _refuse_several_regions(regions, source, self.section)
         return Instances.of(runs, [0] * runs.count).as_truth()
 
     def _read_ids(self, source: Source) -> tuple[np.ndarray, int]:
@@ -93,7 +99,7 @@ class IdMapReader:
                     white = int(grey.max())
                     raise UserError(
                         f"{source} has white pixels, and none of the background's value, 0. If white is the "
-                        f"background, add dataset.background={white}; if there is none, dataset.background=-1."
+                        f"background, add {self._key}={white}; if there is none, {self._key}=-1."
                     )
                 return grey, self.background
         colours = palette[pixels] if palette is not None else np.atleast_3d(pixels)
@@ -101,19 +107,18 @@ class IdMapReader:
         background = int(pack_colours(np.broadcast_to(np.array(self.background), 3)))
         if not (ids == background).any():
             raise UserError(
-                f"{source} has no pixel of the background's colour. State it, as in dataset.background=[255,255,255]."
+                f"{source} has no pixel of the background's colour. State it, as in {self._key}=[255,255,255]."
             )
         return ids, background
 
-    @staticmethod
-    def _palette_background(pixels: np.ndarray, palette: np.ndarray, index: int, source: Source) -> int:
+    def _palette_background(self, pixels: np.ndarray, palette: np.ndarray, index: int, source: Source) -> int:
         """The background's palette index. Refuses a file in which a PNG optimiser seems to have moved black from 0."""
         used = np.flatnonzero(np.bincount(pixels.ravel()))
         black = used[~palette[used].any(axis=1)]
         if index == 0 and len(black) == 1 and black[0] != 0 and palette[0].any():
             raise UserError(
                 f"{source} is a palette mask in which black is index {black[0]}, not 0. If black is the "
-                "background, add dataset.background=[0,0,0]; otherwise save the indices as a grey PNG."
+                f"background, add {self._key}=[0,0,0]; otherwise save the indices as a grey PNG."
             )
         return index
 

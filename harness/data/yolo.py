@@ -5,28 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import numpy as np
 import yaml
 
 from ..errors import UserError, count, format_list, require_choice
 from ..files import read_bytes, read_text
 from ..labels import LabelSpace
-from ..limits import check_limit
 from ..log import warn
 from .faults import NoSuchSplit, report_fault
 from .formats.class_files import read_names
-from .formats.coco_file import as_number
 from .formats.images import IMAGE_EXTENSIONS, read_size
 from .formats.metadata import clean_text
-from .formats.rle import read_segmentations, rectangle
+from .formats.yolo_text import draw_rows, read_label_rows
 from .instances import InstanceData, Instances
 from .listing import clean_id, existing_folder, files_by_id, find_root, subfolder
 from .sample import File, Item, Size, Source, Split
 from .splits import SPLIT_NAMES
 
 _DESCRIPTION_FILES = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt")
-_OVERHANG = 0.25
-"""How far past the image's edge a corner may lie, before the numbers are taken for pixels."""
 
 
 @dataclass(frozen=True)
@@ -46,42 +41,6 @@ class _LabelFile:
 
     def __str__(self) -> str:
         return str(self.path)
-
-
-def _row_fault(line: str, numbers: list[Any], classes: int, boxes: bool) -> str | None:
-    """What is wrong with a row, as the end of a sentence, or None."""
-    if None in numbers or not numbers:
-        return f"is not a row of numbers: {line[:40]!r}. Write `class x y x y ...`."
-    label, *coordinates = numbers
-    if label % 1 or not 0 <= label < classes:
-        return f"has the class {label:g}, but the classes are 0 to {classes - 1}. Check `names`."
-    if len(coordinates) == 4 and not boxes:
-        return "is a box, not a polygon. To score boxes as rectangles, add dataset.boxes=true."
-    if len(coordinates) % 2 or len(coordinates) < 4:
-        return f"has {len(coordinates)} numbers after its class. A polygon is 3 or more x y pairs."
-    if min(coordinates) < -_OVERHANG or max(coordinates) > 1 + _OVERHANG:
-        return "has coordinates outside 0 to 1. Divide them by the image's width and height."
-    return None
-
-
-def read_rows(text: str, source: object, size: Size, classes: int, boxes: bool = False) -> Instances:
-    rows = [(number, line) for number, line in enumerate(map(clean_text, text.splitlines()), start=1) if line]
-    check_limit("instances", len(rows), source)
-    locations, labels, segmentations = [], [], []
-    for number, line in rows:
-        numbers: list[Any] = [as_number(word) for word in line.split()]
-        if problem := _row_fault(line, numbers, classes, boxes):
-            report_fault(f"{source}, line {number} {problem}")
-            continue
-        label, *coordinates = numbers
-        if len(coordinates) == 4:
-            x, y, width, height = coordinates
-            coordinates = rectangle(x - width / 2, y - height / 2, width, height)[0]
-        locations.append(f"{source}, line {number}")
-        labels.append(int(label))
-        pixel_corners = np.reshape(coordinates, (-1, 2)) * size[::-1]
-        segmentations.append([pixel_corners.ravel().tolist()])
-    return Instances.of(read_segmentations(segmentations, size, locations.__getitem__), labels)
 
 
 def _description_in(folder: Path) -> Path | None:
@@ -220,7 +179,8 @@ class YoloData(InstanceData):
         assert isinstance(source, _LabelFile)
         size = image_size or read_size(File(source.image))
         text = read_text(source.path) if source.exists else ""
-        return read_rows(text, source, size, len(self.labels), self._boxes).as_truth()
+        rows = read_label_rows(text, source, len(self.labels), self._boxes)
+        return Instances.of(draw_rows(rows, size, source), [row.label for row in rows]).as_truth()
 
     def scoring(self, split: Split) -> dict[str, Any]:
         return {**super().scoring(split), "boxes_as_masks": self._boxes}

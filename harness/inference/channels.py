@@ -5,6 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import torch
+from torch import Tensor
+
 from ..class_maps import ClassMap, ClassMapping
 from ..errors import UserError, count, did_you_mean, format_list
 from ..labels import LabelSpace, find_name, name_key, require_class
@@ -26,6 +29,15 @@ class Channels:
     """The outputs that take part in the argmax."""
     classes: tuple[int, ...]
     """The class index of each kept output; `labels.void` for the ignored value. Under a map, several may share one."""
+    one_logit: bool = False
+    """Whether one output decides between two classes. It then counts as the second of two, beside a constant 0."""
+
+    def select(self, logits: Tensor) -> Tensor:
+        """The kept channels of a model's (B, total, h, w) logits."""
+        if self.one_logit:
+            # The softmax of (0, x) is the sigmoid of x.
+            logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
+        return logits[:, list(self.kept)] if len(self.kept) < logits.shape[1] else logits
 
     def has_one_for_each(self, labels: LabelSpace) -> bool:
         return _has_each_class_once(self.classes, labels)
@@ -41,6 +53,11 @@ def match_outputs(outputs: Sequence[str | None], mapping: ClassMapping, class_ma
     `class_map` is `model.class_map`.
     """
     source, labels = mapping.source, mapping.labels
+    if len(outputs) == 1 and tuple(outputs) != labels.names:
+        binary = [space for space in (labels, source) if len(space) == 2]
+        if binary or (class_map and len(labels) > 1):
+            pair = match_outputs(_both_sides(outputs[0], binary), mapping, class_map)
+            return replace(pair, total=1, one_logit=True)
     if class_map:
         return _by_class_map(outputs, mapping, class_map)
     if not mapping.changes_classes:
@@ -60,9 +77,19 @@ def match_outputs(outputs: Sequence[str | None], mapping: ClassMapping, class_ma
 
 def match_channels(outputs: Sequence[str | None], labels: LabelSpace) -> Channels:
     """Match by name. Outputs without names are in the order of the classes, or of the mask values."""
+    if len(outputs) == 1 and len(labels) == 2:
+        return replace(match_channels(_both_sides(outputs[0], [labels]), labels), total=1, one_logit=True)
     classes = _by_name(outputs, labels) or _by_position(outputs, labels)
     kept = [channel for channel, index in enumerate(classes) if index != labels.void or labels.predict_ignored]
     return Channels(len(outputs), tuple(kept), tuple(classes[channel] for channel in kept))
+
+
+def _both_sides(name: str | None, binary: Sequence[LabelSpace]) -> list[str | None]:
+    """The names of a single logit's negative and positive side. A name that it has is that of the positive one."""
+    for labels in binary:
+        if (index := _Names(labels).likeliest(name)) in (0, 1):
+            return [labels.names[0 if index else 1], name]
+    return [None, name]
 
 
 class _Names:

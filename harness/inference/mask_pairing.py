@@ -2,11 +2,12 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from ..data.base import SegmentationData
+from ..data.formats.arrays import ARCHIVE_EXTENSION, ARRAY_EXTENSION
 from ..data.formats.masks import MASK_EXTENSIONS
 from ..data.formats.metadata import file_stems
 from ..data.listing import files_by_id
@@ -38,29 +39,43 @@ def _is_subsequence(short: Sequence[str], long: Sequence[str]) -> bool:
     return all(name in rest for name in short)
 
 
+ARRAY_EXTENSIONS = (ARRAY_EXTENSION, ARCHIVE_EXTENSION)
+
+
+def mask_files(folder: Path, prefer_arrays: bool = False) -> dict[str, Path]:
+    """A folder's masks and arrays by key. A sample may have both, as nnU-Net writes them."""
+    if not prefer_arrays:
+        return files_by_id(folder, [ARCHIVE_EXTENSION]) | files_by_id(folder, MASK_EXTENSIONS)
+    pictures = [extension for extension in MASK_EXTENSIONS if extension not in ARRAY_EXTENSIONS]
+    return files_by_id(folder, pictures) | files_by_id(folder, ARRAY_EXTENSIONS)
+
+
 class MaskPairing:
     """Pairs a folder's masks with samples. A file's key is its path within the folder, without the extension."""
 
-    def __init__(self, folder: Path, data: SegmentationData) -> None:
-        self._folder, self._data = folder, data
-        self._files = files_by_id(folder, MASK_EXTENSIONS)
+    def __init__(self, folder: Path, data: SegmentationData, files: Mapping[str, Path]) -> None:
+        self._folder, self._data, self._files = folder, data, files
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         for key in self._files:
             self._by_stem[_stem(key)].append(key)
 
-    def pair(self, items: Sequence[Item]) -> dict[str, Path]:
+    def pair(self, items: Sequence[Item], allow_missing: bool = False) -> dict[str, Path]:
         """The file of each sample's id. Refuses a missing or ambiguous one, and warns of what is doubtful."""
         candidates = {item.id: self._candidates(item) for item in items}
         unpaired = self._describe_unpaired({key for keys in candidates.values() for key in keys})
-        if missing := [sample_id for sample_id, keys in candidates.items() if not keys]:
+        missing = [sample_id for sample_id, keys in candidates.items() if not keys]
+        if missing and (not allow_missing or (unpaired and len(missing) == len(items))):
+            kind, suffix = ("file", ".txt") if allow_missing else ("mask", ".png")
             unpaired_note = f" It also has {unpaired}." if unpaired else ""
             raise UserError(
                 f"{self._folder} has no prediction for {len(missing):,} of {count(len(items), 'sample')}: "
-                f"{format_list(missing)}.{unpaired_note} Name each mask like its image, as in {missing[0]}.png."
+                f"{format_list(missing)}.{unpaired_note} Name each {kind} like its image, as in {missing[0]}{suffix}."
             )
         item_by_key: dict[str, Item] = {}
         for item in items:
             keys = candidates[item.id]
+            if not keys:
+                continue
             if len(keys) > 1:
                 files = format_list(self._files[key] for key in keys)
                 raise UserError(f"Several files could be the prediction for {item.id}: {files}. Keep one.")
@@ -169,8 +184,8 @@ class MaskPairing:
         return None
 
     def _warn_if_labels_are_predictions(self, item_by_key: dict[str, Item]) -> None:
-        labels = {key: item.truth.path for key, item in item_by_key.items() if isinstance(item.truth, File)}
-        if same := [self._files[key] for key, path in labels.items() if _same_file(self._files[key], path)]:
+        labels = {key: getattr(item.truth, "path", None) for key, item in item_by_key.items()}
+        if same := [self._files[key] for key, path in labels.items() if path and _same_file(self._files[key], path)]:
             warn(
                 "labels_as_predictions",
                 f"For {len(same):,} of {count(len(item_by_key), 'sample')} the prediction is the label file itself, so "

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ..data.sample import Item, Sample
-from ..errors import UserError
+from ..errors import UserError, require_choice
+from ..log import warn
 
 Key = TypeVar("Key")
 
@@ -43,10 +44,20 @@ class PredictionFiles:
     path: str | None
     resize: bool = False
     encoding: str | Sequence[int] | None = None
+    scores: str | None = None
+    background: int | Sequence[int] | None = None
+    binary: str | None = None
 
     def __post_init__(self) -> None:
         if self.path is None:
             raise UserError("model=predictions needs model.path: a folder of masks, or a COCO results file.")
+        if self.scores is not None:
+            require_choice("model.scores", self.scores, ["probabilities", "logits"])
+
+    def warn_of_unused(self, keys: Sequence[str], reason: str) -> None:
+        for key in keys:
+            if getattr(self, key) is not None:
+                warn("no_effect", f"model.{key} has no effect: {reason}.")
 
 
 class SavedPredictions(Predictor):

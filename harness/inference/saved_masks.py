@@ -1,4 +1,4 @@
-"""Semantic predictions that another tool wrote: one mask per sample, by default in the dataset's own values."""
+"""Semantic predictions that another tool wrote: a mask, or an array of class scores, for each sample."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,11 +16,13 @@ from ..data.formats.images import read_size
 from ..data.listing import existing_folder
 from ..data.sample import File, Item, Sample, Size, size_text
 from ..data.scenes import warn_of_slow_files, whole_scenes
-from ..errors import UserError
+from ..errors import UserError, format_list
 from ..labels import UnknownValues
+from ..log import warn
 from .encodings import Encoding, MaskReader, encoded_labels, encoding_advice, warn_of_likelier_encoding
-from .mask_pairing import MaskPairing
+from .mask_pairing import MaskPairing, mask_files
 from .predictor import SavedPredictions
+from .saved_scores import ScoreReader, holds_fractions, score_headers
 from .semantic import SemanticPrediction
 
 
@@ -41,17 +43,25 @@ class SavedMasks(SavedPredictions):
         resize: bool = False,
         encoding: Encoding | None = None,
         class_map: ClassMap | None = None,
+        scores: str | None = None,
+        needs: frozenset[str] = frozenset(),
     ) -> None:
         super().__init__()
         self.folder = existing_folder(path, "model.path")
         self.resize = resize
         self._data, self._encoding, self._class_map = data, encoding, class_map
+        self._score_kind, self._needs = scores, needs
         self._paths: dict[str, Path] = {}
+        self._scores: ScoreReader | None = None
 
     def check(self, items: Sequence[Item]) -> None:
         data = self._data
-        by_scene = MaskPairing(self.folder, data).pair(whole_scenes(items))
+        files = mask_files(self.folder, prefer_arrays=bool(self._needs or self._score_kind))
+        by_scene = MaskPairing(self.folder, data, files).pair(whole_scenes(items))
         self._paths = {item.id: by_scene[item.window.scene.id if item.window else item.id] for item in items}
+        self._scores = self._score_reader(list(by_scene.values()))
+        if self._scores:
+            return
         if data.options.window:
             sizes = {File(self._paths[item.id]): item.window.scene.size for item in items if item.window}
             _require_sizes(sizes)
@@ -65,12 +75,38 @@ class SavedMasks(SavedPredictions):
             warn_of_likelier_encoding(data, labels, [(item, File(self._paths[item.id])) for item in items])
         self._reader = MaskReader.of(labels, data.mapping_to_scored, self._class_map)
 
+    def _score_reader(self, paths: Sequence[Path]) -> ScoreReader | None:
+        """None if the files are masks."""
+        headers = score_headers(paths, self._score_kind)
+        if not headers:
+            if self._needs:
+                raise UserError(
+                    f"A metric needs the model's {format_list(self._needs)}, which saved masks do not hold. Leave it "
+                    "out, or save (classes, height, width) probabilities as .npy or .npz."
+                )
+            if self._score_kind:
+                warn("no_effect", f"model.scores has no effect: {self.folder} holds masks, not arrays of scores.")
+            return None
+        if self._encoding is not None:
+            raise UserError(
+                f"model.encoding gives the values of masks, but {self.folder} holds class scores. Leave it out. "
+                "To give the channels other classes, use model.class_map={0:name,1:other}."
+            )
+        if self._data.options.window:
+            raise UserError(
+                f"{self.folder} holds class scores, which are read whole. Leave out dataset.window, or save their "
+                "argmax as a tiled GeoTIFF."
+            )
+        return ScoreReader.of(headers, self._data.mapping_to_scored, self._class_map, self._score_kind, self._needs)
+
     def content(self, item: Item) -> bytes:
         file = File(self._paths[item.id])
         return item.digest_of(file).encode() if item.window else file.read()
 
     def read(self, item: Item, sample: Sample) -> torch.Tensor:
         file = File(self._paths[item.id])
+        if self._scores:
+            return self._scores.read(file, lambda size: self._scored_size(size, file, sample))
         check_alignment(file, [item.truth, item.image], self._data.options.check_grids)
         indices = self._indices(file, item.window.area if item.window else None)
         mask = self._fitted(torch.from_numpy(indices), file, sample)
@@ -81,29 +117,41 @@ class SavedMasks(SavedPredictions):
     def _indices(self, file: File, window: Window | None) -> np.ndarray:
         try:
             return self._reader.read(file, self._data.options, window)
-        except UnknownValues as error:
-            raise UserError(f"{error.fault} {encoding_advice(self._data, file, window)}") from error
+        except UserError as error:
+            if holds_fractions(file):
+                raise UserError(
+                    f"{file} holds one map of values that are not whole numbers. If they are the scores of the "
+                    "second of two classes, add model.scores=probabilities or model.scores=logits."
+                ) from error
+            if isinstance(error, UnknownValues):
+                raise UserError(f"{error.fault} {encoding_advice(self._data, file, window)}") from error
+            raise
 
-    def _fitted(self, mask: torch.Tensor, file: File, sample: Sample) -> torch.Tensor:
-        """The mask at the size of the sample's labels."""
-        size = (mask.shape[0], mask.shape[1])
-        if sample.size in (None, size):
-            return mask
-        if not self.resize:
+    def _scored_size(self, size: Size, file: File, sample: Sample) -> Size:
+        if sample.size not in (None, size) and not self.resize:
             raise UserError(
                 f"{file} is {size_text(size)}, but its labels are {size_text(sample.size)} (height x width). "
                 "If it covers the whole image, add model.resize=true to stretch it to that size."
             )
-        resized = functional.interpolate(mask[None, None].float(), sample.size, mode="nearest-exact")
-        return resized[0, 0].to(mask)
+        return sample.size or size
+
+    def _fitted(self, mask: torch.Tensor, file: File, sample: Sample) -> torch.Tensor:
+        """The mask at the size of the sample's labels."""
+        size = self._scored_size((mask.shape[0], mask.shape[1]), file, sample)
+        if size == mask.shape:
+            return mask
+        return functional.interpolate(mask[None, None].float(), size, mode="nearest-exact")[0, 0].to(mask)
 
     def describe(self) -> dict[str, Any]:
         description: dict[str, Any] = {"inference": {"mode": "saved", "resize": self.resize}}
         if self._encoding is not None:
             description["inference"]["encoding"] = self._encoding
+        if self._score_kind:
+            description["inference"]["scores"] = self._score_kind
         if self._class_map:
             description["class_map"] = self._class_map
         return description
 
     def predict(self, samples: Sequence[Sample]) -> list[SemanticPrediction]:
-        return [SemanticPrediction(sample.saved) for sample in samples]
+        decode = self._scores.prediction if self._scores else SemanticPrediction
+        return [decode(sample.saved) for sample in samples]

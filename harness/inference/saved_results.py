@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -17,12 +18,14 @@ from ..data.sample import Item, Sample
 from ..errors import UserError, count, format_list
 from ..files import as_path, read_json
 from ..garbage_collection import collector_paused
-from ..labels import LabelSpace, name_key
+from ..labels import LabelSpace
 from ..limits import check_limit
 from ..log import note, warn
-from .categories import ClassMap, class_index, read_class_map
+from .categories import ClassMap
+from .encodings import Encoding
 from .instance import Detections
 from .predictor import SavedPredictions
+from .saved_ids import AmbiguousName, ResultImages, SavedCategories
 
 RESULTS_FILE = "results.json"
 
@@ -71,30 +74,40 @@ def _named_ids(content: dict[str, Any], table: str, name_field: str) -> list[tup
     return [(row_id, name) for row_id, name in pairs if row_id is not None and isinstance(name, str)]
 
 
+def warn_of_images_without_results(path: Path, data: InstanceData, without_results: Sequence[Item], total: int) -> None:
+    """Warn, since the format cannot tell an image without detections from one that the model never saw."""
+    object_counts = {}
+    for item in without_results:
+        truth = data.load(item, with_image=False).truth
+        if truth is not None:
+            object_counts[item.id] = int((~truth.crowd).sum())
+    if with_objects := [sample_id for sample_id, number in object_counts.items() if number > 0]:
+        missed = count(sum(object_counts.values()), "missed object")
+        warn(
+            "images_without_results",
+            f"{path.name} has no result for {count(len(with_objects), 'image')} with objects, of the "
+            f"{total:,} being scored: {format_list(with_objects, 3)}. That makes {missed}. "
+            "If the model was not run on them, the scores are too low: run it on the whole split.",
+        )
+
+
 class SavedResults(SavedPredictions):
     """With `boxes`, a result without a mask is its box. With `agnostic`, any category is accepted."""
 
     def __init__(
         self,
-        path: str,
+        path: str | Path,
         data: InstanceData,
         class_map: ClassMap | None = None,
         agnostic: bool = False,
         boxes: bool = False,
+        encoding: Encoding | None = None,
     ) -> None:
         super().__init__()
         self.path = as_path(path)
-        if self.path.is_dir():
-            self.path /= RESULTS_FILE
-        if not self.path.is_file():
-            raise UserError(f"{self.path} does not exist. For instances, model.path is a COCO results file.")
-        self.class_map = class_map
+        self.class_map, self._encoding = class_map, encoding
         self._data, self._agnostic, self._boxes = data, agnostic, boxes
-        # The class index of each category id. The results of a category with None are dropped.
-        self._classes: dict[Id | None, int | None] = {value: index for index, value in enumerate(data.labels.values)}
-        if not agnostic:
-            self._classes |= dict.fromkeys(data.unscored_categories)
-        self._classes |= {as_id(key): index for key, index in read_class_map(class_map or {}, data.labels).items()}
+        self._categories = SavedCategories(data, encoding, class_map, agnostic)
         self._results: dict[Id, list[_Result]] = {}
 
     def _entry_error(self, number: int, fault: str) -> UserError:
@@ -129,31 +142,17 @@ class SavedResults(SavedPredictions):
                     f"{self.path} gives {name} the id {saved_id}, but the dataset gives it {dataset_id}. "
                     "Save the results with the dataset's image ids."
                 )
-        in_class_map = {as_id(name_key(key)) for key in self.class_map or {}}
-        for category_id, name in _named_ids(content, "categories", "name"):
-            if category_id in in_class_map:
-                continue
-            index = class_index(name, self._data.labels)
-            if index is not None:
-                self._classes[category_id] = index
-            elif name in self._data.unscored_categories.values() and not self._agnostic:
-                self._classes[category_id] = None
+        self._categories.match_by_name(_named_ids(content, "categories", "name"))
 
-    def _label(self, number: int, entry: dict[str, Any]) -> int | None:
+    def _label(self, number: int, entries: Sequence[Any]) -> int | None:
         """The class index of a result, or None if its category is not scored."""
-        category = as_id(entry.get("category_id"))
-        if isinstance(category, str) and category not in self._classes:
-            category = name_key(category)
-        if category not in self._classes and not self._agnostic:
-            labels = self._data.labels
-            categories = [f"{value} {name}" for value, name in zip(labels.values, labels.names, strict=True)]
-            known = format_list(categories, 10)
-            raise self._entry_error(
-                number,
-                f"has the unknown category_id {entry.get('category_id')!r:.80}. The dataset's are: {known}. If the "
-                "file numbers them otherwise, state each, as in model.class_map={0:name,1:other,2:null}.",
-            )
-        return self._classes.get(category, 0)
+        category = entries[number].get("category_id")
+        try:
+            return self._categories.index(category)
+        except KeyError:
+            used = (entry.get("category_id") for entry in entries if type(entry) is dict)
+            advice = self._categories.advice(used)
+            raise self._entry_error(number, f"has the unknown category_id {category!r:.80}. {advice}") from None
 
     def _result(self, number: int, label: int, entry: dict[str, Any]) -> _Result:
         score = as_number(entry.get("score"))
@@ -179,13 +178,17 @@ class SavedResults(SavedPredictions):
         with_results = set()
         for_other_images = dropped = 0
         entries = self._read_entries(items)
+        images = ResultImages(self._data, items)
         for number, entry in enumerate(entries):
             if type(entry) is not dict:
                 raise self._entry_error(number, "is not an object with keys. Write the file again.")
-            image_id = as_id(entry.get("image_id"))
+            try:
+                image_id = images.id_of(entry)
+            except AmbiguousName as error:
+                raise self._entry_error(number, str(error)) from error
             if image_id in wanted:
                 with_results.add(image_id)
-                label = self._label(number, entry)
+                label = self._label(number, entries)
                 if label is None:
                     dropped += 1
                 else:
@@ -200,6 +203,12 @@ class SavedResults(SavedPredictions):
                 )
         for image_id, image_results in results.items():
             check_limit("instances", len(image_results), f"{self.path} (image {image_id})")
+        if images.unknown_names:
+            warn(
+                "unpaired_files",
+                f"{self.path.name} names files that the dataset does not have: {format_list(images.unknown_names, 3)}. "
+                "Their results were paired by image_id alone: check that they are of the same images.",
+            )
         if for_other_images:
             note(f"Left out {count(for_other_images, 'result')} for images of the dataset that are not being scored.")
         if self._boxes and not all(entry.get("segmentation") for entry in entries):
@@ -209,26 +218,9 @@ class SavedResults(SavedPredictions):
             )
         if dropped:
             warn("detections_dropped", f"Dropped {count(dropped, 'result')} of categories that are not scored here.")
-        self._warn_of_images_without_results(
-            [item for item in items if image_id_of(item) not in with_results], len(items)
-        )
+        without_results = [item for item in items if image_id_of(item) not in with_results]
+        warn_of_images_without_results(self.path, self._data, without_results, len(items))
         self._results = dict(results)
-
-    def _warn_of_images_without_results(self, without_results: Sequence[Item], total: int) -> None:
-        """Warn, since the format cannot tell an image without detections from one that the model never saw."""
-        object_counts = {}
-        for item in without_results:
-            truth = self._data.load(item, with_image=False).truth
-            if truth is not None:
-                object_counts[item.id] = int((~truth.crowd).sum())
-        if with_objects := [sample_id for sample_id, number in object_counts.items() if number > 0]:
-            missed = count(sum(object_counts.values()), "missed object")
-            warn(
-                "images_without_results",
-                f"{self.path.name} has no result for {count(len(with_objects), 'image')} with objects, of the "
-                f"{total:,} being scored: {format_list(with_objects, 3)}. That makes {missed}. "
-                "If the model was not run on them, the scores are too low: run it on the whole split.",
-            )
 
     def content(self, item: Item) -> bytes:
         results = self._results.get(image_id_of(item), [])
@@ -250,4 +242,5 @@ class SavedResults(SavedPredictions):
         )
 
     def describe(self) -> dict[str, Any]:
-        return {"inference": {"mode": "saved"}, "class_map": self.class_map}
+        encoding = {} if self._encoding is None else {"encoding": self._encoding}
+        return {"inference": {"mode": "saved", **encoding}, "class_map": self.class_map}

@@ -20,7 +20,7 @@ from .protocol import InferenceSettings
 from .tiles import Grid, blend_tiles
 from .upsampling import argmax, index_type, resize, upsampled_argmax
 
-_LOWEST_LOGIT = -1e30
+LOWEST_LOGIT = -1e30
 _LARGE_INPUT = 4096 * 4096
 """Pixels in one forward pass, past which few models fit into memory."""
 
@@ -62,6 +62,7 @@ class SemanticPredictor(Predictor):
         self.model, self.labels, self.inference, self.needs = model, labels, inference, needs
         self.channels = channels or match_channels(output_names(model), labels)
         self._advised_tiles = False
+        self._may_be_sigmoid = self.channels.one_logit
 
     def describe(self) -> dict[str, Any]:
         names = [*self.labels.names, None]
@@ -130,7 +131,6 @@ class SemanticPredictor(Predictor):
 
         For each tile, `peaks` gains the sample's id and a scalar that is finite only if every pixel's top logit is.
         """
-        kept = list(self.channels.kept)
         for ids, batch in equal_size_batches(self._inputs(passes), self.batch_size):
             try:
                 # Lightning's `bf16-true` and the like change the default type.
@@ -138,12 +138,22 @@ class SemanticPredictor(Predictor):
             except ValueError as error:  # The contract's way to report a user's mistake.
                 raise UserError(f"The model cannot predict {format_list(dict.fromkeys(ids))}: {error}") from error
             self._check_shape(logits, len(ids))
-            if len(kept) < self.channels.total:
-                logits = logits[:, kept]
-            logits = logits.float()
+            if self._may_be_sigmoid:
+                self._warn_if_sigmoid(logits, ids[0])
+            logits = self.channels.select(logits).float()
             peaks += zip(ids, logits.amax(dim=1).abs_().amax(dim=(1, 2)), strict=True)
             # A model may rule a class out with -inf, which interpolation would turn into NaN.
-            yield from logits.clamp_min(_LOWEST_LOGIT)
+            yield from logits.clamp_min(LOWEST_LOGIT)
+
+    def _warn_if_sigmoid(self, logits: Tensor, sample_id: str) -> None:
+        """Only the first batch is looked at, since that makes the host wait for the device."""
+        self._may_be_sigmoid = False
+        if ((logits >= 0) & (logits <= 1)).all():
+            warn(
+                "probability_as_logit",
+                f"The model's one output lies between 0 and 1 all over {sample_id}, as a probability does. It is read "
+                "as a logit, so all that is above 0 is positive. If the model ends in a sigmoid, leave that out.",
+            )
 
     def _check_shape(self, logits: Any, batch_size: int) -> None:
         expected = (batch_size, self.channels.total)
@@ -174,7 +184,7 @@ class SemanticPredictor(Predictor):
             grid = image_pass.grid
             rows = [[upsampled_argmax(next(tiles), grid.window) for _ in grid.columns] for _ in grid.rows]
             best_channels = torch.cat([torch.cat(row, dim=1) for row in rows])[: size[0], : size[1]]
-        return SemanticPrediction(self._classes_of(best_channels))
+        return SemanticPrediction(classes_of(best_channels, self.channels, self.labels))
 
     def _pass_logits(self, image_pass: _Pass, tiles: Iterator[Tensor], size: Size) -> Tensor:
         """The logits of one pass, resized to its input's size, flipped back, and then resized to `size`."""
@@ -185,27 +195,35 @@ class SemanticPredictor(Predictor):
         return resize(logits.flip(-1) if image_pass.flipped else logits, size)
 
     def _from_probabilities(self, probabilities: Tensor) -> SemanticPrediction:
-        confidence, best_channels = probabilities.max(dim=0)
-        prediction = SemanticPrediction(self._classes_of(best_channels))
-        classes, void = self.channels.classes, self.labels.void
-        if self.needs and not self.channels.has_one_for_each(self.labels):
-            # Under a class map, a class has the sum of its outputs' probabilities.
-            by_class = probabilities.new_zeros(void + 1, *probabilities.shape[1:])
-            for channel, index in enumerate(classes):
-                by_class[index] += probabilities[channel]
-            probabilities, classes = by_class, tuple(range(void + 1))
-            confidence = by_class.gather(0, prediction.labels[None].long())[0].clamp_(max=1)
-        if "confidence" in self.needs:
-            prediction.confidence = confidence
-        if "probabilities" in self.needs:
-            prediction.probabilities = probabilities[[classes.index(index) for index in range(void)]]
-        return prediction
+        return from_probabilities(probabilities, self.channels, self.labels, self.needs)
 
-    def _classes_of(self, best_channels: Tensor) -> Tensor:
-        """Turn indices into the kept channels into class indices."""
-        dtype = index_type(self.labels.void + 1)
-        if self.channels.classes == tuple(range(len(self.channels.classes))):
-            return best_channels.to(dtype)
-        table = torch.tensor(self.channels.classes, dtype=dtype, device="cpu")
-        table = table.to(best_channels.device, non_blocking=True)
-        return table.index_select(0, best_channels.flatten().int()).view(best_channels.shape)
+
+def from_probabilities(
+    probabilities: Tensor, channels: Channels, labels: LabelSpace, needs: frozenset[str]
+) -> SemanticPrediction:
+    """`probabilities` is (kept channels, H, W)."""
+    confidence, best_channels = probabilities.max(dim=0)
+    prediction = SemanticPrediction(classes_of(best_channels, channels, labels))
+    classes, void = channels.classes, labels.void
+    if needs and not channels.has_one_for_each(labels):
+        # Under a class map, a class has the sum of its outputs' probabilities.
+        by_class = probabilities.new_zeros(void + 1, *probabilities.shape[1:])
+        for channel, index in enumerate(classes):
+            by_class[index] += probabilities[channel]
+        probabilities, classes = by_class, tuple(range(void + 1))
+        confidence = by_class.gather(0, prediction.labels[None].long())[0].clamp_(max=1)
+    if "confidence" in needs:
+        prediction.confidence = confidence
+    if "probabilities" in needs:
+        prediction.probabilities = probabilities[[classes.index(index) for index in range(void)]]
+    return prediction
+
+
+def classes_of(best_channels: Tensor, channels: Channels, labels: LabelSpace) -> Tensor:
+    """Turn indices into the kept channels into class indices."""
+    dtype = index_type(labels.void + 1)
+    if channels.classes == tuple(range(len(channels.classes))):
+        return best_channels.to(dtype)
+    table = torch.tensor(channels.classes, dtype=dtype, device="cpu")
+    table = table.to(best_channels.device, non_blocking=True)
+    return table.index_select(0, best_channels.flatten().int()).view(best_channels.shape)

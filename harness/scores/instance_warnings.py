@@ -7,6 +7,7 @@ import numpy as np
 from ..errors import count, format_list
 from ..schema import RunProtocol, RunWarning
 from .instance_errors import MatchResult, f1_scores
+from .instance_hints import numbering_hints
 from .matching import DetectionTable
 
 _CAUTIOUS_GAP = 0.15
@@ -16,7 +17,12 @@ CAUTIOUS_ADVICE = "choose the threshold on validation data, as metrics.score_thr
 
 def instance_warnings(result: MatchResult, protocol: RunProtocol) -> list[RunWarning]:
     table = result.table
-    return [*_count_warnings(result, protocol), *_model_warnings(table, protocol), *_label_warnings(table)]
+    return [
+        *numbering_hints(table, protocol),
+        *_count_warnings(result, protocol),
+        *_model_warnings(table, protocol),
+        *_label_warnings(table),
+    ]
 
 
 def _count_warnings(result: MatchResult, protocol: RunProtocol) -> Iterator[RunWarning]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from ...errors import UserError
-from ...parts import Part, parameter_names
+from ...parts import Part, parameter_names, with_tensors
 from .compose import Config
 from .instantiate import target_of
 
@@ -45,10 +46,22 @@ def callback_parts(config: Config) -> dict[str, Part]:
     return {name: part_of(section, f"callbacks.{name}") for name, section in callbacks.items() if has_target(section)}
 
 
+def _with_nested_tensors(key: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_with_nested_tensors(key, inner) for inner in value]
+    if not isinstance(value, Mapping):
+        return value
+    arguments = {name: _with_nested_tensors(f"{key}.{name}", inner) for name, inner in value.items()}
+    if has_target(value):
+        with suppress(UserError, TypeError):  # Building it will name the fault.
+            return with_tensors(target_of(arguments, key), arguments)
+    return arguments
+
+
 def _build_nested(key: str, value: Any) -> Any:
     if has_target(value):
         try:
-            return instantiate(value, _convert_="all")
+            return instantiate(_with_nested_tensors(key, value), _convert_="all")
         except InstantiationException as error:
             cause = str(error.__cause__ or error).partition("\n")[0].rstrip(".")
             raise UserError(f"Cannot build {value['_target_']} in {key}: {cause}. Check its name and keys.") from error

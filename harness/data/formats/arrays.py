@@ -1,29 +1,96 @@
-"""Images and masks that `numpy.save` wrote."""
+"""Images, masks and class scores that `numpy.save` or `numpy.savez` wrote."""
 
 import io
+import math
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from ...errors import UserError
+from ...errors import UserError, format_list
 from ...limits import check_limit
 
 ARRAY_EXTENSION, ARRAY_SIGNATURE = ".npy", b"\x93NUMPY"
+ARCHIVE_EXTENSION, _ARCHIVE_SIGNATURE = ".npz", b"PK"
+_SCORE_NAMES = ("probabilities", "softmax", "logits", "scores")
+"""Of several arrays in an archive, the first of these is read."""
 
 
-def _read_array(data: bytes, source: object, values_per_pixel: int) -> np.ndarray:
-    stream = io.BytesIO(data)
+class ArrayHeader(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    name: str | None
+    """Within an archive."""
+
+
+def _member(archive: zipfile.ZipFile, source: object) -> str:
+    members = {name.removesuffix(ARRAY_EXTENSION): name for name in archive.namelist()}
+    chosen = list(members) if len(members) == 1 else [name for name in _SCORE_NAMES if name in members]
+    if not chosen:
+        raise UserError(
+            f"{source} holds {len(members)} arrays: {format_list(members)}. Save the prediction alone, or name it "
+            "`probabilities` or `logits`."
+        )
+    return members[chosen[0]]
+
+
+@contextmanager
+def _opened(content: bytes | Path, source: object) -> Iterator[tuple[IO[bytes], ArrayHeader]]:
+    """The array's stream, at its start, and its header."""
     try:
-        if np.lib.format.read_magic(stream) == (1, 0):
-            shape = np.lib.format.read_array_header_1_0(stream)[0]
-        else:
-            shape = np.lib.format.read_array_header_2_0(stream)[0]
-        check_limit("pixels", int(np.prod(shape, dtype=object)) // values_per_pixel, source)
-        array: np.ndarray = np.load(io.BytesIO(data), allow_pickle=False)
+        with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+            stream: IO[bytes] = file
+            name = None
+            if file.read(len(_ARCHIVE_SIGNATURE)) == _ARCHIVE_SIGNATURE:
+                archive = zipfile.ZipFile(file)
+                stream = archive.open(_member(archive, source))
+                name = stream.name.removesuffix(ARRAY_EXTENSION)
+            stream.seek(0)
+            if np.lib.format.read_magic(stream) == (1, 0):
+                shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(stream)
+            if dtype.hasobject:
+                raise UserError(
+                    f"{source} holds pickled Python objects, which could run code and are never loaded. "
+                    "Save a plain array of numbers."
+                )
+            if dtype.kind not in "biuf":
+                raise UserError(f"{source} holds {dtype} of shape {shape}. Save a plain array of numbers.")
+            stream.seek(0)
+            yield stream, ArrayHeader(shape, dtype, name)
     except (UserError, MemoryError):
         raise
     except Exception as error:  # numpy's header parser lets the tokenizer's own errors through
         raise UserError(f"{source} is not a readable array ({error}). Save it with numpy.save.") from error
+
+
+def read_array_header(path: Path) -> ArrayHeader:
+    with _opened(path, path) as (_, header):
+        return header
+
+
+def _read_array(data: bytes, source: object, values_per_pixel: int) -> np.ndarray:
+    with _opened(data, source) as (stream, header):
+        check_limit("pixels", math.prod(header.shape) // values_per_pixel, source)
+        array: np.ndarray = np.lib.format.read_array(stream, allow_pickle=False)
     return array
+
+
+def score_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """With an axis for a lone map, and without one for a batch of one or for nnU-Net's depth of one."""
+    if len(shape) == 4 and 1 in shape[:2]:
+        return shape[1:] if shape[0] == 1 else (shape[0], *shape[2:])
+    return (1, *shape) if len(shape) == 2 else shape
+
+
+def read_score_array(data: bytes, source: object) -> np.ndarray:
+    """In the shape that `score_shape` gives."""
+    array = _read_array(data, source, values_per_pixel=4)
+    return array.reshape(score_shape(array.shape))
 
 
 def read_mask_array(data: bytes, source: object) -> np.ndarray:

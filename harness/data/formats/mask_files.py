@@ -7,7 +7,7 @@ from PIL import Image
 
 from ...errors import UserError
 from ..sample import Source
-from .arrays import ARRAY_SIGNATURE, read_mask_array
+from .arrays import ARCHIVE_EXTENSION, ARRAY_SIGNATURE, read_mask_array
 from .grid import Window
 from .pictures import Picture, open_picture, png_bits, read_16_bit_colours
 from .tiff import content_of, is_tiff, open_tiff
@@ -20,7 +20,7 @@ def read_mask(source: Source, window: Window | None = None) -> Picture:
     if isinstance(content, Path) or is_tiff(content):
         with open_tiff(content, source) as tiff:
             mask = read_tiff_mask(tiff, window)
-    elif content.startswith(ARRAY_SIGNATURE):
+    elif content.startswith(ARRAY_SIGNATURE) or source.name.lower().endswith(ARCHIVE_EXTENSION):
         mask = Picture(read_mask_array(content, source)).cropped(window)
     else:
         mask = _decode(content, source).cropped(window)

@@ -21,7 +21,8 @@ from ...inference.model import LoadedModel
 from ...inference.predictor import Predictor
 from ...inference.prompted import PromptedPredictor
 from ...inference.protocol import InferenceSettings
-from ...inference.saved_results import RESULTS_FILE, SavedResults, coco_results
+from ...inference.saved_instances import saved_instances
+from ...inference.saved_results import RESULTS_FILE, coco_results
 from ...inference.tiled_instances import TiledInstancePredictor
 from ...log import warn
 from ...metrics.base import MetricCallback, SampleOutput
@@ -87,7 +88,7 @@ class InstanceTask(Task):
             return InstancePredictor(model.module, self.data.labels, classes)
         if model.module.resize:
             raise UserError("model.resize applies to semantic masks only. Save the results at the images' size.")
-        return SavedResults(model.module.path, self.data, model.class_map, agnostic, self.rules.box_ap)
+        return saved_instances(model.module, self.data, model.class_map, agnostic, self.rules.box_ap)
 
     def unused_settings(self) -> dict[str, str]:
         return {**super().unused_settings(), "inference.blend": "instances are joined across tiles, not blended"}

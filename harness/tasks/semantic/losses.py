@@ -1,6 +1,7 @@
 """The semantic loss: a weighted sum of cross-entropy, Dice, focal and Lovász loss, and a user's own."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -28,6 +29,14 @@ def class_weights(setting: str | Sequence[float], pixels: np.ndarray) -> np.ndar
     return np.array(setting, np.float64)
 
 
+def _move_plain_tensors(function: object, device: torch.device) -> None:
+    """`Module.to` misses the tensors that are bound to a function, or kept as plain attributes."""
+    holders = function.modules() if isinstance(function, nn.Module) else [function]
+    for holder in holders:
+        members = holder.keywords if isinstance(holder, partial) else getattr(holder, "__dict__", {})
+        members.update({name: value.to(device) for name, value in members.items() if isinstance(value, Tensor)})
+
+
 class UserLoss(nn.Module):
     """Calls a user's loss. One that states an `ignore_index` gets ignored pixels under that value."""
 
@@ -38,6 +47,7 @@ class UserLoss(nn.Module):
         self.ignored = stated if isinstance(stated, int) else IGNORED
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        _move_plain_tensors(self.function, logits.device)
         loss = self.function(logits, target.masked_fill(target == IGNORED, self.ignored))
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             given = f"the shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(loss).__name__}"

@@ -80,8 +80,7 @@ class SemanticObjective(Objective):
         return loss
 
     def _loss_of(self, logits: Tensor, target: Tensor) -> Tensor:
-        if len(self.channels.kept) < self.channels.total:
-            logits = logits[:, list(self.channels.kept)]
+        logits = self.channels.select(logits)
         if logits.shape[-2:] != target.shape[-2:]:
             logits = functional.interpolate(logits, target.shape[-2:], mode="bilinear", align_corners=False)
         return self.loss(logits, target)

@@ -45,12 +45,9 @@ class SemanticTask(Task):
             model.check_contract()
             predictor = WindowPredictor if self.data.options.window else SemanticPredictor
             return predictor(model.module, self.data.scored_labels, inference, needs, self._channels(model))
-        if needs:
-            raise UserError(
-                f"A metric needs the model's {format_list(needs)}, which saved masks do not hold. Leave it out."
-            )
         files = model.module
-        return SavedMasks(files.path, self.data, files.resize, files.encoding, model.class_map)
+        files.warn_of_unused(["background", "binary"], "it applies to the id masks of instances")
+        return SavedMasks(files.path, self.data, files.resize, files.encoding, model.class_map, files.scores, needs)
 
     def _channels(self, model: LoadedModel) -> Channels:
         mapping, outputs = self.data.mapping_to_scored, output_names(model.module)
