@@ -135,6 +135,11 @@ def _by_name(outputs: Sequence[str | None], labels: LabelSpace) -> list[int] | N
     return classes if len(classes) == len(outputs) and _has_each_class_once(classes, labels) else None
 
 
+def names_the_classes(outputs: Sequence[str | None], labels: LabelSpace) -> bool:
+    """Whether the outputs are named as these classes, and at most as their ignored value besides."""
+    return _by_name(outputs, labels) is not None
+
+
 def _by_position(outputs: Sequence[str | None], labels: LabelSpace) -> list[int]:
     """The class index of each output by its position. Refuses outputs whose names contradict that."""
     names, known = _names_in_output_order(len(outputs), labels), _Names(labels)
