@@ -43,9 +43,7 @@ def score_headers(paths: Sequence[Path], kind: str | None) -> dict[Path, ArrayHe
         )
     for path, header in headers.items():
         if len(score_shape(header.shape)) != 3 or 0 in header.shape:
-            raise UserError(
-                f"{path} has the shape {header.shape}. Save each image's as (classes, height, width)."
-            )
+            raise UserError(f"{path} has the shape {header.shape}. Save each image's as (classes, height, width).")
     return headers
 
 
