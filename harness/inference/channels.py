@@ -77,8 +77,6 @@ def match_outputs(outputs: Sequence[str | None], mapping: ClassMapping, class_ma
 
 def match_channels(outputs: Sequence[str | None], labels: LabelSpace) -> Channels:
     """Match by name. Outputs without names are in the order of the classes, or of the mask values."""
-    if len(outputs) == 1 and len(labels) == 2:
-        return replace(match_channels(_both_sides(outputs[0], [labels]), labels), total=1, one_logit=True)
     classes = _by_name(outputs, labels) or _by_position(outputs, labels)
     kept = [channel for channel, index in enumerate(classes) if index != labels.void or labels.predict_ignored]
     return Channels(len(outputs), tuple(kept), tuple(classes[channel] for channel in kept))

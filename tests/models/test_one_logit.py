@@ -8,8 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from segharness.data.folder import FolderData
-from segharness.inference.channels import LabelMismatch, match_channels
-from segharness.labels import LabelSpace
+from segharness.inference.channels import LabelMismatch, match_outputs
 from segharness.tasks.objective import Loss
 from segharness.tasks.semantic.objective import SemanticObjective
 from tests.cli.test_train import split_data, train
@@ -83,13 +82,15 @@ def test_a_final_sigmoid_draws_a_warning(job, tmp_path):
     assert "probability_as_logit" in results["warning_codes"]
 
 
-def test_a_named_logit_is_positive_for_its_class():
-    labels = LabelSpace.of(["land", "water"])
-    assert [match_channels([name], labels).classes for name in (None, "water", "land")] == [(0, 1), (0, 1), (1, 0)]
-    with pytest.raises(LabelMismatch):
-        match_channels(["person"], labels)
-    with pytest.raises(LabelMismatch):
-        match_channels([None], LabelSpace.of(["a", "b", "c"]))
+def test_a_named_logit_is_positive_for_its_class(root):
+    two, three = (
+        FolderData(masks=str(root / "masks"), classes=names).mapping_to_scored for names in (["a", "b"], list("abc"))
+    )
+    assert [match_outputs([name], two).classes for name in (None, "b", "a")] == [(0, 1), (0, 1), (1, 0)]
+    assert match_outputs([None], three, {"0": "a", "1": "c"}).classes == (0, 2)
+    for name, mapping in [("person", two), (None, three)]:
+        with pytest.raises(LabelMismatch):
+            match_outputs([name], mapping)
 
 
 def test_the_training_loss_is_binary_cross_entropy(root):
