@@ -1,4 +1,4 @@
-"""Peak memory under `dataset.window`, on a scene and on one of a tenth its area: `python -m benchmarks.scene_memory`."""
+"""Peak memory under `dataset.window`, against a scene of a tenth the area: `python -m benchmarks.scene_memory`."""
 
 import argparse
 import json

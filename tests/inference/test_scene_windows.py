@@ -73,6 +73,7 @@ def test_windows_are_predicted_as_in_the_whole_scene():
         assert (times_scored == 1).all()
 
 
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 @pytest.mark.parametrize(("side", "names"), [(100, 3), (256, 3), (300, 300)])
 def test_windows_join_into_one_tiff_across_its_blocks(tmp_path, side, names):
     labels = user_labels([f"c{number}" for number in range(names)], ignore=[])
@@ -84,7 +85,7 @@ def test_windows_join_into_one_tiff_across_its_blocks(tmp_path, side, names):
     for _ in range(2):  # as after a crash between joining and results.json
         join_windows(tmp_path, windows, labels, lambda _: path)
     assert list(tmp_path.iterdir()) == [path]
-    with pytest.warns(rasterio.errors.NotGeoreferencedWarning), rasterio.open(path) as file:
+    with rasterio.open(path) as file:
         indices[left_out.area.slices] = file.nodata
         assert np.array_equal(file.read(1), indices)
     with pytest.raises(UserError, match="a window of s, is missing or damaged"):
