@@ -129,6 +129,9 @@ class InferenceDescription(TypedDict, total=False):
     scales: list[float]
     resize: bool
     encoding: str | list[int]
+    scores: str
+    background: int | list[int]
+    binary: str
 
 
 RatioTerm = str | int | list[str | int] | None
