@@ -326,6 +326,8 @@ class SeenSplit(TypedDict):
     ids: list[str]
     images: list[str]
     """Their digests."""
+    areas: NotRequired[dict[str, list[int]]]
+    """By a scene's digest, the top, left, height and width of the box around the windows that were seen of it."""
     tags: dict[str, list[str]]
 
 
