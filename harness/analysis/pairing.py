@@ -34,7 +34,8 @@ def refuse_unless_paired(baseline: Run, run: Run) -> None:
     if unpaired := sorted(baseline_truths.keys() ^ run_truths.keys()):
         raise UserError(
             f"{both} scored different samples ({len(baseline_truths):,} and {len(run_truths):,}; only one has "
-            f"{format_list(unpaired, 3)}). Evaluate both on the same split, with the same dataset.limit."
+            f"{format_list(unpaired, 3)}). Evaluate both on the same split, with the same dataset.limit and "
+            "dataset.window."
         )
     if changed := [sample_id for sample_id, digest in baseline_truths.items() if digest != run_truths[sample_id]]:
         raise UserError(

@@ -32,7 +32,7 @@ from .options import DataOptions, LoaderOptions
 from .published import Published
 from .sample import Item, Sample, Size, Source, Split
 from .sampling import Batching, Draw, EpochBatches, TrainingBatches
-from .scenes import SCENE, check_hold_out, cut_into_windows, different_sizes
+from .scenes import SCENE, cut_into_windows, different_sizes, hold_out_strip, is_one_scene
 from .splits import hold_out, split_name
 from .tensors import normalise, stack_padded
 from .windows import SceneWindow
@@ -236,8 +236,10 @@ class SegmentationData(LightningDataModule):
             if self.holds_out and name != "test":
                 options = self.options
                 items = self.checked_items("train")
-                check_hold_out(items, self.group)
-                chosen = hold_out(items, options.val_fraction, options.split_seed, self.group)[name]
+                if is_one_scene(items):
+                    chosen = hold_out_strip(items, options.val_fraction, options.split_seed)[name]
+                else:
+                    chosen = hold_out(items, options.val_fraction, options.split_seed, self.group)[name]
             else:
                 chosen = self.checked_items(name)
             self._splits[name] = Split(name, chosen[: self.options.limit], len(chosen))

@@ -6,7 +6,7 @@ Each window waits in a hidden file of its own, so that ranks and resumed runs ne
 import shutil
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from ..labels import LabelSpace
 from .formats.grid import Window
 from .formats.masks import geotiff_values
 from .formats.tiff import BLOCK_SIDE, write_tiff_in_parts
-from .windows import Scene, SceneWindow, relative_to
+from .windows import Scene, SceneWindow, intersection, relative_to
 
 _WAITING = ".windows"
 
@@ -77,13 +77,7 @@ def _in_whole_blocks(
         part = Window(top, left, min(side, scene.size[0] - top), min(side, scene.size[1] - left))
         indices = np.full((part.height, part.width), labels.void, labels.index_type)
         for area in areas:
-            shared = _intersection([part, area])
+            shared = intersection(part, area)
+            assert shared is not None
             indices[relative_to(shared, part).slices] = read(area)[relative_to(shared, area).slices]
         yield part, indices
-
-
-def _intersection(windows: Sequence[Window]) -> Window:
-    top, left = max(window.top for window in windows), max(window.left for window in windows)
-    bottom = min(window.top + window.height for window in windows)
-    right = min(window.left + window.width for window in windows)
-    return Window(top, left, bottom - top, right - left)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ..errors import UserError, count, format_list
 from ..log import warn
 from .faults import report_fault
@@ -107,15 +109,43 @@ def whole_scenes(items: Sequence[Item]) -> list[Item]:
     return list(scenes.values())
 
 
-def check_hold_out(items: Sequence[Item], group: str | None) -> None:
-    """Refuse to hold out windows from one scene."""
-    if group == SCENE and items and items[0].window and len(whole_scenes(items)) == 1:
+def is_one_scene(items: Sequence[Item]) -> bool:
+    """Whether these are windows, and all of the same scene."""
+    scenes = {item.window.scene.id if item.window else None for item in items}
+    return len(scenes) == 1 and None not in scenes
+
+
+def hold_out_strip(items: Sequence[Item], fraction: float, seed: int) -> dict[str, list[Item]]:
+    """Split one scene's windows into `train`, and a strip at one end of its longer side as `val`.
+
+    The row or column of windows between the two is in neither, as neighbours are alike. The seed chooses the end.
+    """
+    windows = [item.window for item in items if item.window]
+    scene = windows[0].scene
+    axis = int(scene.size[1] > scene.size[0])
+    line_of = [window.area.slices[axis] for window in windows]
+    widths = {line.start: line.stop - line.start for line in line_of}
+    starts = sorted(widths, reverse=seed % 2 == 0)
+    if len(starts) < 3:
         raise UserError(
-            f"Cannot hold out validation data from the one scene {items[0].window.scene.id}: neighbouring windows are "
-            "alike, so a score on some of them would flatter a model that learnt from the others. Give another area "
-            "under dataset.val, or cut the scene into several files, as `gdal_translate -srcwin` does. Whole "
-            "scenes are then held out."
+            f"Cannot hold out validation data from the one scene {scene.id}, which is {count(len(starts), 'window')} "
+            "long. It takes three: one to validate on, one to train on, and one to keep them apart. Lower "
+            "dataset.window, or give another area under dataset.val."
         )
+    strip_widths = np.cumsum([widths[start] for start in starts[:-2]])
+    gap = 1 + int(np.abs(strip_widths - fraction * scene.size[axis]).argmin())
+    end = [("bottom", "top"), ("right", "left")][axis][seed % 2]
+    warn(
+        "held_out_validation",
+        f"The one scene {scene.id} is split by place: a strip of {strip_widths[gap - 1]:,} pixels at its {end} is for "
+        f"validation, and the next {widths[starts[gap]]:,} are left out, as neighbouring windows are alike. The strip "
+        "still has the training area's date, sensor and landscape, so its score is optimistic for other scenes.",
+    )
+    starts_by_split = {"val": set(starts[:gap]), "train": set(starts[gap + 1 :])}
+    return {
+        split: [item for item, line in zip(items, line_of, strict=True) if line.start in kept]
+        for split, kept in starts_by_split.items()
+    }
 
 
 def warn_of_windows(split: Split, side: int) -> None:

@@ -67,3 +67,10 @@ def enclosing(windows: list[Window]) -> Window:
     bottom = max(window.top + window.height for window in windows)
     right = max(window.left + window.width for window in windows)
     return Window(top, left, bottom - top, right - left)
+
+
+def intersection(first: Window, second: Window) -> Window | None:
+    top, left = max(first.top, second.top), max(first.left, second.left)
+    bottom = min(first.top + first.height, second.top + second.height)
+    right = min(first.left + first.width, second.left + second.width)
+    return Window(top, left, bottom - top, right - left) if bottom > top and right > left else None

@@ -1,11 +1,14 @@
 """Data leakage: whether the model was trained or selected on the images, groups or domains being scored."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ..data.base import SegmentationData
+from ..data.formats.grid import Window
 from ..data.formats.metadata import MISSING
 from ..data.sample import Split
 from ..data.synthetic import ID_PREFIX, synthetic_name
+from ..data.windows import enclosing, intersection
 from ..errors import count, format_list
 from ..files import natural_key
 from ..inference.model import LoadedModel
@@ -40,7 +43,7 @@ def describe_seen(data: SegmentationData, split: Split, role: str, with_images: 
         if values:
             tags[kind] = sorted(values)
     synthetic = all(item.id.startswith(ID_PREFIX) for item in split.items)
-    return {
+    seen: SeenSplit = {
         "dataset": synthetic_name(data) if synthetic else data.name,
         "split": split.name,
         "role": role,
@@ -49,6 +52,28 @@ def describe_seen(data: SegmentationData, split: Split, role: str, with_images: 
         "images": [item.digest_of(item.image) for item in split.items if with_images and item.image is not None],
         "tags": tags,
     }
+    windows_by_image = defaultdict(list)
+    for item in split.items:
+        if with_images and item.image is not None and item.window is not None:
+            windows_by_image[item.digest_of(item.image)].append(item.window.area)
+    if windows_by_image:
+        seen["areas"] = {image: list(enclosing(windows)) for image, windows in windows_by_image.items()}
+    return seen
+
+
+def _area_of(seen: SeenSplit, image: str) -> Window | None:
+    """The part of an image that was seen. None is all of it."""
+    area = seen.get("areas", {}).get(image)
+    return Window(*area) if area else None
+
+
+def _overlap(first: Window | None, second: Window | None) -> bool:
+    return first is None or second is None or intersection(first, second) is not None
+
+
+def count_shared_images(first: SeenSplit, second: SeenSplit) -> int:
+    shared = set(first["images"]) & set(second["images"])
+    return sum(_overlap(_area_of(first, image), _area_of(second, image)) for image in shared)
 
 
 def history_of(model: LoadedModel) -> TrainingHistory:
@@ -86,7 +111,7 @@ def assess_leakage(
         splits_in_role = [seen for seen in history["seen"] if seen["role"] == role]
         if role == "tuning" and not splits_in_role:
             continue
-        leaked = _leaked_records(splits_in_role, data, records)
+        leaked = _leaked_records(splits_in_role, data, split, records)
         # Saved predictions have no digests of images to go by.
         if role == "tuning" and splits_in_role[0]["split"] == split.name:
             leaked = list(records)
@@ -126,16 +151,25 @@ def _is_from(seen: SeenSplit, data: SegmentationData) -> bool:
     return _dataset_key(seen["dataset"]) == _dataset_key(data.name)
 
 
-def _leaked_records(splits: Sequence[SeenSplit], data: SegmentationData, records: Sequence[Record]) -> list[Record]:
-    """The records whose image is in one of `splits`."""
-    image_digests: set[str] = set()
+def _leaked_records(
+    splits: Sequence[SeenSplit], data: SegmentationData, scored: Split, records: Sequence[Record]
+) -> list[Record]:
+    """The records whose image, or whose part of a scene, is in one of `splits`."""
+    seen_areas: dict[str, set[Window | None]] = defaultdict(set)
     ids: set[str] = set()
     for seen in splits:
-        image_digests.update(seen["images"])
+        for image in seen["images"]:
+            seen_areas[image].add(_area_of(seen, image))
         # A benchmark's ids name the same image however it was saved; a user's may restart in each folder.
         if _is_from(seen, data) and data.published_sizes:
             ids.update(seen["ids"])
-    return [record for record in records if record["digests"].get("image") in image_digests or record["id"] in ids]
+    windows = {item.id: item.window.area for item in scored.items if item.window}
+
+    def was_seen(record: Record) -> bool:
+        areas = seen_areas.get(record["digests"].get("image", ""), ())
+        return record["id"] in ids or any(_overlap(area, windows.get(record["id"])) for area in areas)
+
+    return list(filter(was_seen, records))
 
 
 def _leaked_groups(splits: Sequence[SeenSplit], data: SegmentationData, records: Sequence[Record]) -> list[str]:

@@ -36,7 +36,7 @@ class SemanticPrediction:
 
 
 @dataclass(frozen=True)
-class _Pass:
+class ImagePass:
     """One pass over an image. Test-time augmentation makes several, with other sizes and flips."""
 
     sample: Sample
@@ -89,16 +89,16 @@ class SemanticPredictor(Predictor):
             )
         return predictions
 
-    def _plan_passes(self, sample: Sample) -> list[_Pass]:
+    def _plan_passes(self, sample: Sample) -> list[ImagePass]:
         return [self._plan_pass(sample, scale, flipped) for scale, flipped in self.inference.augmentations]
 
-    def _plan_pass(self, sample: Sample, scale: float, flipped: bool) -> _Pass:
+    def _plan_pass(self, sample: Sample, scale: float, flipped: bool) -> ImagePass:
         assert sample.image is not None
         inference = self.inference
         _, height, width = sample.image.shape
         size = inference.input_size(height, width, scale)
         if inference.window:
-            return _Pass(sample, size, flipped, Grid.tiled(size, inference.window, inference.step))
+            return ImagePass(sample, size, flipped, Grid.tiled(size, inference.window, inference.step))
         if size[0] * size[1] > _LARGE_INPUT and not self._advised_tiles:
             self._advised_tiles = True
             warn(
@@ -106,9 +106,9 @@ class SemanticPredictor(Predictor):
                 f"{sample.id} goes through the model whole, at {size[0]:,} x {size[1]:,} pixels, and memory may run "
                 "out. For sliding-window inference, add inference=tiled inference.window=1024.",
             )
-        return _Pass(sample, size, flipped, Grid.whole(size))
+        return ImagePass(sample, size, flipped, Grid.whole(size))
 
-    def _inputs(self, passes: Iterable[_Pass]) -> Iterator[tuple[str, Tensor]]:
+    def _inputs(self, passes: Iterable[ImagePass]) -> Iterator[tuple[str, Tensor]]:
         """Each normalised tile, with its sample's id."""
         for image_pass in passes:
             image = image_pass.sample.image
@@ -126,7 +126,7 @@ class SemanticPredictor(Predictor):
                 tile = normalise(image_pass.grid.cut(image, *corner), self.model.mean, self.model.std)
                 yield image_pass.sample.id, image_pass.grid.pad(tile)
 
-    def _logits(self, passes: Iterable[_Pass], peaks: list[tuple[str, Tensor]]) -> Iterator[Tensor]:
+    def _logits(self, passes: Iterable[ImagePass], peaks: list[tuple[str, Tensor]]) -> Iterator[Tensor]:
         """Each tile's logits.
 
         For each tile, `peaks` gains the sample's id and a scalar that is finite only if every pixel's top logit is.
@@ -164,7 +164,7 @@ class SemanticPredictor(Predictor):
                 "Give it one output for each entry of its `classes`."
             )
 
-    def _assemble(self, passes: Sequence[_Pass], tiles: Iterator[Tensor]) -> SemanticPrediction:
+    def _assemble(self, passes: Sequence[ImagePass], tiles: Iterator[Tensor]) -> SemanticPrediction:
         """One image's prediction from its passes, whose tiles come next in `tiles`."""
         size = passes[0].sample.size
         assert size is not None
@@ -186,7 +186,7 @@ class SemanticPredictor(Predictor):
             best_channels = torch.cat([torch.cat(row, dim=1) for row in rows])[: size[0], : size[1]]
         return SemanticPrediction(classes_of(best_channels, self.channels, self.labels))
 
-    def _pass_logits(self, image_pass: _Pass, tiles: Iterator[Tensor], size: Size) -> Tensor:
+    def _pass_logits(self, image_pass: ImagePass, tiles: Iterator[Tensor], size: Size) -> Tensor:
         """The logits of one pass, resized to its input's size, flipped back, and then resized to `size`."""
         if image_pass.grid.window == image_pass.size:
             logits = resize(next(tiles), image_pass.size)

@@ -11,8 +11,7 @@ from ..data.windows import SceneWindow, enclosing, relative_to
 from ..errors import UserError
 from ..log import note
 from .protocol import InferenceSettings
-from .semantic import SemanticPrediction, SemanticPredictor
-from .semantic import _Pass as ImagePass
+from .semantic import ImagePass, SemanticPrediction, SemanticPredictor
 from .tiles import Grid
 
 

@@ -17,10 +17,11 @@ from ..data.base import SegmentationData
 from ..data.pairing import check_trainable
 from ..data.sample import Item, Split
 from ..data.sampling import TrainingBatches
+from ..data.scenes import is_one_scene
 from ..data.synthetic import synthetic_items
 from ..data.user_transform import check_transform
 from ..engine.callbacks import progress_bar
-from ..engine.leakage import describe_seen, history_of
+from ..engine.leakage import count_shared_images, describe_seen, history_of
 from ..engine.lightning_messages import explained_loop_failures
 from ..engine.module import predict_batch
 from ..engine.plan import Evaluation, EvaluationOptions
@@ -79,7 +80,8 @@ def fit(training: Training, folder: RunFolder, runtime: Runtime, config: str) ->
     validation = plan_validation(data, model, training.validation_options, recipe.select_by, runtime)
     if data.holds_out:
         held_out = count(validation.split.full_size, "training image")
-        by_group = f", keeping each {data.group} whole" if data.group else ""
+        is_strip = is_one_scene([*real.items, *validation.split.items])
+        by_group = f", keeping each {data.group} whole" if data.group and not is_strip else ""
         warn("held_out_validation", f"No validation split was given, so {held_out} were held out{by_group}.")
     runtime.warn_of_slow_precision()
     synthetic = synthetic_items(data, real)
@@ -195,7 +197,7 @@ def _metadata(
     trained_on = describe_seen(data, real, "training")
     selected_on = describe_seen(data, held_out, "selection")
     seen = [trained_on, selected_on]
-    shared = len(set(trained_on["images"]) & set(selected_on["images"]))
+    shared = count_shared_images(trained_on, selected_on)
     if shared:
         warn(
             "validation_in_training",

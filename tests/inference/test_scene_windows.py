@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import rasterio
 import torch
+from scipy import ndimage
 from sklearn.metrics import jaccard_score
 from torch import nn
 
@@ -13,7 +14,7 @@ from segharness import FolderData, UserError
 from segharness.data.mosaic import join_windows, save_window
 from segharness.data.options import DataOptions
 from segharness.data.sample import File, Item, Sample
-from segharness.data.scenes import warn_of_slow_files
+from segharness.data.scenes import hold_out_strip, warn_of_slow_files
 from segharness.data.user_labels import user_labels
 from segharness.data.windows import Scene
 from segharness.engine.module import predict_batch
@@ -222,8 +223,8 @@ def test_what_windows_cannot_do_is_refused(scenes, tmp_path):
             WindowPredictor(Contextual(), THREE, InferenceSettings("tiled", 8, **settings)).with_margins([])
     with pytest.raises(UserError, match="is 45 x 50, but its labels"):
         windowed(20, images=scenes / "images", masks=tmp_path / "half").split()
-    with pytest.raises(UserError, match="from the one scene north: neighbouring windows are alike"):
-        windowed(20, images=scenes / "images/north.tif", masks=scenes / "masks/north.tif").split("val")
+    with pytest.raises(UserError, match="from the one scene north, which is 2 windows long"):
+        windowed(25, images=scenes / "images/north.tif", masks=scenes / "masks/north.tif").split("val")
     data = OwnLoad(list("abc"), scenes / "images")
     data.options = DataOptions(window=20)
     with pytest.raises(UserError, match="a `load` of its own"):
@@ -238,23 +239,48 @@ def test_files_that_are_decoded_whole_for_each_window_are_warned_of(tmp_path):
     assert [name in texts[0] for name in ("striped.tif", "tiled.tif", "plain.png")] == [True, False, True]
 
 
-def test_training_holds_out_whole_scenes_and_the_audit_names_a_window(tmp_path):
+def test_held_out_windows_never_touch_those_that_are_trained_on(scenes):
+    data = windowed(20, images=scenes / "images", masks=scenes / "masks")
+    train, val = ({item.tags["scene"] for item in data.split(name).items} for name in ("train", "val"))
+    assert sorted([*train, *val]) == ["north", "south"]
     rng = np.random.default_rng(0)
-    for name in "abc":
-        geotiff(tmp_path / f"images/{name}.tif", rng.integers(256, size=(3, 32, 33), dtype=np.uint8), **PLACE)
-        geotiff(tmp_path / f"masks/{name}.tif", rng.integers(3, size=(32, 33), dtype=np.uint8), **PLACE)
-    data = [*folders(tmp_path), "dataset.window=16", "limits.pixels=1000"]
-    model = [*own_model("Small", outputs=3), "inference.window=8", "examples=0"]
-    training = ["trainer.max_steps=2", "batch_size=4", "logger=none", f"output_dir={tmp_path / 'run'}"]
-    run("train", *data, *model, *training).ok()
-    results = results_of(tmp_path / "run")
-    held_out = results["training"]["held_out"]
-    assert (len(held_out), len({name[0] for name in held_out}), results["training"]["train_images"]) == (6, 1, 12)
-    assert results["exposure"]["seen_images"] == {"training": 0, "selection": 6}
-    weights = f"model.weights={tmp_path / 'run/checkpoints/best.ckpt'}"
-    uncut = evaluate(tmp_path / "uncut", *folders(tmp_path), *model, weights)
-    assert uncut["exposure"]["seen_images"] == {"training": 2, "selection": 1}
+    for seed in range(40):
+        size, side, fraction = (int(rng.integers(1, 60)), int(rng.integers(30, 60))), int(rng.integers(3, 12)), 0.3
+        items = [Item(window.id, None, None, window=window) for window in Scene("s", size).windows(side)]
+        with warning_texts():
+            splits = hold_out_strip(items, fraction, seed)
+        train, val = (np.zeros(size, bool) for _ in range(2))
+        for covered, name in [(train, "train"), (val, "val")]:
+            for item in splits[name]:
+                covered[item.window.area.slices] = True
+        assert train.any()
+        assert ndimage.distance_transform_edt(~train)[val].min() == side + 1
+        assert abs(val.mean() - fraction) <= side / max(size)
+        assert val[0, 0] == seed % 2
 
+
+def test_training_on_one_scene_knows_which_part_it_saw(scenes, tmp_path):
+    paths = [f"dataset.{kind}={scenes / kind / 'north.tif'}" for kind in ("images", "masks")]
+    job = ["dataset=folder", *paths, "dataset.classes=[a,b,c]", "dataset.bands=[1,2,3]", "dataset.white_level=1000"]
+    job += [*own_model("Small", outputs=3), "inference.window=16", "examples=0", "num_workers=0"]
+    training = ["trainer.max_steps=2", "batch_size=4", "logger=none", f"output_dir={tmp_path / 'run'}"]
+    run("train", *job, "dataset.window=12", *training).ok()
+    results = results_of(tmp_path / "run")
+    assert {name.partition("_")[2] for name in results["training"]["held_out"]} == {"x36", "x48"}
+    assert (results["training"]["train_images"], results["exposure"]["seen_images"]["training"]) == (8, 0)
+    assert "validation_in_training" not in results["warning_codes"]
+    assert any("a strip of 14 pixels at its right" in text for text in results["warnings"])
+    weights = f"model.weights={tmp_path / 'run/checkpoints/best.ckpt'}"
+    # Of four columns, two meet the 24 pixels that were trained on, and two the strip.
+    cut_anew = evaluate(tmp_path / "anew", *job, weights, "dataset.window=15")
+    assert cut_anew["exposure"]["seen_images"] == {"training": 6, "selection": 6}
+
+
+def test_the_audit_names_a_faulty_window(tmp_path):
+    rng = np.random.default_rng(0)
+    for name in "bc":
+        geotiff(tmp_path / f"images/{name}.tif", rng.integers(256, size=(3, 32, 33), dtype=np.uint8), **PLACE)
+    data = [*folders(tmp_path), "dataset.window=16", "limits.pixels=1000"]
     geotiff(tmp_path / "masks/b.tif", np.pad(np.uint8([[7]]), [(20, 11), (3, 29)]), **PLACE)
     geotiff(tmp_path / "masks/c.tif", np.zeros((5, 5), np.uint8))
     assert run("audit", *data, "examples=1", f"output_dir={tmp_path / 'audit'}").status == 1
