@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import UserError, require_between, require_choice, require_whole
+from ..limits import check_limit
 from ..schema import InferenceDescription
 
 
@@ -77,13 +78,19 @@ class InferenceSettings:
 
         As in mmsegmentation, a scale multiplies both limits, which are rounded down. The sides are rounded half up.
         """
-        height, width = self.size or (height, width)
+        original = height, width
+        height, width = self.size or original
         factor = scale
         if self.short_side:
             factor = int(self.short_side * scale) / min(height, width)
         if self.max_side:
             factor = min(factor, int(self.max_side * scale) / max(height, width))
-        return max(int(height * factor + 0.5), 1), max(int(width * factor + 0.5), 1)
+        height, width = max(int(height * factor + 0.5), 1), max(int(width * factor + 0.5), 1)
+        if (height, width) != original:
+            key = "size" if self.size else "short_side" if self.short_side else "scales"
+            resized = f"An image of {original[0]:,} x {original[1]:,}, resized to {height:,} x {width:,}"
+            check_limit("pixels", height * width, f"{resized} by inference.{key},")
+        return height, width
 
     @property
     def step(self) -> int:
