@@ -198,3 +198,14 @@ def test_the_gap_is_a_regression_coefficient():
 
 def test_classes_and_sites_alone_raise_few_alarms():
     assert alarm_rate(Scenario(images=90, sites=4, class_mix=1.5), 60) <= 0.12
+
+
+def test_a_corrupted_run_on_two_ranks_has_the_clean_images_thirds(dark, tmp_path, forked_ranks):
+    root, _, job, *_ = dark
+    torch.save(torch.nn.Conv2d(3, 3, 1).state_dict(), tmp_path / "conv.pt")
+    live = [override for override in job if not override.startswith("model")]
+    live += ["model=module", "model.target=torch.nn.Conv2d", "model.mean=[0,0,0]", "model.std=[1,1,1]"]
+    live += ["model.args={in_channels:3,out_channels:3,kernel_size:1}", f"model.weights={tmp_path / 'conv.pt'}"]
+    evaluate(tmp_path / "run", *live, "corruption=gaussian_noise", "corruption.severity=5", "trainer=two_cpus")
+    clean, noisy = ([record["conditions"] for record in records_of(folder / "run")] for folder in (root, tmp_path))
+    assert noisy == clean

@@ -89,10 +89,10 @@ CASES = {
         "metrics=calibration dataset.limit=2 examples=0",
         {"test": 13},
     ),
-    "resizing, an ignored output and boundaries": Case(
+    "resizing, an ignored output, boundaries and conditions": Case(
         "evaluate dataset=loveda dataset.root=ROOT/loveda model=segformer model.weights=ROOT/landcover "
-        "inference=resized inference.size=[48,48] metrics=boundary dataset.limit=2 examples=0",
-        {"test": 12},
+        "inference=resized inference.size=[48,48] metrics=[boundary,conditions] dataset.limit=2 examples=0",
+        {"test": 14},  # The conditions wait once for each image.
     ),
     "saved masks and torchmetrics": Case(
         "evaluate dataset=folder dataset.masks=ROOT/masks dataset.classes=[a,b,c] model=predictions "
