@@ -41,7 +41,7 @@ def saved_instances(
         raise UserError(f"{path} does not exist. {_FORMATS}")
     results = next((file for file in (path, *(path / name for name in _RESULTS_FILES)) if file.is_file()), None)
     if results is not None:
-        if results.suffix.lower() == ".txt":
+        if results.suffix.lower() == ".txt" and not read_text(results).lstrip().startswith(("[", "{")):
             raise UserError(f"{path} is one text file. {_FORMATS}")
         files.warn_of_unused(_ID_MASK_KEYS, f"{results.name} is a results file, and holds no id masks")
         return SavedResults(results, data, class_map, agnostic, boxes, files.encoding)

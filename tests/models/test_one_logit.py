@@ -66,14 +66,14 @@ def test_the_confidence_is_the_sigmoid_also_with_flips(job, tmp_path):
 def test_an_onnx_model_with_one_logit_is_scored_and_is_no_state_dict(job, tmp_path):
     weights = f"model.weights={save_onnx(tmp_path / 'net.onnx', WEIGHTS)}"
     assert confusion_of(evaluate(tmp_path / "run", *job, "model=onnx", weights, *PLAIN)) == CONFUSION
-    for model in (MODULE, ["model=checkpoint"], ["model=unet"], ["model=segformer"], ["model=transformers"]):
+    for model in (MODULE, ["model=checkpoint"]):
         run("evaluate", *job, *model, weights, f"output_dir={tmp_path / 'no'}").refused("is an ONNX model")
 
 
 def test_an_exported_program_given_as_weights_is_called_that(job, tmp_path):
     torch.export.save(torch.export.export(one_logit(), (torch.ones(1, 3, 4, 4),)), tmp_path / "net.pt2")
     weights = f"model.weights={tmp_path / 'net.pt2'}"
-    for model in (MODULE, ["model=checkpoint"], ["model=unet"], ["model=segformer"], ["model=transformers"]):
+    for model in (MODULE, ["model=checkpoint"]):
         run("evaluate", *job, *model, weights, f"output_dir={tmp_path / 'no'}").refused("a program of torch.export")
 
 

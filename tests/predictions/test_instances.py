@@ -110,7 +110,7 @@ def test_the_file_name_decides_over_a_stem_that_is_another_images_id(root, tmp_p
     results = evaluate(tmp_path / "run", *job(root, "coco", write(tmp_path / "a.json", ultralytics_results((2, 1)))))
     assert "of 5 objects that they outline, 0 get the right class, and 5 would" in warning(results, "class_numbering")
     assert "model.class_map" in warning(results, "class_numbering")
-    overrides = job(root, "coco", write(tmp_path / "b.json", ultralytics_results()))
+    overrides = job(root, "coco", write(tmp_path / "json.txt", ultralytics_results()))
     assert evaluate(tmp_path / "right", *overrides)["metrics"]["f1"] == 1
 
 
@@ -134,7 +134,7 @@ def test_yolo_text_is_scored_with_its_confidences(root, tmp_path):
     first, second = OBJECTS["1"]
     save(tmp_path / "predict/1.png", np.zeros(SIZE))
     write(tmp_path / "predict/labels/1.txt", row(*first, confidence=0.9) + row(*second, confidence=0.3) + "0 0.2\n")
-    write(tmp_path / "predict/labels/2.txt", row(*OBJECTS["2"][0], confidence=0.8) + row(0, 0, 0, 4, 4, confidence=0.7))
+    write(tmp_path / "predict/labels/2.TXT", row(*OBJECTS["2"][0], confidence=0.8) + row(0, 0, 0, 4, 4, confidence=0.7))
     for dataset in ("yolo", "coco"):
         results = evaluate(tmp_path / dataset, *job(root, dataset, tmp_path / "predict"))
         assert (results["metrics"]["precision"], results["metrics"]["recall"]) == (2 / 3, 2 / 5)

@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional
 
 from segharness.cli.config.parts import part_of
+from segharness.errors import UserError
 from segharness.tasks.semantic.losses import UserLoss
 
 LOGITS, TARGET = [[[[1.0, 0.0, 2.0]], [[0.0, 3.0, 1.0]]]], [[[0, 0, 1]]]
@@ -48,3 +49,9 @@ def loss_on_device(section):
 def test_a_list_becomes_a_tensor_on_the_device(section, on_device):
     expected = functional.cross_entropy(torch.tensor(LOGITS), torch.tensor(TARGET), torch.tensor([1.0, 2.0]))
     assert on_device(loss_on_device, section)[0] == pytest.approx(expected.item())
+
+
+def test_too_many_weights_are_refused():
+    loss = UserLoss(part_of(MODULE | {"weight": [1, 2, 3]}, "loss"))
+    with pytest.raises(UserError, match="3 values, but the loss gets 2 outputs"):
+        loss(torch.tensor(LOGITS), torch.tensor(TARGET))

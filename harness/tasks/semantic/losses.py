@@ -45,8 +45,16 @@ class UserLoss(nn.Module):
         self.name, self.function = part.name, part.function
         stated = getattr(self.function, "ignore_index", part.arguments.get("ignore_index"))
         self.ignored = stated if isinstance(stated, int) else IGNORED
+        # In torch's own losses, `weight` has a value for each output. A user's may mean anything by it.
+        weight = part.arguments.get("weight") if part.name.startswith("torch.nn.") else None
+        self.weight_count = len(weight) if isinstance(weight, list) else None
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        if self.weight_count is not None and self.weight_count != logits.shape[1]:
+            raise UserError(
+                f"loss.weight has {count(self.weight_count, 'value')}, but the loss gets "
+                f"{count(logits.shape[1], 'output')}. Give one each."
+            )
         _move_plain_tensors(self.function, logits.device)
         loss = self.function(logits, target.masked_fill(target == IGNORED, self.ignored))
         if not isinstance(loss, Tensor) or loss.numel() != 1:
