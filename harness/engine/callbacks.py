@@ -1,14 +1,16 @@
 """What happens to each batch once the metrics have seen it."""
 
 import sys
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
+from ..data.sample import Item, Sample
 from ..results.journal import Journal
-from ..schema import Results
+from ..schema import Record, Results
 from ..tasks.task import Task
 
 if TYPE_CHECKING:
@@ -54,6 +56,9 @@ class Companion(Callback):
     Its hooks run before a sample's record is journalled, so a record says that the companion has done the sample too.
     """
 
+    activity = "Scoring"
+    """What the progress bar says."""
+
     def identity(self) -> Any:
         """The settings that a resumed run must find unchanged, as plain data."""
         return None
@@ -62,8 +67,16 @@ class Companion(Callback):
         """On rank 0: those of the samples of earlier attempts that need not be done again."""
         return scored_ids
 
+    def batches(self, loader: Iterable[list[Sample]]) -> Iterable[list[Sample]]:
+        """What the model is given of this rank's batches. The result has their length."""
+        return loader
+
     def gather(self) -> None:
         """On every rank, after the pass."""
+
+    def records_of(self, items: Sequence[Item], records_by_id: Mapping[str, Record]) -> list[Record]:
+        """On rank 0: the run's records. Each item has one, unless `batches` has left it out."""
+        return [records_by_id[item.id] for item in items]
 
     def finish(self, evaluation: "Evaluation", results: Results) -> None:
         """On rank 0, just before results.json marks the folder as finished."""

@@ -84,7 +84,7 @@ def evaluate(
     if not runtime.is_rank_zero:
         return None
 
-    records = [records_by_id[item.id] for item in evaluation.split.items]
+    records = companion.records_of(evaluation.split.items, records_by_id)
     summary = _summarise(evaluation, records, rank_outputs)
     facts = _run_facts(evaluation, records, summary)
     other_ranks_warnings = [warning for output in rank_outputs[1:] for warning in output.warnings]
@@ -170,12 +170,14 @@ def _make_records(
 ) -> _RankOutput:
     """Predict this rank's samples. The metrics reduce each to a record, which goes into the journal."""
     model, options = evaluation.model, evaluation.options
-    loader = evaluation.loader(runtime, skip=scored_ids)
+    loader = companion.batches(evaluation.loader(runtime, skip=scored_ids))
     if options.compile and model.is_live:
         _compile(model.module, options.compile)
     with (
         open_journal(folder.journal, runtime.rank) as journal,
-        progress_bar(len(evaluation.split.items), len(scored_ids), "Scoring", "image", runtime.is_rank_zero) as bar,
+        progress_bar(
+            len(evaluation.split.items), len(scored_ids), companion.activity, "image", runtime.is_rank_zero
+        ) as bar,
         nullcontext() if model.is_live else one_thread(),
     ):
         writer = PredictionWriter(journal, evaluation.task, folder.predictions if options.writes_predictions else None)
@@ -227,7 +229,8 @@ def _run_facts(evaluation: Evaluation, records: list[Record], summary: Summary) 
 def _finish_predictions(evaluation: Evaluation, folder: RunFolder, records: list[Record]) -> None:
     if evaluation.options.writes_predictions:
         evaluation.task.collect_predictions(folder.predictions, records)
-        if windows := [item.window for item in evaluation.split.items if item.window]:
+        predicted = {record["id"] for record in records}
+        if windows := [item.window for item in evaluation.split.items if item.window and item.id in predicted]:
             evaluation.task.join_windows(folder.predictions, windows)
     if evaluation.options.submission:
         evaluation.data.write_submission(evaluation.split, folder.predictions, folder.path / "submission.zip")

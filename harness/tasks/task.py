@@ -20,6 +20,7 @@ from ..schema import CheckpointMetadata, Record
 from ..scores.summary import Summary
 from .objective import Loss, Objective
 from .registry import view_of
+from .tally import Tally
 
 PredictAgain = Callable[[str], SampleOutput]
 """Loads a sample by its id, with its image where there is one, and predicts it."""
@@ -30,6 +31,8 @@ class Task:
 
     option_keys: Collection[str] = ()
     """The keys of `options` that this task reads."""
+    tally: type[Tally] | None = None
+    """What counts and draws the predictions of `segharness predict`."""
 
     def __init__(self, data: SegmentationData, options: Mapping[str, Any]) -> None:
         self.data, self.options = data, options

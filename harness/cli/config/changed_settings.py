@@ -14,6 +14,7 @@ _CONFIGS = {
     "robustness": ("synthetic", "common", "robustness"),
     "audit": ("synthetic", "common", "audit"),
     "train": ("synthetic", "common", "train"),
+    "predict": ("synthetic", "common", "predict"),
     "distribution": ("synthetic", "common", "distribution"),
 }
 # Groups whose keys come from the chosen config, and are checked by the class that takes them.

@@ -101,7 +101,9 @@ def _quote_override(argument: str, sweep: bool) -> str:
     if sweep and _SWEEP_FUNCTION.fullmatch(value):
         return argument
     takes_names = _NAMES_KEY.fullmatch(key) is not None
-    takes_text = takes_names or _TEXT_KEY.fullmatch(key) is not None
+    # With a prefix, these are keys that a user has added to another command.
+    is_path_to_predict = key in ("input", "labels") and not prefix
+    takes_text = takes_names or is_path_to_predict or _TEXT_KEY.fullmatch(key) is not None
     is_text = takes_text and not _is_dict_argument(key, value)
     if not is_text and _parses(argument):
         return argument
