@@ -13,10 +13,12 @@ from ..data.alignment import check_alignment
 from ..data.base import SegmentationData
 from ..data.formats.grid import Window
 from ..data.formats.images import read_size
+from ..data.formats.tiff import TIFF_EXTENSIONS
 from ..data.listing import existing_folder
 from ..data.sample import File, Item, Sample, Size, size_text
 from ..data.scenes import warn_of_slow_files, whole_scenes
 from ..errors import UserError, format_list
+from ..files import as_path
 from ..labels import UnknownValues
 from ..log import warn
 from .encodings import Encoding, MaskReader, encoded_labels, encoding_advice, warn_of_likelier_encoding
@@ -47,7 +49,9 @@ class SavedMasks(SavedPredictions):
         needs: frozenset[str] = frozenset(),
     ) -> None:
         super().__init__()
-        self.folder = existing_folder(path, "model.path")
+        given = as_path(path)
+        self._one_file = given if given.suffix.lower() in TIFF_EXTENSIONS and given.is_file() else None
+        self.folder = given.parent if self._one_file else existing_folder(path, "model.path")
         self.resize = resize
         self._data, self._encoding, self._class_map = data, encoding, class_map
         self._score_kind, self._needs = scores, needs
@@ -56,8 +60,8 @@ class SavedMasks(SavedPredictions):
 
     def check(self, items: Sequence[Item]) -> None:
         data = self._data
-        files = mask_files(self.folder, prefer_arrays=bool(self._needs or self._score_kind))
-        by_scene = MaskPairing(self.folder, data, files).pair(whole_scenes(items))
+        scenes = whole_scenes(items)
+        by_scene = MaskPairing(self.folder, data, self._files(scenes)).pair(scenes)
         self._paths = {item.id: by_scene[item.window.scene.id if item.window else item.id] for item in items}
         self._scores = self._score_reader(list(by_scene.values()))
         if self._scores:
@@ -74,6 +78,16 @@ class SavedMasks(SavedPredictions):
             labels = data.prediction_labels([File(path) for path in by_scene.values()])
             warn_of_likelier_encoding(data, labels, [(item, File(self._paths[item.id])) for item in items])
         self._reader = MaskReader.of(labels, data.mapping_to_scored, self._class_map)
+
+    def _files(self, scenes: Sequence[Item]) -> dict[str, Path]:
+        if self._one_file is None:
+            return mask_files(self.folder, prefer_arrays=bool(self._needs or self._score_kind))
+        if len(scenes) > 1:
+            raise UserError(
+                f"model.path={self._one_file} is a file, but the split has {len(scenes):,} images. "
+                "Give a folder with a mask for each."
+            )
+        return {scenes[0].id: self._one_file}
 
     def _score_reader(self, paths: Sequence[Path]) -> ScoreReader | None:
         """None if the files are masks."""

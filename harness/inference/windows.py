@@ -93,5 +93,5 @@ class WindowPredictor(SemanticPredictor):
         assert isinstance(first, _WindowPass)
         # Labels that were made without `_pass_logits` still have their margins.
         if prediction.labels.shape != (first.kept.height, first.kept.width):
-            prediction.labels = prediction.labels[first.kept.slices]
+            prediction.labels = prediction.labels[first.kept.slices].contiguous()
         return prediction

@@ -81,6 +81,8 @@ class TaskView:
 
     def protocol_sentence(self, results: Results) -> str:
         protocol, size = results["protocol"], count(results["num_samples"], "image")
+        if side := protocol.get("reading", {}).get("window"):
+            size = f"{count(results['num_samples'], 'window')} of {side:,} pixels"
         if results["partial"]:
             size = f"the first {size} only"
         phrases = [f"{self.data_phrase(protocol)}, {size}"]

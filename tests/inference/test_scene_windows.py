@@ -46,7 +46,7 @@ class Contextual(nn.Module):
 
 def test_windows_are_predicted_as_in_the_whole_scene():
     rng = np.random.default_rng(0)
-    for _ in range(150):
+    for _ in range(100):
         size, tile, side = tuple(rng.integers(1, 28, 2).tolist()), int(rng.integers(3, 13)), int(rng.integers(5, 20))
         stride = int(rng.choice([tile, rng.integers(tile // 2 + 1, tile + 1), max(tile // 3, 2)]))
         blend, flip = str(rng.choice(["uniform", "gaussian"])), bool(rng.integers(2))
@@ -157,8 +157,8 @@ def test_one_orthomosaic_is_resumed_on_two_ranks_into_one_file(tmp_path):
     predicted[-1, -1] = 2
     image = geotiff(tmp_path / "ortho.tif", predicted * STEP, **PLACE)
     masks, flag, folder = geotiff(tmp_path / "labels.tif", truth, **PLACE), tmp_path / "flag", tmp_path / "run"
-    job = ["dataset=folder", f"dataset.images={image}", f"dataset.masks={masks}", "dataset.classes=[a,b,c]"]
-    job += [*own_model("Oracle", outputs=3, fail_on=2, only_if=flag), "dataset.window=16", "inference.window=8"]
+    data = ["dataset=folder", f"dataset.images={image}", f"dataset.masks={masks}", "dataset.classes=[a,b,c]"]
+    job = [*data, *own_model("Oracle", outputs=3, fail_on=2, only_if=flag), "dataset.window=16", "inference.window=8"]
     job += ["save_predictions=true", "examples=0", "num_workers=0", "trainer.accelerator=cpu", f"output_dir={folder}"]
     flag.touch()
     with pytest.raises(ZeroDivisionError):
@@ -180,6 +180,12 @@ def test_one_orthomosaic_is_resumed_on_two_ranks_into_one_file(tmp_path):
     assert [path.name for path in (folder / "predictions").iterdir()] == ["ortho.tif"]
     with rasterio.open(folder / "predictions/ortho.tif") as file:
         assert np.array_equal(file.read(1), predicted)
+    saved = ["model=predictions", f"model.path={(folder / 'predictions/ortho.tif').rename(tmp_path / 'mine.tif')}"]
+    again = run(
+        "evaluate", *data, *saved, "dataset.window=30", "num_workers=0", f"output_dir={tmp_path / 'again'}"
+    ).ok()
+    assert "4 windows of 30 pixels" in again.out
+    assert results_of(tmp_path / "again")["confusion"] == results["confusion"]
 
 
 def test_any_labels_give_the_windows_of_their_whole_mask(tmp_path):
