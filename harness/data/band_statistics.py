@@ -9,6 +9,9 @@ from torch import Tensor
 from ..errors import UserError, count, format_list
 from .sample import Item
 
+Statistics = tuple[list[float], list[float]]
+"""The mean and the standard deviation of each band."""
+
 _MOST_IMAGES = 1000
 _DIGITS = 6
 
@@ -23,7 +26,7 @@ def band_moments(image: Tensor) -> np.ndarray:
     return moments
 
 
-def measure_bands(items: Sequence[Item], read: Callable[[Item], Tensor]) -> tuple[list[float], list[float]]:
+def measure_bands(items: Sequence[Item], read: Callable[[Item], Tensor]) -> Statistics:
     """Pooled over the pixels of all items, or of `_MOST_IMAGES` that are drawn from them."""
     drawn = np.sort(np.random.default_rng(0).permutation(len(items))[:_MOST_IMAGES])
     with ThreadPoolExecutor(4) as threads:

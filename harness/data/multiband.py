@@ -3,7 +3,6 @@
 They keep the scale of 8-bit images, on which 255 is white, so that one normalisation and one metric serve both.
 """
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..errors import UserError, count, format_list
-from .formats.bands import BandLayout
+from .formats.bands import BandLayout, plain_name
 from .formats.grid import Window
 from .formats.images import Raster, read_bands, read_image
 from .options import DataOptions
@@ -73,7 +72,7 @@ def _rgb_view(raster: Raster, rgb_bands: Sequence[int] | None, source: Source) -
             )
         return tuple(numbers.index(band) for band in rgb_bands) * (3 // len(rgb_bands))
     if len(numbers) > 3:
-        names = [re.sub(r"^b0", "b", (name or "").lower()) for name in raster.names]
+        names = list(map(plain_name, raster.names))
         for colours in _COLOUR_NAMES:
             if set(colours) <= set(names):
                 return tuple(map(names.index, colours))

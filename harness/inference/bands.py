@@ -29,17 +29,8 @@ def describe_trained_bands(data: SegmentationData) -> TrainedBands | None:
     }
 
 
-def _layout_of(trained: TrainedBands) -> BandLayout:
+def layout_of(trained: TrainedBands) -> BandLayout:
     return BandLayout(tuple(trained["numbers"]), tuple(trained["names"]), trained["white_level"])
-
-
-def are_trained_bands(layout: BandLayout, trained: TrainedBands) -> bool:
-    """By their names where both sides have the same ones, and otherwise by their numbers."""
-    other = _layout_of(trained)
-    if layout.reorders(other):
-        return False
-    has_distinct_names = all(layout.names) and len(set(layout.names)) == len(layout.names)
-    return layout.numbers == other.numbers or (has_distinct_names and layout.names == other.names)
 
 
 def input_bands(model: LoadedModel) -> int | None:
@@ -83,12 +74,16 @@ def _remedy(layout: BandLayout, wanted: int | None) -> str:
 
 
 def _check_trained_bands(model: LoadedModel, layout: BandLayout | None, trained: TrainedBands) -> None:
-    if layout is not None and are_trained_bands(layout, trained):
+    before, subject = layout_of(trained), model.weights or "The model"
+    if layout is not None and layout.matches(before):
+        # Not refused, since names may hold dates, or be another provider's.
+        if layout.is_named_otherwise(before):
+            warn("other_bands", f"{subject} was trained on the bands {before}, and is given {layout}.")
         return
     given = "dataset.bands is not set" if layout is None else f"dataset.bands gives {layout}"
     numbers = ",".join(map(str, trained["numbers"]))
     raise UserError(
-        f"{model.weights or 'The model'} was trained on the bands {_layout_of(trained)}, but {given}. Choose the "
+        f"{subject} was trained on the bands {before}, but {given}. Choose the "
         f"same, which were dataset.bands=[{numbers}] in its training data. If they are the same and these files "
         "number them otherwise, add dataset.check_bands=false."
     )
@@ -102,8 +97,8 @@ def _check_scale(model: LoadedModel, sample: Sample, layout: BandLayout) -> None
     if not mean.any() or not pixels.all() or not values.any():
         return
     facts = (
-        f"The values of {sample.id} are around {np.median(values):.4g}, but the model's normalisation expects them "
-        f"around {np.median(mean):.4g}."
+        f"The values of the sample {sample.id} are around {np.median(values):.4g}, but the model's normalisation "
+        f"expects them around {np.median(mean):.4g}."
     )
     too_large = np.median(np.abs(values - mean) / std) > _OTHER_SCALE
     if too_large and layout.white_level == 1:

@@ -7,6 +7,7 @@ import torch
 
 from segharness import FolderData
 from segharness.data.augment import Augment, augment
+from segharness.data.formats.bands import BandLayout
 from segharness.data.formats.images import read_image
 from segharness.data.multiband import read_sample_image
 from segharness.data.options import DataOptions
@@ -165,3 +166,18 @@ def test_a_user_s_transform_gets_white_as_1_and_no_nan():
     changed, _ = augment(image, torch.zeros(1, 1, 3, dtype=torch.uint8), Augment(part=part), 2)
     assert seen == [[1, 3, 2]]
     assert changed.flatten().tolist() == [127.5, 382.5, 255]
+
+
+@pytest.mark.parametrize(
+    ("numbers", "names", "matches", "named_otherwise"),
+    [
+        ((3, 8), (None, None), True, False),
+        ((1, 2), ("B03", "b08"), True, False),
+        ((3, 8), ("VV", "VH"), True, True),
+        ((3, 8), ("B8", "B3"), False, True),
+        ((8, 3), (None, None), False, False),
+    ],
+)
+def test_bands_are_told_by_their_names_and_then_by_their_numbers(numbers, names, matches, named_otherwise):
+    trained, given = BandLayout((3, 8), ("B3", "B8"), 1), BandLayout(numbers, names, 1)
+    assert (given.matches(trained), given.is_named_otherwise(trained)) == (matches, named_otherwise)

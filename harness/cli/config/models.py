@@ -5,6 +5,7 @@ from typing import Any
 
 from ...class_maps import load_class_map
 from ...contract import name_outputs, output_names
+from ...data.band_statistics import Statistics
 from ...data.base import SegmentationData
 from ...data.formats.bands import BandLayout
 from ...errors import UserError, count
@@ -74,20 +75,31 @@ def adapt_to_bands(model: LoadedModel, layout: BandLayout) -> None:
         model.module.adapt_input(len(layout.numbers), layout.rgb_view)
 
 
-def _band_arguments(config: Config, layout: BandLayout | None, metadata: CheckpointMetadata) -> Config:
-    """What a built-in model is told of the bands: their number, and the normalisation that its checkpoint measured."""
+def _band_arguments(
+    config: Config, layout: BandLayout | None, metadata: CheckpointMetadata, measured: Statistics | None
+) -> Config:
+    """What a built-in model is told of the bands: their number, and their normalisation, as measured now or before."""
     if layout is None or not is_built_in(config) or not takes_argument(target_of(config, "model"), "bands"):
         return {}
     arguments: Config = {"bands": len(layout.numbers)}
-    if metadata.get("bands") and config.get("mean") is None and config.get("std") is None:
+    if measured:
+        arguments["mean"], arguments["std"] = measured
+    elif metadata.get("bands") and config.get("mean") is None and config.get("std") is None:
         arguments |= {"mean": metadata["normalisation"]["mean"], "std": metadata["normalisation"]["std"]}
     return arguments
 
 
 def build_model(
-    config: Config, name: str, data: SegmentationData | None = None, split: str | None = None
+    config: Config,
+    name: str,
+    data: SegmentationData | None = None,
+    split: str | None = None,
+    measured: Statistics | None = None,
 ) -> LoadedModel:
-    """Call the config's `_target_`, load the weights, and name the outputs. `data` tells the bands that it will get."""
+    """Call the config's `_target_`, load the weights, and name the outputs.
+
+    The `split` of `data` tells the bands that the model will get, and `measured` is a normalisation to train them with.
+    """
     weights = config["weights"]
     metadata = read_metadata(weights)
     target = target_of(config, "model")
@@ -96,7 +108,7 @@ def build_model(
     selection_for_target, selection = _split_selection(config, target)
     sample = data.first_image(data.split(split)) if data and takes_argument(target, "bands") else None
     layout = sample.bands if sample else None
-    arguments |= selection_for_target | _band_arguments(config, layout, metadata)
+    arguments |= selection_for_target | _band_arguments(config, layout, metadata, measured)
     for key in _MODEL_KEYS:
         if takes_argument(target, key) and settings[key] not in (None, False, "ordered"):
             arguments[key] = settings[key]
@@ -134,7 +146,7 @@ def build_model(
         names = metadata.get("classes")
     if names:
         _apply_class_names(module, names)
-    if hasattr(module, "mean") and hasattr(module, "std"):
+    if hasattr(module, "mean") and hasattr(module, "std") and not measured:
         model.warn_of_other_normalisation()
     if layout is not None and model.untrained:
         adapt_to_bands(model, layout)

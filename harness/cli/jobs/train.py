@@ -49,7 +49,7 @@ def run_training(job: Job) -> None:
         config = {**config, "eval_split": _final_split(config, data)}
         prepare(data, ["fit", "test"] if config["eval_split"] == "test" else ["fit"], runtime)
         config["model"] = with_default_weights(config["model"], job.model_name, data, training=True)
-        config["model"], model = build_for_training(config["model"], job.model_name, data, runtime)
+        model = build_for_training(config["model"], job.model_name, data, runtime)
         if reason := getattr(model.module, "training_refusal", None):
             raise UserError(f"model={model.name} cannot be trained. {reason}")
         if not model.is_live or next(model.module.parameters(), None) is None:

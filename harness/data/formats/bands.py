@@ -1,5 +1,6 @@
 """The choice of a raster's bands, which count from 1 as in GDAL."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -7,6 +8,11 @@ from typing import Literal
 from ...errors import UserError, count, format_list, require_whole
 
 Bands = Sequence[int] | Literal["all"]
+
+
+def plain_name(name: str | None) -> str:
+    """Providers spell one band `B04` or `B4`, and `Red` or `red`."""
+    return re.sub(r"^b0", "b", (name or "").lower())
 
 
 @dataclass(frozen=True)
@@ -20,9 +26,23 @@ class BandLayout:
     rgb_view: tuple[int, ...] = (0, 1, 2)
     """The positions of the bands that pictures show as red, green and blue."""
 
+    @property
+    def plain_names(self) -> list[str]:
+        return list(map(plain_name, self.names))
+
+    def is_named_otherwise(self, other: "BandLayout") -> bool:
+        return all(self.names) and all(other.names) and self.plain_names != other.plain_names
+
     def reorders(self, other: "BandLayout") -> bool:
         """Whether the names show these to be the other's bands in another order."""
-        return all(self.names) and self.names != other.names and set(self.names) == set(other.names)
+        return self.is_named_otherwise(other) and set(self.plain_names) == set(other.plain_names)
+
+    def matches(self, other: "BandLayout") -> bool:
+        """By the names where both have the same ones, and otherwise by the numbers."""
+        has_distinct_names = all(self.names) and len(set(self.names)) == len(self.names)
+        if has_distinct_names and self.plain_names == other.plain_names:
+            return True
+        return self.numbers == other.numbers and not self.reorders(other)
 
     def __str__(self) -> str:
         named = zip(self.numbers, self.names, strict=True)
