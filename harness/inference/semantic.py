@@ -15,6 +15,7 @@ from ..errors import NotFinite, UserError, count, format_list
 from ..labels import LabelSpace
 from ..log import warn
 from .channels import Channels, match_channels
+from .confidence import ConfidenceMeter
 from .predictor import Predictor, equal_size_batches
 from .protocol import InferenceSettings
 from .tiles import Grid, blend_tiles
@@ -33,6 +34,8 @@ class SemanticPrediction:
     """The probability of the predicted class, (H, W), if a metric needs it."""
     probabilities: Tensor | None = None
     """The probability of each scored class, (C, H, W), if a metric needs it."""
+    mean_confidence: Tensor | None = None
+    """One number for the image, if the predictor `rates_images`."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class SemanticPredictor(Predictor):
     """Runs a semantic model. `needs` may ask for `confidence` and `probabilities`, which take full-size logits."""
 
     memory_advice = "Try inference=tiled inference.window=1024, or a smaller window."
+    rates_images = False
 
     def __init__(
         self,
@@ -78,7 +82,8 @@ class SemanticPredictor(Predictor):
         # One lazy stream of tiles, so that a batch can span images.
         peaks: list[tuple[str, Tensor]] = []
         tiles = self._logits(chain.from_iterable(passes_by_sample), peaks)
-        predictions = [self._assemble(passes, tiles) for passes in passes_by_sample]
+        assemble = self._assemble_and_rate if self.rates_images else self._assemble
+        predictions = [assemble(passes, tiles) for passes in passes_by_sample]
         # Checked once per batch, since reading a value makes the host wait for the device.
         finite = torch.stack([peak for _, peak in peaks]).isfinite().tolist()
         if not all(finite):
@@ -88,6 +93,12 @@ class SemanticPredictor(Predictor):
                 "Check the weights, or try trainer.precision=32-true."
             )
         return predictions
+
+    def _assemble_and_rate(self, passes: Sequence[_Pass], tiles: Iterator[Tensor]) -> SemanticPrediction:
+        meter = ConfidenceMeter()
+        prediction = self._assemble(passes, meter.reading([image_pass.grid for image_pass in passes], tiles))
+        prediction.mean_confidence = meter.mean()
+        return prediction
 
     def _plan_passes(self, sample: Sample) -> list[ImagePass]:
         return [self._plan_pass(sample, scale, flipped) for scale, flipped in self.inference.augmentations]

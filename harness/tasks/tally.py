@@ -1,6 +1,7 @@
 """What `segharness predict` asks of a task: how much of each class an image holds, and how that looks."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NotRequired, TypedDict
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from ..data.base import SegmentationData
 from ..data.sample import Item
+from ..errors import UserError, count, format_list
 from ..inference.predictor import Predictor
-from ..labels import LabelSpace
+from ..log import warn
 from ..metrics.base import SampleOutput
 
 
@@ -41,6 +43,12 @@ class Tally:
     """Whether an estimate is objects per image, and not a share of the pixels."""
     option_keys: ClassVar[Sequence[str]] = ()
     """The keys of `options` that are read."""
+    benchmarks: ClassVar[Sequence[type[SegmentationData]]] = ()
+    """A model with the classes of one of these gets its mask values, colours and protocol."""
+    first_value: ClassVar[int] = 0
+    """Any other model's classes are numbered from this."""
+    unnamed_class: ClassVar[str] = "class 0"
+    """The name of a model's only class, if it has none."""
 
     def __init__(self, data: SegmentationData, options: Mapping[str, Any]) -> None:
         self.data, self.options = data, options
@@ -49,11 +57,6 @@ class Tally:
     @classmethod
     def takes_output(cls, output: object) -> bool:
         """Whether a model that returns this, and states no task, is one of this task."""
-        raise NotImplementedError
-
-    @classmethod
-    def labels_of(cls, outputs: Sequence[str | None]) -> LabelSpace:
-        """The classes of a model with these outputs."""
         raise NotImplementedError
 
     def prepare(self, predictor: Predictor) -> None:
@@ -72,14 +75,49 @@ class Tally:
         raise NotImplementedError
 
     def count_labels(self, path: Path, items: Sequence[Item]) -> dict[str, list[int]]:
-        """The true `amounts` of the items that have labels in a file or folder, by id."""
+        """The true `amounts` of the items that have labels in a file or folder, by id. Unreadable images have none."""
         raise NotImplementedError
 
-    def write_annotations(self, folder: Path, sizes: Mapping[str, Sequence[int]], names: Mapping[str, str]) -> None:
-        """Add to `predictions/` what labelling tools import. The images' sizes and file names are by id."""
+    def keep_annotations(self, output: SampleOutput) -> Any:
+        """An image's part of a file that labelling tools import, as JSON values. None if the predictions serve."""
+
+    def write_annotations(self, folder: Path, images: Sequence[Mapping[str, Any]], annotations: Iterator[Any]) -> None:
+        """Join those parts in `predictions/`. Each image has its `file_name`, `height` and `width`."""
 
 
-def class_names(outputs: Sequence[str | None]) -> list[str]:
-    """Distinct names for a model's outputs. One without a name of its own goes by its position."""
-    names = [f"class {position}" if name is None else str(name) for position, name in enumerate(outputs)]
-    return [name if name not in names[:position] else f"{name} {position}" for position, name in enumerate(names)]
+def pair_labels(path: Path, label_ids: Collection[str], image_ids: Collection[str]) -> dict[str, str]:
+    """The id of each labelled image's labels. Labelling tools drop folders and add their own, so the rest may match."""
+    by_tail = defaultdict(list)
+    for image_id in image_ids:
+        for tail in _tails(image_id):
+            by_tail[tail].append(image_id)
+    pairs: dict[str, str] = {}
+    known, unpaired = set(image_ids), []
+    for label_id in label_ids:
+        with_more_folders = [tail for tail in _tails(label_id) if tail in known][:1]
+        images = [label_id] if label_id in known else by_tail.get(label_id) or with_more_folders
+        if len(images) > 1:
+            raise UserError(f"In labels={path}, {label_id} could be {format_list(images)}. Put it in that folder.")
+        if not images:
+            unpaired.append(label_id)
+        elif pairs.setdefault(images[0], label_id) != label_id:
+            raise UserError(f"In labels={path}, {pairs[images[0]]} and {label_id} are both of {images[0]}. Keep one.")
+    if not pairs:
+        found = f"Its names are {format_list(label_ids, 3)}" if label_ids else "It holds none"
+        raise UserError(
+            f"labels={path} has no labels for the input. {found}, and the images' ids are "
+            f"{format_list(image_ids, 3)}. Name the labels as in to_label.csv."
+        )
+    if unpaired:
+        warn(
+            "unpaired_labels",
+            f"labels={path} has {count(len(unpaired), 'image')} that the input lacks, which are left out: "
+            f"{format_list(unpaired, 3)}.",
+        )
+    return pairs
+
+
+def _tails(path: str) -> list[str]:
+    """The path, and what is left of it without each further leading folder."""
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]

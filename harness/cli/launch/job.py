@@ -19,6 +19,7 @@ _SWITCHES = (
 # What may differ when a command is resumed.
 _PLACEMENT_KEYS = (
     "resume=",
+    "labels=",
     "num_workers=",
     "trainer=",
     "trainer.devices=",
@@ -85,7 +86,8 @@ class Job:
         """`output_dir`, or else a folder in runs/ that is named after the command, the dataset and the model."""
         if self.config["output_dir"] is not None:
             return str(self.config["output_dir"])
-        names = [self.command, self.choices.get("dataset", "dataset"), self.choices.get("model")]
+        input_name = as_path(self.config["input"]).stem if self.config.get("input") else "dataset"
+        names = [self.command, self.choices.get("dataset", input_name), self.choices.get("model")]
         stem = "-".join(slug(name) for name in names if name)
         return str(self.default_folder(stem, self.config["resume"]))
 

@@ -38,6 +38,7 @@ from ..task import PredictAgain, Task
 from ..view import ON_VALIDATION
 from .objective import InstanceObjective
 from .tables import InstanceResults, ReviewedDetection
+from .tally import ObjectTally
 from .view import BY_HAND
 
 _CROPS_PER_EXAMPLE = 4
@@ -46,6 +47,7 @@ _CROPS_PER_EXAMPLE = 4
 class InstanceTask(Task):
     data: InstanceData
     option_keys = tuple(field.name for field in fields(MatchSettings))
+    tally = ObjectTally
 
     def __init__(self, data: InstanceData, options: Mapping[str, Any]) -> None:
         super().__init__(data, options)

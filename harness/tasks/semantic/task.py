@@ -30,9 +30,12 @@ from ...scores.summary import Summary
 from ..objective import Loss, Objective
 from ..task import PredictAgain, Task, prediction_path
 from .objective import SemanticObjective
+from .tally import PixelTally
 
 
 class SemanticTask(Task):
+    tally = PixelTally
+
     def metrics(self) -> list[MetricCallback]:
         data = self.data
         metrics: list[MetricCallback] = [Confusion(data.scored_labels)]

@@ -1,0 +1,205 @@
+"""The input of `segharness predict`: an image, a video, a scene, or a folder of any of them."""
+
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ..errors import UserError, count, did_you_mean, format_list, require_whole
+from ..files import as_path
+from ..log import note
+from .base import SegmentationData
+from .faults import collect_faults, report_fault
+from .formats.images import IMAGE_EXTENSIONS
+from .formats.tiff import TIFF_EXTENSIONS, content_of, is_tiff, open_tiff, read_grid
+from .formats.tiff_colours import read_tiff_image
+from .formats.video import VIDEO_EXTENSIONS, FrameReader, Video, read_video, require_pyav
+from .listing import clean_id, walk
+from .published import Published
+from .sample import File, Item, Sample
+
+FOLDER, VIDEO = "folder", "video"
+"""The tags that the input gives by itself."""
+_EXTENSIONS = (*IMAGE_EXTENSIONS, *VIDEO_EXTENSIONS)
+_LARGE_SCENE, _WINDOW = 4096**2, 2048
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One frame of a video, as the bytes of an uncompressed image, which every reader of images takes."""
+
+    video: Video
+    video_id: str
+    number: int
+    reader: FrameReader = field(compare=False)
+
+    @property
+    def name(self) -> str:
+        return self.video.path.name
+
+    def read(self) -> bytes:
+        content = io.BytesIO()
+        Image.fromarray(self.reader.read(self.video, self.number)).save(content, "BMP")
+        return content.getvalue()
+
+    def __str__(self) -> str:
+        return f"{self.video.path} (frame {self.number})"
+
+
+class InputData(SegmentationData):
+    """Images without labels. `task`, `labels` and `published` are the model's, and are set once that is built."""
+
+    name = "new images"
+    own_splits = frozenset({"test"})
+
+    def __init__(self, path: str | Path | None, every: int = 1, apart: Sequence[str | Path] = ()) -> None:
+        """Of a video, one frame in `every` is taken. The folders `apart` hold no input."""
+        super().__init__()
+        if path is None or str(path) == "":
+            raise UserError("Give what to predict on as input=PATH: an image, a folder, a video or a GeoTIFF.")
+        require_whole("every", every)
+        self.path, self.every = as_path(path), every
+        self.files = _files_at(self.path, [as_path(folder).resolve() for folder in apart])
+        self.root: Path = self.path if self.path.is_dir() else self.path.parent
+        self.has_videos = any(map(_is_video, self.files))
+        if self.has_videos:
+            require_pyav()
+        self.frame_reader = FrameReader()
+        self.published = Published()
+        self.unlisted: list[str] = []
+        """Why files, or the ends of videos, gave no items."""
+        self._chose_window = False
+
+    def published_facts(self) -> Published:
+        return self.published
+
+    def cut_large_scenes(self) -> None:
+        """Choose `dataset.window`, if a GeoTIFF is too large to predict whole."""
+        if self.options.window is None and not self.has_videos:
+            grids = (read_grid(File(path)) for path in self.files)
+            if any(grid and grid.size[0] * grid.size[1] > _LARGE_SCENE for grid in grids):
+                self.options, self._chose_window = replace(self.options, window=_WINDOW), True
+
+    def take_task(self, task: str) -> None:
+        self.task = task
+        if self._chose_window and self.has_class_masks:
+            note(f"The input is too large to predict whole, so it is read by window: dataset.window={_WINDOW}.")
+        elif self._chose_window:
+            self.options, self._splits = replace(self.options, window=None), {}
+
+    def checked_items(self, split: str) -> list[Item]:
+        if self.has_videos and self.options.window:
+            raise UserError("dataset.window cuts scenes, not videos. Leave it out, or use inference=tiled.")
+        with collect_faults() as faults:
+            items = super().checked_items(split)
+        for kind, message in faults:
+            if kind != "unreadable_image" or not items:
+                raise UserError(message)
+        self.unlisted = [message for _, message in faults]
+        return items
+
+    def list_items(self, split: str) -> list[Item]:
+        ids = {path: clean_id(path.relative_to(self.root).with_suffix("").as_posix()) for path in self.files}
+        has_folders = any("/" in file_id for file_id in ids.values())
+        items, failures = [], []
+        for path, file_id in ids.items():
+            tags = {FOLDER: file_id.rpartition("/")[0] or "."} if has_folders else {}
+            try:
+                items += (
+                    self._frames(path, file_id, tags) if _is_video(path) else [Item(file_id, File(path), None, tags)]
+                )
+            except UserError as error:
+                failures.append(error)
+                report_fault(str(error), "unreadable_image")
+        if not items:
+            raise failures[0]
+        return items
+
+    def _frames(self, path: Path, video_id: str, tags: dict[str, str]) -> list[Item]:
+        video = read_video(path)
+        if video.missing_frames:
+            report_fault(f"{path} is cut short, and lacks {count(video.missing_frames, 'frame')}.", "unreadable_image")
+        tags = {**tags, VIDEO: video_id}
+        return [
+            Item(f"{video_id}_{number:06}", Frame(video, video_id, number, self.frame_reader), None, tags)
+            for number in range(0, len(video.seconds), self.every)
+        ]
+
+    def sample_aliases(self, item: Item) -> list[str]:
+        """One row of metadata serves all frames of a video."""
+        frame = item.image
+        if not isinstance(frame, Frame):
+            return []
+        return [frame.video_id, frame.video_id + frame.video.path.suffix, frame.video.path.stem]
+
+    def file_name(self, item: Item) -> str:
+        """The path of an item's file within the input."""
+        source = item.image
+        assert isinstance(source, File | Frame)
+        path = source.video.path if isinstance(source, Frame) else source.path
+        return path.relative_to(self.root).as_posix()
+
+    def read_no_data(self, item: Item, sample: Sample) -> np.ndarray | None:
+        """True where a TIFF has no data in any band, as around an orthomosaic. None if it has data everywhere."""
+        image = sample.without_margins().image
+        assert image is not None
+        assert item.image is not None
+        missing = np.zeros(image.shape[1:], bool)
+        if image.is_floating_point():
+            missing = image.isnan().all(0).numpy()
+        elif item.image.name.lower().endswith(TIFF_EXTENSIONS):
+            content = content_of(item.image, in_part=True)
+            if isinstance(content, Path) or is_tiff(content):
+                missing = _marked_in_tiff(content, item, missing, self.options.bands is None)
+        return missing if missing.any() else None
+
+
+def _marked_in_tiff(content: bytes | Path, item: Item, missing: np.ndarray, is_picture: bool) -> np.ndarray:
+    """Add what the mask, the no-data value and the alpha band mark. Chosen bands may take the last for a measure."""
+    window = item.window.area if item.window else None
+    with open_tiff(content, item.image) as tiff:
+        if (hidden := tiff.read_hidden(window)) is not None:
+            missing |= hidden
+        if tiff.no_data is not None:
+            colours = [band for band, role in enumerate(tiff.band_colours, 1) if role != "alpha"]
+            values = tiff.read(colours, window)
+            missing |= (np.isnan(values) | (values == tiff.no_data)).all(0)
+        if is_picture and "alpha" in tiff.band_colours:
+            alpha = read_tiff_image(tiff, window).alpha
+            # Near infrared is often marked as alpha, and is then neither empty nor full in most pixels.
+            if alpha is not None and np.isin(alpha, [0, 2**tiff.tags.bits - 1]).mean() > 0.5:
+                missing |= alpha == 0
+    return missing
+
+
+def _is_video(path: Path) -> bool:
+    return path.name.lower().endswith(VIDEO_EXTENSIONS)
+
+
+def _files_at(path: Path, apart: Sequence[Path]) -> list[Path]:
+    kinds = f"segharness predict reads {format_list(_EXTENSIONS, 30)}"
+    if path.is_file():
+        if not path.name.lower().endswith(_EXTENSIONS):
+            raise UserError(f"input={path} is not named as an image or a video: {kinds}.")
+        return [path]
+    if not path.is_dir():
+        beside: list[str] = []
+        with suppress(OSError):
+            beside = [child.name for child in path.parent.iterdir()]
+        raise UserError(f"input={path} does not exist.{did_you_mean(path.name, beside)}")
+    files = list(walk(path, _EXTENSIONS))
+    below = {folder for file in files for folder in file.parents if folder.is_relative_to(path) and folder != path}
+    # The masks and overlays of a run, this one included, are no input.
+    skipped = {folder for folder in below if folder.resolve() in apart or _is_run(folder)}
+    files = [file for file in files if skipped.isdisjoint(file.parents)]
+    if not files:
+        raise UserError(f"input={path} holds no image and no video: {kinds}.")
+    return files
+
+
+def _is_run(folder: Path) -> bool:
+    return (folder / "run.json").is_file() and (folder / "predictions").is_dir()
