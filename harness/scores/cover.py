@@ -1,11 +1,13 @@
 """Benthic cover, which is what reef ecologists read from a segmentation."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 
-from ..labels import LabelSpace
+from ..class_maps import load_class_map
+from ..labels import LabelSpace, name_key
 from ..schema import MetricInfo, Record, RunProtocol, RunWarning
 from .confusions import Confusions
 from .semantic import mean_over_images
@@ -23,6 +25,51 @@ class CoverClasses(TypedDict):
 
 class CoverProtocol(RunProtocol):
     cover: CoverClasses
+
+
+_KINDS = ("live", "bleached", "dead")
+_NOT_BENTHIC = ("human", "transect tools", "fish", "background", "dark")
+_DOUBTFUL = ("background", "dark")
+
+
+@cache
+def _coralscapes_roles() -> dict[str, str | None]:
+    """What each class of Coralscapes is to cover, by its `name_key`."""
+    health = load_class_map("dataset.class_map", "coralscapes_health")
+    return {name_key(name): "not benthic" if name in _NOT_BENTHIC else kind for name, kind in health.items()}
+
+
+def coral_classes(labels: LabelSpace) -> CoverClasses | None:
+    """For labels with the names of Coralscapes, in any order. None if a class map joins what cover tells apart."""
+    roles = _coralscapes_roles()
+    renamed = labels.class_map[:-1] or [(name, name) for name in labels.names]
+    if {name_key(old) for old, _ in renamed} - {"unlabelled", "unlabeled"} != set(roles):
+        return None
+    role_of: dict[str, str | None] = {}
+    for old, new in renamed:
+        role = roles.get(name_key(old), "not benthic")
+        if new is not None and role_of.setdefault(new, role) != role:
+            return None
+
+    def values_of(names: Sequence[str]) -> list[int]:
+        indices = [labels.names.index(name) for name in names]
+        return sorted(value for value, index in labels.index_by_value.items() if index in indices)
+
+    def values_with(role: str) -> list[int]:
+        return values_of([name for name in role_of if role_of[name] == role])
+
+    return {
+        "kinds": {kind: values_with(kind) for kind in _KINDS},
+        "not_benthic": values_with("not benthic"),
+        "doubtful": values_of([new for old, new in renamed if new is not None and name_key(old) in _DOUBTFUL]),
+    }
+
+
+def cover_classes(protocol: RunProtocol) -> CoverClasses | None:
+    """Those that the dataset states, or else those that its classes' names give."""
+    if "cover" in protocol:
+        return cast(CoverProtocol, protocol)["cover"]
+    return coral_classes(LabelSpace.from_description(protocol["labels"]))
 
 
 def _mixed_classes(labels: LabelSpace, cover: CoverClasses) -> list[str]:
@@ -46,9 +93,9 @@ def _doubtful(labels: LabelSpace, cover: CoverClasses) -> list[int]:
 
 
 def metric_info(protocol: RunProtocol) -> dict[str, MetricInfo]:
-    labels, cover = LabelSpace.from_description(protocol["labels"]), cast(CoverProtocol, protocol)["cover"]
+    labels, cover = LabelSpace.from_description(protocol["labels"]), cover_classes(protocol)
     info: dict[str, MetricInfo] = {}
-    if _mixed_classes(labels, cover):
+    if cover is None or _mixed_classes(labels, cover):
         return info
     # These are details, since the terminal shows them in a cover table of their own.
     for kind in cover["kinds"]:
@@ -84,7 +131,8 @@ def _pooled_cover_error(name: str, counts: np.ndarray) -> Pooled:
 def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     """Cover is a kind's share of the benthic pixels. Truth and prediction are both read on labelled pixels."""
     labels = LabelSpace.from_description(protocol["labels"])
-    cover = cast(CoverProtocol, protocol)["cover"]
+    if (cover := cover_classes(protocol)) is None:
+        return Scoring([])
     if mixed := _mixed_classes(labels, cover):
         text = (
             f"Coral cover is left out: the mapped class {mixed[0]!r} joins pixels that cover tells apart, "

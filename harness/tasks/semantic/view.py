@@ -36,7 +36,7 @@ class SemanticView(TaskView):
     def scorers(self, protocol: RunProtocol) -> list[Scorer]:
         """The protocol decides, since a user's metric may give its part of a record any name."""
         scorers: list[Scorer] = [semantic.score]
-        if "cover" in protocol:
+        if cover.cover_classes(protocol):
             scorers.append(cover.score)
         if "class_categories" in protocol:
             scorers.append(categories.score)
@@ -48,8 +48,7 @@ class SemanticView(TaskView):
 
     def metric_info(self, protocol: RunProtocol) -> dict[str, MetricInfo]:
         info = semantic.metric_info(protocol)
-        if "cover" in protocol:
-            info |= cover.metric_info(protocol)
+        info |= cover.metric_info(protocol)
         if "class_categories" in protocol:
             info |= categories.METRICS
         if "calibration_bins" in protocol.get("metrics", {}):
