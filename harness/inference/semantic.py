@@ -94,7 +94,7 @@ class SemanticPredictor(Predictor):
             )
         return predictions
 
-    def _assemble_and_rate(self, passes: Sequence[_Pass], tiles: Iterator[Tensor]) -> SemanticPrediction:
+    def _assemble_and_rate(self, passes: Sequence[ImagePass], tiles: Iterator[Tensor]) -> SemanticPrediction:
         meter = ConfidenceMeter()
         prediction = self._assemble(passes, meter.reading([image_pass.grid for image_pass in passes], tiles))
         prediction.mean_confidence = meter.mean()
