@@ -291,6 +291,29 @@ class PublishedScores(TypedDict):
     rows: dict[str, dict[str, float]]
 
 
+class ModelCost(TypedDict):
+    """What `metrics=cost` measured, per image. A number is None where it cannot be known."""
+
+    parameters: int | None
+    macs: int | None
+    macs_as_run: NotRequired[int]
+    """With the model's shortcuts, where `macs` are those of the published architecture."""
+    latency_ms: float
+    peak_memory: int | None
+    """In bytes."""
+    uncounted_operators: list[str]
+    latency_range_ms: list[float]
+    device: str
+    accelerator: str
+    threads: int
+    precision: str
+    batch_size: int
+    images: list[str]
+    sizes: list[list[int]]
+    warmup: int
+    repeats: int
+
+
 class RunFacts(TypedDict):
     """The keys of results.json that stay when its records are scored again."""
 
@@ -298,6 +321,7 @@ class RunFacts(TypedDict):
     exposure: NotRequired[Leakage]
     training: NotRequired[TrainingSummary]
     published: NotRequired[PublishedScores]
+    cost: NotRequired[ModelCost]
 
 
 class Results(ScoreResults, RunFacts):
