@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from importlib import import_module
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,10 @@ from .analysis.arrays import PathLike, array_protocol, label_space, run_from_rec
 from .analysis.comparison import Comparison, compare_all
 from .analysis.comparison_files import write_comparison
 from .analysis.report import write_report
+from .analysis.robustness.comparison import RobustnessComparison, compare_runs
+from .analysis.robustness.comparison_files import write_robustness_comparison
+from .analysis.robustness.report import write_robustness_report
+from .analysis.robustness.run import Robustness
 from .errors import UserError, count, format_list
 from .files import as_path, digest
 from .labels import LabelSpace
@@ -31,7 +36,11 @@ if TYPE_CHECKING:
     from torch import nn
 
     from .data.base import SegmentationData
+    from .engine.evaluate import RunInfo
+    from .engine.plan import Evaluation
+    from .engine.runtime import Runtime
     from .metrics.base import MetricCallback
+    from .transforms.corruption import Corruption, CorruptionSource
 
 _HISTORY_ATTRIBUTE = "_segharness_history"
 """Where `load_model` leaves what a checkpoint says of its training data, for `evaluate`."""
@@ -40,6 +49,11 @@ _HISTORY_ATTRIBUTE = "_segharness_history"
 def load(path: PathLike) -> Run:
     """Read a finished run from its folder."""
     return Run.load(as_path(path))
+
+
+def load_robustness(path: PathLike) -> Robustness:
+    """Read a finished robustness run from its folder."""
+    return Robustness.load(as_path(path))
 
 
 def load_model(checkpoint: PathLike) -> nn.Module:
@@ -86,9 +100,25 @@ def load_model(checkpoint: PathLike) -> nn.Module:
     return model
 
 
+def compare_robustness(
+    *runs: Robustness | PathLike, metric: str | None = None, output_dir: PathLike | None = None
+) -> RobustnessComparison:
+    """Test which of some robustness runs hold up better than the first. With `output_dir`, also write the report."""
+    for run in runs:
+        if not isinstance(run, Robustness | str | os.PathLike):
+            raise UserError(f"A {type(run).__name__} is not a robustness run or its folder.")
+    loaded = [run if isinstance(run, Robustness) else load_robustness(run) for run in runs]
+    comparison = compare_runs(loaded, metric)
+    if output_dir is not None:
+        write_robustness_comparison(as_path(output_dir), comparison)
+    return comparison
+
+
 def compare(*runs: Run | PathLike, metric: str | None = None, output_dir: PathLike | None = None) -> Comparison:
     """Compare runs, or sweeps, with the first. With `output_dir`, also write the report and the tables."""
     for run in runs:
+        if isinstance(run, Robustness):
+            raise UserError("For robustness runs, call compare_robustness. For the clean scores, give each .run.")
         if not isinstance(run, Run | str | os.PathLike):
             raise UserError(f"A {type(run).__name__} is not a run or its folder. Write compare(baseline, run, ...).")
     comparisons = compare_all([run if isinstance(run, Run) else as_path(run) for run in runs], metric)
@@ -197,28 +227,108 @@ def evaluate(
     num_workers: int | str = 0,
     name: str = "",
     output_dir: PathLike | None = None,
+    corruption: Corruption | None = None,
 ) -> Run:
     """Score a model in this process, with the code of `segharness evaluate`.
 
     `inference`, `matching` and `trainer` hold the command's `inference.*`, `metrics.*` and `trainer.*` keys, and
     `metrics` are further callbacks. Without `output_dir`, nothing stays on disk.
     """
+    from .engine.evaluate import evaluate
+
+    settings = _Settings(split, inference, metrics, matching, trainer, batch_size, num_workers, name, output_dir)
+    with _planned(model, data, settings, corruption) as (evaluation, folder, runtime, run_info):
+        evaluate(evaluation, folder, runtime, run_info)
+        if output_dir is None:
+            return Run(folder.results(), None, folder.records(), name)
+        write_report(folder)
+        return Run(folder.results(), folder.path, folder.records(), name)
+
+
+def robustness(
+    model: nn.Module,
+    data: SegmentationData,
+    *,
+    corruptions: Sequence[CorruptionSource] | Mapping[str, CorruptionSource] | str | None = None,
+    severities: Sequence[int] = (1, 2, 3, 4, 5),
+    seed: int = 0,
+    metric: str | None = None,
+    split: str | None = None,
+    inference: Mapping[str, Any] | None = None,
+    metrics: Sequence[MetricCallback] = (),
+    matching: Mapping[str, Any] | None = None,
+    trainer: Mapping[str, Any] | None = None,
+    batch_size: int | str = "auto",
+    num_workers: int | str = 0,
+    name: str = "",
+    output_dir: PathLike | None = None,
+) -> Robustness:
+    """Score a model under each corruption at each severity, with the code of `segharness robustness`.
+
+    `corruptions` are names, families or functions of the image, which a dict also names. The default suits the
+    dataset. `metric` takes the headline's place, and the other arguments are those of `evaluate`.
+    """
+    from .workflows.robustness.cells import score_robustness
+    from .workflows.robustness.grid import corruption_grid, named_sources
+
+    settings = _Settings(split, inference, metrics, matching, trainer, batch_size, num_workers, name, output_dir)
+    with _planned(model, data, settings, examples=1) as (evaluation, folder, runtime, run_info):
+        sources = named_sources(data.default_corruptions if corruptions is None else corruptions)
+        score_robustness(evaluation, corruption_grid(sources, severities, seed), metric, folder, runtime, run_info)
+        scored = Robustness.load(folder.path)
+        if output_dir is None:
+            scored = scored.in_memory()
+        else:
+            write_robustness_report(folder)
+        scored.run.name = name or scored.run.name
+        return scored
+
+
+@dataclass(frozen=True)
+class _Settings:
+    """The arguments that `evaluate` and `robustness` share."""
+
+    split: str | None
+    inference: Mapping[str, Any] | None
+    metrics: Sequence[MetricCallback]
+    matching: Mapping[str, Any] | None
+    trainer: Mapping[str, Any] | None
+    batch_size: int | str
+    num_workers: int | str
+    name: str
+    output_dir: PathLike | None
+
+
+@contextmanager
+def _planned(
+    model: nn.Module,
+    data: SegmentationData,
+    settings: _Settings,
+    transform: Corruption | None = None,
+    examples: int = 3,
+) -> Iterator[tuple[Evaluation, RunFolder, Runtime, RunInfo]]:
+    """An evaluation that is ready to run, with the model borrowed and the folder claimed."""
     from torch import nn
 
     from .data.base import SegmentationData
     from .engine.borrowing import borrowed, global_state_kept
     from .engine.data_hooks import prepare
-    from .engine.evaluate import RunInfo, evaluate
+    from .engine.evaluate import RunInfo
     from .engine.plan import EvaluationOptions, plan_evaluation
     from .engine.runtime import Runtime
     from .inference.model import LoadedModel
     from .inference.protocol import InferenceSettings
     from .tasks.task import task_of
+    from .transforms.corruption import Corruption
 
     if not isinstance(model, nn.Module):
         raise UserError(f"The model is a {type(model).__name__}, not an nn.Module. Score masks with segharness.score.")
     if not isinstance(data, SegmentationData):
         raise UserError(f"The data is a {type(data).__name__}, not a SegmentationData such as segharness.FolderData.")
+    if not isinstance(transform, Corruption | None):
+        raise UserError(f"corruption={transform!r} is not a Corruption. Write segharness.Corruption(NAME, severity).")
+    inference, matching, trainer = settings.inference, settings.matching, settings.trainer
+    output_dir = settings.output_dir
     if inference is None:
         # A model from `load_model` keeps the protocol that it was chosen under.
         inference = getattr(model, _HISTORY_ATTRIBUTE, {}).get("inference")
@@ -233,28 +343,25 @@ def evaluate(
         stack.enter_context(global_state_kept())
         runtime = Runtime(trainer)
         if runtime.world_size > 1:
-            raise UserError("segharness.evaluate runs in one process. For several devices, use the command line.")
+            raise UserError("A call from Python runs in one process. For several devices, use the command line.")
         options = EvaluationOptions(
-            split=split,
+            split=settings.split,
             inference=InferenceSettings(**(inference or {})),
             metric_options={**vars(MatchSettings()), **(matching or {})},
-            extra_metrics=metrics,
-            batch_size=batch_size,
-            num_workers=num_workers,
-            examples=0 if output_dir is None else EvaluationOptions.examples,
+            extra_metrics=settings.metrics,
+            batch_size=settings.batch_size,
+            num_workers=settings.num_workers,
+            examples=0 if output_dir is None else examples,
+            transform=transform,
         )
         path = stack.enter_context(tempfile.TemporaryDirectory()) if output_dir is None else output_dir
         folder = RunFolder(as_path(path))
         with collect_warnings() as warnings, runtime.started(), folder.claim(resume=False):
             warn_of_unused(changed, runtime.settings.unused(training=False))
             # With a split of its own, the stage would list, and perhaps download, the default one.
-            prepare(data, ["test"] if split is None else [], runtime)
+            prepare(data, ["test"] if settings.split is None else [], runtime)
             module = stack.enter_context(borrowed(model, task_of(data, options.metric_options), runtime.precision))
             metadata = getattr(model, _HISTORY_ATTRIBUTE, CheckpointMetadata())
-            loaded = LoadedModel(module, name or type(model).__name__, metadata=metadata)
+            loaded = LoadedModel(module, settings.name or type(model).__name__, metadata=metadata)
             evaluation = plan_evaluation(data, loaded, options, runtime)
-            evaluate(evaluation, folder, runtime, RunInfo(warnings=warnings, changed_settings=changed))
-        if output_dir is None:
-            return Run(folder.results(), None, folder.records(), name)
-        write_report(folder)
-        return Run(folder.results(), folder.path, folder.records(), name)
+            yield evaluation, folder, runtime, RunInfo(warnings=warnings, changed_settings=changed)

@@ -25,8 +25,7 @@ _PROVENANCE_KEYS = (
 
 def write_report(folder: RunFolder) -> Path:
     results = upgrade_results(folder.results())
-    model, protocol = results["provenance"].get("model"), results["protocol"]
-    view = view_of(protocol["task"])
+    view = view_of(results["protocol"]["task"])
     lead = [view.protocol_sentence(results)]
     sections = []
     if results["headline"] is None:
@@ -36,14 +35,19 @@ def write_report(folder: RunFolder) -> Path:
             sections.append(Section("Published scores", [published]))
         sections += view.page_sections(results, folder)
     page = Page(
-        f"{_MODEL_TITLES.get(model, model)} on {protocol['dataset']}",
-        [*sections, *training_sections(results, folder), _provenance_section(results)],
+        report_title(results),
+        [*sections, *training_sections(results, folder), provenance_section(results)],
         cards=list(_cards(results)),
         lead=[*lead, *training_notes(results), *condition_notes(results)],
         notes=[" ".join(interval_notes(results))],
         warnings=results["warnings"],
     )
     return write_page(folder.report_file, page)
+
+
+def report_title(results: Results) -> str:
+    model = results["provenance"].get("model")
+    return f"{_MODEL_TITLES.get(model, model)} on {results['protocol']['dataset']}"
 
 
 def _cards(results: Results) -> Iterator[Card]:
@@ -77,10 +81,10 @@ def _in_words(value: Any) -> str:
     return str(value)
 
 
-def _provenance_section(results: Results) -> Section:
+def provenance_section(results: Results) -> Section:
     protocol = results["protocol"]
     facts = {key: results["provenance"].get(key) for key in _PROVENANCE_KEYS}
-    facts |= {key: protocol.get(key) for key in ("inference", "metrics")}
+    facts |= {key: protocol.get(key) for key in ("corruption", "inference", "metrics")}
     if "labels" in protocol:
         facts["ignored values"] = protocol["labels"]["ignored"]
     if interval := results["intervals"].get(str(results["headline"])):

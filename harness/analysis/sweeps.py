@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..log import warn
 from ..render.table import Cell, Score, Table, to_csv
 from ..results.distribution_file import read_distribution
 from ..results.folder import RunFolder
+from ..results.robustness_file import is_robustness_run, read_robustness
 from ..results.sweep_jobs import FORMAT_VERSION, UNFINISHED, SweepJob
 from ..schema import MetricInfo, info_of
 from ..scores import image_sets
@@ -53,6 +54,13 @@ class _Row:
 def _evaluation_row(job: SweepJob, folder: Path, root: Path) -> _Row:
     results = upgrade_results(RunFolder(folder).results())
     primary = [] if results["headline"] is None else scores_at_least(results, "primary")
+    metrics, shown = results["metrics"], {key: info_of(results, key) for key in primary}
+    if is_robustness_run(folder):
+        summary = read_robustness(folder)
+        info = info_of(results, summary["metric"])
+        metrics = {"mpc": summary["mpc"], "rpc": summary["rpc"], **metrics}
+        shown = {summary["metric"]: replace(info, label=f"clean {info.label}"), "mpc": replace(info, label="mPC")}
+        shown["rpc"] = MetricInfo("rPC")
     return _Row(
         job.overrides,
         os.path.relpath(folder, root),
@@ -61,8 +69,8 @@ def _evaluation_row(job: SweepJob, folder: Path, root: Path) -> _Row:
         num_samples=results["num_samples"],
         partial=results["partial"],
         warnings=results["warnings"],
-        metrics=results["metrics"],
-        terminal_scores={key: info_of(results, key) for key in primary},
+        metrics=metrics,
+        terminal_scores=shown,
     )
 
 

@@ -1,6 +1,7 @@
 """`segharness compare`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
@@ -16,19 +17,25 @@ from ..analysis.comparison_files import (
     write_comparison,
 )
 from ..analysis.comparison_tables import comparison_blocks
+from ..analysis.robustness.comparison import compare_runs
+from ..analysis.robustness.comparison_files import ROBUSTNESS_WRITERS, robustness_blocks, write_robustness_comparison
+from ..analysis.robustness.run import Robustness
 from ..analysis.settings import is_sweep
-from ..errors import UserError
+from ..errors import UserError, format_list
 from ..files import as_path
 from ..log import warn
 from ..render.formatting import printable
+from ..render.table import Table
 from ..render.terminal import show
+from ..results.robustness_file import is_robustness_run
 from .arguments import Parser
 
 
 def _parser() -> Parser:
     parser = Parser(
         "segharness compare",
-        "Test whether runs on the same samples differ. Unless files are named, a report and every table go into a "
+        "Test whether runs on the same samples differ, or which robustness run holds up better. "
+        "Unless files are named, a report and every table go into a "
         "new folder in runs/, or into a sweep's comparison/.",
     )
     parser.add_argument(
@@ -48,6 +55,43 @@ def _default_folder(paths: Sequence[Path]) -> Path:
     return Path("runs") / f"compare-{datetime.now():%Y%m%d-%H%M%S-%f}"[:-3]
 
 
+@dataclass(frozen=True)
+class _Outcome:
+    """What the command prints and writes, whatever it has compared."""
+
+    blocks: Iterable[Table | str]
+    verdict: str
+    warnings: list[str]
+    write_file: Callable[[str, Path], None]
+    """Takes a key of `WRITERS`."""
+    write_folder: Callable[[Path], Path]
+
+
+def _compare_scores(paths: Sequence[Path], metric: str | None, brief: bool) -> _Outcome:
+    comparisons = compare_all(paths, metric)
+    warnings = warnings_of(comparisons)
+    if robustness_runs := [path for path in paths if is_robustness_run(path)]:
+        warnings.append(f"Of {format_list(robustness_runs)}, only the clean scores are compared.")
+    return _Outcome(
+        (block for comparison in comparisons for block in comparison_blocks(comparison, brief=brief)),
+        "\n".join(verdicts(comparisons)),
+        warnings,
+        lambda name, path: WRITERS[name][1](path, comparisons),
+        lambda folder: write_comparison(folder, comparisons),
+    )
+
+
+def _compare_robustness(paths: Sequence[Path], metric: str | None) -> _Outcome:
+    comparison = compare_runs([Robustness.load(path) for path in paths], metric)
+    return _Outcome(
+        robustness_blocks(comparison),
+        comparison.verdict,
+        comparison.warnings,
+        lambda name, path: ROBUSTNESS_WRITERS[name](path, comparison),
+        lambda folder: write_robustness_comparison(folder, comparison),
+    )
+
+
 def run(arguments: Sequence[str]) -> int:
     if (options := _parser().read(arguments)) is None:
         return 0
@@ -58,21 +102,24 @@ def run(arguments: Sequence[str]) -> int:
         refuse_run_file(path)
     if options.output_dir:
         refuse_run_folder(options.output_dir)
-    comparisons = compare_all(options.runs, options.metric)
+    if all(map(is_robustness_run, options.runs)):
+        outcome = _compare_robustness(options.runs, options.metric)
+    else:
+        outcome = _compare_scores(options.runs, options.metric, brief=not options.all)
     for name, path in files.items():
-        WRITERS[name][1](path, comparisons)
-    page, warnings = None, warnings_of(comparisons)
+        outcome.write_file(name, path)
+    page = None
     if options.output_dir:
-        page = write_comparison(options.output_dir, comparisons)
+        page = outcome.write_folder(options.output_dir)
     elif not files:
         try:
-            page = write_comparison(_default_folder(options.runs), comparisons)
+            page = outcome.write_folder(_default_folder(options.runs))
         except (UserError, PermissionError) as error:
             warn("not_written", f"No report was written; name another folder with --output-dir. {error}")
-    for warning in warnings:
+    for warning in outcome.warnings:
         warn("compared_run", warning)
-    show(block for comparison in comparisons for block in comparison_blocks(comparison, brief=not options.all))
+    show(outcome.blocks)
     if page:
         show([f"Report and tables: {page}"])
-    show([Text(printable("\n".join(verdicts(comparisons))), style="bold")])
+    show([Text(printable(outcome.verdict), style="bold")])
     return 0

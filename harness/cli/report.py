@@ -7,6 +7,7 @@ from ..errors import UserError
 from ..files import as_path
 from ..render.formatting import printable
 from ..results.folder import RunFolder
+from ..results.robustness_file import is_robustness_run
 from .arguments import Parser
 
 
@@ -18,6 +19,8 @@ def run(arguments: Sequence[str]) -> int:
     if is_sweep(options.run):
         raise UserError(f"{options.run} is a sweep. Give one of its runs, or use: segharness compare {options.run}")
     from ..analysis.report import write_report
+    from ..analysis.robustness.report import write_robustness_report
 
-    print(printable(f"Report: {write_report(RunFolder(options.run))}"))
+    write = write_robustness_report if is_robustness_run(options.run) else write_report
+    print(printable(f"Report: {write(RunFolder(options.run))}"))
     return 0

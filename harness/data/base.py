@@ -65,6 +65,8 @@ class SegmentationData(LightningDataModule):
     default_split = "test"
     default_group: str | None = None
     """The slice kind whose samples belong together."""
+    default_corruptions: Sequence[str] = ("camera",)
+    """The corruptions, or their families, that such images meet."""
     own_splits: frozenset[str] = frozenset({"train", "val", "test"})
     """The splits that have files of their own. Without `val`, it is held out of `train`."""
     published_sizes: dict[str, int] | None = None

@@ -81,6 +81,7 @@ class Cityscapes(LocalBenchmark):
     name = "cityscapes"
     labels = LABELS
     object_categories = _CATEGORIES
+    default_corruptions = ("camera", "air")
     layouts = (Folders("leftImg8bit/{split}", "gtFine/{split}", image_suffix="_leftImg8bit", mask_suffix=_LABEL_IDS),)
     how_to_get = (
         "Register at cityscapes-dataset.com, and unpack leftImg8bit_trainvaltest.zip and gtFine_trainvaltest.zip into "

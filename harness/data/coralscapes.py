@@ -90,6 +90,7 @@ class Coralscapes(SegmentationData):
     name = "coralscapes"
     labels = LABELS
     default_group = "site"
+    default_corruptions = ("camera", "water")
 
     def __init__(self, root: str | None = None, revision: str | None = None) -> None:
         super().__init__()

@@ -83,6 +83,7 @@ def _one_of(root: Path, copies: Sequence[Path]) -> Path:
 class _ISPRS(LocalBenchmark):
     labels = LABELS
     own_splits = frozenset({"train", "val"})
+    default_corruptions = ("camera", "air")
     whole_tiles: WholeTiles
     patch_counts: Mapping[str, int]
     """Of mmsegmentation's converter, which cuts patches of 512."""
@@ -161,6 +162,7 @@ class Vaihingen(_ISPRS):
     """
 
     name = "vaihingen"
+    default_corruptions = ("camera",)  # Haze is modelled in red, green and blue.
     archives = "ISPRS_semantic_labeling_Vaihingen.zip and its ground_truth_eroded_COMPLETE.zip"
     whole_tiles = WholeTiles(
         # Labels that are not eroded have the images' names, so the folder tells them apart.

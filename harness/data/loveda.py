@@ -63,6 +63,7 @@ class LoveDA(SegmentationData):
     name = "loveda"
     labels = LABELS
     default_split = "val"
+    default_corruptions = ("camera", "air")
 
     def __init__(
         self,

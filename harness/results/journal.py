@@ -59,7 +59,7 @@ class Journal:
     """Appends the records of one process to its file, and keeps them in `records`."""
 
     def __init__(self, path: Path, file: IO[bytes]) -> None:
-        self._path, self._file = path, file
+        self.path, self._file = path, file
         self.records: list[Record] = []
 
     def add(self, record: Record) -> None:
@@ -69,7 +69,7 @@ class Journal:
             while unwritten:
                 unwritten = unwritten[self._file.write(unwritten) :]
         except OSError as error:
-            raise cannot_write(self._path, error) from error
+            raise cannot_write(self.path, error) from error
         # Keep the record as a resumed run would read it, so that both score the same values.
         self.records.append(json.loads(line))
 

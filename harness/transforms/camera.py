@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from .optics import GAMMA, beside, convolve, from_linear, length_scale, normal_like, offsets, to_linear, uniform
+from .optics import beside, convolve, from_linear, length_scale, normal_like, offsets, to_linear, uniform
 
 _FULL_WELL = 6000
 """The photons that a pixel collects from white, at the clean exposure."""
@@ -55,7 +55,7 @@ def low_light(image: Tensor, stops: float, generator: Generator) -> Tensor:
 
 
 def overexposure(image: Tensor, stops: float, generator: Generator) -> Tensor:
-    return image * 2 ** (stops / GAMMA)
+    return from_linear(to_linear(image).mul_(2**stops))
 
 
 def low_contrast(image: Tensor, kept: float, generator: Generator) -> Tensor:

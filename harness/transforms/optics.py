@@ -10,7 +10,6 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-GAMMA = 2.2
 REFERENCE_SIDE = 512
 """Lengths are stated in pixels of an image with this short side."""
 
@@ -39,12 +38,13 @@ def normal_like(image: Tensor, generator: Generator) -> Tensor:
 
 
 def to_linear(image: Tensor) -> Tensor:
-    """From stored values to light, in which exposure, attenuation and scattering are linear."""
-    return image.pow(GAMMA)
+    """From sRGB to light, in which exposure, attenuation and scattering are linear."""
+    return torch.where(image <= 0.04045, image / 12.92, (image + 0.055).div_(1.055).pow_(2.4))
 
 
 def from_linear(light: Tensor) -> Tensor:
-    return light.clamp(0, 1).pow_(1 / GAMMA)
+    light = light.clamp(0, 1)
+    return torch.where(light <= 0.0031308, light * 12.92, light.pow(1 / 2.4).mul_(1.055).sub_(0.055))
 
 
 def offsets(reach: float) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,17 @@
 import torch
 from torch import Generator, Tensor
 
-from .optics import GAMMA, REFERENCE_SIDE, beside, length_scale, offsets, per_band, through_medium, uniform
+from .optics import (
+    REFERENCE_SIDE,
+    beside,
+    from_linear,
+    length_scale,
+    offsets,
+    per_band,
+    through_medium,
+    to_linear,
+    uniform,
+)
 
 ABSORPTION = (0.22, 0.045, 0.015)
 """Per metre, of clear sea water."""
@@ -20,7 +30,7 @@ _FLAKE_COLOUR = (0.86, 0.93, 0.92)
 def red_loss(image: Tensor, depth: float, generator: Generator) -> Tensor:
     """Daylight has crossed `depth` more metres of water, and the camera's exposure keeps the green as it was."""
     relative_absorption = per_band(image, ABSORPTION) - ABSORPTION[1]
-    return image * (-relative_absorption * depth / GAMMA).exp()
+    return from_linear(to_linear(image).mul_((-relative_absorption * depth).exp()))
 
 
 def turbidity(image: Tensor, attenuation: float, generator: Generator) -> Tensor:

@@ -24,6 +24,10 @@ def flat(colour, side=32):
     return torch.tensor(colour, dtype=torch.uint8)[:, None, None].expand(3, side, side)
 
 
+def light_of(values):
+    return np.where(values <= 0.04045 * 255, values / 255 / 12.92, ((values / 255 + 0.055) / 1.055) ** 2.4)
+
+
 @pytest.fixture(scope="module")
 def photos(shared_data):
     crops = [Image.open(min(shared_data.glob(pattern))).crop((450, 300, 642, 460)) for pattern in PHOTOS]
@@ -71,14 +75,14 @@ def test_convolving_equals_scipys():
 
 def test_water_and_haze_follow_the_stated_model():
     colour = np.array([255, 60, 20])
-    light = (colour / 255) ** 2.2
+    light = light_of(colour)
     deep = light * np.exp(-(np.array([0.22, 0.045, 0.015]) - 0.045) * 5)
-    assert Corruption("red_loss", 3).apply(flat(colour))[:, 0, 0].tolist() == (255 * deep ** (1 / 2.2)).round().tolist()
+    assert light_of(Corruption("red_loss", 3).apply(flat(colour))[:, 0, 0].numpy()) == pytest.approx(deep, abs=0.003)
     for name, optical_depth, veil in [
         ("turbidity", np.array([1, 0.9, 1.1]) * 0.58 * 2, np.array([0.10, 0.26, 0.22])),
         ("haze", np.array([0.9, 1, 1.15]) * 0.6, np.array([0.62, 0.65, 0.70])),
     ]:
-        seen = (Corruption(name, 5).apply(flat(colour)).flatten(1).T.numpy() / 255) ** 2.2
+        seen = light_of(Corruption(name, 5).apply(flat(colour)).flatten(1).T.numpy())
         distances = -np.log((seen - veil) / (light - veil)) / optical_depth
         assert 0.7 < distances.min() < distances.max() < 1.3
 

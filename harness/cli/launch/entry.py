@@ -48,6 +48,8 @@ def _help(command: str, examples: str) -> str:
     groups = ["dataset", "model", "inference", "metrics", "experiment"]
     if command == "train":
         groups.append("recipe")
+    if command == "predict":
+        groups = ["model", "inference"]
     listed = "\n".join(f"  {group}={' | '.join(shipped(group))}" for group in groups)
     return f"Usage: segharness {command} KEY=VALUE ...\n\n{examples}\n\n{listed}\n\n{_FLAGS}"
 
@@ -83,10 +85,18 @@ def _job_function(command: str) -> Callable[[Job], None]:
             from ..jobs.evaluate import run_evaluation
 
             return run_evaluation
+        case "robustness":
+            from ..jobs.robustness import run_robustness
+
+            return run_robustness
         case "train":
             from ..jobs.train import run_training
 
             return run_training
+        case "predict":
+            from ..jobs.predict import run_prediction
+
+            return run_prediction
         case "distribution":
             from ..jobs.distribution import run_distribution_check
 

@@ -1,0 +1,1 @@
+"""Robustness runs, from their stored records: the scores, the report, and comparisons."""

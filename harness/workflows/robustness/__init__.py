@@ -1,0 +1,1 @@
+"""Scoring a model under many corruptions in one pass over the images."""
