@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .analysis.comparison import Comparison
-    from .api import compare, evaluate, load, load_model, score
+    from .analysis.robustness.comparison import RobustnessComparison
+    from .analysis.robustness.run import Robustness
+    from .api import compare, compare_robustness, evaluate, load, load_model, load_robustness, robustness, score
     from .data.ade20k import ADE20K
     from .data.base import SegmentationData
     from .data.camvid import CamVid
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from .schema import MetricInfo
     from .torch_metrics.instance import InstanceMetrics
     from .torch_metrics.semantic import SemanticMetrics
+    from .transforms.corruption import Corruption
 
 __all__ = [
     "ADE20K",
@@ -42,6 +45,7 @@ __all__ = [
     "CocoData",
     "Comparison",
     "Coralscapes",
+    "Corruption",
     "DataOptions",
     "File",
     "FolderData",
@@ -57,6 +61,8 @@ __all__ = [
     "MetricInfo",
     "PascalVOC",
     "Potsdam",
+    "Robustness",
+    "RobustnessComparison",
     "Run",
     "SegmentationData",
     "SemanticMetrics",
@@ -65,10 +71,13 @@ __all__ = [
     "Vaihingen",
     "YoloData",
     "compare",
+    "compare_robustness",
     "evaluate",
     "load",
     "load_model",
+    "load_robustness",
     "mushroom_field",
+    "robustness",
     "score",
 ]
 
@@ -81,6 +90,7 @@ _HOMES = {
     "CocoData": "data.coco",
     "Comparison": "analysis.comparison",
     "Coralscapes": "data.coralscapes",
+    "Corruption": "transforms.corruption",
     "DataOptions": "data.options",
     "File": "data.sample",
     "FolderData": "data.folder",
@@ -97,6 +107,8 @@ _HOMES = {
     "MetricInfo": "schema",
     "PascalVOC": "data.voc",
     "Potsdam": "data.isprs",
+    "Robustness": "analysis.robustness.run",
+    "RobustnessComparison": "analysis.robustness.comparison",
     "Run": "results.run",
     "SegmentationData": "data.base",
     "SemanticMetrics": "torch_metrics.semantic",
@@ -106,6 +118,7 @@ _HOMES = {
     "YoloData": "data.yolo",
     "mushroom_field": "data.mushrooms",
     **dict.fromkeys(["compare", "evaluate", "load", "load_model", "score"], "api"),
+    **dict.fromkeys(["compare_robustness", "load_robustness", "robustness"], "api"),
 }
 
 

@@ -12,6 +12,7 @@ from .console import Crashed, Stopped, console_messages, say, stop_on_sigterm
 COMMANDS = {
     "evaluate": "score a model on a dataset",
     "train": "fine-tune a model, then score it",
+    "robustness": "score a model under corruptions",
     "compare": "test whether runs differ",
     "report": "write a run's report.html",
     "rescore": "read a run's records under other thresholds or classes",
@@ -38,6 +39,8 @@ def _command(name: str) -> Callable[[Sequence[str]], int]:
             from .train import run
         case "compare":
             from .compare import run
+        case "robustness":
+            from .robustness import run
         case "report":
             from .report import run
         case "rescore":
