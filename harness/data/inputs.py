@@ -108,10 +108,11 @@ class InputData(SegmentationData):
         items, failures = [], []
         for path, file_id in ids.items():
             tags = {FOLDER: file_id.rpartition("/")[0] or "."} if has_folders else {}
+            if not _is_video(path):
+                items.append(Item(file_id, File(path), None, tags))
+                continue
             try:
-                items += (
-                    self._frames(path, file_id, tags) if _is_video(path) else [Item(file_id, File(path), None, tags)]
-                )
+                items += self._frames(path, file_id, tags)
             except UserError as error:
                 failures.append(error)
                 report_fault(str(error), "unreadable_image")

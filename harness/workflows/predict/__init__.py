@@ -1,0 +1,1 @@
+"""`segharness predict`: a model on images without labels."""
