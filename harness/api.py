@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from .metrics.base import MetricCallback
     from .transforms.corruption import Corruption, CorruptionSource
 
-_HISTORY_ATTRIBUTE = "_segharness_history"
+HISTORY_ATTRIBUTE = "_segharness_history"
 """Where `load_model` leaves what a checkpoint says of its training data, for `evaluate`."""
 
 
@@ -96,7 +96,7 @@ def load_model(checkpoint: PathLike) -> nn.Module:
     if history := metadata.get("history"):
         # The caller may train the model further, on data of which nothing is known.
         known["history"] = {**history, "complete": False}
-    setattr(model, _HISTORY_ATTRIBUTE, known)
+    setattr(model, HISTORY_ATTRIBUTE, known)
     return model
 
 
@@ -204,7 +204,7 @@ def score(
     return run_from_records(records, array_protocol(SemanticView.name, labels, group=group), name, output_dir)
 
 
-def _refuse_unknown_keys(argument: str, given: Mapping[str, Any], known: Mapping[str, Any]) -> None:
+def refuse_unknown_keys(argument: str, given: Mapping[str, Any], known: Mapping[str, Any]) -> None:
     if unknown := set(given) - set(known):
         raise UserError(f"{argument} has no key {format_list(sorted(unknown))}. Its keys are {format_list(known, 10)}.")
 
@@ -331,9 +331,9 @@ def _planned(
     output_dir = settings.output_dir
     if inference is None:
         # A model from `load_model` keeps the protocol that it was chosen under.
-        inference = getattr(model, _HISTORY_ATTRIBUTE, {}).get("inference")
-    _refuse_unknown_keys("inference", inference or {}, vars(InferenceSettings()))
-    _refuse_unknown_keys("matching", matching or {}, vars(MatchSettings()))
+        inference = getattr(model, HISTORY_ATTRIBUTE, {}).get("inference")
+    refuse_unknown_keys("inference", inference or {}, vars(InferenceSettings()))
+    refuse_unknown_keys("matching", matching or {}, vars(MatchSettings()))
     changed = [
         *_changed_keys("inference", inference or {}, vars(InferenceSettings())),
         *_changed_keys("metrics", matching or {}, vars(MatchSettings())),
@@ -361,7 +361,7 @@ def _planned(
             # With a split of its own, the stage would list, and perhaps download, the default one.
             prepare(data, ["test"] if settings.split is None else [], runtime)
             module = stack.enter_context(borrowed(model, task_of(data, options.metric_options), runtime.precision))
-            metadata = getattr(model, _HISTORY_ATTRIBUTE, CheckpointMetadata())
+            metadata = getattr(model, HISTORY_ATTRIBUTE, CheckpointMetadata())
             loaded = LoadedModel(module, settings.name or type(model).__name__, metadata=metadata)
             evaluation = plan_evaluation(data, loaded, options, runtime)
             yield evaluation, folder, runtime, RunInfo(warnings=warnings, changed_settings=changed)
