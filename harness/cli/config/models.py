@@ -105,6 +105,11 @@ def build_model(
     target = target_of(config, "model")
     settings = {key: config[key] for key in _MODEL_KEYS} | {"classes": as_number(config["classes"])}
     arguments = {key: value for key, value in config.items() if key not in _MODEL_KEYS + _SELECTION_KEYS}
+    if config["family"] == "smp" and not is_built_in(config):
+        # A user's config may extend a shipped one with a `_target_` that takes the keys of release 0.1.
+        for key in ("mean", "std"):
+            if arguments.get(key) is None and not takes_argument(target, key):
+                arguments.pop(key, None)
     selection_for_target, selection = _split_selection(config, target)
     sample = data.first_image(data.split(split)) if data and takes_argument(target, "bands") else None
     layout = sample.bands if sample else None
