@@ -28,13 +28,13 @@ class Cost:
     folder: Path
 
 
-def cost_of(scratch: Path, *overrides: str) -> Cost:
-    """The wall time of `segharness evaluate`, and the peak resident memory of its largest process."""
+def cost_of(scratch: Path, *overrides: str, command: str = "evaluate") -> Cost:
+    """The wall time of a segharness command, and the peak resident memory of its largest process."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    command = [sys.executable, "-m", "segharness", "evaluate", *overrides, "trainer.accelerator=cpu"]
+    words = [sys.executable, "-m", "segharness", command, *overrides, "trainer.accelerator=cpu"]
     began = time.perf_counter()
     with (scratch / "log").open("w") as log:
-        process = subprocess.Popen([*command, f"output_dir={folder}"], stdout=log, stderr=log)
+        process = subprocess.Popen([*words, f"output_dir={folder}"], stdout=log, stderr=log)
         _, process.returncode, usage = os.wait4(process.pid, 0)
     if process.returncode:
         raise SystemExit((scratch / "log").read_text())
