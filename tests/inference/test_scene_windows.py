@@ -147,11 +147,11 @@ def test_scenes_score_and_save_as_they_do_whole_and_are_groups(scenes, tmp_path)
         assert np.array_equal(file.read(), other.read())
     # Every file is past this limit, so none is read whole.
     again = [*folders(scenes), *BANDS, "model=predictions", f"model.path={saved}", "limits.pixels=600"]
-    assert evaluate(tmp_path / "again", *again, "dataset.window=24")["confusion"] == whole["confusion"]
+    assert evaluate(tmp_path / "again", *again, "dataset.window=24", "examples=1")["confusion"] == whole["confusion"]
     run("evaluate", *again, f"output_dir={tmp_path / 'large'}").refused("limit on pixels", "dataset.window=")
 
 
-@pytest.mark.slow
+@pytest.mark.usefixtures("forked_ranks")
 def test_one_orthomosaic_is_resumed_on_two_ranks_into_one_file(tmp_path):
     truth, predicted = np.random.default_rng(0).integers(2, size=(2, 40, 56), dtype=np.uint8)
     predicted[-1, -1] = 2
