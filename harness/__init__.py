@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from .torch_metrics.instance import InstanceMetrics
     from .torch_metrics.semantic import SemanticMetrics
     from .transforms.corruption import Corruption
+    from .workflows.predict.api import Predictions, predict
 
 __all__ = [
     "ADE20K",
@@ -61,6 +62,7 @@ __all__ = [
     "MetricInfo",
     "PascalVOC",
     "Potsdam",
+    "Predictions",
     "Robustness",
     "RobustnessComparison",
     "Run",
@@ -77,6 +79,7 @@ __all__ = [
     "load_model",
     "load_robustness",
     "mushroom_field",
+    "predict",
     "robustness",
     "score",
 ]
@@ -117,6 +120,7 @@ _HOMES = {
     "Vaihingen": "data.isprs",
     "YoloData": "data.yolo",
     "mushroom_field": "data.mushrooms",
+    **dict.fromkeys(["Predictions", "predict"], "workflows.predict.api"),
     **dict.fromkeys(["compare", "evaluate", "load", "load_model", "score"], "api"),
     **dict.fromkeys(["compare_robustness", "load_robustness", "robustness"], "api"),
 }

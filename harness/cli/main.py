@@ -13,6 +13,7 @@ COMMANDS = {
     "evaluate": "score a model on a dataset",
     "train": "fine-tune a model, then score it",
     "robustness": "score a model under corruptions",
+    "predict": "run a model on new photos, video or scenes",
     "compare": "test whether runs differ",
     "report": "write a run's report.html",
     "rescore": "read a run's records under other thresholds or classes",
@@ -37,6 +38,8 @@ def _command(name: str) -> Callable[[Sequence[str]], int]:
             from .evaluate import run
         case "train":
             from .train import run
+        case "predict":
+            from .predict import run
         case "compare":
             from .compare import run
         case "robustness":
