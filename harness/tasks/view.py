@@ -1,6 +1,7 @@
 """What is asked of a task once the records exist. None of it needs torch."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from ..errors import UserError, count
@@ -15,6 +16,7 @@ from ..scores.statistic import Scorer
 from .tables import all_scores_section, brief_slice_tables, score_table, scores_at_least, slice_sections
 
 if TYPE_CHECKING:
+    from ..render.panels import Panels
     from ..scores.summary import Summary
     from .task import Task
 
@@ -64,6 +66,10 @@ class TaskView:
         """The body of report.html."""
         yield from slice_sections(results)
         yield all_scores_section(results)
+
+    def example_panels(self, example: Example, folder: Path, protocol: RunProtocol) -> "Panels | None":
+        """The pictures by which runs are set side by side. `folder` holds the example's files."""
+        return None
 
     def data_phrase(self, protocol: RunProtocol) -> str:
         return f"{protocol['dataset']}, {protocol['split']} split"
