@@ -39,6 +39,23 @@ def delta_cell(row: Difference, info: MetricInfo) -> Score:
     return Score(row.delta, row.low, row.high, info, digits=2, signed=True)
 
 
+def has_seed_interval(interval: tuple[float, float]) -> bool:
+    return not isnan(interval[0])
+
+
+def _why_intervals_do_not_decide(evidence: Evidence) -> list[str]:
+    """For a difference that is not shown, although an interval beside it excludes 0."""
+    row, reasons = evidence.row, []
+    if excludes_zero(row.low, row.high):
+        reason = "the permutation test does not confirm that"
+        if row.p_holm > row.p_value:
+            reason = "p is corrected for multiple comparisons, and the interval is not"
+        reasons.append(f"The interval over images excludes 0, but {reason}.")
+    if excludes_zero(*evidence.seed_interval):
+        reasons.append("The interval over seeds excludes 0, but it is not corrected, and holds for these images only.")
+    return reasons
+
+
 def spread_sentence(info: MetricInfo, spread: Spread) -> str:
     """Takes the verdict's place for a sweep with one setting."""
     mean, sd = (score_text(info, value, 2) for value in (spread.mean, spread.sd))
@@ -61,17 +78,21 @@ def verdict(name: str, baseline: str, evidence: Evidence) -> str:
         scope = f" on these {plural(evidence.group)}"
     p_text = "p < 0.001" if row.p_holm < 0.001 else f"p = {row.p_holm:.3f}"
     figures = f"{size}, {p_text}"
+    low, high = evidence.seed_interval
+    if has_seed_interval(evidence.seed_interval):
+        seed_range = " to ".join(score_text(info, end, 2, signed=True) for end in (low, high))
+        figures = f"over images: {figures}; over seeds: {seed_range}"
     if not is_significant(row):
         if no_interval_reason(evidence.images):
             scope += f", and with {count(evidence.images, 'image')} there can be none"
-        strength = "only weak" if row.p_holm <= _ALPHA else "no"
-        return f"There is {strength} evidence of a difference between {name} and {baseline}{scope} ({figures})."
+        test_disagrees = excludes_zero(row.low, row.high) and row.p_holm <= row.p_value
+        strength = "only weak" if row.p_holm <= _ALPHA or test_disagrees else "no"
+        finding = f"There is {strength} evidence of a difference between {name} and {baseline}{scope} ({figures})."
+        return " ".join([finding, *_why_intervals_do_not_decide(evidence)])
     outcome = "better" if (row.delta < 0) == info.lower_is_better else "worse"
-    low, high = evidence.seed_interval
     if isnan(low) or excludes_zero(low, high):
         return f"{name} is {outcome} than {baseline}{scope} ({figures})."
-    seed_range = " to ".join(score_text(info, end, 2, signed=True) for end in (low, high))
     return (
         f"These runs of {name} are {outcome} than those of {baseline}{scope} ({figures}), "
-        f"but other seeds could reverse that ({seed_range})."
+        "but other seeds could reverse that."
     )

@@ -1,17 +1,23 @@
 """Messages on stderr, and the ways in which a command ends early."""
 
 import logging
+import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from tqdm import tqdm
 
+from ..files import digest
 from ..log import log
 from ..render.formatting import printable
 from .streams import tolerant_streams
+
+SAID_WARNINGS = "SEGHARNESS_SAID_WARNINGS"
+"""The environment variable by which a sweep gives its jobs a folder, in which to note the warnings that they said."""
 
 
 class Stopped(BaseException):
@@ -26,6 +32,21 @@ def say(text: str) -> None:
     tqdm.write(printable(text), file=sys.stderr)
 
 
+def said_marker(folder: Path, warning: str) -> Path:
+    return folder / f"said-{digest(warning)}"
+
+
+def _is_new_to_sweep(warning: str) -> bool:
+    """The first job to create a warning's file says it, even among jobs that run side by side."""
+    if SAID_WARNINGS not in os.environ:
+        return True
+    try:
+        said_marker(Path(os.environ[SAID_WARNINGS]), warning).touch(exist_ok=False)
+    except OSError as error:
+        return not isinstance(error, FileExistsError)
+    return True
+
+
 class _Messages(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
@@ -37,7 +58,8 @@ class _Messages(logging.Handler):
             say(message)
         elif message not in self._warned:
             self._warned.add(message)
-            say(f"Warning: {message}")
+            if _is_new_to_sweep(message):
+                say(f"Warning: {message}")
 
 
 def mute() -> None:

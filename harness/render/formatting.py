@@ -7,17 +7,21 @@ from ..schema import InferenceDescription, MetricInfo, SliceScores
 
 
 def percent(value: float | None, digits: int = 1) -> str:
-    return "-" if value is None else f"{100 * value:.{digits}f}"
+    return "-" if value is None else f"{100 * value:z.{digits}f}"
 
 
 def score_text(info: MetricInfo, value: float | None, digits: int = 1, signed: bool = False) -> str:
     """`digits` are the decimals of a percentage. A plain number has those of its `info`."""
     if value is None or not math.isfinite(value):
         return "-"
-    sign = "+" if signed and value else ""
-    if info.is_percent:
-        return f"{100 * value:{sign}.{digits}f}"
-    return f"{value:{sign}.{info.digits}f}"
+    text = percent(value, digits) if info.is_percent else f"{value:z.{info.digits}f}"
+    # What rounds to zero has no sign.
+    return f"+{text}" if signed and float(text) > 0 else text
+
+
+def image_name(image_id: str) -> str:
+    """An id such as `6` would otherwise read as a rank or a count."""
+    return f'image "{image_id}"'
 
 
 def slice_name(value: str, slice_scores: SliceScores) -> str:

@@ -98,7 +98,7 @@ class TaskView:
             phrases.append(self.inference_phrase(protocol["inference"]))
         phrases += self.scoring_phrases(protocol)
         if "precision" in protocol:
-            phrases.append(f"precision {protocol['precision']}")
+            phrases.append(f"number format {protocol['precision']}")
         return "; ".join(phrases) + "."
 
     def check_comparable(self, baseline: Run, run: Run) -> None:

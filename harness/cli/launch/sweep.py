@@ -18,7 +18,7 @@ from ...render.terminal import show
 from ...results.sweep_jobs import LAUNCHES, UNFINISHED, SweepJob, all_outcomes, launch_outcomes, sweep_jobs
 from ..config.compose import shipped
 from ..config.stored_draw import with_stored_draw
-from ..console import Crashed, Stopped, say
+from ..console import SAID_WARNINGS, Crashed, Stopped, said_marker, say
 from .gpus import reserve_gpus
 from .job import Job, slug
 from .processes import local_processes, supervise
@@ -55,7 +55,7 @@ class Sweep:
 
     @property
     def workspace(self) -> Path:
-        """The folder for this launch's job outcomes, its GPU locks and Hydra's files."""
+        """The folder for this launch's job outcomes, its GPU locks, the warnings said and Hydra's files."""
         return self.root / LAUNCHES / self.began
 
     @property
@@ -115,10 +115,11 @@ class Sweep:
             and type(trainer["devices"]) is int
             and trainer["accelerator"] in ("auto", "gpu", "cuda")
         )
+        shared = {SAID_WARNINGS: str(self.workspace.absolute())}
         if not competes_for_gpus:
-            return supervise(job, processes)
+            return supervise(job, processes, shared)
         with reserve_gpus(self.workspace, processes) as environment:
-            supervise(job, processes, environment)
+            supervise(job, processes, {**shared, **environment})
 
     def _jobs(self) -> list[SweepJob]:
         """Every job in the folder, of this launch or an earlier one."""
@@ -146,7 +147,15 @@ class Sweep:
             return []
         from ..study import conclude_study
 
-        return conclude_study(self.root, list(arms.values()))
+        blocks = map(self._without_said_warnings, conclude_study(self.root, list(arms.values())))
+        return [block for block in blocks if block]
+
+    def _without_said_warnings(self, block: Table | str) -> Table | str:
+        """A study ends with its warnings, of which the jobs have said some."""
+        if isinstance(block, Table):
+            return block
+        markers = {line: said_marker(self.workspace, line.removeprefix("Warning: ")) for line in block.splitlines()}
+        return "\n".join(line for line, marker in markers.items() if not marker.exists())
 
     @contextmanager
     def table_if_stopped(self) -> Iterator[None]:

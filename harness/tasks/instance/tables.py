@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any, TypedDict
 
 from ...errors import count
-from ...render.formatting import percent
+from ...render.formatting import percent, score_text
 from ...render.table import Cell, Score, Table
-from ...schema import Results
+from ...schema import MetricInfo, Results
 from ..tables import class_name, class_score, class_score_label, few_images_note
 
 _FALSE_POSITIVE_KINDS = {
@@ -135,9 +135,10 @@ def error_table(results: InstanceResults) -> Table:
 def findings(results: InstanceResults) -> Iterator[str]:
     """Sentences for the terminal on the counts, the kinds of false positive and the best threshold."""
     counts, metrics, error = results["counts"], results["metrics"], results["count_error"]
+    bias = score_text(MetricInfo(unit="", digits=1), error["mean"], signed=True)
     yield (
         f"Found {counts['true_positives']:,} of {count(counts['objects'], 'object')}. The count is off by "
-        f"{error['mean_absolute']:.1f} an image, with a bias of {error['mean']:+.1f}."
+        f"{error['mean_absolute']:.1f} an image, with a bias of {bias}."
     )
     if counts["false_positives"]:
         kinds = [f"{number:,} {_FALSE_POSITIVE_KINDS[kind]}" for kind, number in results["false_positives"].items()]
