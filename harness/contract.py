@@ -7,6 +7,7 @@ A model is an `nn.Module`. It raises `ValueError` or `OSError` for a user's mist
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 if TYPE_CHECKING:
@@ -66,11 +67,19 @@ class Extras(Protocol):
     """The name suffixes of the backbone's layers that LoRA adapts."""
     training_refusal: str
     """Why train.py cannot train this model, and what to do instead."""
+    parameters_outside_torch: int
+    """The weights that another runtime holds, for `metrics=cost`."""
     input_bands: int
     """How many bands the model takes. Without it, as many as `mean` has values."""
 
     def adapt_input(self, bands: int, rgb_positions: Sequence[int]) -> None:
         """Change the first layer to take so many bands, of which red, green and blue are at these positions."""
+
+    def without_shortcuts(self) -> AbstractContextManager[None]:
+        """Compute as the published architecture does, for `metrics=cost`, where `forward` has a cheaper way."""
+
+    def macs_outside_torch(self, *inputs: Tensor) -> tuple[int, Iterable[str]]:
+        """For a `forward` that calls another runtime: its multiply-accumulates, and any operators left uncounted."""
 
     def new_head(self, classes: Sequence[str]) -> None:
         """Replace the last layer by a random one with these outputs."""

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from . import onnx_cost
 from .adapters import TRIAL_SIDES, InputFormat, SemanticAdapter, adapt_semantic, try_out
 from .base import logger, resize
 from .weight_files import first_bytes
@@ -28,6 +29,7 @@ class OnnxNet(nn.Module):
         self.file = file
         self._sessions: dict[torch.device, Any] = {}
         self._warned: set[str] = set()
+        self._counts: dict[tuple[int, ...], tuple[int, set[str]]] = {}
         inputs = self._session(torch.device("cpu")).get_inputs()
         _check_inputs(inputs, bands, file)
         self.input_name, self.input_type = inputs[0].name, _INPUT_TYPES[inputs[0].type]
@@ -48,6 +50,20 @@ class OnnxNet(nn.Module):
         batch = self._resized(images).to("cpu", self.input_type)
         chunks = [self._run(session, chunk) for chunk in batch.split(self.batch or len(batch))]
         return {name: _joined([chunk[name] for chunk in chunks]).to(images.device) for name in chunks[0]}
+
+    @property
+    def parameters_outside_torch(self) -> int:
+        return onnx_cost.count_parameters(self.file)
+
+    def macs_outside_torch(self, images: Tensor) -> tuple[int, set[str]]:
+        """A graph with a fixed batch is counted for the images given, and not for its padding."""
+        batch = self.batch or 1
+        image = self._resized(images[:1]).to("cpu", self.input_type)
+        if (size := tuple(image.shape)) not in self._counts:
+            feed = {self.input_name: image.expand(batch, -1, -1, -1).contiguous().numpy()}
+            self._counts[size] = onnx_cost.count_macs(self.file, feed)
+        macs, uncounted = self._counts[size]
+        return macs * len(images) // batch, uncounted
 
     def _resized(self, images: Tensor) -> Tensor:
         height, width = images.shape[-2:]

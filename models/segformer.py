@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -51,6 +53,16 @@ class Segformer(TransformersModel):
 
     def resize_head(self, outputs: int) -> None:
         self.net.decode_head.classifier = resized_layer(self.net.decode_head.classifier, outputs)
+
+    @contextmanager
+    def without_shortcuts(self) -> Iterator[None]:
+        """The folded head saves operations, and the CPU's bands repeat some, so papers count neither."""
+        before = self.fold_head, self.fast_encoder
+        self.fold_head = self.fast_encoder = False
+        try:
+            yield
+        finally:
+            self.fold_head, self.fast_encoder = before
 
     def forward(self, images: Tensor) -> Tensor:
         return run_padded(self._logits, images, minimum=MIN_SIDE)

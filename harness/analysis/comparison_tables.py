@@ -1,5 +1,6 @@
 """A comparison as tables and sentences, for the terminal, the page, Markdown and LaTeX alike."""
 
+import re
 from collections.abc import Iterator, Sequence
 from math import isnan
 from typing import Any
@@ -12,13 +13,14 @@ from ..scores.differences import Difference
 from ..scores.intervals import no_interval_reason
 from ..tasks.tables import FEW_IMAGES_NOTE, class_name, score_heading
 from .comparison import Comparison, Contrast
+from .cost_tables import cost_columns, cost_note
 from .published import published_table
 from .settings import Setting
-from .verdict import delta_cell, is_significant
+from .verdict import delta_cell, has_seed_interval, is_significant
 
-METHOD = (
+_METHOD = (
     "Differences are in points, with paired 95% intervals over images. p is from a paired permutation test, with "
-    "Holm's correction within each table. * marks a difference that both support."
+    "Holm's correction; the intervals are not corrected. * marks a difference that both support."
 )
 _BRIEF_ROWS = 12
 _CSV_COLUMNS = (
@@ -47,7 +49,7 @@ def _seed_table(comparison: Comparison) -> Table:
     for row, contrast in zip(rows[1:], comparison.contrasts, strict=True):
         row.append(Score(contrast.rows[0].delta, *contrast.seed_interval, info, digits=2, signed=True))
     note = "sd is the standard deviation over seeds. The difference has Welch's 95% interval over seeds."
-    return Table([*header, "difference"], rows, _title(comparison), note)
+    return Table([*header, "difference, over seeds"], rows, _title(comparison), note)
 
 
 def _run_table(comparison: Comparison) -> Table:
@@ -59,6 +61,21 @@ def _run_table(comparison: Comparison) -> Table:
     ]
     header = ["run", score_heading(comparison.results, comparison.metric), "minus the baseline"]
     return Table(header, rows, _title(comparison), bar=1)
+
+
+def _cost_table(comparison: Comparison) -> Table | None:
+    columns = cost_columns([cost for setting in comparison.settings for cost in setting.costs])
+    if not columns:
+        return None
+    rows: list[list[Cell]] = []
+    for setting in comparison.settings:
+        score = Score(setting.spread(comparison.metric).mean, info=comparison.info, digits=2)
+        rows.append([setting.name, score, *(column.cell(setting.costs) for column in columns)])
+    header = ["run", score_heading(comparison.results, comparison.metric), *(column.heading for column in columns)]
+    note = cost_note([(setting.name, cost) for setting in comparison.settings for cost in setting.costs])
+    if _has_several_seeds(comparison):
+        note += " Each number is a mean over seeds."
+    return Table(header, rows, "Cost", note)
 
 
 def _title(comparison: Comparison) -> str:
@@ -74,7 +91,7 @@ def _mean_results(setting: Setting) -> Results:
 
 
 def overview(comparison: Comparison) -> Iterator[Table]:
-    """Each setting's own score, and the published ones."""
+    """Each setting's own score, the published ones, and the cost."""
     if _has_several_seeds(comparison):
         yield _seed_table(comparison)
         results_by_name = {setting.name: _mean_results(setting) for setting in comparison.settings}
@@ -83,6 +100,8 @@ def overview(comparison: Comparison) -> Iterator[Table]:
         results_by_name = {setting.name: setting.runs[0].results for setting in comparison.settings}
     if published := published_table(results_by_name):
         yield published
+    if cost_table := _cost_table(comparison):
+        yield cost_table
 
 
 def _row_label(comparison: Comparison, row: Difference) -> str:
@@ -164,7 +183,9 @@ def contrast_tables(comparison: Comparison, contrast: Contrast, brief: bool = Fa
 
 def contrast_notes(comparison: Comparison, contrast: Contrast) -> Iterator[str]:
     if contrast.protocol_differences:
-        yield f"The protocols differ (baseline first): {format_list(contrast.protocol_differences, 20)}."
+        # Beside the scores, a bare `precision` would read as one of them.
+        changes = [re.sub("^precision ", "number format ", change) for change in contrast.protocol_differences]
+        yield f"The protocols differ (baseline first): {format_list(changes, 20)}."
     favouring = contrast.groups_favouring
     if favouring and comparison.group:
         groups = count(sum(favouring.values()), comparison.group)
@@ -178,12 +199,36 @@ def contrast_notes(comparison: Comparison, contrast: Contrast) -> Iterator[str]:
         yield sentence
 
 
+def _holm_families(comparison: Comparison) -> str:
+    """The sets of tests that `differences` and `compare_settings` correct together."""
+    families: dict[str, None] = {}
+    for contrast in comparison.contrasts:
+        for row in contrast.rows[1:]:
+            if isnan(row.p_value):
+                continue
+            if row.family == "overall":
+                families["the other overall scores, shown or not"] = None
+            elif row.family == "frequency":
+                families["the frequency groups"] = None
+            else:
+                families[f"{_row_info(comparison, row).label} by {row.kind or 'class'}"] = None
+    label, runs = comparison.info.label, len(comparison.contrasts)
+    if runs == 1:
+        headline, scope = f"Overall {label} is a family of one test, so its p is unchanged.", "The"
+    else:
+        headline, scope = f"Overall {label} is corrected across the {runs} comparisons.", "Within each comparison, the"
+    return f"{headline} {scope} other families are: {'; '.join(families)}." if families else headline
+
+
 def method_notes(comparison: Comparison) -> Iterator[str]:
     if comparison.contrasts:
-        yield METHOD
+        yield _METHOD
+        yield _holm_families(comparison)
         if reason := no_interval_reason(comparison.results["num_samples"]):
             yield reason
-        if any(isnan(contrast.seed_interval[0]) for contrast in comparison.contrasts):
+        if all(has_seed_interval(contrast.seed_interval) for contrast in comparison.contrasts):
+            yield "Intervals over images, p and * hold for these seeds only. The first table has intervals over seeds."
+        else:
             yield "Intervals over images say nothing of training noise. For that, compare a sweep over several seeds."
 
 
@@ -206,6 +251,10 @@ def _flat_rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
         names = {"run": setting["name"], "family": "setting", "dataset": setting["dataset"]}
         for metric, spread in setting["metrics"].items():
             yield {**names, "metric": metric, "value": spread["mean"], "seeds": spread["runs"], "sd": spread["sd"]}
+        cost = dict(setting.get("cost", {}))
+        names |= {"family": "cost", "name": cost.pop("device", None)}
+        for key, value in cost.items():
+            yield {**names, "metric": f"cost.{key}", "value": value}
     for published in content["published"]:
         names = {"run": published["name"], "family": "published", "name": published["source"]}
         for metric, value in published["metrics"].items():

@@ -13,7 +13,8 @@ from ..tasks.condition_notes import condition_notes
 from ..tasks.registry import view_of
 from ..tasks.scoring import upgrade_results
 from ..tasks.tables import interval_notes, scores_at_least, training_notes
-from .published import published_table
+from .cost_tables import run_cost_tables
+from .published import published_rows, published_table
 from .training_curves import training_sections
 
 _MODEL_TITLES = {"predictions": "Saved predictions", "checkpoint": "A trained model", None: "A model"}
@@ -34,6 +35,7 @@ def write_report(folder: RunFolder) -> Path:
         if published := published_table({"this run": results}):
             sections.append(Section("Published scores", [published]))
         sections += view.page_sections(results, folder)
+    sections += [Section("Cost", [table]) for table in run_cost_tables(results)]
     page = Page(
         report_title(results),
         [*sections, *training_sections(results, folder), provenance_section(results)],
@@ -57,10 +59,12 @@ def _cards(results: Results) -> Iterator[Card]:
     over_groups = Score.of(results, headline, over="group_intervals")
     note = f"{over_groups.interval} over {plural(results['groups']['kind'])}" if over_groups.has_interval else ""
     partial = " (partial)" if results["partial"] else ""
-    yield Card(_card_name(results, headline) + partial, Score.of(results, headline), note)
+    yield Card(_card_name(results, headline) + partial, Score.of(results, headline, digits=2), note)
+    # A score has the same digits here as where the terminal sets it beside a published one.
+    published = {key for row in published_rows(results) for key in row["metrics"]}
     for key in other_keys:
         if results["metrics"][key] is not None:
-            yield Card(_card_name(results, key), Score.of(results, key))
+            yield Card(_card_name(results, key), Score.of(results, key, digits=2 if key in published else 1))
 
 
 def _card_name(results: Results, key: str) -> str:

@@ -12,6 +12,7 @@ from ..tasks.condition_notes import condition_notes
 from ..tasks.registry import view_of
 from ..tasks.scoring import upgrade_results
 from ..tasks.tables import interval_notes, training_notes
+from .cost_tables import run_cost_tables
 from .published import published_table
 
 
@@ -23,11 +24,13 @@ def print_results(results: Results) -> None:
 def _summary_blocks(results: Results) -> Iterator[Table | Text | str]:
     view, headline = view_of(results["protocol"]["task"]), results["headline"]
     if headline is None:
+        yield from run_cost_tables(results)
         yield f"No scores, as the split has no labels: {view.protocol_sentence(results)}"
         return
     yield from view.terminal_tables(results)
     if published := published_table({"this run": results}):
         yield published
+    yield from run_cost_tables(results)
     if notes := [*condition_notes(results), *training_notes(results), *interval_notes(results)]:
         yield "\n".join(notes)
     score = Score.of(results, headline, digits=2)

@@ -9,6 +9,7 @@ from ..log import warn
 from ..results.folder import RunFolder
 from ..results.run import Run
 from ..results.sweep_jobs import LAUNCHES, listed_jobs, sweep_jobs
+from ..schema import ModelCost
 from ..scores.seeds import Spread
 
 
@@ -23,6 +24,11 @@ class Setting:
     def source(self) -> str:
         """A lone run's path as it was given, and otherwise the name."""
         return self.runs[0].name if len(self.runs) == 1 else self.name
+
+    @property
+    def costs(self) -> list[ModelCost | None]:
+        """Each run's, or None for one without `metrics=cost`."""
+        return [run.results.get("cost") for run in self.runs]
 
     def spread(self, metric: str) -> Spread:
         return Spread.of([run.metrics.get(metric) for run in self.runs])

@@ -14,10 +14,11 @@ from ..results.distribution_file import read_distribution
 from ..results.folder import RunFolder
 from ..results.robustness_file import is_robustness_run, read_robustness
 from ..results.sweep_jobs import FORMAT_VERSION, UNFINISHED, SweepJob
-from ..schema import MetricInfo, info_of
+from ..schema import MetricInfo, ModelCost, info_of
 from ..scores import image_sets
 from ..tasks.scoring import upgrade_results
 from ..tasks.tables import scores_at_least
+from .cost_tables import cost_columns, cost_note, device_phrase
 
 _CSV_FACTS = ("dataset", "split", "num_samples", "partial", "run", "error", "warnings")
 
@@ -38,9 +39,11 @@ class _Row:
     metrics: Mapping[str, float | None] = field(default_factory=dict)
     terminal_scores: Mapping[str, MetricInfo] = field(default_factory=dict)
     """The scores that get a column on the terminal."""
+    cost: ModelCost | None = None
 
     def describe(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "terminal_scores"}
+        left_out = ("terminal_scores",) if self.cost else ("terminal_scores", "cost")
+        return {key: value for key, value in vars(self).items() if key not in left_out}
 
     @property
     def scored_on(self) -> str:
@@ -71,6 +74,7 @@ def _evaluation_row(job: SweepJob, folder: Path, root: Path) -> _Row:
         warnings=results["warnings"],
         metrics=metrics,
         terminal_scores=shown,
+        cost=results.get("cost"),
     )
 
 
@@ -105,14 +109,20 @@ def _full_table(rows: Sequence[_Row], swept_keys: Sequence[str]) -> Table:
     metrics = list(dict.fromkeys(name for row in rows for name in row.metrics))
     # A name such as `dataset` can be both a swept key and a fact.
     fact_headings = [f"scored_{fact}" if fact in swept_keys else fact for fact in _CSV_FACTS]
-    header = [*swept_keys, *metrics, *fact_headings]
+    costs = cost_columns([row.cost for row in rows])
+    cost_headings = [*(f"cost.{column.key}" for column in costs), "cost.device"] if costs else []
+    header = [*swept_keys, *metrics, *cost_headings, *fact_headings]
     cell_rows: list[list[Cell]] = []
     for row in rows:
         facts = {**row.describe(), "warnings": " ".join(row.warnings)}
+        cost_cells: list[Cell] = [column.stored([row.cost]) for column in costs]
+        if costs:
+            cost_cells.append(device_phrase(row.cost) if row.cost else "")
         cell_rows.append(
             [
                 *(row.overrides.get(key, "") for key in swept_keys),
                 *(row.metrics.get(name) for name in metrics),
+                *cost_cells,
                 *("" if facts[fact] is None else str(facts[fact]) for fact in _CSV_FACTS),
             ]
         )
@@ -123,6 +133,7 @@ def _brief_table(rows: Sequence[_Row], swept_keys: Sequence[str]) -> Table:
     """The primary scores, for the terminal."""
     # Scores of one key and two labels, such as FID and FD-DINOv2, do not share a column.
     columns = list(dict.fromkeys(column for row in rows for column in row.terminal_scores.items()))
+    costs = cost_columns([row.cost for row in rows])
     cell_rows = []
     for row in rows:
         cells: list[Cell] = [row.overrides.get(key, "") for key in swept_keys]
@@ -130,9 +141,11 @@ def _brief_table(rows: Sequence[_Row], swept_keys: Sequence[str]) -> Table:
         for key, info in columns:
             has_score = row.terminal_scores.get(key) == info
             cells.append(Score(row.metrics[key], info=info, digits=2) if has_score else None)
-        cell_rows.append(cells)
+        cell_rows.append([*cells, *(column.cell([row.cost]) for column in costs)])
     header = [*swept_keys, "scored on", "warnings", *(info.label for _, info in columns)]
-    return Table(header, cell_rows, left=len(swept_keys) + 1)
+    header += [column.heading for column in costs]
+    note = cost_note([(row.run, row.cost) for row in rows])
+    return Table(header, cell_rows, note=note, left=len(swept_keys) + 1)
 
 
 def write_sweep(root: Path, jobs: Sequence[SweepJob]) -> list[Table | str]:

@@ -22,6 +22,7 @@ from ..results.journal import open_journal
 from ..schema import MetricInfo, Provenance, Record, Results, RunFacts, RunWarning
 from ..scores.summary import Summary, describe_metrics, summarise_scoring
 from .callbacks import Companion, ImageProgress, PredictionWriter, progress_bar
+from .cost import measure_cost
 from .devices import one_thread
 from .leakage import assess_leakage, describe_seen, history_of
 from .loop import predict_all, predict_one
@@ -74,7 +75,10 @@ def evaluate(
         return (set(), True) if folder.finished else (companion.begin(set(records_by_id)), False)
 
     scored_ids, finished = runtime.on_rank_zero(begin)
+    cost_settings = evaluation.options.cost if evaluation.model.is_live else None
     if finished:
+        if cost_settings and runtime.is_rank_zero and "cost" not in folder.results():
+            warn("no_effect", "metrics=cost has no effect: the run is finished. Evaluate into another output_dir.")
         return folder.results() if runtime.is_rank_zero else None
     rank_outputs = runtime.gather(_make_records(evaluation, folder, runtime, scored_ids, run_info, companion))
     companion.gather()
@@ -94,6 +98,8 @@ def evaluate(
             warn(warning.code, warning.text)
     _finish_predictions(evaluation, folder, records)
     _save_examples(evaluation, folder, runtime, records, summary)
+    if cost_settings:
+        facts["cost"] = measure_cost(evaluation, cost_settings, runtime)
     provenance = _provenance(evaluation, runtime, records, fingerprint, run_info, rank_outputs[0].seconds)
     results = assemble_results(records, summary.scores, evaluation.protocol, provenance, run_info.warnings, facts)
     companion.finish(evaluation, results)
@@ -121,6 +127,8 @@ def _warn_before(evaluation: Evaluation, runtime: Runtime) -> None:
         warn(warning.code, warning.text)
     if evaluation.model.is_live:
         runtime.warn_of_slow_precision()
+    elif evaluation.options.cost:
+        warn("no_effect", "metrics=cost has no effect: saved predictions have no model to measure.")
     if evaluation.model.untrained:
         warn("untrained", "The model's head is untrained: its weights are random, so these scores measure chance.")
 

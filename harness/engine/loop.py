@@ -1,6 +1,7 @@
 """Running a predictor: over a loader, or on one sample."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from lightning.pytorch import Callback
@@ -32,11 +33,17 @@ def predict_all(
     return module.seconds
 
 
+@contextmanager
+def predicting(predictor: Predictor, runtime: Runtime) -> Iterator[None]:
+    """For predictions outside the loop: on this rank alone, at the run's precision."""
+    predictor.to(runtime.device).eval()
+    with torch.inference_mode(), runtime.trainer([]).precision_plugin.forward_context(), explained_loop_failures():
+        yield
+
+
 def predict_one(
     predictor: Predictor, sample: Sample, runtime: Runtime, transform: Transform | None = None
 ) -> SampleOutput:
-    """On this rank alone, at the run's precision."""
-    predictor.to(runtime.device).eval()
-    with torch.inference_mode(), runtime.trainer([]).precision_plugin.forward_context(), explained_loop_failures():
+    with predicting(predictor, runtime):
         sample = sample.to(runtime.device)
         return predict_batch(predictor, [sample if transform is None else transform(sample)])[0]

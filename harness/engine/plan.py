@@ -18,6 +18,7 @@ from ..inference.protocol import InferenceSettings
 from ..log import warn
 from ..metrics.adapter import TorchMetric
 from ..metrics.base import MetricCallback
+from ..metrics.cost import Cost
 from ..schema import MetricInfo, Record, RunProtocol
 from ..scores.statistic import Scoring
 from ..scores.user_metrics import score_with_summarise
@@ -65,6 +66,15 @@ class EvaluationOptions:
     @property
     def writes_predictions(self) -> bool:
         return self.save_predictions or self.submission
+
+    @property
+    def record_metrics(self) -> list[MetricCallback]:
+        """The further metrics that look at each image."""
+        return [metric for metric in self.extra_metrics if not isinstance(metric, Cost)]
+
+    @property
+    def cost(self) -> Cost | None:
+        return next((metric for metric in self.extra_metrics if isinstance(metric, Cost)), None)
 
     def for_validation(self, split: Split) -> "EvaluationOptions":
         """A pass over `split` that makes the task's own records and writes nothing.
@@ -149,7 +159,11 @@ class Evaluation:
             reason = "no validation split is held out of this data"
             unused |= dict.fromkeys(["dataset.val_fraction", "dataset.split_seed"], reason)
         if not self.metrics:
-            unused |= dict.fromkeys(["metrics", "examples"], "the split has no labels, so nothing is scored")
+            keys = ["metrics"]
+            if self.options.cost:  # It needs no labels.
+                keys = [f"metrics.{key}" for key in self.options.metric_options]
+                keys += [f"metrics.extra.{metric.name}" for metric in self.options.record_metrics]
+            unused |= dict.fromkeys([*keys, "examples"], "the split has no labels, so nothing is scored")
         if not self.model.is_live:
             unused |= dict.fromkeys(_MODEL_SETTINGS, "saved predictions are scored as they are, without a model")
         return unused
@@ -224,10 +238,12 @@ def _plan(task: Task, model: LoadedModel, split: Split, options: EvaluationOptio
         data.check_submission(split)
 
     is_scored = split.labelled or not data.has_labels
-    metrics = [*task.metrics(), *options.extra_metrics] if is_scored else []
+    metrics = [*task.metrics(), *options.record_metrics] if is_scored else []
     _check_metrics(metrics, options.resume)
     for metric in metrics:
         metric.check_split(data, split)
+    if options.cost:
+        options.cost.check_split(data, split)
     predictor = task.predictor(model, options.inference, needs_of(metrics))
     predictor.batch_size = scoring_batch_size(options.batch_size, runtime, model.is_live)
     predictor.check(split.items)

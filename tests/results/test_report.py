@@ -63,7 +63,7 @@ def test_a_semantic_report_opens_offline_sorts_and_keeps_names_as_text(tmp_path,
         shutil.rmtree(tmp_path / folder)
     page = visit(reported(tmp_path / "run"))
     numbers = [results["metrics"]["miou"], *(results["intervals"]["miou"][end] for end in ("low", "high"))]
-    assert "{:.1f} [{:.1f}, {:.1f}]".format(*np.multiply(numbers, 100)) in page.inner_text(".card")
+    assert "{:.2f} [{:.2f}, {:.2f}]".format(*np.multiply(numbers, 100)) in page.inner_text(".card")
     assert {"Classes", "Confusions", "Calibration", "Examples"} <= set(page.locator("h2").all_inner_texts())
     assert page.locator(".gallery img").count() == 8 * 4
     assert "is taken for =1+1" in page.inner_text("main")
@@ -101,7 +101,7 @@ def test_an_instance_report_shows_curves_errors_and_crops(tmp_path, visit):
     def section(title):
         return page.locator("section", has=page.get_by_role("heading", name=title, exact=True))
 
-    assert "91.7 [" in page.inner_text(".card")
+    assert "91.67 [" in page.inner_text(".card")
     assert section("Precision and recall").locator("img").count() == 3
     assert section("On no label").locator("img").count() == 1
     assert section("Errors").locator("table").first.locator("td:nth-child(2)").all_inner_texts() == list("11000")

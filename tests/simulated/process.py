@@ -74,6 +74,8 @@ def _replace_driver():
     properties = SimpleNamespace(name=NAME, major=8, minor=0, total_memory=2**34, multi_processor_count=1)
     answers = {
         **dict.fromkeys(["_lazy_init", "init", "set_device", "empty_cache", "set_rng_state", "set_rng_state_all"]),
+        # The simulated device has no allocator.
+        **dict.fromkeys(["memory_allocated", "max_memory_allocated", "reset_peak_memory_stats"], 0),
         "is_available": True,
         "device_count": 1,
         "current_device": 0,

@@ -86,7 +86,8 @@ CASES = {
     ),
     "flips, scales and calibration": Case(
         f"evaluate {REEF} {SEGFORMER} inference=whole inference.flip=true inference.scales=[1,1.5] "
-        "metrics=calibration dataset.limit=2 examples=0",
+        "metrics=[calibration,cost] metrics.extra.cost.images=1 metrics.extra.cost.repeats=1 "
+        "metrics.extra.cost.warmup=1 dataset.limit=2 examples=0",
         {"test": 13},
     ),
     "resizing, an ignored output, boundaries and conditions": Case(
