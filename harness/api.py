@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from itertools import zip_longest
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,8 @@ import numpy as np
 from .analysis.arrays import PathLike, array_protocol, label_space, run_from_records
 from .analysis.comparison import Comparison, compare_all
 from .analysis.comparison_files import write_comparison
+from .analysis.export.files import export_runs
+from .analysis.export.options import ExportOptions
 from .analysis.report import write_report
 from .analysis.robustness.comparison import RobustnessComparison, compare_runs
 from .analysis.robustness.comparison_files import write_robustness_comparison
@@ -26,6 +29,7 @@ from .errors import UserError, count, format_list
 from .files import as_path, digest
 from .labels import LabelSpace
 from .log import collect_warnings, warn, warn_of_unused
+from .results.examples import Example
 from .results.folder import RunFolder
 from .results.run import Run
 from .schema import CheckpointMetadata, Record, with_metric_part
@@ -129,6 +133,55 @@ def compare(*runs: Run | PathLike, metric: str | None = None, output_dir: PathLi
     if output_dir is not None:
         write_comparison(as_path(output_dir), comparisons)
     return comparisons[0]
+
+
+def export(
+    *runs: Run | PathLike,
+    output_dir: PathLike,
+    names: Sequence[str] = (),
+    scores: Sequence[str] = (),
+    classes: Sequence[str] = (),
+    class_score: str | None = None,
+    uncertainty: str = "auto",
+    images: Sequence[str] = (),
+    choose: str | None = None,
+    count: int | None = None,
+    seed: int | None = None,
+    only: Sequence[str] = (),
+    data: SegmentationData | None = None,
+) -> list[Path]:
+    """Write a paper's table and figures, as `segharness export` does with the options of these names.
+
+    With `data`, the runs' dataset, the qualitative figure can show any image of runs that have `predictions/`.
+    Returns the files.
+    """
+    if not runs or not all(isinstance(run, Run | str | os.PathLike) for run in runs):
+        raise UserError("Give runs or their folders, one by one, as in export(baseline, run, output_dir=DIR).")
+
+    def texts(given: Sequence[object]) -> list[str]:
+        return [given] if isinstance(given, str) else list(map(str, given))
+
+    def redraw(run: Run, ids: Sequence[str], folder: Path) -> list[Example]:
+        if data is None:
+            raise UserError("To draw on what save_predictions=true wrote, give the dataset as data=.")
+        from .workflows.saved_examples import examples_from_predictions
+
+        return examples_from_predictions(data, run, ids, folder)
+
+    options = ExportOptions(
+        names=texts(names),
+        scores=texts(scores),
+        classes=texts(classes),
+        class_score=class_score,
+        uncertainty=uncertainty,
+        images=texts(images),
+        choose=choose,
+        count=count,
+        seed=seed,
+        only=texts(only),
+    )
+    given = [run if isinstance(run, Run) else as_path(run) for run in runs]
+    return [file for written in export_runs(given, as_path(output_dir), options, redraw) for file in written.files]
 
 
 def _class_indices(mask: Any, labels: LabelSpace, what: str) -> np.ndarray:

@@ -121,7 +121,7 @@ def _describe_difference(contrast: Contrast, row: Difference) -> dict[str, Any]:
     return fields
 
 
-def _records_in_order(run: Run, baseline: Run) -> list[Record]:
+def records_in_order(run: Run, baseline: Run) -> list[Record]:
     """The run's records, in the baseline's order of images."""
     by_id = {record["id"]: record for record in run.records}
     return [by_id[record["id"]] for record in baseline.records]
@@ -131,7 +131,7 @@ def _aligned_scoring(run: Run, baseline: Run) -> Scoring:
     """Read a run's records in the baseline's order, and with the baseline's frequency groups."""
     train_pixels = baseline.results["protocol"].get("train_pixels")
     protocol: RunProtocol = {**run.results["protocol"], "train_pixels": train_pixels}
-    return build_scoring(_records_in_order(run, baseline), protocol, user_info=stored_info(run.results))
+    return build_scoring(records_in_order(run, baseline), protocol, user_info=stored_info(run.results))
 
 
 def _stored_score(run: Run, row: Difference) -> float | None:
@@ -163,7 +163,7 @@ def _protocol_differences(baseline: Setting, setting: Setting) -> list[str]:
     return describe_changes(before, after)
 
 
-def _mean_image_scores(scorings: Sequence[Scoring]) -> np.ndarray:
+def mean_image_scores(scorings: Sequence[Scoring]) -> np.ndarray:
     return np.mean([scoring.image_scores for scoring in scorings], axis=0)
 
 
@@ -205,7 +205,7 @@ def _contrast(
         setting,
         rows,
         protocol_differences=_protocol_differences(baseline, setting),
-        image_scores=(_mean_image_scores(baseline_scorings), _mean_image_scores(scorings)),
+        image_scores=(mean_image_scores(baseline_scorings), mean_image_scores(scorings)),
         seed_interval=_seed_interval(comparison, setting),
     )
     paired = next((paired for names, paired in matched.items() if metric in names), None)
@@ -214,7 +214,7 @@ def _contrast(
     return contrast
 
 
-def _warnings(runs: Sequence[Run]) -> Iterator[str]:
+def run_warnings(runs: Sequence[Run]) -> Iterator[str]:
     """Each of the runs' warnings once, naming the runs unless all have it, and then the task's."""
     runs_by_warning: dict[str, list[str]] = {}
     for run in runs:
@@ -231,13 +231,13 @@ def _warnings(runs: Sequence[Run]) -> Iterator[str]:
     yield from view_of(runs[0].results["protocol"]["task"]).comparison_warnings(runs)
 
 
-def _upgraded_run(run: Run) -> Run:
+def upgraded_run(run: Run) -> Run:
     return Run(upgrade_results(run.results), run.path, run.records, run.name)
 
 
 def compare_settings(settings: Sequence[Setting], metric: str | None = None) -> Comparison:
     """The first setting is the baseline. `metric` takes the headline's place."""
-    settings = [Setting(setting.name, [_upgraded_run(run) for run in setting.runs]) for setting in settings]
+    settings = [Setting(setting.name, [upgraded_run(run) for run in setting.runs]) for setting in settings]
     baseline = settings[0]
     runs = [run for setting in settings for run in setting.runs]
     first = runs[0]
@@ -255,9 +255,9 @@ def compare_settings(settings: Sequence[Setting], metric: str | None = None) -> 
         len(first.records),
         list(first.per_class),
         slice_members(first.records, thirds_of(first.records, first.results["protocol"]))[0],
-        groups_of(_records_in_order(grouped_run, first), group),
+        groups_of(records_in_order(grouped_run, first), group),
     )
-    comparison = Comparison(baseline, metric, group, warnings=list(_warnings(runs)))
+    comparison = Comparison(baseline, metric, group, warnings=list(run_warnings(runs)))
     baseline_scorings = [_aligned_scoring(run, first) for run in baseline.runs]
     comparison.contrasts = [_contrast(comparison, setting, samples, baseline_scorings) for setting in settings[1:]]
     # With several settings, their headlines are one family for Holm's correction.

@@ -1,68 +1,25 @@
 """The files that a comparison writes: its page, Markdown, CSV, LaTeX and JSON."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from ..errors import UserError
 from ..files import write_json, write_text
-from ..render.figures import BLUE, GREY, plot, shorten_label
-from ..render.page import Block, Card, Columns, Page, Section, write_page
-from ..render.table import Score, Table, to_csv, to_latex, to_markdown
-from ..schema import info_of
-from .comparison import Comparison, Contrast
+from ..render.latex import to_latex
+from ..render.page import Block, Card, Page, Section, write_page
+from ..render.table import Score, Table, to_csv, to_markdown
+from .comparison import Comparison
+from .comparison_figures import image_score_plots
 from .comparison_tables import comparison_blocks, contrast_notes, contrast_tables, flat_table, method_notes, overview
+from .side_by_side import shared_example_sections
 from .verdict import delta_cell
 
-_MAX_SCATTER_POINTS = 1000
 _MAX_CONTRAST_SECTIONS = 12
 """Further contrasts appear only in the page's first table."""
 _RUN_MARKERS = ("results.json", "run.json", "study.json", "distribution.json")
 """A folder with one of these has a report.html of its own."""
 _OUTPUT_MARKERS = (*_RUN_MARKERS, "sweep.json", "audit.json")
 _PROTECTED_NAMES = (*_OUTPUT_MARKERS, "sweep.csv", "records.jsonl", "config.yaml", "report.html", "audit.html")
-
-
-def _draw_pairs(scores: np.ndarray, names: Sequence[str], axes: Any) -> None:
-    low, high = scores.min() - 2, scores.max() + 2
-    axes.plot([low, high], [low, high], color=GREY, lw=1)
-    step = math.ceil(scores.shape[1] / _MAX_SCATTER_POINTS)
-    axes.plot(*scores[:, ::step], "o", color=BLUE, alpha=0.55, ms=4.5, mew=0)
-    axes.set(xlim=(low, high), ylim=(low, high), xlabel=shorten_label(names[0], 50), ylabel=shorten_label(names[1], 40))
-
-
-def _draw_gains(gains: np.ndarray, axes: Any) -> None:
-    limit = max(np.abs(gains).max(), 0.1)
-    axes.stairs(*np.histogram(gains, 31, (-limit, limit)), fill=True, color=BLUE, alpha=0.8)
-    axes.axvline(0, color=GREY, lw=1)
-    axes.locator_params("y", integer=True)
-    axes.set(xlabel="run minus baseline, points", ylabel="images")
-
-
-def _image_figures(comparison: Comparison, contrast: Contrast) -> Iterator[Block]:
-    """A scatter plot of the two sides' scores per image, and a histogram of their differences."""
-    headline = info_of(comparison.results, str(comparison.results["headline"]))
-    scores = np.array(contrast.image_scores)
-    if headline.is_percent:
-        scores = 100 * scores
-    scores = scores[:, ~np.isnan(scores).any(axis=0)]
-    if not scores.size:
-        return
-    gains = scores[1] - scores[0]
-    side, leads = ("Below", -gains) if headline.lower_is_better else ("Above", gains)
-    unit = f", in {headline.unit}" if headline.unit else ""
-    pairs_caption = f"Each image's own {headline.label}{unit}. {side} the line, the run is ahead."
-    if len(gains) > _MAX_SCATTER_POINTS:
-        pairs_caption += " A sample of the images is shown."
-    gains_caption = f"The run is ahead on {(leads > 0).sum():,} of the images, and behind on {(leads < 0).sum():,}."
-    names = [comparison.baseline.name, contrast.setting.name]
-    scatter = plot(partial(_draw_pairs, scores, names), pairs_caption)
-    histogram = plot(partial(_draw_gains, gains), gains_caption)
-    yield Columns([scatter, histogram])
 
 
 def _sections(comparisons: Sequence[Comparison]) -> Iterator[Section]:
@@ -72,9 +29,14 @@ def _sections(comparisons: Sequence[Comparison]) -> Iterator[Section]:
         title = f"{contrast.setting.name} against {comparison.baseline.name}"
         if len(comparisons) > 1:
             title += f", on {comparison.results['protocol']['dataset']}"
-        blocks: list[Block] = [*contrast_notes(comparison, contrast), *_image_figures(comparison, contrast)]
+        names = [comparison.baseline.name, contrast.setting.name]
+        blocks: list[Block] = list(contrast_notes(comparison, contrast))
+        blocks += image_score_plots(comparison.results, names, contrast.image_scores)
         blocks += contrast_tables(comparison, contrast)
         yield Section(title, blocks)
+    for comparison in comparisons:
+        where = f" on {comparison.results['protocol']['dataset']}" if len(comparisons) > 1 else ""
+        yield from shared_example_sections(comparison.settings, f"Examples{where}")
 
 
 def _cards(comparison: Comparison) -> Iterator[Card]:

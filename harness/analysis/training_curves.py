@@ -52,7 +52,7 @@ def _plots(curves: TrainingCurves, results: Results) -> Iterator[Block]:
         (rates, "learning rate", "The head's learning rate.", None),
     ]:
         if points:
-            yield plot(partial(_draw_curve, points, label, marked), caption, _SIZE)
+            yield plot(partial(_draw_curve, points, label, marked), caption, _SIZE, label.partition(",")[0])
 
 
 def _draw_curve(points: list[tuple[int, float]], label: str, marked: int | None, axes: Any) -> None:

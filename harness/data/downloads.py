@@ -7,6 +7,9 @@ import shutil
 import time
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from http.client import HTTPException
 from pathlib import Path, PurePosixPath
 from urllib.error import HTTPError
@@ -23,6 +26,21 @@ from ..log import note
 _TIMEOUT_SECONDS = 30
 _CHUNK_BYTES = 1 << 20
 _LOCAL_COPY = "To use a local copy, add dataset.root=DIR."
+_are_refused = ContextVar("downloads_are_refused", default=False)
+
+
+@contextmanager
+def downloads_refused() -> Iterator[None]:
+    """Within the block, a dataset is read from its folder or from the cache, and no server is asked."""
+    token = _are_refused.set(True)
+    try:
+        yield
+    finally:
+        _are_refused.reset(token)
+
+
+def may_download() -> bool:
+    return not _are_refused.get()
 
 
 def cache_folder() -> Path:
@@ -37,6 +55,8 @@ def fetch_archive(url: str, md5: str, target: Path) -> Path:
     archive = target.with_name(f"{target.name}.zip.part")
     waiting = False
     while not target.is_dir():
+        if not may_download():
+            raise UserError(f"{target} is not in the cache, and this command downloads nothing. {_LOCAL_COPY}")
         with try_lock(target.with_name(f".{target.name}.lock")) as held:
             if held and not target.is_dir():
                 _download(url, archive)

@@ -1,9 +1,10 @@
-"""Plots and pictures as data URIs, for embedding in a page."""
+"""Plots and pictures as data URIs, for embedding in a page. `figure_files` draws the same plots for a paper."""
 
 import base64
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ COLOURS = BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = "#0072b2", "#e69f00", "#
 INK, GREY = "#1c2430", "#8a94a1"
 HALF, FULL = (5.4, 3.6), (11.0, 3.8)
 """Sizes in inches, for two plots side by side and for one across the page."""
+MISSING_GLYPH = "Glyph .* missing|Matplotlib currently does not support"
 
 _STYLE: Any = {
     "font.size": 10,
@@ -47,36 +49,92 @@ _STYLE: Any = {
 
 
 @dataclass(frozen=True)
+class Drawing:
+    """How to draw a plot, at any size."""
+
+    draw: Callable[[Any], object]
+    size: tuple[float, float]
+    layout: Mapping[str, Any]
+    name: str
+    min_width: float
+
+
+@dataclass(frozen=True)
 class Picture:
     source: str
     """A data URI."""
     caption: str = ""
+    drawing: Drawing | None = None
 
 
 def _data_uri(image_format: str, content: bytes) -> str:
     return f"data:image/{image_format};base64,{base64.b64encode(content).decode()}"
 
 
-def plot(draw: Callable[[Any], object], caption: str, size: tuple[float, float] = HALF, **layout: Any) -> Picture:
-    """`draw` gets matplotlib axes, or an array of them if `layout` has `ncols` or `nrows`. No text is read as TeX."""
+@contextmanager
+def plot_style(changes: Mapping[str, Any] | None = None) -> Iterator[None]:
+    """Within the block, no text is read as TeX."""
     import matplotlib
-    from matplotlib.figure import Figure
     from matplotlib.rcsetup import cycler
 
-    cycle = cycler("color", COLOURS)
-    with matplotlib.rc_context({**_STYLE, "axes.prop_cycle": cycle}), warnings.catch_warnings():
+    with matplotlib.rc_context({**_STYLE, "axes.prop_cycle": cycler("color", COLOURS), **(changes or {})}):
+        yield
+
+
+def font_scale() -> float:
+    """The size of the text that is being drawn, relative to a report's."""
+    import matplotlib
+
+    return matplotlib.rcParams["font.size"] / _STYLE["font.size"]
+
+
+def nominal_size(figure: Any) -> tuple[float, float]:
+    """The figure's width and height in inches, were it enlarged until its text is as large as a report's."""
+    width, height = figure.get_size_inches() / font_scale()
+    return width, height
+
+
+def draw_figure(drawing: Drawing, size: tuple[float, float]) -> Any:
+    """Call it, and save the figure, within `plot_style`."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(size)
+    # Fixed margins, since a layout engine draws everything twice. `draw` may widen them.
+    width, height = nominal_size(figure)
+    figure.subplots_adjust(
+        left=0.68 / width, bottom=0.55 / height, right=1 - 0.2 / width, top=1 - 0.3 / height, wspace=0.25
+    )
+    drawing.draw(figure.subplots(**drawing.layout))
+    return figure
+
+
+def plot(
+    draw: Callable[[Any], object],
+    caption: str,
+    size: tuple[float, float] = HALF,
+    name: str = "",
+    min_width: float = 0,
+    **layout: Any,
+) -> Picture:
+    """`draw` gets matplotlib axes, or an array of them if `layout` has `ncols` or `nrows`.
+
+    For `segharness export`, `name` names the plot's files, and `min_width` is the least nominal width that holds it.
+    """
+    drawing = Drawing(draw, size, layout, name, min_width)
+    with plot_style(), warnings.catch_warnings():
         # The browser draws the text, with fonts that matplotlib need not have.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure(size)
-        # Fixed margins, since a layout engine draws everything twice. `draw` may widen them.
-        width, height = size
-        figure.subplots_adjust(
-            left=0.68 / width, bottom=0.55 / height, right=1 - 0.2 / width, top=1 - 0.3 / height, wspace=0.25
-        )
-        draw(figure.subplots(**layout))
+        warnings.filterwarnings("ignore", MISSING_GLYPH)
         content = io.BytesIO()
-        figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
-    return Picture(_data_uri("svg+xml", content.getvalue()), caption)
+        draw_figure(drawing, size).savefig(content, format="svg", metadata={"Date": None, "Creator": None})
+    return Picture(_data_uri("svg+xml", content.getvalue()), caption, drawing)
+
+
+def add_legend(owner: Any, handles: Sequence[Any], names: Sequence[str], **options: Any) -> Any:
+    """A legend of users' names. Given as labels, those that begin with `_` would be left out before matplotlib 3.10."""
+    legend = owner.legend(handles, ["name"] * len(names), **options)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set_text(name)
+    return legend
 
 
 def picture(image: Image.Image, caption: str = "", photo: bool = False) -> Picture:

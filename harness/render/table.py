@@ -1,4 +1,4 @@
-"""A table as data, and its Markdown, CSV and LaTeX. The terminal and the pages show the same tables."""
+"""A table as data, and its Markdown and CSV. The terminal and the pages show the same tables."""
 
 import csv
 import io
@@ -27,6 +27,11 @@ class Score:
     digits: int = 1
     signed: bool = False
     """For a difference."""
+    sd: float | None = None
+    """The standard deviation over seeds, which is shown in the interval's place."""
+    bold: bool = False
+    mark: str = ""
+    """A sign after the number, which the table's note explains."""
 
     @classmethod
     def of(
@@ -61,8 +66,12 @@ class Score:
         low, high = (score_text(self.info, end, self.digits, self.signed) for end in (self.low, self.high))
         return f"[{low}, {high}]"
 
+    @property
+    def uncertainty(self) -> str:
+        return f"± {score_text(self.info, self.sd, self.digits)}" if _is_finite(self.sd) else self.interval
+
     def __str__(self) -> str:
-        return f"{self.number} {self.interval}".rstrip()
+        return f"{self.number}{self.mark} {self.uncertainty}".rstrip()
 
 
 @dataclass(frozen=True)
@@ -119,8 +128,15 @@ def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_|~$]|(?<=\])[(\[:]|^#", r"\\\g<0>", printable(text)).translate(entities)
 
 
+def _markdown_cell(cell: Cell) -> str:
+    text = markdown_text(cell_text(cell))
+    if isinstance(cell, Score) and cell.bold:
+        return text.replace(cell.number, f"**{cell.number}**", 1)
+    return text
+
+
 def _markdown_table(table: Table) -> str:
-    header, *rows = ([markdown_text(text) for text in row] for row in table.texts())
+    header, *rows = ([_markdown_cell(cell) for cell in row] for row in (table.header, *table.rows))
     alignments = [":--" if column < table.left else "--:" for column in range(len(header))]
     paragraphs = []
     if table.title:
@@ -135,49 +151,6 @@ def to_markdown(blocks: Iterable[Table | str]) -> str:
     """Render tables and paragraphs of plain text."""
     texts = [markdown_text(block) if isinstance(block, str) else _markdown_table(block) for block in blocks]
     return "\n\n".join(text for text in texts if text) + "\n"
-
-
-_LATEX = str.maketrans(
-    {
-        **{mark: f"\\{mark}" for mark in "&%$#_{}"},
-        # After a line break, [ and * would be read as its options.
-        **{mark: f"{{{mark}}}" for mark in "[]*"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "±": r"$\pm$",
-        "†": r"\dag{}",
-    }
-)
-
-
-def latex_text(text: str) -> str:
-    return printable(text).translate(_LATEX)
-
-
-def _latex_table(table: Table) -> str:
-    header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in table.texts())
-    alignments = "l" * table.left + "r" * (len(table.header) - table.left)
-    caption = []
-    if table.title:
-        caption.append(f"{table.title}.")
-    if table.note:
-        caption.append(table.note)
-    lines = [r"\begin{table}", r"\centering"]
-    if caption:
-        lines.append(rf"\caption{{{latex_text(' '.join(caption))}}}")
-    lines += [rf"\begin{{tabular}}{{{alignments}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-    lines += [r"\end{tabular}", r"\end{table}"]
-    return "\n".join(lines)
-
-
-def to_latex(blocks: Iterable[Table | str]) -> str:
-    """Render tables, for the booktabs package, and paragraphs of plain text."""
-    texts = [latex_text(block) if isinstance(block, str) else _latex_table(block) for block in blocks]
-    return "\n\n".join([r"% Needs \usepackage{booktabs}.", *texts]) + "\n"
 
 
 def _interval_ends(cell: Cell) -> tuple[float | None, float | None]:

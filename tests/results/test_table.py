@@ -1,7 +1,8 @@
 import csv
 import io
 
-from segharness.render.table import PValue, Score, Table, to_csv, to_latex, to_markdown
+from segharness.render.latex import to_latex
+from segharness.render.table import PValue, Score, Table, to_csv, to_markdown
 from segharness.scores import image_sets
 
 SHEET = Table(

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from ...files import write_json, write_text
 from ...render.figures import Picture
+from ...render.latex import to_latex
 from ...render.page import Card, Page, Section, write_page
-from ...render.table import Cell, PValue, Score, Table, to_csv, to_latex, to_markdown
+from ...render.table import Cell, PValue, Score, Table, to_csv, to_markdown
 from ...schema import MetricInfo
 from ..comparison_files import WRITERS, refuse_run_folder
 from .comparison import Gap, RobustnessComparison, RobustnessContrast

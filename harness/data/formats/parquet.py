@@ -13,6 +13,7 @@ from typing import Any
 from ...errors import UserError, format_list
 from ...files import read_bytes
 from ...log import warn
+from ..downloads import may_download
 from ..faults import DamagedSplit, NoSuchSplit
 from ..listing import clean_id, walk
 from ..splits import SPLIT_NAMES
@@ -168,6 +169,9 @@ class HubRepository:
         self.name, self.revision = name, revision
         self._commit: str | None = None
         self._failure: Exception | None = None
+        if not may_download():
+            self._failure = ConnectionError("it is not in the cache, and this command downloads nothing")
+            return
         try:
             # Asked once and briefly: the download calls would retry for minutes.
             self._commit = str(HfApi().dataset_info(name, revision=revision, timeout=_TIMEOUT_SECONDS).sha)

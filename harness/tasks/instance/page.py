@@ -6,42 +6,17 @@ import numpy as np
 from PIL import Image
 
 from ...errors import count
-from ...render.figures import (
-    BLUE,
-    GREEN,
-    GREY,
-    INK,
-    PURPLE,
-    VERMILION,
-    Picture,
-    open_thumbnail,
-    picture,
-    rgb,
-    shorten_label,
-)
+from ...render.figures import Picture, picture, shorten_label
 from ...render.formatting import percent
-from ...render.overlays import overlay
 from ...render.page import Columns, Gallery, Section
 from ...render.table import Table
 from ...results.examples import Example, load_examples
 from ...results.folder import RunFolder
 from ..tables import all_scores_section, slice_sections
+from .panels import STATUS_STYLES, YELLOW, dim, load_layers, with_regions
 from .plots import precision_recall_plots
 from .tables import InstanceResults, class_table, density_table, error_table, size_table
 
-_YELLOW = "#f0e442"
-# What became of an object or a detection: its name in words, and its colour.
-_STATUS_STYLES = {
-    "found": ("right", BLUE),
-    "correct": ("right", BLUE),
-    "missed": ("missed", VERMILION),
-    "no_label": ("on no label", _YELLOW),
-    "poor_outline": ("poor outline", PURPLE),
-    "wrong_class": ("wrong class", GREEN),
-    "duplicate": ("duplicate", "#ffffff"),
-    "crowd": ("crowd, not scored", GREY),
-    "in_crowd": ("crowd, not scored", GREY),
-}
 _NOT_ERRORS = ("found", "correct", "crowd", "in_crowd")
 _MAX_REVIEW_ROWS = 12
 
@@ -56,29 +31,13 @@ def _error_section(results: InstanceResults) -> Section:
     return Section("Errors", [summary, error_table(results), breakdown])
 
 
-def _with_regions(photo: np.ndarray, ids: np.ndarray, colours: Sequence[str | None], fill: float = 0.4) -> np.ndarray:
-    return overlay(photo, ids, [rgb(colour) if colour else None for colour in colours], fill, outline=2)
-
-
-def _load_layers(example: Example, folder: RunFolder) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The photo, or a dark background where there is none, and the id maps."""
-    layers = {layer: open_thumbnail(folder.examples, name) for layer, name in example["files"].items()}
-    width, height = layers["prediction"].size
-    # Enlarged first, so that the outlines of a small image stay thin.
-    factor = max(400 // max(width, height), 1)
-    size = (width * factor, height * factor)
-    photo = layers.pop("image", Image.new("RGB", size, INK)).convert("RGB").resize(size, Image.Resampling.BICUBIC)
-    id_maps = {layer: np.asarray(ids.resize(size, Image.Resampling.NEAREST)) for layer, ids in layers.items()}
-    return np.asarray(photo), id_maps
-
-
 def _photo(pixels: np.ndarray, caption: str) -> Picture:
     return picture(Image.fromarray(pixels), caption, photo=True)
 
 
 def _example_gallery(example: Example, folder: RunFolder) -> Gallery:
-    photo, id_maps = _load_layers(example, folder)
-    dimmed = np.asarray(Image.fromarray(photo).convert("L").point(lambda value: value * 3 // 4).convert("RGB"))
+    photo, id_maps = load_layers(example, folder.examples)
+    dimmed = dim(photo)
     pictures = [_photo(photo, "image")] if "image" in example["files"] else []
     errors_only = dimmed
     legend: dict[str, str] = {}
@@ -87,21 +46,21 @@ def _example_gallery(example: Example, folder: RunFolder) -> Gallery:
         error_colours: list[str | None] = []
         for status in statuses:
             colour = None  # A status without a style, such as `unconfident`, is not drawn.
-            if status in _STATUS_STYLES:
-                name, colour = _STATUS_STYLES[status]
+            if status in STATUS_STYLES:
+                name, colour = STATUS_STYLES[status]
                 legend[name] = colour
             colours.append(colour)
             error_colours.append(None if status in _NOT_ERRORS else colour)
-        pictures.append(_photo(_with_regions(dimmed, id_maps[layer], colours), layer))
-        errors_only = _with_regions(errors_only, id_maps[layer], error_colours)
+        pictures.append(_photo(with_regions(dimmed, id_maps[layer], colours), layer))
+        errors_only = with_regions(errors_only, id_maps[layer], error_colours)
     pictures.append(_photo(errors_only, "errors only"))
     title = f"{example['rank'].capitalize()}: {example['id']}, F1 {percent(example['score'])}"
     return Gallery(pictures, title, legend=list(legend.items()))
 
 
 def _crop_picture(crop: Example, folder: RunFolder) -> Picture:
-    photo, id_maps = _load_layers(crop, folder)
-    outlined = _with_regions(photo, id_maps["prediction"], [_YELLOW], fill=0)
+    photo, id_maps = load_layers(crop, folder.examples)
+    outlined = with_regions(photo, id_maps["prediction"], [YELLOW], fill=0)
     return _photo(outlined, f"{shorten_label(crop['id'])}, {crop['score']:.2f}")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...render.figures import BLUE, COLOURS, GREY, INK, ORANGE, Picture, plot, shorten_label
+from ...render.figures import BLUE, COLOURS, GREY, INK, ORANGE, Picture, add_legend, plot, shorten_label
 from ...render.formatting import percent
 from ...scores.instance import METRICS
 from .tables import F1Curve, InstanceResults
@@ -27,9 +27,11 @@ def _draw_precision_recall(recall: list[float], curves: Mapping[str, list[float 
     labels = [shorten_label(name) for name in curves]
     legend_fits_above = len(curves) < 4 and sum(len(name) for name in curves) < 42
     if legend_fits_above:
-        axes.legend(lines, labels, loc="lower right", bbox_to_anchor=(1, 0.99), ncols=3, borderpad=0, columnspacing=1)
+        add_legend(
+            axes, lines, labels, loc="lower right", bbox_to_anchor=(1, 0.99), ncols=3, borderpad=0, columnspacing=1
+        )
     else:
-        axes.legend(lines, labels, loc="best", frameon=True, edgecolor="none")
+        add_legend(axes, lines, labels, loc="best", frameon=True, edgecolor="none")
 
 
 def _draw_f1(curve: F1Curve, score_threshold: float, axes: Any) -> None:
@@ -55,7 +57,9 @@ def _f1_plot(results: InstanceResults) -> Picture:
             f" The dot marks the best, {percent(best['f1'])} at {best['threshold']}, "
             "which is tuned on the scored split and so is optimistic."
         )
-    return plot(partial(_draw_f1, curve, results["protocol"]["metrics"]["score_threshold"]), caption)
+    return plot(
+        partial(_draw_f1, curve, results["protocol"]["metrics"]["score_threshold"]), caption, name="f1-by-threshold"
+    )
 
 
 def _per_class_plot(results: InstanceResults) -> Picture:
@@ -63,14 +67,15 @@ def _per_class_plot(results: InstanceResults) -> Picture:
     commonest_first = sorted(by_class, key=lambda name: -results["per_class"][name]["support"])
     shown = {name: by_class[name] for name in commonest_first[: len(COLOURS)]}
     which = "each class" if len(shown) == len(by_class) else f"the {len(shown)} commonest classes"
-    return plot(partial(_draw_precision_recall, recall, shown), f"The same at mask IoU 0.50, for {which}.")
+    caption = f"Precision against recall at mask IoU 0.50, for {which}."
+    return plot(partial(_draw_precision_recall, recall, shown), caption, name="precision-recall-by-class")
 
 
 def precision_recall_plots(results: InstanceResults) -> Iterator[Picture]:
     curves = results["pr_curves"]
     by_iou = {f"mask IoU {iou}": precision for iou, precision in curves["precision"].items()}
     caption = "Precision against recall, as a mean over the classes."
-    yield plot(partial(_draw_precision_recall, curves["recall"], by_iou), caption)
+    yield plot(partial(_draw_precision_recall, curves["recall"], by_iou), caption, name="precision-recall")
     yield _f1_plot(results)
     if len(curves["per_class"]) > 1:
         yield _per_class_plot(results)

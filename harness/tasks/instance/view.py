@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from ...errors import UserError, count, format_list
 from ...render.page import Section
+from ...render.panels import Panels
 from ...render.table import Table
 from ...results.examples import Example, load_examples
 from ...results.folder import RunFolder
@@ -20,6 +22,7 @@ from ...scores.summary import Summary
 from ..tables import brief_slice_tables, score_table, scores_at_least
 from ..view import ON_VALIDATION, TaskView, tuning_of
 from .page import report_sections
+from .panels import example_panels
 from .tables import InstanceResults, class_table, density_table, findings, size_table
 
 if TYPE_CHECKING:
@@ -60,6 +63,9 @@ class InstanceView(TaskView):
 
     def page_sections(self, results: Results, folder: RunFolder) -> Iterator[Section]:
         return report_sections(cast(InstanceResults, results), folder)
+
+    def example_panels(self, example: Example, folder: Path, protocol: RunProtocol) -> Panels:
+        return example_panels(example, folder)
 
     def inference_phrase(self, inference: InferenceDescription) -> str:
         if inference["mode"] == "tiled" and inference["stride"] != inference["window"]:

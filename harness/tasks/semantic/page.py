@@ -13,12 +13,13 @@ from ...results.examples import Example, load_examples
 from ...results.folder import RunFolder
 from ...schema import LabelDescription
 from ..tables import all_scores_section, slice_sections
+from .panels import IGNORED_COLOUR, class_colours, class_indices
 from .plots import confusion_plot, coverage_plot, frequency_plot, largest_first, reliability_plot
 from .tables import SemanticResults, category_table, class_table, cover_table
 
 _MAX_CONFUSIONS = 8
 _MAX_LEGEND_CLASSES = 30
-_RIGHT, _WRONG, _IGNORED = (226, 232, 238), rgb(VERMILION), (0, 0, 0)
+_RIGHT, _WRONG = (226, 232, 238), rgb(VERMILION)
 
 
 def _commonest_confusions(matrix: np.ndarray, names: list[str]) -> Table | str:
@@ -55,12 +56,10 @@ def _coloured_map(indices: np.ndarray, colours: np.ndarray, caption: str) -> Pic
 
 def _example_gallery(example: Example, folder: RunFolder, labels: LabelDescription) -> Gallery:
     layers = {layer: open_thumbnail(folder.examples, name) for layer, name in example["files"].items()}
-    names = [*labels["names"], "ignored"]
-    colours = np.array([*labels["colours"], _IGNORED], np.uint8)
+    names, colours = class_colours(labels)
     ignored_index = len(names) - 1
-    truth = np.minimum(np.asarray(layers["truth"], np.int64), ignored_index)
-    prediction = np.minimum(np.asarray(layers["prediction"], np.int64), ignored_index)
-    error_colours = np.array([_RIGHT, _WRONG, _IGNORED], np.uint8)
+    truth, prediction = class_indices(layers["truth"], labels), class_indices(layers["prediction"], labels)
+    error_colours = np.array([_RIGHT, _WRONG, IGNORED_COLOUR], np.uint8)
     errors = np.where(truth == ignored_index, 2, truth != prediction)
 
     pictures = [picture(layers["image"], "image", photo=True)] if "image" in layers else []

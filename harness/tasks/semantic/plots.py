@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...render.figures import BLUE, GREY, INK, ORANGE, Picture, plot, shorten_label
+from ...render.figures import BLUE, GREY, INK, ORANGE, Picture, nominal_size, plot, shorten_label
 from ...render.table import Score
 from ...schema import ClassScores
 from .tables import CalibrationBin, CoverageCurve, SemanticResults
@@ -27,14 +27,19 @@ def _log_ticks(low: float, high: float) -> list[float]:
 
 def _name_points(axes: Any, points: Mapping[str, tuple[float, float]], axis_width: float) -> None:
     """Name each point whose label would cover no other point or label."""
+    width, height = nominal_size(axes.figure)
+    inch, line_height = axis_width / (width - 0.9), 15 / (height - 0.85)
     occupied = [(x, x, y) for x, y in points.values()]
     for name, (x, y) in list(points.items())[:_MAX_NAMED_POINTS]:
         label = shorten_label(name)
-        start = x + axis_width * 0.007
-        end = start + axis_width * 0.0068 * len(label)
-        if not any(left < end and right > start and abs(y - level) < 4.5 for left, right, level in occupied):
-            occupied.append((start - axis_width * 0.02, end, y))
-            axes.text(start, max(y, 2.5), label, fontsize=8.5, va="center", clip_on=True)
+        start = x + 0.07 * inch
+        end = start + 0.069 * inch * len(label)
+        is_covered = any(
+            left < end and right > start and abs(y - level) < line_height for left, right, level in occupied
+        )
+        if not is_covered and end < axes.get_xlim()[1] + 0.2 * inch:
+            occupied.append((start - 0.2 * inch, end, y))
+            axes.text(start, max(y, 2.5), label, fontsize=8.5, va="center")
 
 
 def _draw_frequency(classes: Mapping[str, ClassScores], axes: Any) -> None:
@@ -56,7 +61,7 @@ def _draw_frequency(classes: Mapping[str, ClassScores], axes: Any) -> None:
     log_shares = [x for x, _ in points.values()]
     low = min(min(log_shares) - 0.15, 0.9)
     high = max(max(log_shares), 1) + 0.1
-    high += (high - low) * 0.14  # Room for the last name.
+    high += (high - low) * 1.5 / nominal_size(axes.figure)[0]  # Room for the last name.
     ticks = _log_ticks(low, high)
     axes.set_xticks(ticks, [f"{10**tick:.2g}%".replace("1e+02", "100") for tick in ticks])
     axes.set(xlim=(low, high), ylim=(0, 100), xlabel="share of the labelled pixels", ylabel="IoU, %")
@@ -67,7 +72,7 @@ def _draw_frequency(classes: Mapping[str, ClassScores], axes: Any) -> None:
 def frequency_plot(results: SemanticResults) -> Picture:
     labelled = {name: scores for name, scores in results["per_class"].items() if scores["support"]}
     caption = "IoU against how common a class is, with 95% intervals. Names that would overlap are left out."
-    return plot(partial(_draw_frequency, labelled), caption, (11, 4.2))
+    return plot(partial(_draw_frequency, labelled), caption, (11, 4.2), "iou-by-frequency")
 
 
 def _draw_matrix(shares: np.ndarray, row_names: list[str], column_names: list[str], margin: float, axes: Any) -> None:
@@ -75,7 +80,7 @@ def _draw_matrix(shares: np.ndarray, row_names: list[str], column_names: list[st
     from matplotlib.colors import PowerNorm
 
     figure = axes.figure
-    width, height = figure.get_size_inches()
+    width, height = nominal_size(figure)
     bottom = margin * 0.75
     axes.set_position([margin / width, bottom / height, 1 - (margin + 0.85) / width, 1 - (bottom + 0.3) / height])
     image = axes.imshow(100 * shares, cmap="Blues", norm=PowerNorm(0.5, 0, 100), interpolation="none", aspect="auto")
@@ -122,7 +127,9 @@ def confusion_plot(matrix: np.ndarray, names: Sequence[str]) -> Picture:
     caption = "Where each class's pixels went, from the commonest class to the rarest. A row adds up to 100%."
     if len(rows) < len(labelled):
         caption += f" Only the {len(rows)} commonest are shown."
-    return plot(partial(_draw_matrix, shares, labels[: len(rows)], labels, margin), caption, (width, height))
+    min_width = margin + 0.85 + len(columns) * (0.24 if len(rows) <= _MAX_ANNOTATED_CLASSES else 0.165)
+    draw = partial(_draw_matrix, shares, labels[: len(rows)], labels, margin)
+    return plot(draw, caption, (width, height), "confusion", min_width)
 
 
 def _draw_reliability(bins: Sequence[CalibrationBin], axes: Any) -> None:
@@ -140,7 +147,7 @@ def _draw_reliability(bins: Sequence[CalibrationBin], axes: Any) -> None:
 
 def reliability_plot(results: SemanticResults) -> Picture:
     caption = f"Reliability. ECE is {Score.of(results, 'ece')}. Points below the diagonal are overconfident."
-    return plot(partial(_draw_reliability, results["calibration"]["bins"]), caption)
+    return plot(partial(_draw_reliability, results["calibration"]["bins"]), caption, name="reliability")
 
 
 def _draw_coverage(curve: CoverageCurve, axes: Any) -> None:
@@ -150,4 +157,4 @@ def _draw_coverage(curve: CoverageCurve, axes: Any) -> None:
 
 def coverage_plot(results: SemanticResults) -> Picture:
     caption = "Accuracy when the least confident pixels are left out."
-    return plot(partial(_draw_coverage, results["calibration"]["curve"]), caption)
+    return plot(partial(_draw_coverage, results["calibration"]["curve"]), caption, name="coverage")

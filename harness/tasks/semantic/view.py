@@ -1,11 +1,13 @@
 """The scores and tables of a semantic run."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from ...class_maps import changed_classes, map_summary
 from ...errors import UserError, format_list
 from ...render.page import Section
+from ...render.panels import Panels
 from ...render.table import Table
 from ...results.examples import Example, load_examples
 from ...results.folder import RunFolder
@@ -16,6 +18,7 @@ from ...scores.statistic import Scorer
 from ..tables import brief_slice_tables, score_table, scores_at_least
 from ..view import TaskView
 from .page import report_sections
+from .panels import example_panels
 from .rescoring import examples_with_scores, labels_of, mapped_picture, mapped_protocol, mapped_record, mapping_between
 from .tables import SemanticResults, category_table, class_table, cover_table
 
@@ -71,6 +74,9 @@ class SemanticView(TaskView):
     def page_sections(self, results: Results, folder: RunFolder) -> Iterator[Section]:
         return report_sections(cast(SemanticResults, results), folder)
 
+    def example_panels(self, example: Example, folder: Path, protocol: RunProtocol) -> Panels:
+        return example_panels(example, folder, protocol["labels"])
+
     def scoring_phrases(self, protocol: RunProtocol) -> list[str]:
         labels, phrases = labels_of(protocol), []
         if labels.class_map:
@@ -104,7 +110,10 @@ class SemanticView(TaskView):
                 "truth, and count, as 0, only for a run that predicts them."
             )
         if len({str(results["frequency_groups"]) for results in all_results}) > 1:
-            yield "The runs rank the classes differently. Head, middle and tail are the baseline's for all of them."
+            yield (
+                "The runs rank the classes differently. A comparison reads all of them with the baseline's head, "
+                "middle and tail, while a run's own scores, and an export, have its own."
+            )
 
     def rescored_protocol(self, folder: RunFolder, changes: Mapping[str, Any]) -> RunProtocol:
         results = folder.results()

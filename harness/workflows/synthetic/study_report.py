@@ -12,8 +12,9 @@ import numpy as np
 from ...analysis.verdict import is_significant
 from ...files import write_json, write_text
 from ...render.figures import BLUE, FULL, GREY, ORANGE, plot, shorten_label
+from ...render.latex import to_latex
 from ...render.page import Block, Page, Section, write_page
-from ...render.table import Score, Table, to_csv, to_latex, to_markdown
+from ...render.table import Score, Table, to_csv, to_markdown
 from ...scores.differences import Difference
 from .distribution_report import shift_sentences
 from .study import FORMAT_VERSION, Case, Gain, describe_case
