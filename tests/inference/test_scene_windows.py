@@ -22,6 +22,7 @@ from segharness.files import digest
 from segharness.inference.protocol import InferenceSettings
 from segharness.inference.semantic import SemanticPredictor
 from segharness.inference.windows import WindowPredictor
+from segharness.limits import adjusted_limits
 from tests.helpers import evaluate, records_of, results_of, run, save, warning_texts
 from tests.rasters import PLACE, geotiff
 from tests.stubs import STEP, own_model
@@ -204,6 +205,8 @@ def test_any_labels_give_the_windows_of_their_whole_mask(tmp_path):
         data = kind(list("abc"), image.parent, tmp_path / labels)
         whole = data.load(data.split().items[0])
         assert whole.truth.any()
+        with adjusted_limits({"pixels": 1000}), pytest.raises(UserError, match=r"dataset\.window=2048"):
+            data.load(data.split().items[0], with_image=False)
         data = kind(list("abc"), image.parent, tmp_path / labels)
         data.options = DataOptions(window=16)
         assert len(data.split().items) == 6

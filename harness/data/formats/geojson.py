@@ -13,6 +13,7 @@ from ...errors import UserError, did_you_mean, format_list
 from ...files import digest, read_bytes, read_json
 from ...garbage_collection import collector_paused
 from ...labels import LabelSpace, name_key
+from ...limits import WINDOW_ADVICE, check_limit
 from ..faults import report_fault
 from ..remarks import remark
 from ..sample import Source
@@ -83,6 +84,7 @@ class GeoJsonLabels:
 
         image_grid = self.grid()
         grid = grid or image_grid
+        check_limit("pixels", grid.size[0] * grid.size[1], self.image, WINDOW_ADVICE)
         layer = _read_layer(self.path, _version(self.path), grid.crs, labels, self.class_property)
         for fault in layer.faults:
             report_fault(fault)
