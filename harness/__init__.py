@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from .analysis.comparison import Comparison
     from .analysis.robustness.comparison import RobustnessComparison
     from .analysis.robustness.run import Robustness
-    from .api import compare, compare_robustness, evaluate, load, load_model, load_robustness, robustness, score
+    from .api import compare, compare_robustness, evaluate, export, load, load_model, load_robustness, robustness, score
     from .data.ade20k import ADE20K
     from .data.base import SegmentationData
     from .data.camvid import CamVid
@@ -75,6 +75,7 @@ __all__ = [
     "compare",
     "compare_robustness",
     "evaluate",
+    "export",
     "load",
     "load_model",
     "load_robustness",
@@ -121,7 +122,7 @@ _HOMES = {
     "YoloData": "data.yolo",
     "mushroom_field": "data.mushrooms",
     **dict.fromkeys(["Predictions", "predict"], "workflows.predict.api"),
-    **dict.fromkeys(["compare", "evaluate", "load", "load_model", "score"], "api"),
+    **dict.fromkeys(["compare", "evaluate", "export", "load", "load_model", "score"], "api"),
     **dict.fromkeys(["compare_robustness", "load_robustness", "robustness"], "api"),
 }
 

@@ -15,6 +15,7 @@ COMMANDS = {
     "robustness": "score a model under corruptions",
     "predict": "run a model on new photos, video or scenes",
     "compare": "test whether runs differ",
+    "export": "write a paper's table and figures",
     "report": "write a run's report.html",
     "rescore": "read a run's records under other thresholds or classes",
     "audit": "find faults in a dataset, with no model",
@@ -44,6 +45,8 @@ def _command(name: str) -> Callable[[Sequence[str]], int]:
             from .compare import run
         case "robustness":
             from .robustness import run
+        case "export":
+            from .export import run
         case "report":
             from .report import run
         case "rescore":
