@@ -17,7 +17,18 @@ from tests.parquet import write_parquet
 pytestmark = pytest.mark.slow
 
 # The commands of these pages build on files of their own, and have their own tests.
-OWN_FILES = ("extending", "exports", "scenes", "benchmarks", "audit", "any-model", "sam", "python", "training-parts")
+OWN_FILES = (
+    "robustness",
+    "extending",
+    "exports",
+    "scenes",
+    "benchmarks",
+    "audit",
+    "any-model",
+    "sam",
+    "python",
+    "training-parts",
+)
 OWN_FILES += ("tables-and-figures",)
 COMMANDS = [(page.stem, own) for page in PAGES if page.stem not in OWN_FILES for own in commands(page)]
 ONE_STEP = ["trainer.max_steps=1", "batch_size=2", "logger=none"]
