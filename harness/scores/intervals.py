@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import count
 from ..schema import CLASS, ClassScores, Interval
-from .jackknife import BLOCKS, FEWEST_IMAGES, Bounds, bounds, describe_methods, leave_out
+from .jackknife import FEWEST_IMAGES, Bounds, blocks_for, bounds, describe_methods, leave_out, stretched_reach
 from .statistic import Statistic
 
 FEW_IMAGES = 10
@@ -55,7 +55,7 @@ def intervals(
     statistics: Sequence[Statistic],
     members: np.ndarray,
     units: np.ndarray | None = None,
-    blocks: int = BLOCKS,
+    blocks: int | None = None,
     unbounded: Container[str] = (),
 ) -> Intervals:
     """Jackknife intervals over the images that boolean `members` selects, or over their groups if `units` is given."""
@@ -66,8 +66,8 @@ def intervals(
     unit_count, unit_noun = (images, "images") if groups is None else (groups, "groups")
     result = Intervals()
     for statistic in statistics:
-        replicates = leave_out(statistic, members, units, blocks)
-        result.ends |= bounds(replicates, unbounded=unbounded)
+        replicates = leave_out(statistic, members, units, blocks or blocks_for(images))
+        result.ends |= bounds(replicates, unbounded=unbounded, reach=stretched_reach)
         result.methods |= describe_methods(replicates, unit_count, unit_noun)
     return result
 

@@ -1,6 +1,6 @@
 """The jackknife: how far a score moves when some of its images are left out."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +12,18 @@ LEVEL = 0.95
 FEWEST_IMAGES = 5
 """With fewer there is no interval."""
 BLOCKS = 20
-"""A statistic that is not pooled is read afresh for each leave-out, so it gets no more than this many."""
+"""A statistic that is not pooled is read afresh for each leave-out, so on many images it gets this many."""
 FEWER_BLOCKS = 10
 """For slices, of which a run may have hundreds, and for costly scores."""
+_IMAGES_READ = 2500
+"""What all the leave-outs of a small split may read together."""
+_MOST_ALLOWANCE, _ALLOWANCE_UNITS = 0.1, 50
+"""A margin grows by this share up to this many units, and by less beyond. Set with benchmarks/coverage.py."""
 
 Bounds = dict[str, tuple[np.ndarray, np.ndarray]]
 """Each score's lower and upper end, NaN where it has no interval."""
+Reach = Callable[[str, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From a score's name, its value and its leave-outs, how far its interval reaches down and up."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,11 @@ class Replicates:
     """One row: the scores of all the images."""
     left_out: Scores
     """One row for each image, group or block that was left out."""
+
+
+def blocks_for(images: int) -> int:
+    """A small split is quick to read, and more blocks give it a narrower interval."""
+    return max(BLOCKS, _IMAGES_READ // images)
 
 
 def assign_blocks(units: np.ndarray, max_blocks: int) -> np.ndarray:
@@ -95,19 +106,39 @@ def _margin(name: str, whole: np.ndarray, left_out: np.ndarray) -> np.ndarray:
     return t_quantile(np.maximum(informative_units - 1, 1)) * standard_error
 
 
-def bounds(replicates: Replicates, lowest: float = 0.0, unbounded: Container[str] = ()) -> Bounds:
-    """Student's interval around each score, clipped to its range. A difference's range starts at -1.
+def student_reach(name: str, whole: np.ndarray, left_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How far Student's interval reaches below the score and above it."""
+    margin = _margin(name, whole, left_out)
+    return margin, margin
+
+
+def stretched_reach(name: str, whole: np.ndarray, left_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same for an interval that allows for two faults of a small sample.
+
+    Its score is biased, so the margin is kept around the bias-corrected score too. And it tends to lack the few images
+    that carry a rare class, and so shows too little spread.
+    """
+    units = len(left_out)
+    margin = _margin(name, whole, left_out) * (1 + _MOST_ALLOWANCE * min(1, _ALLOWANCE_UNITS / units))
+    bias = (units - 1) * (left_out - whole).mean(axis=0)
+    return margin + np.maximum(bias, 0), margin - np.minimum(bias, 0)
+
+
+def bounds(
+    replicates: Replicates, lowest: float = 0.0, unbounded: Container[str] = (), reach: Reach = student_reach
+) -> Bounds:
+    """The interval around each score, clipped to its range. A difference's range starts at -1.
 
     The scores in `unbounded` are not fractions, and are never clipped.
     """
     ends = {}
     for name, left_out in replicates.left_out.items():
         value = replicates.whole[name][0]
-        margin = _margin(name, value, left_out)
+        below, above = reach(name, value, left_out)
         # A user's score may have another range, which shows when it lies outside this one.
         in_range = (lowest <= value) & (value <= 1) & (name not in unbounded)
         floor, ceiling = np.where(in_range, lowest, -np.inf), np.where(in_range, 1, np.inf)
-        ends[name] = (np.maximum(value - margin, floor), np.minimum(value + margin, ceiling))
+        ends[name] = (np.maximum(value - below, floor), np.minimum(value + above, ceiling))
     return ends
 
 
@@ -115,7 +146,7 @@ def describe_methods(replicates: Replicates, units: int, unit_noun: str) -> Mapp
     """How each score's interval was made, for results.json."""
     methods = {}
     for name, rows in replicates.left_out.items():
-        methods[name] = f"jackknife over {units} {unit_noun}"
+        methods[name] = f"stretched jackknife over {units} {unit_noun}"
         if len(rows) < units:
             methods[name] += f" in {len(rows)} blocks"
     return methods
