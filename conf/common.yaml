@@ -8,6 +8,7 @@ dataset:
   limit: null
   metadata: null
   group: null
+  clip_length: null
   val_fraction: 0.2
   split_seed: 0
   white_level: null

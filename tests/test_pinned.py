@@ -14,6 +14,7 @@ from hydra.utils import get_object
 import segharness
 from segharness.analysis.run_summary import print_results
 from segharness.files import to_json_types
+from segharness.scores import intervals, jackknife
 from segharness.tasks.scoring import summarise
 from tests.helpers import CHECKOUT, run
 
@@ -62,7 +63,11 @@ def test_the_terminal_text_and_the_report(stored, capsys, task):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_the_records_give_every_stored_score(stored, task):
+def test_the_records_give_every_stored_score(stored, task, monkeypatch):
+    """The stored intervals are the plain jackknife's, so they are made again without the stretch."""
+    monkeypatch.setattr(intervals, "stretched_reach", jackknife.student_reach)
+    monkeypatch.setattr(intervals, "blocks_for", lambda images: jackknife.BLOCKS)
+    monkeypatch.setattr(jackknife, "METHOD", "jackknife")
     opened = segharness.load(task)
     about_the_run = ("format_version", "num_samples", "partial", "exposure", "training", "protocol", "provenance")
     before = {key: value for key, value in opened.results.items() if key not in (*about_the_run, "warnings")}

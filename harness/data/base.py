@@ -22,6 +22,7 @@ from .alignment import check_alignment
 from .augment import Augment, augment
 from .band_statistics import measure_bands
 from .benchmarks import PUBLISHED
+from .clips import clip_kind, tag_clips
 from .faults import NoSuchSplit, report_fault
 from .formats.bands import BandLayout
 from .formats.masks import read_class_mask
@@ -175,6 +176,8 @@ class SegmentationData(LightningDataModule):
 
     @property
     def group(self) -> str | None:
+        if self.options.clip_length:
+            return clip_kind(self.options.clip_length)
         return self.options.group or self.default_group or (SCENE if self.options.window else None)
 
     @property
@@ -269,6 +272,8 @@ class SegmentationData(LightningDataModule):
                 items = add_metadata(items, as_path(self.options.metadata), self.sample_aliases)
             except UserError as error:
                 report_fault(str(error), "bad_metadata")
+        if self.options.clip_length:
+            items = tag_clips(items, self.options.clip_length)
         samples = self._windows_of(items, split, self.options.window) if self.options.window else items
         if self.group:
             require_group_values(samples, self.group)

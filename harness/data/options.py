@@ -12,6 +12,8 @@ from .formats.soft_edges import SOFT_EDGE_RULES
 
 CLASS_KEYS = ("class_map", "exclude_from_mean")
 READING_KEYS = ("bands", "rgb_bands", "soft_edges", "check_grids", "window")
+LATER_KEYS = (*CLASS_KEYS, *READING_KEYS, "clip_length")
+"""Release 0.1 left these names to users' classes."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class DataOptions:
     rgb_bands: Sequence[int] | None = None
     check_bands: bool = True
     window: int | None = None
+    clip_length: int | None = None
 
     def __post_init__(self) -> None:
         if self.bands is not None:
@@ -47,6 +50,10 @@ class DataOptions:
                 raise UserError(f"dataset.{key}={getattr(self, key)} must be true or false.")
         if self.window is not None:
             require_whole("dataset.window", self.window)
+        if self.clip_length is not None:
+            require_whole("dataset.clip_length", self.clip_length, least=2)
+            if self.group is not None:
+                raise UserError("dataset.clip_length and dataset.group each say what the groups are. Give one of them.")
         if self.limit is not None:
             require_whole("dataset.limit", self.limit)
         if self.white_level is not None:

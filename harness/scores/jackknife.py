@@ -9,6 +9,7 @@ from ..schema import CLASS
 from .statistic import Pooled, Scores, Statistic
 
 LEVEL = 0.95
+METHOD = "stretched jackknife"
 FEWEST_IMAGES = 5
 """With fewer there is no interval."""
 BLOCKS = 20
@@ -146,7 +147,7 @@ def describe_methods(replicates: Replicates, units: int, unit_noun: str) -> Mapp
     """How each score's interval was made, for results.json."""
     methods = {}
     for name, rows in replicates.left_out.items():
-        methods[name] = f"stretched jackknife over {units} {unit_noun}"
+        methods[name] = f"{METHOD} over {units} {unit_noun}"
         if len(rows) < units:
             methods[name] += f" in {len(rows)} blocks"
     return methods

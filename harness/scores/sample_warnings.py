@@ -28,8 +28,8 @@ def sample_warnings(images: int, image_scores: Sequence[float], has_groups: bool
     warnings = []
     if FEWEST_IMAGES <= images < ENOUGH_IMAGES:
         text = (
-            f"With {images} images, a 95% interval holds the true score less often than it says: at 20 images, "
-            f"about 9 times in 10 or less. It takes {ENOUGH_IMAGES} images to come close."
+            f"With {images} images, a 95% interval may hold the true score less often than it says. "
+            f"It takes about {ENOUGH_IMAGES} images to come close."
         )
         warnings.append(RunWarning("small_sample", text))
     correlation, pairs = neighbour_correlation(image_scores)

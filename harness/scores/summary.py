@@ -22,6 +22,7 @@ from .condition_findings import condition_findings, condition_warnings
 from .conditions import thirds_of
 from .intervals import intervals, rests_on_few
 from .jackknife import FEWER_BLOCKS, LEVEL
+from .sample_warnings import sample_warnings
 from .slices import MOST_VALUES, groups_of, slice_members
 from .statistic import Scores, Scoring
 
@@ -117,6 +118,7 @@ def summarise_scoring(
     )
     if with_intervals and scoring.statistics:
         _add_intervals(results, scoring, by_statistic, records, members, protocol.get("group"))
+        warnings += sample_warnings(len(records), scoring.image_scores, has_groups="groups" in results)
     unsliced = [
         RunWarning("too_many_slices", f"The column {kind} has over {MOST_VALUES} values, so it gets no slices.")
         for kind in too_fine

@@ -23,6 +23,7 @@ EVALUATION = {
     "dataset.limit": 1,
     "dataset.metadata": "{root}/metadata.csv",
     "dataset.group": "site",
+    "dataset.clip_length": 2,
     "dataset.val_fraction": 0.5,
     "dataset.split_seed": 3,
     "dataset.white_level": 100,

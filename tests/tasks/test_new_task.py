@@ -36,7 +36,7 @@ def test_it_gets_slices_intervals_and_a_report(rooms):
     assert results["slices"]["floor"]["1"]["metrics"]["mae"] == pytest.approx(errors[1::2].mean())
     interval, expected = results["intervals"]["mae"], stats.ttest_1samp(errors, 0).confidence_interval()
     assert (interval["low"], interval["high"]) == pytest.approx(expected, abs=0.02)
-    assert not results["warnings"]
+    assert results["warning_codes"] == ["small_sample"]
     page = (folder / "report.html").read_text()
     assert "MAE, m" in page
     assert f"{errors.mean():.2f}" in page

@@ -7,7 +7,7 @@ from typing import Any, cast
 from ...data.base import SegmentationData
 from ...data.class_masks import ClassMasks
 from ...data.instances import InstanceData
-from ...data.options import CLASS_KEYS, READING_KEYS, DataOptions
+from ...data.options import LATER_KEYS, DataOptions
 from ...data.splits import split_name
 from ...errors import UserError, require_choice
 from ...log import note, warn
@@ -20,13 +20,13 @@ def _separate_options(config: Config, key: str) -> tuple[Config, Config]:
     """Divide a dataset's config into the constructor's arguments and the keys of `DataOptions`.
 
     A key that both have goes to the constructor only if it is required there, or its value is not a valid option.
-    The `CLASS_KEYS` and `READING_KEYS` always do, since release 0.1 left those names to users' classes.
+    The `LATER_KEYS` always do.
     """
     target = target_of(config, key)
     parameters = inspect.signature(target).parameters
     options = {field.name: config[field.name] for field in fields(DataOptions) if field.name in config}
     arguments = {name: value for name, value in config.items() if name not in options}
-    for name in (*CLASS_KEYS, *READING_KEYS):
+    for name in LATER_KEYS:
         if options.get(name) not in (None, getattr(DataOptions, name)) and (parameter := _parameter_for(target, name)):
             value = options.pop(name)
             takes_numbers = isinstance(value, list) and "str" not in str(parameter.annotation)
