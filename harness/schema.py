@@ -156,6 +156,8 @@ class RunProtocol(TypedDict):
     dataset: str
     split: str
     benchmark: bool
+    published_rules: NotRequired[list[str]]
+    """On a whole published split, a digest of each set of labels that makes `benchmark` true."""
     group: str | None
     reading: NotRequired[dict[str, Any]]
     labels: NotRequired[LabelDescription]
