@@ -190,3 +190,16 @@ def test_a_users_class_keeps_arguments_of_these_names(target):
 def test_a_subclass_that_hands_its_arguments_on_is_mapped(tmp_path):
     config = {"_target_": f"{__name__}.Forwarding", "masks": str(tmp_path), "classes": ["a", "b"]}
     assert build_data({**config, "class_map": "{a:c}"}).scored_labels.names == ("c", "b")
+
+
+class Taking(FolderData):
+    def __init__(self, **arguments):
+        self.given = arguments.pop("class_map", None)
+        super().__init__(**arguments)
+
+
+def test_a_subclass_that_takes_a_key_out_of_its_arguments_gets_that_one(tmp_path):
+    config = {"_target_": f"{__name__}.Taking", "masks": str(tmp_path), "classes": ["a", "b"]}
+    data = build_data({**config, "class_map": {1: 2}, "exclude_from_mean": ["a"]})
+    assert data.given == {1: 2}
+    assert (data.scored_labels.names, data.scored_labels.exclude_from_mean) == (("a", "b"), ("a",))

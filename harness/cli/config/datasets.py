@@ -1,6 +1,7 @@
 """From a `dataset` config to a DataModule."""
 
 import inspect
+from collections.abc import Collection
 from dataclasses import fields
 from typing import Any, cast
 
@@ -16,22 +17,22 @@ from .instantiate import build, takes_argument, target_of
 from .typed_arguments import as_number
 
 
-def _separate_options(config: Config, key: str) -> tuple[Config, Config]:
+def _separate_options(config: Config, key: str, refused: Collection[str]) -> tuple[Config, Config]:
     """Divide a dataset's config into the constructor's arguments and the keys of `DataOptions`.
 
     A key that both have goes to the constructor only if it is required there, or its value is not a valid option.
-    The `LATER_KEYS` always do.
+    The `LATER_KEYS` always do, but for those that it has `refused`.
     """
     target = target_of(config, key)
     parameters = inspect.signature(target).parameters
     options = {field.name: config[field.name] for field in fields(DataOptions) if field.name in config}
     arguments = {name: value for name, value in config.items() if name not in options}
     for name in LATER_KEYS:
-        if options.get(name) not in (None, getattr(DataOptions, name)) and (parameter := _parameter_for(target, name)):
+        is_given = options.get(name) not in (None, getattr(DataOptions, name))
+        if is_given and name not in refused and (parameter := _parameter_for(target, name)):
             value = options.pop(name)
             takes_numbers = isinstance(value, list) and "str" not in str(parameter.annotation)
             arguments[name] = list(map(as_number, value)) if takes_numbers and name == "exclude_from_mean" else value
-            note(f"{key}.{name} goes to {config['_target_']}, which takes it. segharness does not apply it as well.")
     in_both = [name for name in options if name in parameters]
     for name in in_both:
         required = parameters[name].default is inspect.Parameter.empty
@@ -54,13 +55,14 @@ def _parameter_for(target: Any, name: str) -> inspect.Parameter | None:
     if inspect.isclass(target) and issubclass(target, SegmentationData):
         below_base = target.__mro__[: target.__mro__.index(SegmentationData)]
         constructors = [vars(cls)["__init__"] for cls in below_base if "__init__" in vars(cls)]
-    catch_all = None
+    first_catch_all = None
     for constructor in constructors:
         parameters = inspect.signature(constructor).parameters
         catch_all = next((each for each in parameters.values() if each.kind is each.VAR_KEYWORD), None)
         if name in parameters or catch_all is None:
-            return parameters.get(name)
-    return catch_all
+            return parameters.get(name, first_catch_all)
+        first_catch_all = first_catch_all or catch_all
+    return first_catch_all
 
 
 def _is_valid_option(name: str, value: Any) -> bool:
@@ -81,13 +83,23 @@ def _has_objects(config: Config, key: str) -> bool:
     return isinstance(built, type) and issubclass(built, InstanceData) and not takes_keys
 
 
-def build_data(config: Config, key: str = "dataset") -> SegmentationData:
+def build_data(config: Config, key: str = "dataset", refused: Collection[str] = ()) -> SegmentationData:
     """`key` is what error messages call the config."""
-    arguments, options = _separate_options(config, key)
+    arguments, options = _separate_options(config, key, refused)
     task, overlap = None, None
     if _has_objects(config, key):
         task, overlap = arguments.pop("task", None), arguments.pop("overlap", None)
-    data = build(arguments, key)
+    handed_over = [name for name in LATER_KEYS if name in arguments and name not in options]
+    try:
+        data = build(arguments, key)
+    except TypeError as error:
+        # Only the call shows whether a constructor takes a key out of its `**kwargs`, or hands it on to its base class.
+        if unexpected := [name for name in handed_over if f"unexpected keyword argument '{name}'" in str(error)]:
+            return build_data(config, key, [*refused, *unexpected])
+        raise
+    for name in handed_over:
+        if arguments[name] not in (None, getattr(DataOptions, name)):
+            note(f"{key}.{name} goes to {config['_target_']}, which takes it. segharness does not apply it as well.")
     if not isinstance(data, SegmentationData):
         raise UserError(f"{key}._target_ must be a subclass of segharness.SegmentationData.")
     if task not in (None, data.task):
