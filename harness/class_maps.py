@@ -13,7 +13,7 @@ import numpy as np
 import yaml
 
 from .errors import UserError, count, did_you_mean, format_list, repeated
-from .files import as_path, read_text
+from .files import as_path, digest, read_text
 from .labels import UNLABELLED, LabelSpace, find_name, require_class
 
 ClassMap = Mapping[str, str | None]
@@ -222,6 +222,38 @@ def _excluded_classes(labels: LabelSpace, excluded: Sequence[str]) -> tuple[str,
                 raise UserError(f"{key} names {name}, which dataset.class_map turns into {earlier[old]}. Name that.")
         chosen.add(require_class(key, name, labels.names))
     return tuple(name for name in labels.names if name in chosen)
+
+
+def before_renaming(labels: LabelSpace) -> LabelSpace | None:
+    """The classes under the dataset's own names, or None if their map does more than rename them."""
+    if not labels.class_map:
+        return labels
+    old_names, new_names = zip(*labels.class_map, strict=True)
+    if new_names != (*labels.names, None):
+        return None
+    old_name = dict(zip(new_names, old_names, strict=True))
+    return replace(
+        labels,
+        names=old_names[:-1],
+        exclude_from_mean=tuple(old_name[name] for name in labels.exclude_from_mean),
+        second_mean_without=tuple(old_name[name] for name in labels.second_mean_without),
+        class_map=(),
+    )
+
+
+def rule_digest(labels: LabelSpace) -> str:
+    """Equal for labels that score alike, whichever maps led to them."""
+    return digest(json.dumps([labels.names, sorted(labels.index_by_value.items()), labels.exclude_from_mean]))
+
+
+def benchmark_keys(labels: LabelSpace, published_rules: Sequence[str]) -> dict[str, Any]:
+    """What the protocol of a whole published split says of it. `published_rules` are `rule_digest`s.
+
+    They are stored, so that `rescore` knows when it arrives at one of them, unless the run's own is the only one.
+    """
+    rule = rule_digest(labels)
+    others = {} if list(published_rules) == [rule] else {"published_rules": list(published_rules)}
+    return {"benchmark": rule in published_rules, **others}
 
 
 def changed_classes(labels: LabelSpace) -> dict[str, str | None]:

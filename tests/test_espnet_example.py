@@ -8,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
+from segharness import CamVid
 from tests.espnet import EXAMPLE, espnet_fixture  # noqa: F401
 from tests.helpers import CHECKOUT, evaluate, results_of, run
 from tests.manual import commands
@@ -54,8 +55,11 @@ def test_those_masks_give_the_page_s_figures(espnet, clones, shared_data):
     printed = run(*without_model, *espnet.saved(), "examples=0").ok().out
     assert re.search(r"measured +55\.65 .* 68\.30", printed)
     assert re.search(r"ESPNet +published +55\.64 +68\.30", printed)
-    for command in RESCORES:
-        run(*command).ok()
+    usual_rule, twelve_classes = (run(*command).ok().out for command in RESCORES)
+    assert re.search(r"measured +57\.17 .*ESPNet +published", usual_rule, re.DOTALL)
+    assert "ESPNet" not in twelve_classes
+    data = CamVid(str(espnet.root), ignore=None)
+    assert not data.describe_benchmark(data.split())["benchmark"]
 
     for folder, rule in [("espnet", "unlabelled_outside_the_mean"), ("espnet-ignored", "unlabelled_ignored")]:
         assert scores_of(f"runs/{folder}") == pytest.approx(expected[f"camvid/espnet/{rule}"], abs=1e-8)

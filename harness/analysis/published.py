@@ -21,7 +21,7 @@ def _published_scores(results: Mapping[str, Any]) -> PublishedScores | None:
         return None
     if "published" in results:
         return results["published"]
-    # Release 0.1 did not store them.
+    # Release 0.1 did not store them, nor does a run that only `rescore` brought to a published rule.
     if protocol["dataset"] not in PUBLISHED:
         return None
     paper = PUBLISHED[protocol["dataset"]].papers.get(protocol["split"])

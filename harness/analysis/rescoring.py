@@ -47,7 +47,7 @@ def rescore(source: RunFolder, target: RunFolder, protocol: RunProtocol, command
         warnings.append(RunWarning("scores_left_out", text))
     if parts := [part for part in old_records[0] if part not in records[0]]:
         text = f"The records of {format_list(parts)} do not hold under the new rules, so their scores are left out."
-        warnings.append(RunWarning("scores_left_out", f"{text} Evaluate again to get them."))
+        warnings.append(RunWarning("scores_left_out", f"{text} Evaluating again gives those that the rules allow."))
     for warning in warnings:
         warn(warning.code, warning.text)
     target.bind("rescoring", {"protocol": protocol})

@@ -13,7 +13,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
-from ..class_maps import ClassMapping
+from ..class_maps import ClassMapping, benchmark_keys, rule_digest
 from ..errors import UserError, count, format_list, repeated
 from ..files import as_path, digest, natural_key
 from ..labels import LabelSpace
@@ -134,6 +134,10 @@ class SegmentationData(LightningDataModule):
         """Further names by which predictions and metadata may refer to a sample, such as that of its absent image."""
         return []
 
+    def sample_of_prediction(self, name: str) -> str:
+        """The id that a saved mask's name stands for, where a benchmark allows more names than can be listed."""
+        return name
+
     def known_samples(self) -> list[Item]:
         """The samples that need no download, scored or not: past the limit, held out, or in another split."""
         items = [item for listing in self._listings.values() for item in listing]
@@ -222,12 +226,21 @@ class SegmentationData(LightningDataModule):
         return self.root is not None and (self.root / "GENERATED.txt").is_file()
 
     def is_benchmark(self, split: Split) -> bool:
-        """Whether this is a published split, whole, and scored on the published classes."""
-        if self.options.class_keys and self.scored_labels != self.labels:
-            return False
+        """Whether this is a published split, and whole."""
         images = self._count_images(split, len(split.items))
         is_cut_short = self.options.window is not None and split.partial
         return not self.generated and not is_cut_short and images == (self.published_sizes or {}).get(split.name)
+
+    def published_labels(self) -> list[LabelSpace]:
+        """The classes and exclusions under which scores of this benchmark are published."""
+        return [self.labels]
+
+    def describe_benchmark(self, split: Split) -> dict[str, Any]:
+        """For the protocol: `benchmark` needs a whole published split, and class masks a published rule too."""
+        is_published = self.is_benchmark(split)
+        if not (is_published and self.has_class_masks):
+            return {"benchmark": is_published}
+        return benchmark_keys(self.scored_labels, [rule_digest(labels) for labels in self.published_labels()])
 
     def _count_images(self, split: Split, samples: int) -> int:
         """Under `dataset.window`, the split's scenes. Otherwise `samples`."""
@@ -327,6 +340,7 @@ class SegmentationData(LightningDataModule):
                 check_alignment(item.truth, [item.image], self.options.check_grids)
             sample.size = size
             sample.truth = self.scored_truth(sample.truth)
+            sample.num_classes = len(self.scored_labels) if self.has_class_masks else None
         return sample
 
     def _check_like_first_image(self, bands: BandLayout, source: Source) -> None:

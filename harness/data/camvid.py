@@ -3,7 +3,6 @@
 from ..class_maps import ClassMapping
 from ..errors import UserError
 from ..labels import UNLABELLED, LabelSpace
-from .base import Split
 from .layouts import Folders, LocalBenchmark
 from .sample import Item
 
@@ -30,6 +29,10 @@ _ALIASES = {
     "bicyclist": ["cyclist"],
     UNLABELLED: ["unlabeled", "void"],
 }
+_LABELS, _TWELVE_CLASSES = (
+    LabelSpace.of(list(_COLOURS), colours=list(_COLOURS.values()), ignore=ignore, aliases=_ALIASES)
+    for ignore in ([_UNLABELLED_VALUE], [])
+)
 
 
 class CamVid(LocalBenchmark):
@@ -52,15 +55,12 @@ class CamVid(LocalBenchmark):
                 f"dataset.ignore={ignore}: on CamVid it is {_UNLABELLED_VALUE}, or null to score unlabelled pixels as "
                 "a class. To ignore another class, use dataset.class_map={NAME:null}."
             )
-        ignored = [] if ignore is None else [_UNLABELLED_VALUE]
-        self.labels = LabelSpace.of(list(_COLOURS), colours=list(_COLOURS.values()), ignore=ignored, aliases=_ALIASES)
+        self.labels = _TWELVE_CLASSES if ignore is None else _LABELS
         self.published_sizes = {"train": 367, "val": 101, "test": 233}
 
-    def is_benchmark(self, split: Split) -> bool:
-        """Also under the rule of ESPNet's row, which has unlabelled in the matrix but not in the mean."""
-        if self.scored_labels != ClassMapping.of(self.labels, None, [UNLABELLED]).labels:
-            return super().is_benchmark(split)
-        return not self.generated and len(split.items) == (self.published_sizes or {}).get(split.name)
+    def published_labels(self) -> list[LabelSpace]:
+        """The usual rule, and that of ESPNet's row, which has unlabelled in the matrix but not in the mean."""
+        return [_LABELS, ClassMapping.of(_LABELS, None, [UNLABELLED]).labels]
 
     def tags_of(self, item: Item) -> dict[str, str]:
         return {"sequence": item.id.partition("_")[0]}

@@ -1,6 +1,7 @@
 """The Cityscapes benchmark for pixel-level semantic labelling."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from ..errors import UserError, count, format_list
+from ..errors import count, format_list
 from ..labels import LabelSpace
 from ..log import warn
 from .cityscapes_submission import warn_of_frames, write_submission
@@ -103,6 +104,11 @@ class Cityscapes(LocalBenchmark):
     def sample_aliases(self, item: Item) -> list[str]:
         return [f"{item.id}_leftImg8bit", f"{item.id}_gtFine_labelTrainIds"]
 
+    def sample_of_prediction(self, name: str) -> str:
+        """As in the official script, anything may follow the frame's city, sequence and number."""
+        frame = re.match(r"[^_]+_\d{6}_\d{6}", name)
+        return frame[0] if frame else name
+
     def prediction_encodings(self) -> Mapping[str, LabelSpace]:
         """Models with a twentieth output write 19 for it."""
         return {"train_ids": self.labels.renumbered(range(19), [255, 19])}
@@ -148,8 +154,6 @@ class Cityscapes(LocalBenchmark):
         )
 
     def check_submission(self, split: Split) -> None:
-        if self.scored_labels.class_map:
-            raise UserError("The test server takes Cityscapes' own classes. Leave out dataset.class_map or submission.")
         warn_of_frames(split, (self.published_sizes or {})["test"])
 
     def write_submission(self, split: Split, predictions: Path, target: Path) -> None:

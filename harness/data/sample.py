@@ -120,6 +120,8 @@ class Sample:
     """What `image` holds, if `dataset.bands` chose it."""
     window: SceneWindow | None = field(default=None, kw_only=True)
     """The part of a scene that this is. Until it is predicted, `image` has the window's margins too."""
+    num_classes: int | None = field(default=None, kw_only=True)
+    """Of a class mask in `truth`, in which this number marks the ignored pixels."""
 
     def without_margins(self) -> "Sample":
         window = self.window

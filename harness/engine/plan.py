@@ -255,7 +255,7 @@ def _plan(task: Task, model: LoadedModel, split: Split, options: EvaluationOptio
         "task": data.task,
         "dataset": data.name,
         "split": split.name,
-        "benchmark": data.is_benchmark(split),
+        **data.describe_benchmark(split),
         "group": data.group,
         "reading": data.options.reading,
         **data.scoring(split),

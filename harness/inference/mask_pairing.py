@@ -56,8 +56,10 @@ class MaskPairing:
     def __init__(self, folder: Path, data: SegmentationData, files: Mapping[str, Path]) -> None:
         self._folder, self._data, self._files = folder, data, files
         self._by_stem: dict[str, list[str]] = defaultdict(list)
+        self._by_sample: dict[str, list[str]] = defaultdict(list)
         for key in self._files:
             self._by_stem[_stem(key)].append(key)
+            self._by_sample[data.sample_of_prediction(_stem(key))].append(key)
 
     def pair(self, items: Sequence[Item], allow_missing: bool = False) -> dict[str, Path]:
         """The file of each sample's id. Refuses a missing or ambiguous one, and warns of what is doubtful."""
@@ -95,11 +97,11 @@ class MaskPairing:
         return {item.id: self._files[key] for key, item in item_by_key.items()}
 
     def _candidates(self, item: Item) -> list[str]:
-        """The keys of the files that are named like the sample or, failing that, like one of its aliases."""
+        """The keys of the files named like the sample, or else like an alias, or else as the dataset allows."""
         folder = item.id.removesuffix(_stem(item.id))
         if keys := self._keys_named(folder, file_stems(item)):
             return keys
-        return self._keys_named(folder, self._data.sample_aliases(item))
+        return self._keys_named(folder, self._data.sample_aliases(item)) or self._by_sample.get(item.id, [])
 
     def _keys_named(self, folder: str, names: Sequence[str]) -> list[str]:
         """Files at the sample's own path if there are any, else files of its name in any subfolder."""

@@ -11,6 +11,7 @@ from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 
+from ..class_maps import before_renaming
 from ..labels import LabelSpace
 from ..schema import MetricInfo, Record, RunProtocol, RunWarning, metric_part
 from .confusions import Confusions
@@ -74,10 +75,13 @@ def _weighted_counts(counts: np.ndarray, has_objects: Sequence[bool], hits: Sequ
 
 
 def _instance_level_counts(
-    records: Sequence[Record], protocol: CategoryProtocol, by_class: np.ndarray, by_category: np.ndarray
+    records: Sequence[Record],
+    protocol: CategoryProtocol,
+    labels: LabelSpace,
+    by_class: np.ndarray,
+    by_category: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    labels, categories = LabelSpace.from_description(protocol["labels"]), protocol["class_categories"]
-    sizes = protocol["average_sizes"]
+    categories, sizes = protocol["class_categories"], protocol["average_sizes"]
     parts: list[ObjectHitsRecord] = [metric_part(record, "object_hits") for record in records]
     image = np.repeat(np.arange(len(parts)), [len(part["objects"]) for part in parts])
     objects = np.array([row for part in parts for row in part["objects"]], np.int64).reshape(-1, 4)
@@ -100,9 +104,9 @@ def _instance_level_counts(
 
 def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     protocol = cast(CategoryProtocol, protocol)
-    labels, categories = LabelSpace.from_description(protocol["labels"]), protocol["class_categories"]
-    if labels.class_map:
-        text = "The category scores and iIoU are left out, as they are defined on the classes before dataset.class_map."
+    labels, categories = before_renaming(LabelSpace.from_description(protocol["labels"])), protocol["class_categories"]
+    if labels is None:
+        text = "The category scores and iIoU are left out, as dataset.class_map merges or ignores classes."
         return Scoring([], warnings=[RunWarning("scores_left_out", text)])
     confusions, category_of = Confusions.of(records, len(labels)), category_of_each_class(labels, categories)
     by_category = replace(
@@ -114,7 +118,9 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     statistics = [Pooled(by_category, partial(_mean_iou, "category_miou"))]
     columns = {"iou": by_category}
     if "average_sizes" in protocol:
-        by_class, columns["iiou"] = _instance_level_counts(records, protocol, confusions.class_counts(), by_category)
+        by_class, columns["iiou"] = _instance_level_counts(
+            records, protocol, labels, confusions.class_counts(), by_category
+        )
         statistics.append(Pooled(by_class, partial(_class_iiou, labels.in_mean)))
         statistics.append(Pooled(columns["iiou"], partial(_mean_iou, "category_iiou")))
     scores = {key: class_iou(counts.sum(axis=0)) for key, counts in columns.items()}

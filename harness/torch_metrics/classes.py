@@ -45,7 +45,12 @@ class Classes:
 
     @property
     def values_are_indices(self) -> bool:
-        return self.labels.values == tuple(range(len(self.labels)))
+        return self.labels.values == tuple(range(len(self.labels))) and not self.labels.merged_values
+
+    @property
+    def _class_of_value(self) -> dict[int, int]:
+        """A class may have several values."""
+        return {value: index for value, index in self.labels.index_by_value.items() if index != self.labels.void}
 
     def as_indices(self) -> "Classes":
         """For what a dataset has loaded, which is always class indices."""
@@ -56,11 +61,10 @@ class Classes:
         if self.encoding is None and not self.values_are_indices:
             raise UserError(
                 f"{what} could hold class indices, 0 to {len(labels) - 1}, or the dataset's own values, "
-                f'{format_list(labels.values)}. Say which: encoding="indices" for what as_tensors gives, or '
+                f'{format_list(self._class_of_value)}. Say which: encoding="indices" for what as_tensors gives, or '
                 'encoding="values".'
             )
-        numbers = labels.values if self.encoding == "values" else range(len(labels))
-        table = {number: index for index, number in enumerate(numbers)}
+        table = self._class_of_value if self.encoding == "values" else {index: index for index in range(len(labels))}
         if allow_ignored and self.encoding != "values":
             table[labels.void] = labels.void
         if allow_ignored and self.encoding != "indices":
@@ -98,7 +102,7 @@ class Classes:
 
     def _known_numbers(self) -> str:
         if self.encoding == "values" and not self.values_are_indices:
-            return f"the classes are {format_list(self.labels.values, 10)}"
+            return f"the classes are {format_list(self._class_of_value, 10)}"
         return f"the classes are 0 to {len(self.labels) - 1}"
 
     def _pixel_remedy(self, unknown: Sequence[int]) -> str:

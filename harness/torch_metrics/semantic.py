@@ -74,6 +74,11 @@ class SemanticMetrics(RecordMetric):
     def _truth(self, target: Any, name: str) -> Tensor:
         what = f"The target of sample {name}"
         classes = self.classes.as_indices() if isinstance(target, Sample) else self.classes
+        if isinstance(target, Sample) and target.num_classes not in (None, len(classes.labels)):
+            raise UserError(
+                f"{what} is in the dataset's {target.num_classes} classes, but this metric has {len(classes.labels)}. "
+                "Use SemanticMetrics(data.scored_labels), which follows the dataset's class_map."
+            )
         mask = _as_tensor(target.truth if isinstance(target, Sample) else target, what)
         if mask.ndim != 2 or not mask.numel() or not is_whole(mask):
             raise UserError(f"{what} is {_described(mask)}. Give a batch of (B, H, W) whole numbers.")

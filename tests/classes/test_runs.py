@@ -7,9 +7,11 @@ import pytest
 import yaml
 from PIL import Image
 
+from segharness.analysis.published import published_rows
 from segharness.data.coralscapes import LABELS as REEF_LABELS
 from segharness.data.folder import FolderData
 from segharness.scores import cover
+from segharness.tasks.semantic.rescoring import mapped_protocol
 from segharness.training.checkpoint import read_metadata
 from tests.helpers import evaluate, records_of, results_of, run, save, saved_masks
 from tests.stubs import oracle_data, own_model
@@ -166,6 +168,12 @@ def test_a_mapped_benchmark_stands_beside_no_published_rows(tmp_path, monkeypatc
         assert not results["protocol"]["benchmark"]
         assert not {"published", "cover"} & set(results)
         assert "scores_left_out" in results["warning_codes"]
+    excluded = evaluate(tmp_path / "excluded", *job, "dataset.exclude_from_mean=[dark]")
+    back = rescore(tmp_path / "excluded", tmp_path / "back", "dataset.exclude_from_mean=[]")
+    assert (published_rows(excluded), published_rows(back)) == ([], published_rows(plain))
+    assert (back["protocol"], rescored["protocol"]) == (plain["protocol"], live["protocol"])
+    corrupted = {**excluded["protocol"], "corruption": {}}
+    assert not mapped_protocol(corrupted, {"exclude_from_mean": []})["benchmark"]
     # A map that keeps cover's kinds apart keeps the cover.
     bleached = ",".join(name for name in REEF_LABELS.names if "bleached" in name)
     kept = rescore(tmp_path / "plain", tmp_path / "kept", f"dataset.class_map={{bleached:[{bleached}],dark:human}}")

@@ -12,6 +12,7 @@ from PIL import Image
 import segharness
 from segharness.data.ade20k import ADE20K
 from segharness.data.cityscapes import LABELS, Cityscapes
+from segharness.inference.mask_pairing import MaskPairing, mask_files
 from tests.helpers import CHECKOUT, evaluate, records_of, results_of, run, save
 from tests.manual import commands
 from tests.models.tiny import save_segformer
@@ -167,6 +168,12 @@ def test_scores_that_cannot_be_had_are_left_out_with_a_warning(tmp_path):
     assert merged["metrics"].keys() & OFFICIAL_KEYS.keys() == {"miou"}
     assert "scores_left_out" in merged["warning_codes"]
 
+    swap = "dataset.class_map={car:auto,person:rider,rider:person}"
+    run("rescore", tmp_path / "whole", swap, f"output_dir={tmp_path / 'swapped'}").ok()
+    renamed = evaluate(tmp_path / "renamed", *saved(root), swap, "submission=true")
+    assert renamed["metrics"] == results_of(tmp_path / "swapped")["metrics"] == whole["metrics"]
+    assert renamed["per_class"]["auto"]["iiou"] == whole["per_class"]["car"]["iiou"]
+
     next(root.rglob("*_instanceIds.png")).unlink()
     partial = evaluate(tmp_path / "partial", *saved(root))
     assert partial["metrics"] == {key: value for key, value in whole["metrics"].items() if "iiou" not in key}
@@ -189,6 +196,24 @@ def test_a_damaged_instance_file_is_named(ids, dtype, fault, tmp_path):
     with pytest.raises(segharness.UserError, match=fault) as raised:
         data.load_for_scoring(data.split().items[0])
     assert str(path) in str(raised.value)
+
+
+def test_a_saved_mask_may_have_any_suffix_but_a_frame_has_only_one(tmp_path):
+    root = draw(tmp_path / "data", 0, frames=2)
+    data = Cityscapes(str(root))
+    frames = data.split().items
+
+    def paired():
+        return MaskPairing(root / "predicted", data, mask_files(root / "predicted")).pair(frames)
+
+    renamed = {
+        frame: path.rename(path.with_name(f"{frame}{suffix}.png"))
+        for (frame, path), suffix in zip(paired().items(), ["_leftImg8bit_pred", "-final"], strict=True)
+    }
+    assert paired() == renamed
+    save(root / f"predicted/{frames[0].id}_color.png", [0])
+    with pytest.raises(segharness.UserError, match="Several files could be"):
+        paired()
 
 
 def test_a_flattened_copy_has_the_same_samples(tmp_path):

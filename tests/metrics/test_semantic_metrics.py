@@ -263,3 +263,26 @@ def test_the_manual_s_loop_runs():
     names = {}
     exec(code, names)
     assert names["metrics"].to_run().results["num_samples"] == 16
+
+
+def test_a_batch_under_a_class_map_needs_the_mapped_classes(tmp_path):
+    save(tmp_path / "a.png", [[0, 1, 2, 255]])
+    data = FolderData(CLASSES, masks=str(tmp_path))
+    data.options = segharness.DataOptions(class_map={"c1": "c0"})
+    batch = [data.load(item) for item in data.split().items]
+    # The mapped batch marks the ignored pixel with 2, which is a class of `data.labels`.
+    with pytest.raises(UserError, match=r"data\.scored_labels"):
+        SemanticMetrics(data.labels).update(torch.tensor([[[0, 1, 2, 0]]]), batch)
+    metric = SemanticMetrics(data.scored_labels)
+    metric.update(logits_of(torch.tensor([[[0, 0, 1, 0]]]), 2), batch)
+    assert numbers(metric)["miou"] == 1
+
+
+def test_a_class_s_further_value_is_not_taken_for_the_ignored_index():
+    labels = LabelSpace.of(["a", "b"], [0, [1, 2]])
+    preds, target = torch.tensor([[[0, 1, 1, 1]]]), torch.tensor([[[0, 1, 2, 0]]])
+    with pytest.raises(UserError, match="encoding="):
+        SemanticMetrics(labels).update(preds, target)
+    metric = SemanticMetrics(labels, encoding="values")
+    metric.update(preds, target)
+    assert numbers(metric)["pixel_accuracy"] == 3 / 4

@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 from PIL import Image
 
-from ...class_maps import ClassMapping
+from ...class_maps import ClassMapping, benchmark_keys, rule_digest
 from ...errors import UserError
 from ...labels import LabelSpace
 from ...results.examples import Example
@@ -25,6 +25,13 @@ def mapping_between(before: RunProtocol, after: RunProtocol) -> ClassMapping:
     return ClassMapping.between(labels_of(before), labels_of(after))
 
 
+def _published_rules(protocol: RunProtocol) -> list[str]:
+    """The rules under which these records are the benchmark. Those of corrupted images never are."""
+    if "corruption" in protocol:
+        return []
+    return protocol.get("published_rules", [rule_digest(labels_of(protocol))] if protocol["benchmark"] else [])
+
+
 def mapped_protocol(protocol: RunProtocol, changes: Mapping[str, Any]) -> RunProtocol:
     """`changes` may hold a `class_map`, which starts from the classes that the run scored, and `exclude_from_mean`."""
     before = labels_of(protocol)
@@ -34,7 +41,10 @@ def mapped_protocol(protocol: RunProtocol, changes: Mapping[str, Any]) -> RunPro
     mapping = ClassMapping.of(before, changes.get("class_map"), excluded)
     if mapping.labels == before:
         return protocol
-    mapped: RunProtocol = {**protocol, "labels": mapping.labels.describe(), "benchmark": False}
+    mapped: RunProtocol = {**protocol, "labels": mapping.labels.describe()}
+    if rules := _published_rules(protocol):
+        mapped.pop("published_rules", None)
+        mapped = cast(RunProtocol, mapped | benchmark_keys(mapping.labels, rules))
     if "outputs" in protocol:
         new_names = [*mapping.labels.names, None]
         new_name = {old: new_names[index] for old, index in zip([*before.names, None], mapping.table, strict=True)}
