@@ -21,6 +21,7 @@ from ..scores.slices import Groups, groups_of, slice_members
 from ..scores.statistic import Scoring
 from ..tasks.registry import view_of
 from ..tasks.scoring import build_scoring, stored_info, upgrade_results
+from .cost_tables import describe_costs
 from .pairing import refuse_unless_paired, settings_to_compare
 from .published import published_rows
 from .settings import Setting
@@ -94,6 +95,7 @@ class Comparison:
                 "dataset": dataset,
                 "runs": [run.name for run in setting.runs],
                 "metrics": {metric: asdict(setting.spread(metric)) for metric in setting.runs[0].metrics},
+                **describe_costs(setting.costs),
             }
             for setting in self.settings
         ]

@@ -14,11 +14,15 @@ from ..schema import Results, info_of
 _MAX_SCATTER_POINTS = 1000
 
 
-def _draw_pairs(scores: np.ndarray, names: Sequence[str], axes: Any) -> None:
+def _draw_pairs(scores: np.ndarray, names: Sequence[str], is_percent: bool, axes: Any) -> None:
     low, high = scores.min() - 2, scores.max() + 2
+    if scores.min() >= 0:
+        low = max(low, 0)
+    if is_percent:
+        high = min(high, 100)
     axes.plot([low, high], [low, high], color=GREY, lw=1)
     step = math.ceil(scores.shape[1] / _MAX_SCATTER_POINTS)
-    axes.plot(*scores[:, ::step], "o", color=BLUE, alpha=0.55, ms=4.5, mew=0)
+    axes.plot(*scores[:, ::step], "o", color=BLUE, alpha=0.55, ms=4.5, mew=0, clip_on=False)
     axes.set(xlim=(low, high), ylim=(low, high), xlabel=shorten_label(names[0], 50), ylabel=shorten_label(names[1], 40))
 
 
@@ -46,6 +50,6 @@ def image_score_plots(results: Results, names: Sequence[str], image_scores: Sequ
     if len(gains) > _MAX_SCATTER_POINTS:
         pairs_caption += " A sample of the images is shown."
     gains_caption = f"The run is ahead on {(leads > 0).sum():,} of the images, and behind on {(leads < 0).sum():,}."
-    scatter = plot(partial(_draw_pairs, scores, names), pairs_caption, name="image-scores")
+    scatter = plot(partial(_draw_pairs, scores, names, headline.is_percent), pairs_caption, name="image-scores")
     histogram = plot(partial(_draw_gains, gains), gains_caption, name="image-differences")
     return [Columns([scatter, histogram])]

@@ -1,18 +1,20 @@
 """The files that a comparison writes: its page, Markdown, CSV, LaTeX and JSON."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import UserError
 from ..files import write_json, write_text
 from ..render.latex import to_latex
-from ..render.page import Block, Card, Page, Section, write_page
+from ..render.page import Block, Card, Columns, Page, Section, write_page
 from ..render.table import Score, Table, to_csv, to_markdown
 from .comparison import Comparison
 from .comparison_figures import image_score_plots
 from .comparison_tables import comparison_blocks, contrast_notes, contrast_tables, flat_table, method_notes, overview
+from .cost_plots import cost_plots
 from .side_by_side import shared_example_sections
-from .verdict import delta_cell
+from .verdict import delta_cell, has_seed_interval
 
 _MAX_CONTRAST_SECTIONS = 12
 """Further contrasts appear only in the page's first table."""
@@ -23,7 +25,12 @@ _PROTECTED_NAMES = (*_OUTPUT_MARKERS, "sweep.csv", "records.jsonl", "config.yaml
 
 
 def _sections(comparisons: Sequence[Comparison]) -> Iterator[Section]:
-    yield Section("Scores", [table for comparison in comparisons for table in overview(comparison)])
+    scores: list[Block] = []
+    for comparison in comparisons:
+        scores += overview(comparison)
+        if plots := list(cost_plots(comparison.settings, comparison.metric)):
+            scores.append(Columns(plots))
+    yield Section("Scores", scores)
     pairs = [(comparison, contrast) for comparison in comparisons for contrast in comparison.contrasts]
     for comparison, contrast in pairs[:_MAX_CONTRAST_SECTIONS]:
         title = f"{contrast.setting.name} against {comparison.baseline.name}"
@@ -44,13 +51,19 @@ def _cards(comparison: Comparison) -> Iterator[Card]:
     if len(comparison.contrasts) != 1:
         return
     metric, info = comparison.metric, comparison.info
-    yield Card(f"difference in {info.label}", delta_cell(comparison.contrasts[0].rows[0], info))
+    contrast = comparison.contrasts[0]
+    difference, note = delta_cell(contrast.rows[0], info), "95% interval over images"
+    if has_seed_interval(contrast.seed_interval):
+        low, high = contrast.seed_interval
+        note = f"95% interval over seeds. For just these runs, over images: {difference.interval or 'none'}"
+        difference = replace(difference, low=low, high=high)
+    yield Card(f"difference in {info.label}", difference, note if difference.has_interval else "")
     for setting in comparison.settings:
         seeds = len(setting.runs)
         if seeds == 1:
-            yield Card(setting.name, Score.of(setting.runs[0].results, metric))
+            yield Card(setting.name, Score.of(setting.runs[0].results, metric, digits=2))
         else:
-            yield Card(setting.name, Score(setting.spread(metric).mean, info=info), f"mean of {seeds} seeds")
+            yield Card(setting.name, Score(setting.spread(metric).mean, info=info, digits=2), f"mean of {seeds} seeds")
 
 
 def verdicts(comparisons: Sequence[Comparison]) -> list[str]:

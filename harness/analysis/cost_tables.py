@@ -18,6 +18,8 @@ class CostColumn:
     unit: str
     per_unit: float
     """The stored value that makes one `unit`."""
+    description: str
+    depends_on_device: bool = False
 
     @property
     def heading(self) -> str:
@@ -39,10 +41,10 @@ class CostColumn:
 
 
 COST_COLUMNS = (
-    CostColumn("parameters", "params", "M", 1e6),
-    CostColumn("macs", "MACs", "G", 1e9),
-    CostColumn("latency_ms", "latency", "ms", 1),
-    CostColumn("peak_memory", "memory", "MB", 1e6),
+    CostColumn("parameters", "params", "M", 1e6, "the number of parameters"),
+    CostColumn("macs", "MACs", "G", 1e9, "multiply-accumulates per image"),
+    CostColumn("latency_ms", "latency", "ms", 1, "latency per image", depends_on_device=True),
+    CostColumn("peak_memory", "memory", "MB", 1e6, "peak memory", depends_on_device=True),
 )
 
 

@@ -1,13 +1,14 @@
 """The report's section on how training went."""
 
 import json
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from ..errors import UserError
 from ..files import read_text
-from ..render.figures import BLUE, GREY, ORANGE, plot
+from ..render.figures import BLUE, GREY, ORANGE, clip_score_axis, plot
 from ..render.page import Block, Columns, Facts, Section
 from ..results.folder import RunFolder
 from ..schema import CURVES_FILE, Results, TrainingCurves, TrainingSummary, info_of
@@ -60,7 +61,7 @@ def _draw_curve(points: list[tuple[int, float]], label: str, marked: int | None,
 
     # Counted from the end, so that the last point is drawn.
     steps, values = zip(*points[:: -(len(points) // _MAX_POINTS + 1)], strict=True)
-    axes.plot(steps, values, color=BLUE, marker="o" if len(points) <= _MAX_MARKERS else "", markersize=3)
+    axes.plot(steps, values, color=BLUE, marker="o" if len(points) <= _MAX_MARKERS else "", markersize=3, clip_on=False)
     for step, value in points:
         if step == marked:
             axes.plot(step, value, "*", color=ORANGE, markeredgecolor=GREY, markersize=13, clip_on=False)
@@ -68,6 +69,8 @@ def _draw_curve(points: list[tuple[int, float]], label: str, marked: int | None,
         axes.set_yscale("log")
     else:
         axes.ticklabel_format(axis="y", scilimits=(-2, 4), useOffset=False)
+        if min(values) >= 0:
+            clip_score_axis(axes, 100 if label.endswith("%") else math.inf)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.set(xlabel="step", ylabel=label, xlim=(0, None))
 

@@ -129,6 +129,12 @@ def plot(
     return Picture(_data_uri("svg+xml", content.getvalue()), caption, drawing)
 
 
+def clip_score_axis(axes: Any, highest: float = 100) -> None:
+    """Keep the margins of the y axis within what a score can be."""
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(low, 0), min(high, highest))
+
+
 def add_legend(owner: Any, handles: Sequence[Any], names: Sequence[str], **options: Any) -> Any:
     """A legend of users' names. Given as labels, those that begin with `_` would be left out before matplotlib 3.10."""
     legend = owner.legend(handles, ["name"] * len(names), **options)

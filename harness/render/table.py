@@ -93,7 +93,7 @@ def cell_text(cell: Cell) -> str:
     if isinstance(cell, int):
         return f"{cell:,}"
     if isinstance(cell, float):
-        return f"{cell:.4g}"
+        return f"{cell:z.4g}"
     return printable(cell).replace("\n", " ")
 
 

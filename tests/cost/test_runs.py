@@ -6,6 +6,8 @@ import json
 import numpy as np
 import pytest
 
+from segharness.analysis.cost_plots import cost_plots
+from segharness.analysis.pairing import settings_to_compare
 from tests.forks import Command, forked_rank
 from tests.helpers import evaluate, records_of, results_of, run
 from tests.stubs import oracle_data, own_model
@@ -52,13 +54,29 @@ def test_a_sweep_has_cost_columns_and_says_each_warning_once(sweep):
 
 def test_a_comparison_has_the_columns_in_every_format(sweep, tmp_path):
     shown = run("compare", sweep[0], "--output-dir", tmp_path).ok().out
-    for text in [
-        shown,
-        *((tmp_path / name).read_text() for name in ("comparison.md", "comparison.tex", "report.html")),
-    ]:
+    files = [(tmp_path / name).read_text() for name in ("comparison.md", "comparison.tex", "report.html")]
+    for text in [shown, *files]:
         assert "MACs (G)" in text
         assert "0.000178" in text
-        assert "per image of 16 x 24 pixels" in text
+        assert "per image of 16 x 24 pixels" in " ".join(text.split())
+    assert "mIoU against multiply-accumulates per image" in files[-1]
+    with (tmp_path / "comparison.csv").open() as file:
+        macs = [int(row["value"]) for row in csv.DictReader(file) if row["metric"] == "cost.macs"]
+    assert macs == [16 * 24 * PER_PIXEL, 2 * 16 * 24 * PER_PIXEL]
+
+
+def test_an_export_has_the_columns_and_the_plots(sweep, tmp_path):
+    run("export", sweep[0], "--only", "table", "--output-dir", tmp_path).ok()
+    with (tmp_path / "table.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    methods = settings_to_compare([sweep[0]])[0]
+    for key in ("parameters", "macs", "latency_ms", "peak_memory"):
+        assert [float(row[f"cost.{key}"]) for row in rows] == [method.costs[0][key] for method in methods]
+    assert "0.000178" in (tmp_path / "table.tex").read_text()
+    run("export", sweep[0], "--only", "table", "--scores", "miou", "cost.macs", "--output-dir", tmp_path).ok()
+    assert "| method | mIoU | MACs (G) |" in (tmp_path / "table.md").read_text()
+    methods[1].costs[0]["device"] = "another"
+    assert [plot.drawing.name for plot in cost_plots(methods, "miou")] == ["cost-macs"]
 
 
 def test_tiles_and_scales_count_and_the_scores_are_as_without(data, tmp_path):

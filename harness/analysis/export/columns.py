@@ -9,6 +9,7 @@ from ...labels import require_class
 from ...render.table import Score
 from ...schema import CLASS, MetricInfo, Results, info_of
 from ...tasks.tables import class_name, score_heading, scores_at_least
+from ..cost_tables import COST_COLUMNS, CostColumn, cost_columns
 from .options import ExportOptions
 
 ALL_CLASSES = "all"
@@ -23,10 +24,23 @@ class Column:
     key: str
     """The score's key in results.json. If the records give that score, the methods are tested against the best."""
     class_name: str | None = None
+    cost: CostColumn | None = None
+    """Set for a column of `metrics=cost`, which is not ranked."""
+
+
+def _cost_column(runs: Sequence[Results], cost: CostColumn) -> Column:
+    """All its numbers have the digits that the smallest needs."""
+    cells = [cost.cell([results.get("cost")]) for results in runs]
+    if all(cell.value is None for cell in cells):
+        raise UserError(f"No run has cost.{cost.key}. Evaluate with metrics=cost, or leave it out of --scores.")
+    info = max((cell.info for cell in cells if cell.value is not None), key=lambda info: info.digits)
+    return Column(cost.heading, info, lambda results: cost.cell([results.get("cost")]), f"cost.{cost.key}", cost=cost)
 
 
 def _score_column(runs: Sequence[Results], key: str) -> Column:
     results = next((results for results in runs if key in results["metrics"]), None)
+    if results is None and (cost := next((cost for cost in COST_COLUMNS if key == f"cost.{cost.key}"), None)):
+        return _cost_column(runs, cost)
     if results is None:
         known = list(dict.fromkeys(name for results in runs for name in results["metrics"]))
         raise UserError(f"No run has the score {key}.{did_you_mean(key, known)} They have {format_list(known, 40)}.")
@@ -61,7 +75,7 @@ def _class_columns(results: Results, key: str, wanted: Sequence[str]) -> Iterato
 
 
 def columns_of(runs: Sequence[Results], options: ExportOptions) -> list[Column]:
-    """By default the headline and each class, or the primary scores where there is only one class."""
+    """By default the headline and each class, or the primary scores where there is only one class, and any cost."""
     first = runs[0]
     has_classes = len(first["per_class"]) > 1 and any(key.startswith(CLASS) for key in first["metric_info"])
     with_classes = bool(options.classes or options.class_score) or (has_classes and not options.scores)
@@ -69,4 +83,6 @@ def columns_of(runs: Sequence[Results], options: ExportOptions) -> list[Column]:
     columns = [_score_column(runs, key) for key in dict.fromkeys(options.scores or defaults)]
     if with_classes:
         columns += _class_columns(first, _class_score_key(first, options.class_score, columns[0].key), options.classes)
+    if not options.scores:
+        columns += [_cost_column(runs, cost) for cost in cost_columns([results.get("cost") for results in runs])]
     return columns

@@ -13,6 +13,7 @@ from ...results.folder import RunFolder
 from ...tasks.registry import view_of
 from ..comparison import mean_image_scores
 from ..comparison_figures import image_score_plots
+from ..cost_plots import cost_plots
 from ..settings import Setting
 from ..training_curves import training_sections
 from .methods import Scorings
@@ -66,3 +67,6 @@ def figures_of(methods: Sequence[Setting], scorings: Scorings) -> Iterator[Named
                 if plot.drawing is not None:
                     stem = unused_stem(f"{prefix}-{file_stem(plot.drawing.name or section.title) or 'plot'}", stems)
                     yield NamedFigure(stem, plot.drawing, f"{subject}: {plot.caption}")
+    for plot in cost_plots(methods, str(first.runs[0].results["headline"])):
+        if plot.drawing is not None:
+            yield NamedFigure(unused_stem(file_stem(plot.drawing.name), stems), plot.drawing, plot.caption)

@@ -7,6 +7,7 @@ from ...errors import format_list
 from ...render.table import Cell, Score, Table
 from ...tasks.registry import view_of
 from ...tasks.tables import FEW_IMAGES_NOTE
+from ..cost_tables import cost_note
 from ..settings import Setting
 from .columns import Column
 from .methods import Scorings
@@ -17,6 +18,8 @@ CLOSE_MARK = "≈"
 
 def _score(method: Setting, column: Column) -> Score:
     """A lone run's score with its interval, or the mean and standard deviation over seeds."""
+    if column.cost:
+        return replace(column.cost.cell(method.costs), info=column.info)
     if len(method.runs) == 1:
         return replace(column.read(method.runs[0].results), info=column.info)
     spread = spread_of(method, column)
@@ -50,7 +53,7 @@ class MethodTable:
     @classmethod
     def of(cls, methods: Sequence[Setting], scorings: Scorings, columns: Sequence[Column]) -> "MethodTable":
         ranker = Ranker(methods, scorings, columns)
-        return cls(methods, columns, [ranker.rank(column) for column in columns])
+        return cls(methods, columns, [Ranking() if column.cost else ranker.rank(column) for column in columns])
 
     def _cells(self, method: Setting, uncertainty: str) -> Iterator[Score]:
         for column, ranking in zip(self.columns, self.rankings, strict=True):
@@ -64,11 +67,19 @@ class MethodTable:
             )
 
     def _subject(self) -> str:
-        labels = [column.info.label for column in self.columns if column.class_name is None]
+        labels = [column.info.label for column in self.columns if column.class_name is None and not column.cost]
         subjects = labels if len(labels) <= 3 else ["Scores"]
         subjects += {f"{column.info.label} of each class" for column in self.columns if column.class_name is not None}
+        if not subjects:
+            return "Cost"
         subject = " and ".join(filter(None, [", ".join(subjects[:-1]), subjects[-1]]))
-        return f"{subject} (%)" if any(column.info.is_percent for column in self.columns) else subject
+        if any(column.info.is_percent for column in self.columns):
+            subject += " (%)"
+        return f"{subject}, and cost," if self._has_cost else subject
+
+    @property
+    def _has_cost(self) -> bool:
+        return any(column.cost for column in self.columns)
 
     def _notes(self, scores: Sequence[Score]) -> Iterator[str]:
         seeds = {len(method.runs) for method in self.methods}
@@ -78,10 +89,12 @@ class MethodTable:
         if any(score.has_interval for score in scores):
             yield "Brackets hold 95% intervals over images."
         if any(score.bold for score in scores):
-            yield "The best in each column is bold."
+            yield f"The best in each column{' of scores' if self._has_cost else ''} is bold."
             yield from self._test_notes(with_seeds=sum(len(method.runs) > 1 for method in self.methods) > 1)
         if any(column.class_name not in (None, column.heading) for column in self.columns):
             yield FEW_IMAGES_NOTE
+        if self._has_cost:
+            yield cost_note([(method.name, cost) for method in self.methods for cost in method.costs])
         if any(score.number == "-" for score in scores):
             yield "A dash is a score that is undefined or was not measured."
 
@@ -121,7 +134,12 @@ class MethodTable:
         rows = []
         for method in self.methods:
             scores = list(self._cells(method, "all"))
-            row: list[Cell] = [method.name, *(score.value for score in scores), len(method.runs)]
+            # A cost is in the unit of results.json, as a score is.
+            values = [
+                column.cost.stored(method.costs) if column.cost else score.value
+                for column, score in zip(self.columns, scores, strict=True)
+            ]
+            row: list[Cell] = [method.name, *values, len(method.runs)]
             for score in scores:
                 row += [score.sd, score.low, score.high, "best" if score.bold else "close" if score.mark else ""]
             rows.append(row)

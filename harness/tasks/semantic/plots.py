@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...render.figures import BLUE, GREY, INK, ORANGE, Picture, nominal_size, plot, shorten_label
+from ...render.figures import BLUE, GREY, INK, ORANGE, Picture, clip_score_axis, nominal_size, plot, shorten_label
 from ...render.table import Score
 from ...schema import ClassScores
 from .tables import CalibrationBin, CoverageCurve, SemanticResults
@@ -153,6 +153,7 @@ def reliability_plot(results: SemanticResults) -> Picture:
 def _draw_coverage(curve: CoverageCurve, axes: Any) -> None:
     axes.plot(100 * np.array(curve["coverage"]), 100 * np.array(curve["accuracy"]), color=BLUE, clip_on=False)
     axes.set(xlim=(0, 100), ylim=(None, 100), xlabel="coverage: pixels kept, %", ylabel="accuracy on those, %")
+    clip_score_axis(axes)
 
 
 def coverage_plot(results: SemanticResults) -> Picture:

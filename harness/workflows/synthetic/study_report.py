@@ -24,7 +24,9 @@ from .study_tables import arm_table, csv_table, difference_table, distance_table
 _METHOD = (
     "Scores are means over seeds, ± their standard deviation. Differences are in points, paired by image, with a 95% "
     "interval over images. * is a clear one: it passes a permutation test, with Holm's correction, and its interval "
-    "over seeds excludes 0. † passes that test, but other seeds could reverse it."
+    "over seeds excludes 0. † passes that test, but other seeds could reverse it. The intervals are not corrected. For "
+    "each scenario, model and pair of arms, the frequency groups are one family of tests, and the classes another. "
+    "mIoU is corrected across the arms that share a baseline."
 )
 _ONE_SEED = "Some arms have one seed. There * says nothing of training noise, which can be larger than these gaps."
 
@@ -94,7 +96,7 @@ def _draw_gains(case: Case, axes: Any) -> None:
             axes.plot(positions, delta, "o", color=colour, label=f"{arm} - real")
     axes.axhline(0, color=GREY, lw=1)
     axes.set_xticks(range(len(classes)), [shorten_label(name, 100 // len(classes) + 2) for name in classes])
-    axes.set(ylabel="IoU, points")
+    axes.set(ylabel="change in IoU, points")
     axes.legend(ncols=2, loc="lower right", bbox_to_anchor=(1, 0.98))
 
 
