@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..errors import UserError
 from ..render.figures import picture
-from ..render.formatting import score_text
-from ..render.page import Block, Gallery, Section
+from ..render.formatting import image_name, score_text
+from ..render.page import MASK_OPACITY, Block, Gallery, Section
 from ..render.panels import Panel, PanelRow, legend_of
 from ..results.examples import RANKS, Example, load_examples
 from ..results.folder import RunFolder
@@ -82,7 +82,16 @@ def _galleries(settings: Sequence[Setting]) -> Iterator[Gallery]:
             for panel in row.panels:
                 caption = f"{panel.title}, {label} {panel.score}" if panel.score else panel.title
                 pictures.append(picture(panel.picture, caption, panel.is_photo))
-            yield Gallery(pictures, f"Image {image_id}", min(len(pictures), _MAX_PAGE_COLUMNS), legend_of([row]))
+            # Panels that are photos have the image in them already.
+            opacity = 1 if row.panels[-1].is_photo else MASK_OPACITY
+            yield Gallery(
+                pictures,
+                f"On {image_name(image_id)}",
+                min(len(pictures), _MAX_PAGE_COLUMNS),
+                legend_of([row]),
+                image_id,
+                opacity if row.panels[0].title == "image" else None,
+            )
 
 
 def shared_example_sections(settings: Sequence[Setting], title: str) -> Iterator[Section]:

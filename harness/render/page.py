@@ -1,8 +1,8 @@
 """A self-contained HTML page, built from sections of text, tables and pictures. All text is escaped."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,17 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from ..files import write_text
 from .figures import Picture, css_colour
 from .formatting import printable
+from .image_table import EncodedTable, ImageTable, encode_within
 from .table import Cell, Score, Table, cell_number, cell_text
 
+MASK_OPACITY = 0.55
+"""For a map of classes over its photo."""
+
 # What one page may hold, so that it can be mailed.
-_MAX_PICTURE_BYTES = 5_500_000
+_MAX_DATA_BYTES = 6_500_000
+"""Of pictures and the table of images together."""
+_MAX_IMAGE_TABLE_BYTES = 3_500_000
+_LABEL_BYTES = 80
 _MAX_PAGE_ROWS = 2500
 _MAX_TABLE_ROWS = 1000
 _MIN_TABLE_ROWS = 5
@@ -29,14 +36,30 @@ class Columns:
 
 
 @dataclass(frozen=True)
+class PictureLabels:
+    """Texts over a picture. They stay text, so they are sharp at any size and in any script."""
+
+    size: tuple[float, float]
+    """The picture's width and height."""
+    entries: Sequence[tuple[float, float, str]]
+    """The x and y of each text's middle, and the text."""
+
+
+@dataclass(frozen=True)
 class Gallery:
-    """Pictures in a grid, each with its caption."""
+    """Pictures in a grid, each with its caption. A click opens one large."""
 
     pictures: Sequence[Picture]
     title: str = ""
     columns: int = 4
     legend: Sequence[tuple[str, Sequence[int] | str]] = ()
     """Names and their colours."""
+    image_id: str | None = None
+    """Set if the pictures are layers of one image. They then open together, also from the table of images."""
+    overlay_opacity: float | None = None
+    """Set if the first of the layers is the photo, over which the others open."""
+    labels: Mapping[str, PictureLabels] = field(default_factory=dict)
+    """By the caption of their picture."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +69,7 @@ class Facts:
     entries: Sequence[tuple[str, str]]
 
 
-Block = str | Table | Picture | Columns | Gallery | Facts
+Block = str | Table | ImageTable | Picture | Columns | Gallery | Facts
 
 
 @dataclass(frozen=True)
@@ -89,6 +112,12 @@ def _bar_span(table: Table) -> tuple[float, float]:
     return 0, max(limit, 1)
 
 
+def _axis_label(end: float, table: Table) -> str:
+    """An end of an axis of differences, in the unit and with the digits of the table's own."""
+    score = next(cell for row in table.rows if isinstance(cell := row[table.bar or 0], Score))
+    return replace(score, value=end).number
+
+
 def _interval_widths(table: Table) -> list[int]:
     """The longest interval of each column, by which the numbers before them line up."""
     columns = zip(*table.rows, strict=True)
@@ -101,12 +130,12 @@ def _position_on_axis(value: float, span: tuple[float, float]) -> float:
 
 
 class _SizeBudget:
-    """The bytes of pictures, and the table rows, that a page may still take."""
+    """The bytes of pictures and data, and the table rows, that a page may still take."""
 
     def __init__(self) -> None:
-        self._bytes_left = _MAX_PICTURE_BYTES
+        self._bytes_left = _MAX_DATA_BYTES
         self._rows_left = _MAX_PAGE_ROWS
-        self.omitted_galleries = 0
+        self.omitted_galleries = self.shown_pictures = 0
 
     def take_rows(self, table: Table) -> Sequence[Sequence[Cell]]:
         """Return the rows that fit, and count them against the budget."""
@@ -115,13 +144,20 @@ class _SizeBudget:
         self._rows_left -= len(rows)
         return rows
 
+    def take_image_table(self, table: ImageTable) -> EncodedTable:
+        encoded = encode_within(table, min(self._bytes_left, _MAX_IMAGE_TABLE_BYTES))
+        self._bytes_left -= encoded.size
+        return encoded
+
     def take_gallery(self, gallery: Gallery) -> bool:
         """Return whether the gallery fits, and if so count it against the budget."""
         size = sum(len(picture.source) for picture in gallery.pictures)
+        size += sum(_LABEL_BYTES + len(text) for labels in gallery.labels.values() for *_, text in labels.entries)
         if size > self._bytes_left:
             self.omitted_galleries += 1
             return False
         self._bytes_left -= size
+        self.shown_pictures += len(gallery.pictures)
         return True
 
 
@@ -146,6 +182,7 @@ def _page_template() -> Template:
         "colour": css_colour,
         "place": _position_on_axis,
         "span": _bar_span,
+        "axis_label": _axis_label,
         "widths": _interval_widths,
         "kind": lambda block: type(block).__name__,
     }

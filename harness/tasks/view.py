@@ -1,11 +1,13 @@
 """What is asked of a task once the records exist. None of it needs torch."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from ..errors import UserError, count
 from ..render.formatting import inference_phrase
+from ..render.image_table import ImageTable
 from ..render.page import Section
 from ..render.table import Table
 from ..results.examples import Example
@@ -13,6 +15,7 @@ from ..results.folder import RunFolder
 from ..results.run import Run
 from ..schema import InferenceDescription, MetricInfo, Record, Results, RunProtocol
 from ..scores.statistic import Scorer
+from .image_table import headline_table, image_sections
 from .tables import all_scores_section, brief_slice_tables, score_table, scores_at_least, slice_sections
 
 if TYPE_CHECKING:
@@ -65,7 +68,13 @@ class TaskView:
     def page_sections(self, results: Results, folder: RunFolder) -> Iterator[Section]:
         """The body of report.html."""
         yield from slice_sections(results)
+        yield from image_sections(results, folder, partial(self._image_table, results))
         yield all_scores_section(results)
+
+    def _image_table(self, results: Results, records: Sequence[Record]) -> ImageTable | None:
+        protocol = results["protocol"]
+        image_scores = self.scorers(protocol)[0](records, protocol).image_scores
+        return headline_table(results, records, image_scores) if len(image_scores) else None
 
     def example_panels(self, example: Example, folder: Path, protocol: RunProtocol) -> "Panels | None":
         """The pictures by which runs are set side by side. `folder` holds the example's files."""

@@ -9,12 +9,16 @@ from pycocotools import mask as coco_mask
 import segharness
 from benchmarks.simulated_runs import protocol, semantic_records
 from segharness.labels import LabelSpace
+from segharness.render.image_table import ImageTable, NumberColumn, TextColumn, encode_within
+from segharness.render.page import Page, Section, write_page
 from segharness.results.examples import save_pictures, write_examples
 from tests.helpers import evaluate, run, save
 from tests.results.runs import AWKWARD, save_run, simulated
 from tests.stubs import oracle_data, own_model
 
 QUIET = "--disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+
+SHOWN_ROWS = "[...document.querySelectorAll('.images tbody tr')].map(tr => [...tr.cells].map(td => td.textContent))"
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +54,50 @@ def reported(folder):
     return folder / "report.html"
 
 
+def check_image_table(page, truths, predictions):
+    def rows():
+        return page.evaluate(SHOWN_ROWS)
+
+    ious = np.array([jaccard(truth, prediction) for truth, prediction in zip(truths, predictions, strict=True)])
+    worst_first = np.argsort(ious.mean(axis=1))
+    assert [row[:2] for row in rows()] == [[str(image), f"{100 * ious[image].mean():.1f}"] for image in worst_first]
+    page.get_by_role("button", name="image id").press("Enter")
+    assert [row[0] for row in rows()] == list("01234567")
+    page.get_by_label("class", exact=True).select_option(label=AWKWARD[0])
+    assert [row[1] for row in rows()] == [f"{100 * iou:.1f}" for iou in sorted(ious[:, 0])]
+    page.get_by_label(f"IoU of {AWKWARD[0]} at most").fill(rows()[2][1])
+    assert len(rows()) == 3
+    page.get_by_label("Search").fill("no such")
+    assert page.get_by_role("status").inner_text() == "No image matches"
+    page.get_by_label("Search").fill("")
+
+
+def jaccard(truth, prediction):
+    return [((truth == c) & (prediction == c)).sum() / ((truth == c) | (prediction == c)).sum() for c in range(5)]
+
+
+def check_viewer(page):
+    """By keyboard alone, from a row of the table and back to it."""
+
+    def layers_after(key):
+        page.keyboard.press(key)
+        return page.evaluate("[...document.querySelectorAll('.stage img')].map(image => image.alt.split(':')[0])")
+
+    link, title = page.locator(".images td button").first, page.locator("dialog h3")
+    link.focus()
+    assert layers_after("Enter") == ["image", "prediction"]
+    first_title = title.inner_text()
+    assert f'image "{link.inner_text()}", mIoU' in first_title
+    assert page.locator(".stage").bounding_box()["height"] > 500
+    assert layers_after("o") == ["image"]
+    assert not page.get_by_role("switch", name="Overlay").is_checked()
+    assert layers_after("1") == layers_after("ArrowRight") == ["image", "truth"]
+    assert title.inner_text() != first_title
+    assert AWKWARD[0] in page.inner_text("dialog .legend")
+    page.keyboard.press("Escape")
+    assert link.evaluate("link => link === document.activeElement")
+
+
 @pytest.mark.slow
 def test_a_semantic_report_opens_offline_sorts_and_keeps_names_as_text(tmp_path, visit):
     random = np.random.default_rng(0)
@@ -66,6 +114,8 @@ def test_a_semantic_report_opens_offline_sorts_and_keeps_names_as_text(tmp_path,
     assert "{:.2f} [{:.2f}, {:.2f}]".format(*np.multiply(numbers, 100)) in page.inner_text(".card")
     assert {"Classes", "Confusions", "Calibration", "Examples"} <= set(page.locator("h2").all_inner_texts())
     assert page.locator(".gallery img").count() == 8 * 4
+    check_image_table(page, truths, predictions)
+    check_viewer(page)
     assert "is taken for =1+1" in page.inner_text("main")
     table = page.locator("table").first
     expected = sorted(AWKWARD, key=lambda name: results["per_class"][name]["iou"])
@@ -106,6 +156,41 @@ def test_an_instance_report_shows_curves_errors_and_crops(tmp_path, visit):
     assert section("On no label").locator("img").count() == 1
     assert section("Errors").locator("table").first.locator("td:nth-child(2)").all_inner_texts() == list("11000")
     assert AWKWARD[0] in section("Classes").inner_text()
+    assert ', score 0.80, in image "0' in section("On no label").inner_text()
+    # F1, objects, detections, missed, and the four kinds of false detection.
+    assert page.evaluate(SHOWN_ROWS)[0][1:] == ["50.0", *"2211000"]
+    section("Examples").get_by_role("button", name="prediction").first.click()
+    labels = page.locator(".stage text")
+    assert labels.all_text_contents() == ["<script>alert(1)</s… 0.90", "<script>alert(1)</s… 0.80"]
+    page.get_by_role("switch", name="Labels").click()
+    assert labels.count() == 0
+
+
+@pytest.mark.slow
+def test_the_table_holds_20000_images_whose_ids_stay_text(tmp_path, visit):
+    ids = [f"{AWKWARD[number % 5]}'&amp;\"{number}" for number in range(20_000)]
+    scores = np.arange(20_000)[::-1] / 20_000
+    sites = TextColumn("site", [f"site {number % 7}" for number in range(20_000)])
+    table = ImageTable(ids, NumberColumn("F1", scores, segharness.MetricInfo()), texts=[sites])
+    page = visit(write_page(tmp_path / "page.html", Page("many", [Section("Images", [table])])))
+    assert [row[0] for row in page.evaluate(SHOWN_ROWS)] == [name.replace("\x1b", "\\x1b") for name in ids[:-21:-1]]
+    page.get_by_label("site").select_option(label="site 3")
+    page.get_by_role("button", name="Next").press("Enter")
+    assert page.get_by_role("status").inner_text() == "Images 21 to 40 of 2,857 that match, among 20,000"
+    page.get_by_label("Search").fill('a_B "17')
+    assert page.evaluate(SHOWN_ROWS)[0][0] == [name for name in ids[3::7] if name[0] == "a" and '"17' in name][-1]
+
+
+def test_a_table_too_large_keeps_the_worst_images_and_says_so():
+    ids, scores = [f"{number:0100}" for number in range(100)], np.linspace(1, 0, 100)
+    by_class = NumberColumn("IoU", scores[:, None])
+    table = ImageTable(ids, NumberColumn("F1", scores), (), [TextColumn("name", ids)], by_class, ["only"])
+    assert encode_within(table, 10**5).omissions == []
+    encoded = encode_within(table, 5000)
+    kept = json.loads(encoded.json)["ids"]
+    assert 4000 < encoded.size <= 5000
+    assert kept == ids[::-1][: len(kept)]
+    assert encoded.omissions[-1] == f"all but the {len(kept)} worst of 100 images"
 
 
 def test_a_comparison_gets_a_report(tmp_path, visit):
@@ -137,6 +222,8 @@ def test_a_perfect_one_pixel_run_has_a_report(tmp_path):
     text = (tmp_path / "report.html").read_text()
     assert "No pixel is wrong" in text
     assert "needs at least 5 images" in text
+    (tmp_path / "records.jsonl").unlink()
+    assert "There is no table of the images" in reported(tmp_path).read_text()
 
 
 def test_a_folder_without_a_run_and_a_damaged_thumbnail_are_named(tmp_path):

@@ -1,3 +1,7 @@
+function element(tag, text = "", className = "") {
+  return Object.assign(document.createElement(tag), { textContent: text, className });
+}
+
 // A click on a column's name sorts by it, and another reverses the order. Undefined numbers stay last.
 for (const button of document.querySelectorAll("th button")) {
   button.addEventListener("click", () => {

@@ -1,23 +1,29 @@
 """The report's sections for an instance run."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from PIL import Image
 
 from ...errors import count
 from ...render.figures import Picture, picture, shorten_label
-from ...render.formatting import percent
-from ...render.page import Columns, Gallery, Section
+from ...render.formatting import image_name, percent
+from ...render.page import Columns, Gallery, PictureLabels, Section
 from ...render.table import Table
 from ...results.examples import Example, load_examples
 from ...results.folder import RunFolder
+from ...schema import RunProtocol
+from ..image_table import image_sections
 from ..tables import all_scores_section, slice_sections
+from .image_table import image_table
+from .labels import Label, label_texts, placed_labels
 from .panels import STATUS_STYLES, YELLOW, dim, load_layers, with_regions
 from .plots import precision_recall_plots
 from .tables import InstanceResults, class_table, density_table, error_table, size_table
 
 _NOT_ERRORS = ("found", "correct", "crowd", "in_crowd")
+_ERRORS = "errors only"
 _MAX_REVIEW_ROWS = 12
 
 
@@ -35,12 +41,13 @@ def _photo(pixels: np.ndarray, caption: str) -> Picture:
     return picture(Image.fromarray(pixels), caption, photo=True)
 
 
-def _example_gallery(example: Example, folder: RunFolder) -> Gallery:
+def _example_gallery(example: Example, folder: RunFolder, protocol: RunProtocol) -> Gallery:
     photo, id_maps = load_layers(example, folder.examples)
     dimmed = dim(photo)
     pictures = [_photo(photo, "image")] if "image" in example["files"] else []
     errors_only = dimmed
     legend: dict[str, str] = {}
+    labels: dict[str, list[Label]] = {_ERRORS: []}
     for layer, statuses in [("truth", example["truth_status"]), ("prediction", example["prediction_status"])]:
         colours: list[str | None] = []
         error_colours: list[str | None] = []
@@ -53,15 +60,27 @@ def _example_gallery(example: Example, folder: RunFolder) -> Gallery:
             error_colours.append(None if status in _NOT_ERRORS else colour)
         pictures.append(_photo(with_regions(dimmed, id_maps[layer], colours), layer))
         errors_only = with_regions(errors_only, id_maps[layer], error_colours)
-    pictures.append(_photo(errors_only, "errors only"))
-    title = f"{example['rank'].capitalize()}: {example['id']}, F1 {percent(example['score'])}"
-    return Gallery(pictures, title, legend=list(legend.items()))
+        texts = label_texts(example, layer, protocol)
+        labels[layer] = placed_labels(id_maps[layer], texts, list(map(bool, colours)))
+        labels[_ERRORS] += placed_labels(id_maps[layer], texts, list(map(bool, error_colours)))
+    pictures.append(_photo(errors_only, _ERRORS))
+    title = f"{example['rank'].capitalize()}: {image_name(example['id'])}, F1 {percent(example['score'])}"
+    height, width, _ = photo.shape
+    return Gallery(
+        pictures,
+        title,
+        legend=list(legend.items()),
+        image_id=example["id"],
+        overlay_opacity=1 if "image" in example["files"] else None,
+        labels={caption: PictureLabels((width, height), entries) for caption, entries in labels.items() if entries},
+    )
 
 
-def _crop_picture(crop: Example, folder: RunFolder) -> Picture:
+def _crop_picture(crop: Example, class_name: str, folder: RunFolder) -> Picture:
     photo, id_maps = load_layers(crop, folder.examples)
     outlined = with_regions(photo, id_maps["prediction"], [YELLOW], fill=0)
-    return _photo(outlined, f"{shorten_label(crop['id'])}, {crop['score']:.2f}")
+    where = image_name(shorten_label(crop["id"]))
+    return _photo(outlined, f"{shorten_label(class_name)}, score {crop['score']:.2f}, in {where}")
 
 
 def _review_section(results: InstanceResults, crops: Sequence[Example], folder: RunFolder) -> Section:
@@ -72,12 +91,14 @@ def _review_section(results: InstanceResults, crops: Sequence[Example], folder: 
         "objects that were never labelled. These are the most confident."
     )
     if crops:
-        return Section("On no label", [summary, Gallery([_crop_picture(crop, folder) for crop in crops], columns=6)])
+        classes = {(detection["id"], detection["detection"]): detection["class"] for detection in review["detections"]}
+        pictures = [_crop_picture(crop, classes[crop["id"], crop["detection"]], folder) for crop in crops]
+        return Section("On no label", [summary, Gallery(pictures, columns=6)])
     rows = []
     for detection in review["detections"][:_MAX_REVIEW_ROWS]:
-        box = ", ".join(f"{side:.0f}" for side in detection["box"])
+        box = ", ".join(f"{side:z.0f}" for side in detection["box"])
         rows.append((detection["id"], detection["class"], box, detection["score"]))
-    table = Table(["image", "class", "box: x, y, width, height", "score"], rows, left=3)
+    table = Table(["image id", "class", "box: x, y, width, height", "score"], rows, left=3)
     return Section("On no label", [summary, table])
 
 
@@ -89,6 +110,12 @@ def report_sections(results: InstanceResults, folder: RunFolder) -> Iterator[Sec
     examples = load_examples(folder.examples)
     if results["review"]["total"]:
         yield _review_section(results, [example for example in examples if example["rank"] == "review"], folder)
-    if galleries := [_example_gallery(example, folder) for example in examples if example["rank"] != "review"]:
-        yield Section("Examples", ["The worst, median and best images, by their own F1.", *galleries])
+    yield from image_sections(results, folder, partial(image_table, results))
+    whole_images = [example for example in examples if example["rank"] != "review"]
+    if galleries := [_example_gallery(example, folder, results["protocol"]) for example in whole_images]:
+        introduction = (
+            "The worst, median and best images, by their own F1. Click one to open it large, with each object's class "
+            "and each detection's class and score."
+        )
+        yield Section("Examples", [introduction, *galleries])
     yield all_scores_section(results)

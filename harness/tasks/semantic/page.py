@@ -1,18 +1,21 @@
 """The report's sections for a semantic run."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from PIL import Image
 
 from ...render.figures import VERMILION, Picture, open_thumbnail, picture, rgb
-from ...render.formatting import percent
-from ...render.page import Block, Columns, Gallery, Section
+from ...render.formatting import image_name, percent
+from ...render.page import MASK_OPACITY, Block, Columns, Gallery, Section
 from ...render.table import Score, Table
 from ...results.examples import Example, load_examples
 from ...results.folder import RunFolder
 from ...schema import LabelDescription
+from ..image_table import image_sections
 from ..tables import all_scores_section, slice_sections
+from .image_table import image_table
 from .panels import IGNORED_COLOUR, class_colours, class_indices
 from .plots import confusion_plot, coverage_plot, frequency_plot, largest_first, reliability_plot
 from .tables import SemanticResults, category_table, class_table, cover_table
@@ -70,8 +73,9 @@ def _example_gallery(example: Example, folder: RunFolder, labels: LabelDescripti
     ]
     pixels = np.bincount(np.concatenate([truth.ravel(), prediction.ravel()]))
     legend = [(names[index], colours[index].tolist()) for index in largest_first(pixels)[:_MAX_LEGEND_CLASSES]]
-    title = f"{example['rank'].capitalize()}: {example['id']}, mIoU {percent(example['score'])}"
-    return Gallery(pictures, title, legend=legend)
+    title = f"{example['rank'].capitalize()}: {image_name(example['id'])}, mIoU {percent(example['score'])}"
+    opacity = MASK_OPACITY if "image" in layers else None
+    return Gallery(pictures, title, legend=legend, image_id=example["id"], overlay_opacity=opacity)
 
 
 def report_sections(results: SemanticResults, folder: RunFolder) -> Iterator[Section]:
@@ -84,7 +88,9 @@ def report_sections(results: SemanticResults, folder: RunFolder) -> Iterator[Sec
         yield Section("Coral cover", ["Each kind's share of the benthic pixels, in %.", cover_table(results)])
     if "calibration" in results:
         yield Section("Calibration", [Columns([reliability_plot(results), coverage_plot(results)])])
+    yield from image_sections(results, folder, partial(image_table, results))
     if examples := load_examples(folder.examples):
         galleries = [_example_gallery(example, folder, results["protocol"]["labels"]) for example in examples]
-        yield Section("Examples", ["The worst, median and best images, by their own mIoU.", *galleries])
+        introduction = "The worst, median and best images, by their own mIoU. Click one to open it large."
+        yield Section("Examples", [introduction, *galleries])
     yield all_scores_section(results)

@@ -13,7 +13,7 @@ from rich.text import Text
 from ...errors import count
 from ...files import write_json
 from ...render.figures import picture, shorten_label
-from ...render.formatting import printable
+from ...render.formatting import image_name, printable
 from ...render.page import Block, Card, Facts, Gallery, Page, Section, write_page
 from ...render.table import Cell, Score, Table
 from ...render.terminal import show
@@ -134,7 +134,7 @@ def _gallery(examples: Sequence[Example], kind: str, **options: Any) -> list[Blo
     pictures = []
     for example in examples:
         if example.kind == kind:
-            caption = f"{example.split}: {shorten_label(example.id, 60)}".removeprefix("all: ")
+            caption = f"{example.split}: {image_name(shorten_label(example.id, 60))}".removeprefix("all: ")
             pictures.append(picture(example.view, caption, photo=True))
     return [Gallery(pictures, **options)] if pictures else []
 

@@ -11,6 +11,7 @@ import numpy as np
 from ...analysis.report import provenance_section
 from ...errors import count
 from ...render.figures import FULL, Picture, css_colour, open_thumbnail, picture, plot, shorten_label
+from ...render.formatting import image_name
 from ...render.page import Block, Card, Gallery, Page, Section, write_page
 from ...render.table import Table
 from ...render.terminal import show
@@ -162,7 +163,8 @@ def _galleries(shown: Sequence[Shown], folder: RunFolder) -> list[Gallery]:
         return []
 
     def caption(entry: Shown) -> str:
-        return entry["id"] if entry["confidence"] is None else f"{entry['id']}, confidence {entry['confidence']:.2f}"
+        name = image_name(entry["id"])
+        return name if entry["confidence"] is None else f"{name}, confidence {entry['confidence']:.2f}"
 
     pictures = [picture(open_thumbnail(folder.examples, entry["file"]), caption(entry), photo=True) for entry in shown]
     return [Gallery(pictures[start : start + 2], columns=2) for start in range(0, len(pictures), 2)]

@@ -27,6 +27,7 @@ from ...inference.bands import check_bands
 from ...inference.model import LoadedModel
 from ...inference.protocol import InferenceSettings
 from ...log import warn
+from ...render.formatting import image_name
 from ...results.distribution_file import FORMAT_VERSION
 from ...results.examples import thumbnail
 from ...results.folder import RunFolder
@@ -159,14 +160,14 @@ def _examples(
     for pair in analysis["copies"]["pairs"][:limit]:
         for split, sample_id in [("synthetic", pair["id"]), (pair["split"], pair["of"])]:
             sample = surveyor.data.load(by_id[split, sample_id])
-            yield Example("copies", f"{split} {sample_id}", _photo(sample), is_photo=True)
+            yield Example("copies", f"{split} {image_name(sample_id)}", _photo(sample), is_photo=True)
     agreement = analysis["all"]["agreement"]
     if surveyor.judge is None or agreement is None:
         return
     for worst in agreement["worst"][:limit]:
         sample = surveyor.data.load(by_id["synthetic", worst["id"]])
         predicted = predict_one(surveyor.judge, sample, runtime).prediction.labels
-        yield Example("agreement", worst["id"], _photo(sample), is_photo=True)
+        yield Example("agreement", image_name(worst["id"]), _photo(sample), is_photo=True)
         masks = {"its mask": sample.truth, f"judge, {100 * worst['pixel_accuracy']:.0f}% agree": predicted}
         for caption, mask in masks.items():
             small_mask = np.asarray(thumbnail(mask.cpu().numpy()))
