@@ -46,15 +46,20 @@ def save_figure(figure: Any, stem: Path) -> bool:
     return not any(re.match(MISSING_GLYPH, str(warning.message)) for warning in caught)
 
 
+def _min_width(drawing: Drawing) -> float:
+    """A grid of panels has little room to spare."""
+    return drawing.min_width or (0.85 * drawing.size[0] if drawing.layout else 1)
+
+
 def spans_page(drawing: Drawing) -> bool:
     """Whether its text would be too small to read in one column."""
-    return drawing.min_width * _MIN_FONT_SCALE > COLUMN_WIDTH
+    return _min_width(drawing) * _MIN_FONT_SCALE > COLUMN_WIDTH
 
 
 def save_drawing(drawing: Drawing, stem: Path) -> bool:
     """Write a report's plot for a paper. Returns whether the font had every character."""
     width = PAGE_WIDTH if spans_page(drawing) else COLUMN_WIDTH
-    scale = min(_FONT_SCALE, width / max(drawing.min_width, 1))
+    scale = min(_FONT_SCALE, width / _min_width(drawing))
     height = max(width * drawing.size[1] / drawing.size[0], _MIN_NOMINAL_HEIGHT * scale)
     with print_style(scale):
         figure = draw_figure(drawing, (width, height))

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from itertools import count
 
 from .latex_text import latex_prose, latex_text, stand_ins, text_width
-from .table import Cell, Score, Table, cell_text
+from .table import Score, Table, cell_text
 
-# In points, of the standard `article` class with `twocolumn`. The venues' templates have more room.
-_COLUMN_WIDTH, _PAGE_WIDTH, _PAGE_HEIGHT = 229, 469, 530
+# In points, of the standard `article` class with `twocolumn`, less 2% as the widths are estimates.
+_COLUMN_WIDTH, _PAGE_WIDTH, _PAGE_HEIGHT = 224, 459, 530
 _FONTS = {"small": (9.25, 11), "footnotesize": (8.5, 9.5), "scriptsize": (8, 8)}
 """The width of an em, and the height of a line."""
 _TINY_EM, _CAPTION_EM, _CAPTION_LINE = 6.8, 10, 12
-_BOLD_FACTOR = 1.15
+_BOLD_FACTOR, _MAX_PADDING = 1.15, 6
 _NAME_LINE, _HEADING_LINE, _UPRIGHT_HEADING_LINE = 42, 18, 26
 """The characters after which text is wrapped."""
 _MAX_WAITING_FLOATS = 16
@@ -43,7 +43,7 @@ _LAYOUTS = (
     _Layout(_PAGE_WIDTH, "footnotesize", 3),
     _Layout(_PAGE_WIDTH, "footnotesize", 4, stacked=True),
     _Layout(_PAGE_WIDTH, "footnotesize", 3, stacked=True, upright=True),
-    _Layout(_PAGE_WIDTH, "scriptsize", 2.5, stacked=True, upright=True),
+    _Layout(_PAGE_WIDTH, "scriptsize", 3, stacked=True, upright=True),
 )
 
 
@@ -79,7 +79,8 @@ def _heading_box(text: str, layout: _Layout, is_text: bool) -> _Box:
     return _Box(rf"\rotatebox{{90}}{{{box.code}}}", box.height, box.width)
 
 
-def _score_box(score: Score, layout: _Layout, leaves_room_for_mark: bool) -> _Box:
+def _score_box(score: Score, layout: _Layout, longest_spread: int | None) -> _Box:
+    """With `longest_spread`, in characters, the numbers of a column line up and leave room for a mark."""
     em, line_height = _FONTS[layout.font]
     code, width = latex_text(score.number), em * text_width(score.number)
     if score.bold:
@@ -93,23 +94,27 @@ def _score_box(score: Score, layout: _Layout, leaves_room_for_mark: bool) -> _Bo
         spread = spread.replace(" ", "")
         code = _lines([code, rf"\noalign{{\vskip-2pt}}\tiny {latex_text(spread)}"], "r", "t")
         return _Box(code, max(width, _TINY_EM * text_width(spread)), 2 * line_height - 2)
-    gap, gap_width = (r"\hspace{.7em}", 0.7) if leaves_room_for_mark else (" ", text_width(" "))
-    return _Box(code + gap + latex_text(spread), width + em * (gap_width + text_width(spread)), line_height)
+    if longest_spread is None:
+        return _Box(f"{code} {latex_text(spread)}", width + em * text_width(f" {spread}"), line_height)
+    filler = "0" * (longest_spread - len(spread))
+    code += r"\hspace{.7em}" + latex_text(spread) + (rf"\hphantom{{{filler}}}" if filler else "")
+    return _Box(code, width + em * (0.7 + text_width(spread + filler)), line_height)
 
 
 def _columns(table: Table, layout: _Layout) -> list[list[_Box]]:
     """Each begins with its heading."""
-    has_marks = any(isinstance(cell, Score) and cell.mark for row in table.rows for cell in row)
-
-    def box(cell: Cell, is_text: bool) -> _Box:
-        if isinstance(cell, Score):
-            return _score_box(cell, layout, has_marks)
-        return _text_box(cell_text(cell), layout, _NAME_LINE, "l" if is_text else "r", "t")
-
+    is_ranked = any(isinstance(cell, Score) and cell.bold for row in table.rows for cell in row)
     columns = []
     for index, (heading, *cells) in enumerate(zip(table.header, *table.rows, strict=True)):
         is_text = index < table.left
-        columns.append([_heading_box(cell_text(heading), layout, is_text), *(box(cell, is_text) for cell in cells)])
+        longest_spread = max((len(cell.uncertainty) for cell in cells if isinstance(cell, Score)), default=0)
+        boxes = [_heading_box(cell_text(heading), layout, is_text)]
+        for cell in cells:
+            if isinstance(cell, Score):
+                boxes.append(_score_box(cell, layout, longest_spread if is_ranked else None))
+            else:
+                boxes.append(_text_box(cell_text(cell), layout, _NAME_LINE, "l" if is_text else "r", "t"))
+        columns.append(boxes)
     return columns
 
 
@@ -180,13 +185,17 @@ def _floats(table: Table, label: str, has_graphicx: bool) -> Iterator[str]:
     environment = "table" if layout.width == _COLUMN_WIDTH else "table*"
     caption = " ".join(filter(None, [table.title and f"{table.title}.", table.note]))
     caption_height = _CAPTION_LINE * (2 + _CAPTION_EM * text_width(caption) // layout.width)
+    padding = layout.padding
+    if has_graphicx:
+        spare_per_side = (layout.width - _width(bands, layout)) / (2 * len(bands[0][0]))
+        padding = round(min(padding + max(spare_per_side, 0), _MAX_PADDING), 1)
     for number, page in enumerate(_pages(bands, caption_height)):
         lines = [rf"\begin{{{environment}}}", r"\centering"]
         if number > 0 and caption:
             lines += [r"\addtocounter{table}{-1}", r"\caption[]{Continued.}"]
         elif caption:
             lines.append(rf"\caption{{{latex_prose(caption)}}}" + (rf"\label{{{label}}}" if label else ""))
-        lines.append(rf"\smallskip\{layout.font}\setlength{{\tabcolsep}}{{{layout.padding}pt}}")
+        lines.append(rf"\smallskip\{layout.font}\setlength{{\tabcolsep}}{{{padding}pt}}")
         if not has_graphicx:
             lines.append(r"\providecommand{\resizebox}[3]{#3}")
         # On a narrower page than the one that was planned for, the table shrinks.

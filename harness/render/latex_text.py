@@ -25,7 +25,7 @@ _ESCAPES = str.maketrans(
         "|": r"\textbar{}",
         "`": r"\textasciigrave{}",
         "±": r"$\pm$",
-        "†": r"\dag{}",
+        "†": r"$\dagger$",
         "≈": r"$\approx$",
         "≤": r"$\leq$",
         "≥": r"$\geq$",

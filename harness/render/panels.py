@@ -73,8 +73,10 @@ def _draw_legend(figure: Any, entries: Sequence[tuple[str, str]]) -> float:
 def _draw_panel(figure: Any, panel: Panel, box: Sequence[float]) -> Any:
     axes = figure.add_axes(box)
     # Without interpolation, a PDF keeps the very pixels, and no two classes' colours are mixed.
-    axes.imshow(panel.picture.convert("RGB"), interpolation="antialiased" if panel.is_photo else "none")
-    axes.set_axis_off()
+    axes.imshow(panel.picture.convert("RGB"), interpolation="none")
+    axes.set(xticks=[], yticks=[])
+    # A class may be white.
+    axes.spines[:].set(visible=True, linewidth=0.3)
     if panel.score:
         label = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1}
         corner = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "right", "va": "bottom"}

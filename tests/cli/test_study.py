@@ -13,6 +13,7 @@ from segharness.results.run import Run
 from segharness.workflows.synthetic.study import ArmRun, Case, study_cases
 from segharness.workflows.synthetic.study_report import _distribution_sentences
 from tests.helpers import records_of, results_of, run
+from tests.latex import compile_fragments
 
 ARMS = ("real", "oversampled", "synthetic")
 
@@ -94,6 +95,10 @@ def test_the_report_sets_the_distances_beside_the_gain(root):
             assert words in text
     (check,) = (root / "sweep/distribution").glob("*urban*/distribution.json")
     assert json.loads(check.read_text())["provenance"]["judge"]["weights"].startswith(str(job(root, "real")))
+
+
+def test_the_studys_latex_fits_a_two_column_page(root, tmp_path, missing):
+    compile_fragments([root / "sweep/study.tex"], tmp_path, missing, packages="booktabs")
 
 
 def test_a_failed_check_and_a_missing_arm_still_end_in_a_table_that_says_so(root, tmp_path):

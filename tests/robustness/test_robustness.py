@@ -12,6 +12,7 @@ import segharness
 from segharness.data.base import SegmentationData
 from tests.espnet import espnet_fixture  # noqa: F401
 from tests.helpers import evaluate, records_of, results_of, run, save
+from tests.latex import compile_fragments
 from tests.robustness import parts
 from tests.robustness.parts import MODEL, Brightness, darken, draw_blocks
 from tests.scenes import coco, entry, grid, paint, painter, write
@@ -152,7 +153,7 @@ def test_an_interrupted_job_goes_on_with_two_processes(blocks, scored, tmp_path,
     run("robustness", *job).refused("never overwritten")
 
 
-def test_compare_says_which_model_holds_up_better(blocks, scored, tmp_path):
+def test_compare_says_which_model_holds_up_better(blocks, scored, tmp_path, missing):
     plain, adapting = scored[0], tmp_path / "adapting"
     robustness(adapting, *blocks[1], *GRID, "severities=[2,3,5]", "+model.adapts=true", "examples=0")
     outcome = run("compare", plain, adapting, "--output-dir", tmp_path / "both").ok()
@@ -172,6 +173,7 @@ def test_compare_says_which_model_holds_up_better(blocks, scored, tmp_path):
     assert segharness.compare_robustness(plain, plain).verdict.count("no evidence") == 2
     mixed = run("compare", plain / "results.json", adapting, "--json", tmp_path / "clean.json").ok()
     assert "only the clean scores are compared" in mixed.err
+    compile_fragments(["both/comparison.tex"], tmp_path, missing, packages="booktabs")
 
 
 def test_python_gives_the_commands_scores_and_keeps_nothing_on_disk(blocks, scored):
