@@ -30,6 +30,7 @@ OWN_FILES = (
     "training-parts",
 )
 OWN_FILES += ("tables-and-figures",)
+OWN_FILES += ("predict",)
 COMMANDS = [(page.stem, own) for page in PAGES if page.stem not in OWN_FILES for own in commands(page)]
 ONE_STEP = ["trainer.max_steps=1", "batch_size=2", "logger=none"]
 ENCODER = ["model.pretrained=false", "model.encoder=tu-test_resnet"]
