@@ -31,7 +31,7 @@ def main() -> None:
             video = Path(name) / f"{frames}.mp4"
             write_video(video, (Image.fromarray(np.roll(pixels, step, 1)) for step in range(frames)), Fraction(30))
             job = [f"input={video}", "+model._target_=benchmarks.predict_memory.StrongestColour", "num_workers=0"]
-            cost = cost_of(Path(name), *job, command_name="predict")
+            cost = cost_of(Path(name), *job, command="predict")
             print(f"{frames} frames of {SIZE[0]} x {SIZE[1]}: {cost.mebibytes:.0f} MiB")
 
 

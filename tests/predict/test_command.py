@@ -248,7 +248,7 @@ def test_from_python(survey):
     assert found.estimates["sand"]["model"] == south["estimates"]["sand"]
     assert found.records[0]["counts"] == records_of(survey[0] / "run")[12]["counts"]
     assert model.training
-    assert "model&#39;s own" in found._repr_html_()
+    assert "no interval" in found._repr_html_()
 
 
 def test_confidence_is_the_mean_top_probability_of_the_image_without_padding(tmp_path):

@@ -18,12 +18,13 @@ av = pytest.importorskip("av")
 
 def save_video(path, frames, codec="h264", rotation=0, **container_options):
     with av.open(str(path), "w", container_options=container_options) as container:
-        stream = container.add_stream(codec, Fraction(25), options={"qp": "4", "bf": "2", "g": "6"})
+        stream = container.add_stream(codec, Fraction(25), options={"qp": "4", "bf": "2", "g": "6", "threads": "1"})
         stream.height, stream.width = frames[0].shape[:2]
         if rotation:
             stream.set_display_rotation(rotation)
         for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+            converted = av.VideoFrame.from_ndarray(frame, "rgb24").reformat(format="yuv420p", threads=1)
+            container.mux(stream.encode(converted))
         container.mux(stream.encode())
     return path
 

@@ -19,6 +19,8 @@ VIDEO_EXTENSIONS = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".m
 # Whatever its name, a file may be a playlist, which refers to other files or addresses.
 _ONLY_THIS_FILE = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,mpegvideo,asf", "protocol_whitelist": "file"}
 _USUAL_RATE = Fraction(25)
+_THREADS = 1
+"""A forked process, such as a loader's worker, hangs when it frees a decoder or a scaler that had threads."""
 
 
 def require_pyav() -> Any:
@@ -93,8 +95,7 @@ def _decoded(container: Any) -> Iterator[Any]:
 
 def _numbered_frames(video: Video) -> Iterator[tuple[int, Any]]:
     with _open(video.path) as container:
-        # A decoder's threads would not survive the fork of a loader's worker.
-        container.streams.best("video").codec_context.thread_count = 1
+        container.streams.best("video").codec_context.thread_count = _THREADS
         for position, frame in enumerate(_decoded(container)):
             number = position if video.numbers is None else video.numbers.get(frame.pts)
             if number is not None:
@@ -128,19 +129,20 @@ class FrameReader:
         reached, frame = self._current
         if reached != number or frame.is_corrupt:
             raise UserError(f"Frame {number} of {video.path} is damaged. Replace the file with a good copy.")
-        return np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+        return np.rot90(frame.to_ndarray(format="rgb24", threads=_THREADS), round(frame.rotation / 90))
 
 
 def write_video(path: Path, pictures: Iterable[Image.Image], rate: Fraction) -> None:
     """H.264 in MP4, at the size of the first picture."""
     av = require_pyav()
     with atomic_file(path) as file, av.open(file, "w", format="mp4") as container:
-        # No look-ahead, and one thread: the encoder would hold dozens of frames.
-        options = {"crf": "20", "preset": "veryfast", "tune": "zerolatency", "threads": "1"}
+        # With a look-ahead, the encoder would hold dozens of frames.
+        options = {"crf": "20", "preset": "veryfast", "tune": "zerolatency", "threads": str(_THREADS)}
         stream = container.add_stream("h264", rate.limit_denominator(10_000), options=options)
         for number, picture in enumerate(pictures):
             if number == 0:
                 # Colour is stored at half the resolution.
                 stream.width, stream.height = (side + side % 2 for side in picture.size)
-            container.mux(stream.encode(av.VideoFrame.from_image(picture)))
+            frame = av.VideoFrame.from_image(picture)
+            container.mux(stream.encode(frame.reformat(stream.width, stream.height, "yuv420p", threads=_THREADS)))
         container.mux(stream.encode())

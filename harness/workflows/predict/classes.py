@@ -60,10 +60,12 @@ def _task_by_trial(model: LoadedModel) -> str:
     """A class of the user's own need not state its task, which then shows in what it returns for a blank image."""
     module = model.module
     blank = torch.zeros(1, 3 if len(module.mean) == 1 else len(module.mean), _TRIAL_SIDE, _TRIAL_SIDE)
-    output = None
+    output, modes = None, {layer: layer.training for layer in module.modules()}
     # Each network rejects a size in its own way.
     with suppress(Exception), torch.no_grad(), torch.random.fork_rng(devices=[]):
         output = module.eval()(blank.to(next(module.parameters(), blank).device))
+    for layer, was_training in modes.items():
+        layer.training = was_training
     tallies = {name: tally for name, view in TASKS.items() if (tally := view.task_class().tally)}
     for name, tally in tallies.items():
         if tally.takes_output(output):
@@ -97,7 +99,7 @@ def _own_labels(
         if list(outputs) == [None]:
             names = [tally.unnamed_class]
         if not any(outputs):
-            note(f"The model names no class, so they are {format_list(names, 3)}. Name them with model.classes=[...].")
+            note(f"The model's classes have no names, and go by: {format_list(names, 3)}. model.classes names them.")
     values = given.values
     if values is None and not isinstance(names, str):
         values = list(range(tally.first_value, tally.first_value + len(names)))

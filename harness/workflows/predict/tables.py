@@ -52,10 +52,9 @@ def trust_sentence(results: PredictResults) -> str:
     prediction = results["predict"]
     labelled = prediction["labelled"]
     if labelled is None or not is_corrected(results):
-        listed = count(len(prediction["to_label"]), "random image")
         return (
             "These figures are the model's own. They have no interval, since the model's bias is unknown and no "
-            f"number of images removes it. To correct it, label the {listed} in to_label.csv, and run again with "
+            "number of images removes it. To correct it, label the random subset in to_label.csv, and run again with "
             "labels=DIR resume=true."
         )
     images = len(labelled["amounts"])
