@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from benchmarks.race import hardware, timed
 from benchmarks.scaling import cost_of
@@ -24,7 +25,7 @@ def cpu_seconds(folder: Path, *arguments: str) -> float:
     return time.process_time() - began
 
 
-def read(path: Path) -> dict:
+def read(path: Path) -> Any:
     return json.loads(path.read_text())
 
 
@@ -47,7 +48,7 @@ def against_single_runs(scratch: Path, job: list[str]) -> None:
 
 def memory(scratch: Path, job: list[str]) -> None:
     grids = [["corruptions=gaussian_noise", f"severities={SEVERITY}"], [EVERY_FAMILY]]
-    one, every = (cost_of(scratch, *job, "dataset.limit=2", *grid, command="robustness").mebibytes for grid in grids)
+    one, every = (cost_of(scratch, *job, "dataset.limit=1", *grid, command="robustness").mebibytes for grid in grids)
     print(f"  {5 * len(BUILT_IN)} cells take {every / one:.2f} x the memory of one ({every:.0f} MiB and {one:.0f} MiB)")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import nan
-from typing import NotRequired, TypedDict
+from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 
@@ -88,6 +88,11 @@ class Resampled:
         if not standard_error:
             return float(self.value == 0)
         return float(2 * stdtr(len(left_out) - 1, -abs(self.value) / standard_error))
+
+
+def at_least_zero(estimate: Estimate) -> Estimate:
+    """For a ratio of two fractions, which has no upper limit."""
+    return cast(Estimate, {key: float(np.maximum(cast(float, end), 0)) for key, end in estimate.items()})
 
 
 def mean(scores: Sequence[Resampled]) -> Resampled:

@@ -46,6 +46,10 @@ class Brightness(nn.Module):
 
 
 MODEL = ["+model._target_=tests.robustness.parts.Brightness"]
+ANY_REEF_MODEL = [
+    *("model=module", "model.target=torch.nn.Conv2d", "model.args={in_channels:3,out_channels:40,kernel_size:1}"),
+    *("model.mean=[0,0,0]", "model.std=[1,1,1]", "model.allow_untrained=true", "inference=whole", "num_workers=0"),
+]
 
 
 def draw_blocks(root, images=8):

@@ -175,7 +175,8 @@ def _shared_cells(runs: Sequence[Robustness]) -> tuple[list[Cell], list[str]]:
 
 def _clean_run_warnings(runs: Sequence[Run]) -> Iterator[str]:
     for warning in dict.fromkeys(warning for run in runs for warning in run.results["warnings"]):
-        yield f"{format_list(run.name for run in runs if warning in run.results['warnings'])}: {warning}"
+        names = [run.name for run in runs if warning in run.results["warnings"]]
+        yield warning if len(names) == len(runs) else f"{format_list(names, 3)}: {warning}"
     for run in runs[1:]:
         if changes := describe_changes(runs[0].results["protocol"], run.results["protocol"]):
             yield f"The protocols of {runs[0].name} and {run.name} differ in {format_list(changes)}."

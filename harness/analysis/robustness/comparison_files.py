@@ -10,6 +10,7 @@ from ...render.latex import to_latex
 from ...render.page import Card, Page, Section, write_page
 from ...render.table import Cell, PValue, Score, Table, to_csv, to_markdown
 from ...schema import MetricInfo
+from ...scores.robustness import at_least_zero
 from ..comparison_files import WRITERS, refuse_run_folder
 from .comparison import Gap, RobustnessComparison, RobustnessContrast
 from .curves import Curve, curves_plot
@@ -79,7 +80,8 @@ def _write_page(path: Path, comparison: RobustnessComparison) -> None:
         f"{', '.join(contrast.name for contrast in comparison.contrasts)} against {baseline}, under corruption",
         sections,
         cards=[
-            Card(f"rPC of {model.name}", as_score(model.overall()["rpc"].estimate())) for model in comparison.models
+            Card(f"rPC of {model.name}", as_score(at_least_zero(model.overall()["rpc"].estimate())))
+            for model in comparison.models
         ],
         lead=comparison.verdict.splitlines(),
         notes=[_METHOD],

@@ -18,6 +18,8 @@ from . import tables
 from .curves import Curve, curves_plot
 from .run import Robustness
 
+_MAX_LEGEND_CLASSES = 40
+
 
 def robustness_curves(robustness: Robustness) -> Picture:
     summary = robustness.results
@@ -31,7 +33,10 @@ def robustness_curves(robustness: Robustness) -> Picture:
 
 
 def _strips(robustness: Robustness, folder: RunFolder, number: int) -> Iterator[Block]:
-    summary = robustness.results
+    summary, labels = robustness.results, robustness.run.results["protocol"].get("labels")
+    legend = list(zip(labels["names"], labels["colours"], strict=True)) if labels else []
+    if len(legend) > _MAX_LEGEND_CLASSES:
+        legend = []
     for name in tables.worst_first(summary):
         cells = [CLEAN, *(Cell(name, int(severity)) for severity in summary["by_severity"])]
         files = {cell: strip_file(folder, number, cell) for cell in cells}
@@ -41,7 +46,8 @@ def _strips(robustness: Robustness, folder: RunFolder, number: int) -> Iterator[
             if file.is_file()
         ]
         if pictures:
-            yield Gallery(pictures, name, columns=6)
+            yield Gallery(pictures, name, columns=6, legend=legend)
+            legend = []
 
 
 def _caption(cell: Cell) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...results.robustness_file import FORMAT_VERSION, Cell, CellScores, ClassRobustness, Degraded, RobustnessResults
 from ...schema import CLASS, CorruptionDescription, Record, Results, info_of
-from ...scores.robustness import Resampled, Resampler, mean
+from ...scores.robustness import Resampled, Resampler, at_least_zero, mean
 from ...scores.statistic import Scoring
 from ...scores.summary import all_scores
 
@@ -18,10 +18,13 @@ LEAST_CLEAN_SCORE = 0.05
 
 
 def degraded(clean: Resampled, corrupted: Resampled, is_fraction: bool = True, of_class: bool = False) -> Degraded:
+    kept = (corrupted / clean).estimate(of_class=of_class)
+    if is_fraction:
+        kept = at_least_zero(kept)
     return {
         "score": corrupted.estimate(is_fraction, of_class),
         "drop": (clean - corrupted).estimate(of_class=of_class),
-        "kept": (corrupted / clean).estimate(of_class=of_class),
+        "kept": kept,
     }
 
 
