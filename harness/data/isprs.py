@@ -83,7 +83,7 @@ def _one_of(root: Path, copies: Sequence[Path]) -> Path:
 class _ISPRS(LocalBenchmark):
     labels = LABELS
     own_splits = frozenset({"train", "val"})
-    default_corruptions = ("camera", "air")
+    default_corruptions: Sequence[str] = ("camera", "air")
     whole_tiles: WholeTiles
     patch_counts: Mapping[str, int]
     """Of mmsegmentation's converter, which cuts patches of 512."""

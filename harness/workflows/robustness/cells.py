@@ -1,7 +1,7 @@
 """Scoring each batch again in every cell, beside its clean evaluation."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -103,7 +103,7 @@ class _CorruptedCells(Companion):
                 by_id |= {record["id"]: record for records in of_ranks for record in records}
                 write_records(records_file(self.folder, cell), (by_id[sample_id] for sample_id in self._ids))
 
-    def records_of(self, items: Sequence[Item], records_by_id: dict[str, Record]) -> list[Record]:
+    def records_of(self, items: Sequence[Item], records_by_id: Mapping[str, Record]) -> list[Record]:
         self._clean_records = super().records_of(items, records_by_id)
         return self._clean_records
 
