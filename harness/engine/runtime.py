@@ -167,7 +167,7 @@ class Runtime:
 
     def device_name(self) -> str:
         if self.device.type == "cuda":
-            return torch.cuda.getdevice_name(self.device)
+            return torch.cuda.get_device_name(self.device)
         return torch.backends.cpu.get_cpu_capability()
 
     def describe(self) -> dict[str, Any]:
