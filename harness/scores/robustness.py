@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import UserError, did_you_mean, format_list
 from ..schema import CLASS, MetricInfo, Record
 from .intervals import no_interval_reason
-from .jackknife import Replicates, bounds, leave_out
+from .jackknife import Reach, Replicates, blocks_for, bounds, leave_out, stretched_reach, student_reach
 from .slices import groups_of
 from .statistic import Scoring, Statistic, ratio
 
@@ -59,15 +59,22 @@ class Resampled:
     def of_class(self, index: int) -> "Resampled":
         return Resampled(self.rows[:, index], self.image_rows)
 
-    def estimate(self, is_fraction: bool = False, of_class: bool = False) -> Estimate:
-        """The interval of a fraction is clipped to [0, 1]."""
+    def as_score(self, is_fraction: bool, of_class: bool = False) -> Estimate:
+        """With the interval that a run gives its own scores. That of a fraction is clipped to [0, 1]."""
+        return self._estimate(stretched_reach, is_fraction, of_class)
+
+    def estimate(self, of_class: bool = False) -> Estimate:
+        """For a difference or a ratio of scores, with the plain interval of a comparison."""
+        return self._estimate(student_reach, False, of_class)
+
+    def _estimate(self, reach: Reach, is_fraction: bool, of_class: bool) -> Estimate:
         key = CLASS + _KEY if of_class else _KEY
 
         def ends(left_out: np.ndarray) -> tuple[float, float]:
             if not len(left_out):
                 return nan, nan
             replicates = Replicates({key: self.rows[:1]}, {key: left_out})
-            low, high = bounds(replicates, unbounded=() if is_fraction else [key])[key]
+            low, high = bounds(replicates, unbounded=() if is_fraction else [key], reach=reach)[key]
             return float(low), float(high)
 
         over_images, over_groups = self._left_out
@@ -118,7 +125,8 @@ class Resampler:
 
     def resample(self, scoring: Scoring, keys: Sequence[str]) -> list[Resampled]:
         statistic = self._statistic(scoring)
-        replicates = [leave_out(statistic, self.everything, units) for units in self._units]
+        blocks = blocks_for(len(self.everything))
+        replicates = [leave_out(statistic, self.everything, units, blocks) for units in self._units]
         whole = replicates[0].whole if replicates else statistic.scores(self.everything[None])
         image_rows = len(replicates[0].left_out[self.metric]) if replicates else 0
         return [

@@ -5,12 +5,13 @@ import pytest
 import torch
 from PIL import Image
 
+import segharness
 from segharness.analysis.published import published_table
 from segharness.data.sample import Sample
 from segharness.inference.features import FeatureCache
 from segharness.transforms.corruption import Corruption
 from tests.helpers import evaluate, records_of, run, save
-from tests.robustness.parts import MODEL, draw_blocks
+from tests.robustness.parts import MODEL, Brightness, draw_blocks
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +91,14 @@ def test_cached_features_of_a_clean_image_are_not_those_of_a_corrupted_one(tmp_p
     for number, sample in enumerate(variants):
         cache.put(sample, np.float32([number]))
     assert [cache.get(sample)[0] for sample in variants] == [0, 1, 2, 3]
+
+
+def test_a_cell_of_a_robustness_run_has_the_intervals_of_its_single_run(tmp_path):
+    draw_blocks(tmp_path)
+    folders = {kind: tmp_path / kind for kind in ("images", "masks")}
+    data, model = segharness.FolderData(**folders, classes=list(Brightness.classes)), Brightness()
+    interval = segharness.evaluate(model, data, corruption=Corruption("gaussian_noise", 5)).intervals["miou"]
+    found = segharness.robustness(model, data, corruptions="gaussian_noise", severities=[5])
+    for score in (found.results["cells"]["gaussian_noise"]["5"]["score"], found.results["overall"]["score"]):
+        assert (score["low"], score["high"]) == pytest.approx((interval["low"], interval["high"]))
+    assert found.run.results["warning_codes"] == ["small_sample"]

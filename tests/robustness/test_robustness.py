@@ -14,7 +14,7 @@ from tests.espnet import espnet_fixture  # noqa: F401
 from tests.helpers import evaluate, records_of, results_of, run, save
 from tests.latex import compile_fragments
 from tests.robustness import parts
-from tests.robustness.parts import ANY_REEF_MODEL, MODEL, Brightness, darken, draw_blocks
+from tests.robustness.parts import MODEL, Brightness, darken, draw_blocks
 from tests.scenes import coco, entry, grid, paint, painter, write
 
 GRID = ["corruptions=[gaussian_noise,low_light]", "severities=[5,2]", "seed=3"]
@@ -195,10 +195,12 @@ def test_python_gives_the_commands_scores_and_keeps_nothing_on_disk(blocks, scor
 
 
 def test_the_default_set_suits_the_dataset(reef, tmp_path):
-    job = ["dataset=coralscapes", f"dataset.root={reef}", "dataset.limit=1", *ANY_REEF_MODEL]
+    model = ["model=module", "model.target=torch.nn.Conv2d", "model.mean=[0,0,0]", "model.std=[1,1,1]"]
+    model += ["model.args={in_channels:3,out_channels:40,kernel_size:1}", "model.allow_untrained=true"]
+    job = ["dataset=coralscapes", f"dataset.root={reef}", "dataset.limit=1", "inference=whole", "num_workers=0"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("segharness.analysis.robustness.report.robustness_curves", lambda _: "")
-        summary, outcome = robustness(tmp_path, *job, "severities=1", "examples=0")
+        summary, outcome = robustness(tmp_path, *job, *model, "severities=1", "examples=0")
     assert {"gaussian_noise", "red_loss", "turbidity", "marine_snow"} < set(summary["corruptions"])
     assert "haze" not in summary["corruptions"]
     assert summary["overall"]["score"]["low"] is None

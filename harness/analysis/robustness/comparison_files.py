@@ -65,7 +65,7 @@ def _curves(comparison: RobustnessComparison) -> Picture:
         for name in dict.fromkeys(cell.name for cell in model.cells):
             scores = {cell.severity: score for cell, score in model.cells.items() if cell.name == name}
             panels.setdefault(name, {})[model.name] = {
-                severity: score.estimate(comparison.info.is_percent)
+                severity: score.as_score(comparison.info.is_percent)
                 for severity, score in {0: model.clean, **scores}.items()
             }
     return curves_plot(panels, comparison.info)

@@ -22,7 +22,7 @@ def degraded(clean: Resampled, corrupted: Resampled, is_fraction: bool = True, o
     if is_fraction:
         kept = at_least_zero(kept)
     return {
-        "score": corrupted.estimate(is_fraction, of_class),
+        "score": corrupted.as_score(is_fraction, of_class),
         "drop": (clean - corrupted).estimate(of_class=of_class),
         "kept": kept,
     }
