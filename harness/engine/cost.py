@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean, median
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -30,6 +31,7 @@ from .module import predict_within_memory
 from .plan import Evaluation, needs_of
 from .runtime import Runtime
 
+T = TypeVar("T")
 Predict = Callable[[], object]
 
 
@@ -37,7 +39,7 @@ Predict = Callable[[], object]
 class _ImageCost:
     size: Size
     seconds: list[float]
-    memory: int
+    memory: int | None
     published: OperationCount | None
     as_run: OperationCount | None
     """With the model's shortcuts, if it has any."""
@@ -66,13 +68,21 @@ def _seconds(predict: Predict, device: torch.device) -> float:
     return time.perf_counter() - start
 
 
-def _try_counting(model: nn.Module, predict: Predict) -> OperationCount | None:
+def _unless_untraceable(key: str, trace: Callable[[], T]) -> T | None:
+    """The images are scored by now, and a model that cannot be traced must not fail the run."""
     try:
-        return count_operations(model, predict)
-    except Exception as error:  # The images are scored, and a model that cannot be traced must not cost them.
+        return trace()
+    except Exception as error:
         reason = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-        warn("cost_incomplete", f"cost.macs is left out, as the model does not run under torch's counter ({reason}).")
+        warn("cost_incomplete", f"cost.{key} is left out, as tracing the model's operators failed ({reason}).")
         return None
+
+
+def _peak_memory(model: nn.Module, predict: Predict, image: torch.Tensor, device: torch.device) -> int | None:
+    if runs_outside_torch(model):
+        return None
+    growth = _unless_untraceable("peak_memory", partial(peak_growth, predict, device))
+    return None if growth is None else growth + tensor_bytes([*model.parameters(), *model.buffers(), image])
 
 
 def _measure_image(
@@ -85,10 +95,11 @@ def _measure_image(
         for _ in range(settings.warmup):
             predict()
     seconds = [_seconds(predict, device) for _ in range(settings.repeats)]
-    memory = tensor_bytes([*model.parameters(), *model.buffers(), sample.image]) + peak_growth(predict, device)
+    memory = _peak_memory(model, predict, sample.image, device)
+    counting = partial(count_operations, model, predict)
     with without_shortcuts(model):
-        published = _try_counting(model, predict)
-    as_run = _try_counting(model, predict) if has_shortcuts(model) else None
+        published = _unless_untraceable("macs", counting)
+    as_run = _unless_untraceable("macs_as_run", counting) if has_shortcuts(model) else None
     return _ImageCost(size, seconds, memory, published, as_run)
 
 
@@ -124,12 +135,13 @@ def measure_cost(evaluation: Evaluation, settings: Cost, runtime: Runtime) -> Mo
             images.append(_measure_image(model, predict, sample, settings, warm_sizes, runtime.device))
 
     counts = [image.published for image in images]
+    peaks = [image.memory for image in images if image.memory is not None]
     milliseconds = [1000 * seconds for image in images for seconds in image.seconds]
     cost: ModelCost = {
         "parameters": count_parameters(model) or None,
         "macs": _mean_macs(counts),
         "latency_ms": 1000 * fmean(median(image.seconds) for image in images),
-        "peak_memory": None if runs_outside_torch(model) else max(image.memory for image in images),
+        "peak_memory": max(peaks) if len(peaks) == len(images) else None,
         "uncounted_operators": sorted({name for operations in counts if operations for name in operations.uncounted}),
         "latency_range_ms": [min(milliseconds), max(milliseconds)],
         "device": runtime.device_name(),
