@@ -10,10 +10,13 @@ from ...render.figure_files import file_stem
 from ...render.figures import Drawing, Picture
 from ...render.page import Block, Columns, Section
 from ...results.folder import RunFolder
+from ...results.robustness_file import is_robustness_run
 from ...tasks.registry import view_of
 from ..comparison import mean_image_scores
 from ..comparison_figures import image_score_plots
 from ..cost_plots import cost_plots
+from ..robustness.report import robustness_curves
+from ..robustness.run import Robustness
 from ..settings import Setting
 from ..training_curves import training_sections
 from .methods import Scorings
@@ -39,6 +42,8 @@ def _report_sections(method: Setting) -> Iterator[Section]:
     folder = RunFolder(run.path or Path(os.devnull))
     yield from view_of(run.results["protocol"]["task"]).page_sections(run.results, folder)
     yield from training_sections(run.results, folder)
+    if is_robustness_run(folder.path):
+        yield Section("Corruptions", [robustness_curves(Robustness.load(folder.path))])
 
 
 def unused_stem(stem: str, taken: set[str]) -> str:

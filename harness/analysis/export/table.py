@@ -102,10 +102,10 @@ class MethodTable:
         pairs = zip(self.columns, self.rankings, strict=True)
         untested = [column.heading for column, ranking in pairs if ranking.untested]
         if any(ranking.close or (ranking.best and not ranking.untested) for ranking in self.rankings):
-            over_seeds = ", or by Welch's test over seeds" if with_seeds else ""
+            over_seeds = ", or by Welch's interval over seeds" if with_seeds else ""
             yield (
                 f"{CLOSE_MARK} marks a score that cannot be told from the best at the 5% level, by a paired "
-                f"permutation test over images with Holm's correction within the column{over_seeds}."
+                f"permutation test (Holm's correction within the column) or paired interval over images{over_seeds}."
             )
         if untested:
             yield f"There is no test for {format_list(untested, 10)}."
