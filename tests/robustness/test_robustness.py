@@ -99,7 +99,7 @@ def test_each_image_is_decoded_once_and_the_figures_equal_numpys(scored):
     )
     assert f"rPC {100 * summary['rpc']:.1f} [" in outcome.out
     assert "On other sites" in outcome.out
-    assert results_of(folder)["warnings"] == []
+    assert results_of(folder)["warning_codes"] == ["small_sample"]
 
 
 def test_the_classes_that_fail_first_come_first(scored):
