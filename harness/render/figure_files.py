@@ -15,7 +15,7 @@ COLUMN_WIDTH, PAGE_WIDTH = 3.25, 6.75
 """In inches, of a two-column paper."""
 FORMATS: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 """Each with the metadata to leave out, so that the same runs give the same bytes."""
-_FONT_SCALE, _MIN_FONT_SCALE = 0.72, 0.6
+_FONT_SCALE, _MIN_FONT_SCALE = 0.72, 0.55
 _MIN_NOMINAL_HEIGHT = 3.2
 
 

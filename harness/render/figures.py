@@ -77,7 +77,8 @@ def plot_style(changes: Mapping[str, Any] | None = None) -> Iterator[None]:
     import matplotlib
     from matplotlib.rcsetup import cycler
 
-    with matplotlib.rc_context({**_STYLE, "axes.prop_cycle": cycler("color", COLOURS), **(changes or {})}):
+    style: Any = {**_STYLE, "axes.prop_cycle": cycler("color", COLOURS), **(changes or {})}
+    with matplotlib.rc_context(style):
         yield
 
 
