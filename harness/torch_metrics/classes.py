@@ -109,7 +109,8 @@ class Classes:
         if self.encoding == "values" and self.labels.void in unknown:
             return (
                 f"as_tensors marks ignored and padded pixels with labels.void, here {self.labels.void}: for its "
-                'masks, use SemanticMetrics(data.labels, encoding="indices").'
+                'masks, use SemanticMetrics(data.labels, encoding="indices"). For masks of your own, give a list of '
+                f"names and ignore={self.labels.void}."
             )
         if self.encoding == "indices":
             return 'Give the dataset\'s `labels` as the classes, and for its own mask values, encoding="values".'

@@ -112,8 +112,12 @@ class SemanticMetrics(RecordMetric):
     def _argmax(self, logits: Tensor, what: str) -> Tensor:
         """The outputs are the classes in their order, or the mask values, as for a model without class names."""
         labels = self.classes.labels
+        outputs: list[str | None] = [None] * len(logits)
+        if self.classes.values_are_indices and len(logits) == labels.void + 1 and labels.void in labels.ignored:
+            # The ignored value comes right after the classes, as in CamVid.
+            outputs = [*labels.names, labels.ignored_names[labels.ignored.index(labels.void)]]
         try:
-            channels = match_channels([None] * len(logits), labels)
+            channels = match_channels(outputs, labels)
         except LabelMismatch as error:
             raise UserError(
                 f"{what} has {count(len(logits), 'channel')}, for {count(len(labels), 'class')}. Give logits with a "

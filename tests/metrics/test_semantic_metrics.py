@@ -286,3 +286,9 @@ def test_a_class_s_further_value_is_not_taken_for_the_ignored_index():
     metric = SemanticMetrics(labels, encoding="values")
     metric.update(preds, target)
     assert numbers(metric)["pixel_accuracy"] == 3 / 4
+
+
+def test_logits_may_have_an_output_for_an_ignored_value_after_the_classes():
+    metric = SemanticMetrics(CLASSES, ignore=3)
+    metric.update(logits_of(torch.tensor([[[0, 1, 2, 3, 0]]]), 4), torch.tensor([[[0, 1, 2, 2, 3]]]))
+    assert numbers(metric)["miou"] == pytest.approx((1 + 1 + 1 / 2) / 3)
