@@ -108,7 +108,15 @@ def test_the_judge_names_the_pairs_whose_masks_are_wrong(tmp_path):
             save(tmp_path / folder / f"Urban/masks_png/{number}.png", mask.T if wrong else mask)
     torch.save({"unused": torch.zeros(1)}, tmp_path / "judge.pt")
     judge = [f"judge._target_={__name__}.Judge", f"judge.weights={tmp_path / 'judge.pt'}"]
-    found = check(tmp_path / "real", tmp_path / "made", tmp_path / "run", *judge)
+    # Only water, the value 4, is left in the mean.
+    excluded = "dataset.exclude_from_mean=[background,building,road,barren,forest,agriculture]"
+    found = check(tmp_path / "real", tmp_path / "made", tmp_path / "run", *judge, excluded)
+    images, masks = (
+        np.stack([Image.open(path) for path in sorted(tmp_path.glob(f"made/Urban/{kind}_png/*"))])
+        for kind in ("images", "masks")
+    )
+    judged, labelled = images[..., 0] == 4, masks == 4
+    assert found["all"]["agreement"]["miou"]["synthetic"] == (judged & labelled).sum() / (judged | labelled).sum()
     agreement = found["domains"]["urban"]["agreement"]
     assert "agreement" in failed(found)
     assert agreement["miou"]["synthetic"] < 0.3 < agreement["miou"]["real"] == 1

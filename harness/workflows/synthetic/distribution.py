@@ -187,7 +187,7 @@ def _analyse(job: DistributionCheck, records: Sequence[SurveyRecord]) -> Distrib
 
     sets = SurveyedSets(with_role("synthetic"), with_role("real"), with_role("held_out"))
     searched = [record for record in records if record["role"] != "synthetic"]
-    return check_distribution(sets, searched, job.data.scored_labels.names, job.copy_similarity)
+    return check_distribution(sets, searched, job.data.scored_labels, job.copy_similarity)
 
 
 def _assemble_results(

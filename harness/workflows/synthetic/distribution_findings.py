@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ...errors import count, format_list
+from ...labels import LabelSpace
 from .distribution_schema import DistributionAnalysis, DuplicateSearch, FailedCheck, SetComparison
 from .duplicates import find_duplicates
 from .shifts import SurveyedSets, compare_sets
@@ -59,24 +60,22 @@ def _sentence(domain: str | None, text: str) -> str:
     return f"{domain.title()}: {text}" if domain else text[0].upper() + text[1:]
 
 
-def _compare_domains(
-    sets: SurveyedSets, overall: SetComparison, class_names: Sequence[str]
-) -> dict[str, SetComparison]:
+def _compare_domains(sets: SurveyedSets, overall: SetComparison, labels: LabelSpace) -> dict[str, SetComparison]:
     """Compare within each domain that has both synthetic and real images."""
     in_both = {record["domain"] for record in sets.synthetic} & {record["domain"] for record in sets.real}
     by_domain = {}
     for domain in sorted(domain for domain in in_both if domain is not None):
         subsets = sets.of_domain(domain)
-        by_domain[domain] = overall if subsets.sizes == sets.sizes else compare_sets(subsets, class_names)
+        by_domain[domain] = overall if subsets.sizes == sets.sizes else compare_sets(subsets, labels)
     return by_domain
 
 
 def check_distribution(
-    sets: SurveyedSets, searched: Sequence[SurveyRecord], class_names: Sequence[str], threshold: float
+    sets: SurveyedSets, searched: Sequence[SurveyRecord], labels: LabelSpace, threshold: float
 ) -> DistributionAnalysis:
     """Run every check. If each synthetic pair is of a domain with real images, the verdict is by domain alone."""
-    overall = compare_sets(sets, class_names)
-    by_domain = _compare_domains(sets, overall, class_names)
+    overall = compare_sets(sets, labels)
+    by_domain = _compare_domains(sets, overall, labels)
     domains: list[tuple[str | None, SetComparison]] = list(by_domain.items())
     overall_and_domains = [(None, overall), *domains]
     pairs_in_domains = sum(comparison["num_synthetic"] for comparison in by_domain.values())

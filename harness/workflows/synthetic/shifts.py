@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 from scipy.spatial.distance import jensenshannon
 
+from ...labels import LabelSpace
 from ...scores.confusions import Confusions
 from ...scores.distances import SEED, SUBSET_SIZE, SUBSETS, equal_draws, precision_recall, yardstick
 from ...scores.frequency import frequency_groups
@@ -176,18 +177,18 @@ def _compare_outlines(sets: SurveyedSets) -> TestedGap:
     return _test_shortfall(synthetic, real)
 
 
-def _judge_scores(records: Sequence[SurveyRecord], num_classes: int) -> tuple[np.ndarray, float]:
+def _judge_scores(records: Sequence[SurveyRecord], labels: LabelSpace) -> tuple[np.ndarray, float]:
     """The judge's pixel accuracy on each image, and its mIoU on all."""
-    counts = Confusions.of_cells([record["confusion"] for record in records], num_classes).class_counts()
+    counts = Confusions.of_cells([record["confusion"] for record in records], len(labels)).class_counts()
     correct, labelled = counts[:, 0].sum(axis=1), counts[:, 1].sum(axis=1)
-    return ratio(correct, labelled), float(defined_mean(class_iou(counts.sum(axis=0))))
+    return ratio(correct, labelled), float(defined_mean(class_iou(counts.sum(axis=0))[labels.in_mean]))
 
 
-def _compare_agreement(sets: SurveyedSets, num_classes: int) -> Agreement | None:
+def _compare_agreement(sets: SurveyedSets, labels: LabelSpace) -> Agreement | None:
     if "confusion" not in sets.synthetic[0]:
         return None
-    accuracy, miou = _judge_scores(sets.synthetic, num_classes)
-    real_accuracy, real_miou = _judge_scores(sets.held_out, num_classes)
+    accuracy, miou = _judge_scores(sets.synthetic, labels)
+    real_accuracy, real_miou = _judge_scores(sets.held_out, labels)
     worst: list[PairAccuracy] = []
     for index in np.argsort(accuracy, kind="stable")[:_NUM_WORST]:
         if not np.isnan(accuracy[index]):
@@ -200,13 +201,13 @@ def _compare_agreement(sets: SurveyedSets, num_classes: int) -> Agreement | None
     return {"miou": mious, "held_out_images": len(sets.held_out), "worst": worst, **tested}
 
 
-def compare_sets(sets: SurveyedSets, class_names: Sequence[str]) -> SetComparison:
+def compare_sets(sets: SurveyedSets, labels: LabelSpace) -> SetComparison:
     return {
         "num_real": len(sets.real),
         "num_synthetic": len(sets.synthetic),
-        "labels": _compare_labels(sets, class_names),
+        "labels": _compare_labels(sets, labels.names),
         "images": _compare_features(sets),
         "colour": _compare_colour(sets),
         "outlines": _compare_outlines(sets),
-        "agreement": _compare_agreement(sets, len(class_names)),
+        "agreement": _compare_agreement(sets, labels),
     }
