@@ -4,19 +4,29 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
-from math import isfinite
+from math import ceil, isfinite
 from typing import Any
 
 import numpy as np
 
-from ..render.figures import COLOURS, GREY, Picture, add_legend, clip_score_axis, plot, shorten_label
+from ..render.figures import (
+    COLOURS,
+    GREY,
+    HALF,
+    Picture,
+    add_legend,
+    clip_score_axis,
+    nominal_size,
+    plot,
+    shorten_label,
+)
 from ..render.table import Score
 from ..schema import MetricInfo, info_of
 from .cost_tables import COST_COLUMNS, CostColumn, device_phrase
 from .settings import Setting
 
 _MARKERS = "os^Dv"
-_MAX_NAMED = 12
+_MAX_NAMED = 15
 _LOG_FROM = 30
 """The ratio of the highest cost to the lowest from which the axis is logarithmic."""
 
@@ -55,6 +65,15 @@ def _pareto_front(points: Sequence[_Point], info: MetricInfo) -> list[_Point]:
     return front
 
 
+def _add_names(axes: Any, handles: Sequence[Any], names: Sequence[str]) -> None:
+    """Above the plot, where the legend's markers are not taken for points."""
+    width, height = nominal_size(axes.figure)
+    columns = min(max(int((width - 0.9) / (0.5 + 0.075 * max(map(len, names)))), 1), len(names))
+    axes.figure.subplots_adjust(top=1 - (0.15 + 0.19 * ceil(len(names) / columns)) / height)
+    spacing = {"borderpad": 0, "handletextpad": 0, "columnspacing": 1}
+    add_legend(axes, handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, **spacing)
+
+
 def _draw(points: Sequence[_Point], info: MetricInfo, column: CostColumn, axes: Any) -> None:
     from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
@@ -75,7 +94,7 @@ def _draw(points: Sequence[_Point], info: MetricInfo, column: CostColumn, axes: 
         clip_score_axis(axes)
     axes.set(xlabel=column.heading, ylabel=f"{info.label}, {info.unit}".rstrip(", "))
     if len(points) <= _MAX_NAMED:
-        add_legend(axes, handles, [shorten_label(point.name, 40) for point in points], loc="best", handletextpad=0.2)
+        _add_names(axes, handles, [shorten_label(point.name, 44) for point in points])
 
 
 def cost_plots(settings: Sequence[Setting], metric: str) -> Iterator[Picture]:
@@ -90,4 +109,8 @@ def cost_plots(settings: Sequence[Setting], metric: str) -> Iterator[Picture]:
             continue
         where = f" on {next(iter(devices))}" if column.depends_on_device else ""
         caption = f"{info.label} against {column.description}{where}. Bars are {bars}, and dashes the Pareto front."
-        yield plot(partial(_draw, points, info, column), caption, name=f"cost-{column.key}")
+        if len(points) > _MAX_NAMED:
+            caption += " The points are too many to name."
+        # Each name may need a line of the legend.
+        size = (HALF[0], HALF[1] + 0.12 * min(len(points), _MAX_NAMED))
+        yield plot(partial(_draw, points, info, column), caption, size, name=f"cost-{column.key}")

@@ -13,6 +13,7 @@ from ..scores.jackknife import LEVEL
 from ..scores.seeds import Spread
 
 _ALPHA = round(1 - LEVEL, 6)
+ONLY_P_IS_CORRECTED = "p is corrected for multiple comparisons, and the interval is not"
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def _why_intervals_do_not_decide(evidence: Evidence) -> list[str]:
     if excludes_zero(row.low, row.high):
         reason = "the permutation test does not confirm that"
         if row.p_holm > row.p_value:
-            reason = "p is corrected for multiple comparisons, and the interval is not"
+            reason = ONLY_P_IS_CORRECTED
         reasons.append(f"The interval over images excludes 0, but {reason}.")
     if excludes_zero(*evidence.seed_interval):
         reasons.append("The interval over seeds excludes 0, but it is not corrected, and holds for these images only.")

@@ -59,6 +59,15 @@ def _plain_predictor(evaluation: Evaluation) -> Predictor:
     return predictor
 
 
+def _hardware_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    capabilities = torch.cpu.get_capabilities()
+    processor = capabilities.get("cpu_name") or capabilities["architecture"]
+    kind = torch.backends.cpu.get_cpu_capability() if device.type == "cpu" else device.type
+    return f"{processor} ({kind})"
+
+
 def _seconds(predict: Predict, device: torch.device) -> float:
     synchronize = torch.get_device_module(device).synchronize
     synchronize()
@@ -144,7 +153,7 @@ def measure_cost(evaluation: Evaluation, settings: Cost, runtime: Runtime) -> Mo
         "peak_memory": max(peaks) if len(peaks) == len(images) else None,
         "uncounted_operators": sorted({name for operations in counts if operations for name in operations.uncounted}),
         "latency_range_ms": [min(milliseconds), max(milliseconds)],
-        "device": runtime.device_name(),
+        "device": _hardware_name(runtime.device),
         "accelerator": runtime.device.type,
         "threads": torch.get_num_threads(),
         "precision": runtime.precision,

@@ -165,19 +165,19 @@ class Runtime:
                 "than 32-true.",
             )
 
-    def device_name(self) -> str:
+    def _device_name(self) -> str:
         if self.device.type == "cuda":
             return torch.cuda.get_device_name(self.device)
         return torch.backends.cpu.get_cpu_capability()
 
     def describe(self) -> dict[str, Any]:
         """The `devices` entry of a result's provenance."""
-        return {"accelerator": self.device.type, "name": self.device_name(), "processes": self.world_size}
+        return {"accelerator": self.device.type, "name": self._device_name(), "processes": self.world_size}
 
     def __str__(self) -> str:
         text = str(self.device)
         if self.device.type != "mps":
-            text += f" ({self.device_name()})"
+            text += f" ({self._device_name()})"
         if self.world_size > 1:
             text += f", {self.world_size} processes"
         return text

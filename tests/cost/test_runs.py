@@ -10,6 +10,7 @@ from segharness.analysis.cost_plots import cost_plots
 from segharness.analysis.pairing import settings_to_compare
 from tests.forks import Command, forked_rank
 from tests.helpers import evaluate, records_of, results_of, run
+from tests.latex import compile_fragments
 from tests.stubs import oracle_data, own_model
 
 PARAMETERS = 3 * 8 * 9 + 8 + 2 * 8 + 8 * 2 + 2
@@ -65,7 +66,7 @@ def test_a_comparison_has_the_columns_in_every_format(sweep, tmp_path):
     assert macs == [16 * 24 * PER_PIXEL, 2 * 16 * 24 * PER_PIXEL]
 
 
-def test_an_export_has_the_columns_and_the_plots(sweep, tmp_path):
+def test_an_export_has_the_columns_and_the_plots(sweep, tmp_path, missing):
     run("export", sweep[0], "--only", "table", "--output-dir", tmp_path).ok()
     with (tmp_path / "table.csv").open() as file:
         rows = list(csv.DictReader(file))
@@ -73,6 +74,7 @@ def test_an_export_has_the_columns_and_the_plots(sweep, tmp_path):
     for key in ("parameters", "macs", "latency_ms", "peak_memory"):
         assert [float(row[f"cost.{key}"]) for row in rows] == [method.costs[0][key] for method in methods]
     assert "0.000178" in (tmp_path / "table.tex").read_text()
+    compile_fragments(["table.tex"], tmp_path, missing, packages="booktabs,graphicx,amsmath,amssymb")
     run("export", sweep[0], "--only", "table", "--scores", "miou", "cost.macs", "--output-dir", tmp_path).ok()
     assert "| method | mIoU | MACs (G) |" in (tmp_path / "table.md").read_text()
     methods[1].costs[0]["device"] = "another"

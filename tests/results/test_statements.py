@@ -11,6 +11,7 @@ from segharness.analysis.comparison import compare_settings
 from segharness.analysis.comparison_figures import image_score_plots
 from segharness.analysis.comparison_files import WRITERS
 from segharness.analysis.comparison_tables import contrast_notes, method_notes
+from segharness.analysis.robustness.comparison import ModelScores, RobustnessComparison, RobustnessContrast
 from segharness.analysis.settings import Setting
 from segharness.analysis.training_curves import _plots as training_plots
 from segharness.analysis.verdict import Evidence, verdict
@@ -52,6 +53,13 @@ def test_no_evidence_never_stands_unexplained_beside_an_interval_that_excludes_0
     assert re.search("no evidence.*over seeds excludes 0, but it is not corrected", said(-0.01, 0.3, 0.3, (0.01, 0.03)))
     assert said(-0.01, 0.3, 0.6).endswith("p = 0.600).")
     assert said(0.001, 0.01, 0.03).startswith("b is better")
+
+
+def test_nor_does_it_in_a_comparison_of_robustness():
+    gap = {"baseline_value": 0.5, "value": 0.6, "delta": {"value": 0.1, "low": 0.01, "high": 0.19}, "p_holm": 0.08}
+    contrast = RobustnessContrast("b", {"rpc": gap, "mpc": gap}, {}, {})
+    comparison = RobustnessComparison("miou", MetricInfo(), None, 50, [ModelScores("a", None, {})], [contrast], [])
+    assert comparison.verdict.count("p is corrected for multiple comparisons, and the interval is not") == 2
 
 
 def test_the_footnote_names_the_families_that_were_corrected(runs):

@@ -18,7 +18,7 @@ from ...scores.paired import holm
 from ...scores.robustness import Estimate, Resampled, Resampler, mean, require_higher_is_better
 from ...tasks.scoring import build_scoring
 from ..pairing import refuse_unless_paired, settings_to_compare
-from ..verdict import excludes_zero
+from ..verdict import ONLY_P_IS_CORRECTED, excludes_zero
 from .run import Robustness
 from .summary import grouped_means
 from .tables import SHARE, as_score
@@ -107,7 +107,10 @@ class RobustnessComparison:
             return f"It cannot be told whether {difference} ({figures}). {reason}"
         figures += ", p < 0.001" if p_holm < 0.001 else f", p = {p_holm:.3f}"
         if p_holm > 1 - LEVEL:
-            return f"There is no evidence that {difference} ({figures})."
+            finding = f"There is no evidence that {difference} ({figures})."
+            if excludes_zero(delta.get("low") or 0, delta.get("high") or 0):
+                finding += f" The interval excludes 0, but {ONLY_P_IS_CORRECTED}."
+            return finding
         winner, loser = (name, baseline) if gap["value"] > gap["baseline_value"] else (baseline, name)
         holds_elsewhere = excludes_zero(delta.get("group_low") or 0, delta.get("group_high") or 0)
         scope = f" on these {plural(self.group)}" if self.group and not holds_elsewhere else ""

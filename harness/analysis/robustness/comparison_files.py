@@ -18,7 +18,8 @@ from .tables import SHARE, as_score
 
 _METHOD = (
     "Differences are the run minus the baseline, paired by image. Brackets hold 95% jackknife intervals, and p is from "
-    "a t-test on the same standard error, after Holm's correction within each table of rPC, or over the runs."
+    "a t-test on the same standard error, after Holm's correction; the intervals are not corrected. A run's rPC by "
+    "corruption is one family of tests, and by severity another. Each overall score is corrected across the runs."
 )
 
 
