@@ -23,7 +23,7 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
 def with_legend(picture: Image.Image, caption: str, entries: Sequence[tuple[str, str, Colour]]) -> Image.Image:
     """Each entry is a name, its amount and its colour. The result's size does not depend on them, as a video needs."""
     width = max(picture.width, _LEAST_WIDTH)
-    size = max(width // 64, 11)
+    size = max(min(max(picture.size) // 64, width // 36), 11)
     font, line, margin = _font(size), size * 3 // 2, size // 2
     sheet = Image.new("RGB", (width, picture.height + (1 + _ROWS) * line + 2 * margin), "white")
     sheet.paste(picture)

@@ -135,7 +135,9 @@ def test_labels_correct_a_finished_run_without_the_model_running_again(survey, t
     assert not (copy / "predictions").exists()
 
     (tmp_path / f"labels/{listed[0]['id'].split('/')[1]}.png").unlink()
-    assert "labels_not_random" in predict(copy, *again)["warning_codes"]
+    assert "labels_not_random" in predict(copy, *again, "subset=20")["warning_codes"]
+    longer = rows_of(copy / "to_label.csv")
+    assert (len(longer), longer[:15]) == (20, listed)
     save(tmp_path / f"labels/{listed[0]['id']}.png", np.zeros((4, 4)))
     run("predict", *again, f"output_dir={copy}").refused("never resized")
 

@@ -20,6 +20,7 @@ _SWITCHES = (
 _PLACEMENT_KEYS = (
     "resume=",
     "labels=",
+    "subset=",
     "num_workers=",
     "trainer=",
     "trainer.devices=",

@@ -81,8 +81,8 @@ def predict(
         data.frame_reader.close()
     if results is None:
         return None
-    if was_finished and options.labels is not None:
-        counter.estimate_again()
+    if was_finished:
+        counter.update_finished_run()
     if options.labels is not None or not folder.report_file.is_file():
         write_prediction_report(folder)
     return read_prediction(folder)
@@ -102,6 +102,7 @@ def _unused_settings(
     keys = [f"metrics.{key}" for key in (*engine_options.metric_options, "extra") if key not in tally.option_keys]
     keys += ["submission", "dataset.group", "dataset.exclude_from_mean", "dataset.synthetic", "dataset.split"]
     unused = dict.fromkeys(keys, "segharness predict scores nothing")
+    unused["save_predictions"] = "segharness predict always saves them"
     if not data.has_videos:
         unused["every"] = "the input has no video"
     if not options.overlays:
@@ -136,7 +137,7 @@ class _Counter(Companion):
         return {**self.tally.settings(), **({"every": self.data.every} if self.data.has_videos else {})}
 
     def identity(self) -> Any:
-        return {"predict": {**self._settings(), "overlays": self.options.overlays}}
+        return {"predict": {**self._settings(), "overlays": self.options.overlays, "seed": self.options.seed}}
 
     def read_labels(self) -> None:
         if self.options.labels is not None:
@@ -208,12 +209,22 @@ class _Counter(Companion):
         self._write_annotations()
         self._write_images_to_label(extended["predict"]["to_label"])
 
-    def estimate_again(self) -> None:
-        """Give a finished run the labels. Its predictions and records stay as they are."""
-        note("Estimating again with these labels, from the stored counts.")
+    def update_finished_run(self) -> None:
+        """Take other labels, or a longer subset. The predictions and the records stay as they are."""
         results, self.records = read_prediction(self.folder), cast(list[ImageRecord], self.folder.records())
-        self._add_estimates(results, [each for each in warnings_of(results) if each.code not in LABEL_WARNINGS])
-        write_json(self.folder.results_file, results)
+        to_label = random_order(self.records, self.options.seed)[: self.options.subset]
+        is_longer = len(to_label) > len(results["predict"]["to_label"])
+        if is_longer:
+            note(f"to_label.csv now lists {count(len(to_label), 'image')}.")
+            results["predict"]["to_label"] = to_label
+            write_csv_files(self.folder.path, results, self.records)
+            self._write_images_to_label(to_label)
+            self.data.frame_reader.close()
+        if self.options.labels is not None:
+            note("Estimating again with these labels, from the stored counts.")
+            self._add_estimates(results, [each for each in warnings_of(results) if each.code not in LABEL_WARNINGS])
+        if is_longer or self.options.labels is not None:
+            write_json(self.folder.results_file, results)
 
     def _add_estimates(self, results: PredictResults, earlier_warnings: Sequence[RunWarning]) -> None:
         prediction = results["predict"]

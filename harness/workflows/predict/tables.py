@@ -88,7 +88,7 @@ def _estimate_table(results: PredictResults, estimates: Mapping[str, Estimate], 
     if any(estimates[name]["few_images"] for name in names):
         note = (
             f"{_FLAG} rests on few labelled images (under {FEW_IMAGES}, counted by how evenly they hold it), so its "
-            "intervals miss more often than they say. Label more."
+            "intervals miss more often than they say. Label more, which a larger subset= lists."
         )
     return Table(header, rows, note=note, bar=(2 if corrected else 1) if info.is_percent else None)
 
