@@ -144,6 +144,10 @@ class InputData(SegmentationData):
         path = source.video.path if isinstance(source, Frame) else source.path
         return path.relative_to(self.root).as_posix()
 
+    def image_name(self, item: Item) -> str:
+        """What a labelling tool calls an item. A frame has the name of its picture in `to_label/`."""
+        return f"{item.id}.png" if isinstance(item.image, Frame) else self.file_name(item)
+
     def read_no_data(self, item: Item, sample: Sample) -> np.ndarray | None:
         """True where a TIFF has no data in any band, as around an orthomosaic. None if it has data everywhere."""
         image = sample.without_margins().image

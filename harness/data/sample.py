@@ -118,6 +118,8 @@ class Sample:
     remarks: list[FileRemark] = field(default_factory=list, kw_only=True)
     bands: BandLayout | None = field(default=None, kw_only=True)
     """What `image` holds, if `dataset.bands` chose it."""
+    file_name: str | None = field(default=None, kw_only=True)
+    """Of an image outside any dataset. COCO results state it, since no annotations give the image an id."""
     window: SceneWindow | None = field(default=None, kw_only=True)
     """The part of a scene that this is. Until it is predicted, `image` has the window's margins too."""
     num_classes: int | None = field(default=None, kw_only=True)

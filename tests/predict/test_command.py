@@ -224,7 +224,7 @@ def test_objects_are_counted_measured_and_read_back(tmp_path):
         photo[8:10, :2] = 60  # below the score threshold
         for position in range(number):
             photo[1:4, 6 * position : 6 * position + 2] = 200
-        save(tmp_path / f"beds/bed{number}.png", photo)
+        save(tmp_path / f"beds/{number}.png", photo)
     job = [f"input={tmp_path / 'beds'}", *BLOBS, "examples=1"]
     results, rows = predict(tmp_path / "run", *job), rows_of(tmp_path / "run/summary.csv")
     assert (results["estimates"]["cap"]["model"], results["estimates"]["cap"]["total"]) == (2, 10)
@@ -234,6 +234,7 @@ def test_objects_are_counted_measured_and_read_back(tmp_path):
     annotations = tmp_path / "run/predictions/annotations.json"
     coco = COCO(annotations)
     assert [coco.annToMask(annotation).sum() for annotation in coco.anns.values()] == [6] * 10
+    # The file numbers its images from 1, and the photos' names count from 0.
     saved = ["model=predictions", f"model.path={tmp_path / 'run/predictions'}", "num_workers=0", "examples=0"]
     scored = evaluate(tmp_path / "scored", "dataset=coco", f"dataset.annotations={annotations}", *saved)
     assert scored["metrics"]["f1"] == 1

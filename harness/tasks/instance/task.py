@@ -155,6 +155,8 @@ class InstanceTask(Task):
 
     def save_prediction(self, folder: Path, output: SampleOutput) -> None:
         results = coco_results(output.prediction, image_id_of(output.sample), self.data.labels)
+        if output.sample.file_name is not None:
+            results = [{**result, "file_name": output.sample.file_name} for result in results]
         write_text(_fragment_file(folder, output.sample.id), ",\n".join(map(json.dumps, results)))
 
     def collect_predictions(self, folder: Path, records: Sequence[Record]) -> None:

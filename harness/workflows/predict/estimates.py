@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from ...log import warn
 from ...scores.cover import coral_classes
 from ...scores.prediction_powered import LEAST_LABELLED, Amounts, correct
 from .schema import Estimate, ImageRecord, Labelled, PredictResults, Totals, Unreadable
+
+T = TypeVar("T")
 
 LABEL_WARNINGS = ("unpaired_labels", "labels_counted", "labels_not_random", "too_few_labels")
 """The codes that hold only for one set of labels."""
@@ -53,7 +56,7 @@ class Quantities:
         areas = np.array([record["counts"]["square_metres"] for record in records])
         return np.hstack([areas, areas @ self._of_kinds.T]) if self.kinds else areas
 
-    def named(self, values: Sequence[object]) -> tuple[dict, dict]:
+    def named(self, values: Sequence[T]) -> tuple[dict[str, T], dict[str, T]]:
         """One value for each quantity, by class and by kind of coral."""
         of_classes, of_kinds = values[: len(self.classes)], values[len(self.classes) :]
         return dict(zip(self.classes, of_classes, strict=True)), dict(zip(self.kinds, of_kinds, strict=True))

@@ -27,6 +27,7 @@ class InputReader(SampleReader):
     def __call__(self, item: Item) -> InputSample:
         try:
             sample = super().__call__(item)
+            sample.file_name = self.data.image_name(item)
             return InputSample(**vars(sample), no_data=self.data.read_no_data(item, sample))
         except UserError as error:
             return InputSample(item.id, None, None, None, item.tags, error=str(error))

@@ -59,7 +59,7 @@ def write_prediction_report(folder: RunFolder) -> Path:
 
 
 def _cards(results: PredictResults) -> Iterator[Card]:
-    unit = " per image" if results["predict"]["unit"] == "objects" else ", %"
+    unit = ", count per image" if results["predict"]["unit"] == "objects" else ", %"
     estimates = {f"{kind} coral cover, %": entry for kind, entry in results.get("cover", {}).items()} or {
         name + unit: results["estimates"][name] for name in largest_first(results["estimates"])[:_CARDS]
     }

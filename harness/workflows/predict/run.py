@@ -270,7 +270,7 @@ class _Counter(Companion):
     def _write_annotations(self) -> None:
         images = [
             {
-                "file_name": f"{record['id']}.png" if "seconds" in record else record["file"],
+                "file_name": self.data.image_name(self.items[record["id"]]),
                 "height": record["size"][0],
                 "width": record["size"][1],
             }
