@@ -101,11 +101,15 @@ def _write_page(path: Path, comparisons: Sequence[Comparison]) -> None:
     write_page(path, page)
 
 
-def _text_blocks(comparisons: Sequence[Comparison]) -> list[Table | str]:
+def _text_blocks(comparisons: Sequence[Comparison], floating: bool = False) -> list[Table | str]:
     """The content of the Markdown and LaTeX files."""
-    blocks = [block for comparison in comparisons for block in comparison_blocks(comparison)]
+    blocks = [block for comparison in comparisons for block in comparison_blocks(comparison, floating=floating)]
     warnings = [f"Warning: {warning}" for warning in warnings_of(comparisons)]
     return [*blocks, *warnings, *verdicts(comparisons)]
+
+
+def _write_latex(path: Path, comparisons: Sequence[Comparison]) -> None:
+    write_text(path, to_latex(_text_blocks(comparisons, floating=True)))
 
 
 def _write_json(path: Path, comparisons: Sequence[Comparison]) -> None:
@@ -123,7 +127,7 @@ WRITERS: dict[str, tuple[str, Callable[[Path, Sequence[Comparison]], None]]] = {
     "json": ("comparison.json", _write_json),
     "markdown": ("comparison.md", lambda path, comparisons: write_text(path, to_markdown(_text_blocks(comparisons)))),
     "csv": ("comparison.csv", lambda path, comparisons: write_text(path, to_csv(flat_table(comparisons)))),
-    "latex": ("comparison.tex", lambda path, comparisons: write_text(path, to_latex(_text_blocks(comparisons)))),
+    "latex": ("comparison.tex", _write_latex),
 }
 """Each format's usual file name, and what writes it."""
 

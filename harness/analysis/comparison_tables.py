@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import isnan
 from typing import Any
 
@@ -232,12 +233,17 @@ def method_notes(comparison: Comparison) -> Iterator[str]:
             yield "Intervals over images say nothing of training noise. For that, compare a sweep over several seeds."
 
 
-def comparison_blocks(comparison: Comparison, brief: bool = False) -> Iterator[Table | str]:
-    """Every table and note of a comparison, without its warnings and its verdict."""
+def comparison_blocks(comparison: Comparison, brief: bool = False, floating: bool = False) -> Iterator[Table | str]:
+    """Every table and note of a comparison, without its warnings and its verdict.
+
+    `floating` tables may end up far from the text, so their titles name the runs.
+    """
     yield from overview(comparison)
     for contrast in comparison.contrasts:
         yield f"{contrast.setting.name} against the baseline, {comparison.baseline.name}:"
-        yield from contrast_tables(comparison, contrast, brief)
+        pair = f"{contrast.setting.name} against {comparison.baseline.name}"
+        for table in contrast_tables(comparison, contrast, brief):
+            yield replace(table, title=f"{table.title}: {pair}") if floating else table
         yield from contrast_notes(comparison, contrast)
     if notes := " ".join(method_notes(comparison)):
         yield notes

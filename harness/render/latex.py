@@ -222,7 +222,7 @@ def to_latex(blocks: Iterable[Table | str]) -> str:
     parts: list[str] = []
     for block in blocks:
         if isinstance(block, str):
-            parts.append(rf"{{\raggedright {latex_prose(block)}\par}}")
+            parts.append(rf"{{\raggedright {latex_prose(block)}\par}}\smallskip")
         else:
             parts += _floats(block, "", has_graphicx=False)
     return _fragment("booktabs", parts)

@@ -122,7 +122,8 @@ def test_without_predictions_it_shows_the_shared_examples_as_the_comparison_does
     assert "every run kept" in figure.caption
     assert "save_predictions=true" in warnings
     run("compare", *runs, "--html", tmp_path / "page.html").ok()
-    assert re.findall(r"<h3>Image (\d)</h3>", (tmp_path / "page.html").read_text()) == ids(figure)
+    page = html.unescape((tmp_path / "page.html").read_text())
+    assert re.findall(r'<h3>On image "(\d)"</h3>', page) == ids(figure)
 
     shutil.rmtree(runs[1] / "examples")
     figure, warnings = qualitative(*runs)

@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 import segharness
 from segharness.render.latex import to_latex
 from segharness.render.table import Score, Table
-from tests.helpers import CHECKOUT, results_of, run
+from tests.helpers import CHECKOUT, results_of, run, saved_masks
 from tests.latex import compile_fragments
 from tests.manual import blocks, commands
 from tests.results.runs import AWKWARD, compared, simulated
@@ -196,3 +196,11 @@ def test_tables_and_plots_need_no_torch(tmp_path):
     assert "needs torch" in done.stderr
     assert (tmp_path / "out/table.tex").is_file()
     assert (tmp_path / "out/figures/run-confusion.pdf").is_file()
+
+
+def test_a_sweep_on_two_sets_of_samples_gets_a_table_for_each(tmp_path, jobs_in_this_process):
+    job = saved_masks(tmp_path, [[0, 1], [1, 1]], [[0, 1], [0, 0]], 2)
+    run("evaluate", "-m", *job, "dataset.limit=1,2", "examples=0", f"output_dir={tmp_path / 'sweep'}").ok()
+    (first,) = table(tmp_path / "out", tmp_path / "sweep", "--names", "one", "both")
+    assert (first["method"], first["miou"]) == ("one", "1.0")
+    assert markdown_rows(tmp_path / "out/folder-test")[1][:2] == ["both", "33.3"]
