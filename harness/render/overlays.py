@@ -24,7 +24,4 @@ def overlay(
     neighbours = [padded[:-shift, inner], padded[shift:, inner], padded[inner, :-shift], padded[inner, shift:]]
     on_edge = np.any([neighbour != ids for neighbour in neighbours], axis=0)
     opacity = is_drawn[ids] * np.where(on_edge, np.float32(1), np.float32(fill))
-    painted = photo.astype(np.uint8)
-    where = opacity.nonzero()
-    painted[where] = photo[where] + (palette[ids[where]] - photo[where]) * opacity[where][:, None]
-    return painted
+    return (photo + (palette.take(ids, axis=0) - photo) * opacity[..., None]).astype(np.uint8)
