@@ -327,8 +327,7 @@ class SegmentationData(LightningDataModule):
     def load(self, item: Item, with_image: bool = True) -> Sample:
         sample = Sample(item.id, None, None, None, item.tags, window=item.window)
         if with_image and item.image is not None:
-            with_margins = item.window.with_margins if item.window else None
-            sample.image, sample.bands = read_sample_image(item.image, self.options, with_margins)
+            sample.image, sample.bands = read_sample_image(item.image, self.options, item.window)
             sample.size = item.window.size if item.window else (sample.image.shape[1], sample.image.shape[2])
             if sample.bands is not None:
                 self._check_like_first_image(sample.bands, item.image)

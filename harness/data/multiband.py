@@ -11,11 +11,12 @@ from torch import Tensor
 
 from ..errors import UserError, count, format_list
 from .formats.bands import BandLayout, plain_name
-from .formats.grid import Window
-from .formats.images import Raster, read_bands, read_image
+from .formats.images import Raster, picture_as_rgb8, read_bands, read_picture
+from .formats.pictures import Picture
 from .options import DataOptions
 from .remarks import remark
 from .sample import Source
+from .windows import SceneWindow, relative_to
 
 _WHITE = 255
 _LARGEST_VALUE = 1e30
@@ -25,17 +26,22 @@ _COLOUR_NAMES = [("red", "green", "blue"), ("b4", "b3", "b2")]
 
 
 def read_sample_image(
-    source: Source, options: DataOptions, window: Window | None = None
+    source: Source, options: DataOptions, window: SceneWindow | None = None
 ) -> tuple[Tensor, BandLayout | None]:
     """A sample's `image` and `bands`."""
+    with_margins = window.with_margins if window else None
     if options.bands is None:
-        return torch.from_numpy(read_image(source, options.white_level, window=window)).permute(2, 0, 1), None
-    raster = read_bands(source, options.bands, window)
+        picture = read_picture(source, with_margins)
+        _remark_on_no_data(picture.without_data(), "what the file stores", source, window)
+        return torch.from_numpy(picture_as_rgb8(picture, options.white_level, source)).permute(2, 0, 1), None
+    raster = read_bands(source, options.bands, with_margins)
     is_8_bit = raster.values.dtype == np.uint8
     white_level = float(options.white_level or (2**raster.bits - 1 if is_8_bit else 1))
     view = _rgb_view(raster, options.rgb_bands, source)
     layout = BandLayout(tuple(raster.numbers), tuple(raster.names), white_level, view)
     if is_8_bit and white_level == _WHITE and len(raster.values) == 3:
+        picture = Picture(np.moveaxis(raster.values, 0, -1), no_data=raster.no_data, hidden=raster.hidden)
+        _remark_on_no_data(picture.without_data(), "what the file stores", source, window)
         return torch.from_numpy(np.ascontiguousarray(raster.values)), layout
     with np.errstate(over="ignore", invalid="ignore"):
         values = raster.values.astype(np.float32, order="C")
@@ -43,9 +49,18 @@ def read_sample_image(
         values *= _WHITE / white_level
     if missing.any():
         values[missing] = np.nan
-        text = "the image has no data in {pixels}. The model is given the band's mean there."
-        remark("no_data", source, text, int(missing.any(axis=0).sum()))
+        _remark_on_no_data(missing.any(axis=0), "the band's mean", source, window)
     return torch.from_numpy(values), layout
+
+
+def _remark_on_no_data(missing: np.ndarray | None, stand_in: str, source: Source, window: SceneWindow | None) -> None:
+    if missing is None:
+        return
+    if window is not None:  # The margins are other windows' to count.
+        missing = missing[relative_to(window.area, window.with_margins).slices]
+    if missing.any():
+        text = f"the image has no data in {{pixels}}. The model is given {stand_in} there, and any labels there count."
+        remark("no_data", source, text, int(missing.sum()))
 
 
 def _missing(raster: Raster, as_float: np.ndarray) -> np.ndarray:

@@ -78,25 +78,30 @@ def read_image(
 ) -> np.ndarray:
     """Read uint8 RGB, (H, W, 3): the picture that the file shows, or one or three bands. Transparency is dropped."""
     if bands is None:
-        pixels, bits, palette = _read_picture(source, window)[:3]
-        if palette is not None:
-            pixels, bits = palette[pixels], 8
-        # One dataset may mix depths, so the white level is for the deep files alone.
-        if bits <= 8 and (pixels.dtype == np.uint8 or pixels.min() >= 0):
-            white_level = None
-    else:
-        raster = read_bands(source, bands, window)
-        if len(raster.values) not in (1, 3):
-            raise UserError(
-                f"dataset.bands takes {len(raster.values)} bands of {source}, but FID and KID need three, or one "
-                "as grey. Choose them, as in dataset.bands=[1,2,3]."
-            )
-        pixels, bits = np.moveaxis(raster.values, 0, -1), raster.bits
-    pixels = np.atleast_3d(_to_8_bits(pixels, bits, white_level, source))
+        return picture_as_rgb8(read_picture(source, window), white_level, source)
+    raster = read_bands(source, bands, window)
+    if len(raster.values) not in (1, 3):
+        raise UserError(
+            f"dataset.bands takes {len(raster.values)} bands of {source}, but FID and KID need three, or one "
+            "as grey. Choose them, as in dataset.bands=[1,2,3]."
+        )
+    return _three_channels(_to_8_bits(np.moveaxis(raster.values, 0, -1), raster.bits, white_level, source))
+
+
+def picture_as_rgb8(picture: Picture, white_level: float | None, source: Source) -> np.ndarray:
+    pixels, bits = (picture.pixels, picture.bits) if picture.palette is None else (picture.palette[picture.pixels], 8)
+    # One dataset may mix depths, so the white level is for the deep files alone.
+    if bits <= 8 and (pixels.dtype == np.uint8 or pixels.min() >= 0):
+        white_level = None
+    return _three_channels(_to_8_bits(pixels, bits, white_level, source))
+
+
+def _three_channels(pixels: np.ndarray) -> np.ndarray:
+    pixels = np.atleast_3d(pixels)
     return np.ascontiguousarray(pixels) if pixels.shape[2] == 3 else np.repeat(pixels, 3, axis=2)
 
 
-def _read_picture(source: Source, window: Window | None) -> Picture:
+def read_picture(source: Source, window: Window | None) -> Picture:
     content = content_of(source, in_part=window is not None)
     if isinstance(content, Path) or is_tiff(content):
         with open_tiff(content, source) as tiff:

@@ -32,7 +32,20 @@ class Picture(NamedTuple):
     alpha: np.ndarray | None = None
     no_data: float | None = None
     hidden: np.ndarray | None = None
-    """True where a mask is wholly transparent."""
+    """True where a mask is wholly transparent, or where a TIFF's internal mask hides a pixel."""
+
+    def without_data(self) -> np.ndarray | None:
+        """True where an image has no data, as around an orthomosaic, (H, W). None if nothing marks any pixel."""
+        marks = [] if self.hidden is None else [self.hidden]
+        if self.pixels.dtype.kind == "f":
+            marks.append(np.isnan(np.atleast_3d(self.pixels)).all(axis=2))
+        if self.no_data is not None:
+            with np.errstate(over="ignore"):
+                marks.append(np.atleast_3d(self.pixels == self.no_data).all(axis=2))
+        # Near infrared is often marked as alpha, and is then neither empty nor full in most pixels.
+        if self.alpha is not None and np.isin(self.alpha, [0, 2**self.bits - 1]).mean() > 0.5:
+            marks.append(self.alpha == 0)
+        return np.logical_or.reduce(marks) if marks else None
 
     def cropped(self, window: Window | None) -> "Picture":
         if window is None:

@@ -51,7 +51,8 @@ def _read_picture(tiff: Tiff, bands: list[int], window: Window | None) -> Pictur
     elif tags.photometric == MIN_IS_WHITE and pixels.dtype == np.uint8:
         pixels, no_data = top - pixels, None if no_data is None else top - no_data
     bits = min(tags.bits, 8 * pixels.itemsize)
-    return Picture(pixels[..., 0] if len(bands) == 1 else pixels, bits, tags.palette, alpha, no_data)
+    pixels = pixels[..., 0] if len(bands) == 1 else pixels
+    return Picture(pixels, bits, tags.palette, alpha, no_data, tiff.read_hidden(window))
 
 
 def _to_rgb(pixels: np.ndarray, mode: str, source: object) -> np.ndarray:
@@ -102,5 +103,5 @@ def read_tiff_mask(tiff: Tiff, window: Window | None) -> Picture:
             )
     picture = _read_picture(tiff, bands or [1], window)
     if picture.bits == 1 and picture.palette is None and picture.pixels.ndim == 2:
-        picture = picture._replace(pixels=picture.pixels.astype(bool))
-    return picture._replace(hidden=tiff.read_hidden(window))
+        return picture._replace(pixels=picture.pixels.astype(bool))
+    return picture

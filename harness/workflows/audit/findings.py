@@ -33,7 +33,7 @@ WARNINGS = {
     "blank_image": "Blank images",
     "turned_image": "Images turned by their EXIF tag",
     "bands_left_out": "Bands that the model does not see",
-    "no_data": "No-data in masks",
+    "no_data": "No-data in images or masks",
     "no_data_scored": "No-data or transparent pixels that are scored",
     "grids_differ": "Grids that differ, but are accepted",
     "soft_edges": "Blended pixels in masks",
