@@ -109,7 +109,7 @@ class MaskReader:
         return cls(replace(by_value, colour_table=labels.colour_table), table)
 
     def read(self, file: Source, options: DataOptions, window: Window | None = None) -> np.ndarray:
-        indices = read_class_mask(file, self.labels, options.palette, options.soft_edges, window)
+        indices = read_class_mask(file, self.labels, options.palette, options.soft_edges, window, is_prediction=True)
         return indices if self.table is None else self.table[indices]
 
 

@@ -1,5 +1,7 @@
 """Masks as class indices, and the writer of predicted ones."""
 
+import math
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +10,13 @@ from PIL import Image
 from ...errors import UserError, count, format_list
 from ...files import atomic_file
 from ...labels import MAX_VALUE, Colour, LabelSpace, UnknownValues
+from ...limits import limit
 from ..remarks import remark
-from ..sample import Source
+from ..sample import File, Source
+from ..windows import Scene
 from .arrays import ARRAY_EXTENSION
 from .grid import Grid, Window
-from .images import IMAGE_EXTENSIONS
+from .images import IMAGE_EXTENSIONS, read_size
 from .mask_files import no_data_pixels, read_mask
 from .pictures import Picture
 from .soft_edges import blended_values, nearest_colours, nearest_of_two, remark_on_blends, soft_edge_advice
@@ -20,26 +24,33 @@ from .tiff import write_tiff_in_parts
 
 # Lossy files are listed too, so that they are refused by name and not reported as missing.
 MASK_EXTENSIONS = (*IMAGE_EXTENSIONS, ARRAY_EXTENSION)
+_SCAN_SIDE = 2048
 
 
 def read_class_mask(
-    source: Source, labels: LabelSpace, palette: str = "auto", soft_edges: str = "refuse", window: Window | None = None
+    source: Source,
+    labels: LabelSpace,
+    palette: str = "auto",
+    soft_edges: str = "refuse",
+    window: Window | None = None,
+    is_prediction: bool = False,
 ) -> np.ndarray:
     """Read class indices, (H, W). `palette` and `soft_edges` are the `dataset.*` keys of those names."""
     mask = read_mask(source, window)
     no_data = no_data_pixels(mask)
     absent = None if no_data is None else _without_meaning(mask, no_data, labels)
     if absent is None or not absent.any():
-        indices = _class_indices(mask, labels, palette, soft_edges, source)
+        indices = _class_indices(mask, labels, palette, soft_edges, source, window)
     else:
         indices = np.full(absent.shape, labels.void, np.uint8 if labels.void < 255 else np.int16)
         if not absent.all():
             present = mask._replace(pixels=mask.pixels[~absent][None])
-            indices[~absent] = _class_indices(present, labels, palette, soft_edges, source)[0]
-        remark("no_data", source, "no-data marks {pixels}, read as ignored.", int(absent.sum()))
+            indices[~absent] = _class_indices(present, labels, palette, soft_edges, source, window)[0]
+        outcome = "which predict no class, and are misses where labelled" if is_prediction else "read as ignored"
+        remark("no_data", source, f"no-data marks {{pixels}}, {outcome}.", int(absent.sum()))
     for marked, what in [(no_data, "the no-data tag marks"), (mask.hidden, "a transparent area covers")]:
         if marked is not None:
-            _remark_if_scored(indices[marked], what, labels, source)
+            _remark_if_scored(indices[marked], what, labels, source, is_prediction)
     return indices
 
 
@@ -56,21 +67,24 @@ def _without_meaning(mask: Picture, no_data: np.ndarray, labels: LabelSpace) -> 
     return no_data & np.isnan(mask.pixels) if is_known and mask.pixels.ndim == 2 else no_data & (not is_known)
 
 
-def _remark_if_scored(indices: np.ndarray, what: str, labels: LabelSpace, source: Source) -> None:
+def _remark_if_scored(indices: np.ndarray, what: str, labels: LabelSpace, source: Source, is_prediction: bool) -> None:
     counts = np.bincount(indices, minlength=len(labels))[: len(labels)]
     if counts.any():
         index = int(counts.argmax())
         ignored = ",".join(map(str, [labels.values[index], *labels.ignored]))
-        remark(
-            "no_data_scored",
-            source,
-            f"{what} {{pixels}} of the class {labels.names[index]}, and they are scored. If its value means "
-            f"unlabelled, set dataset.ignore=[{ignored}].",
-            int(counts[index]),
+        if is_prediction:
+            advice = f"no prediction, add {labels.values[index]}:null to model.class_map"
+        else:
+            advice = f"unlabelled, set dataset.ignore=[{ignored}]"
+        text = (
+            f"{what} {{pixels}} of the class {labels.names[index]}, and they are scored. If its value means {advice}."
         )
+        remark("no_data_scored", source, text, int(counts[index]))
 
 
-def _class_indices(mask: Picture, labels: LabelSpace, palette: str, soft_edges: str, source: Source) -> np.ndarray:
+def _class_indices(
+    mask: Picture, labels: LabelSpace, palette: str, soft_edges: str, source: Source, window: Window | None
+) -> np.ndarray:
     pixels = mask.pixels
     if pixels.dtype == bool:
         pixels = labels.decode(pixels.astype(np.uint8)) if len(labels) == 2 else pixels.astype(np.uint8)
@@ -83,7 +97,7 @@ def _class_indices(mask: Picture, labels: LabelSpace, palette: str, soft_edges: 
         return _from_values(pixels, labels, soft_edges, source)
     if is_grey(pixels) and not _are_table_colours(pixels[..., 0], labels, soft_edges):
         return _from_values(pixels[..., 0], labels, soft_edges, source)
-    return _from_colours(pixels, labels, soft_edges, source)
+    return _from_colours(pixels, labels, soft_edges, source, window)
 
 
 def _stored_or_as_bytes(mask: Picture, labels: LabelSpace) -> np.ndarray:
@@ -125,7 +139,9 @@ def _from_values(values: np.ndarray, labels: LabelSpace, soft_edges: str, source
     return indices
 
 
-def _from_colours(pixels: np.ndarray, labels: LabelSpace, soft_edges: str, source: Source) -> np.ndarray:
+def _from_colours(
+    pixels: np.ndarray, labels: LabelSpace, soft_edges: str, source: Source, window: Window | None
+) -> np.ndarray:
     table = labels.colour_table
     if not table:
         raise UserError(
@@ -139,6 +155,9 @@ def _from_colours(pixels: np.ndarray, labels: LabelSpace, soft_edges: str, sourc
     if not is_known.all():
         known, unknown = np.array(colours)[is_known], np.array(colours)[~is_known]
         blended = int(counts[~is_known].sum())
+        if window is not None and soft_edges != "refuse":
+            version = source.path.stat().st_mtime_ns if isinstance(source, File) else object()
+            known = _table_colours_in_scene(source, version, tuple(sorted(table)))
         if soft_edges == "refuse" or not len(known):
             advice = f" {soft_edge_advice(count(blended, 'pixel'), can_take_nearest=True)}" if len(known) else ""
             raise UserError(
@@ -146,10 +165,26 @@ def _from_colours(pixels: np.ndarray, labels: LabelSpace, soft_edges: str, sourc
                 f"Add them to dataset.colours, or export the mask without smoothing.{advice}"
             )
         # Only the classes in this mask can have been blended.
-        nearest = indices[is_known][nearest_colours(unknown, known)]
+        known_indices = labels.encode(np.array([table[tuple(colour)] for colour in known.tolist()]), source)
+        nearest = known_indices[nearest_colours(unknown, known)]
         indices[~is_known] = nearest if soft_edges == "nearest" else labels.void
         remark_on_blends(source, soft_edges, blended)
     return indices[rows].reshape(pixels.shape[:2])
+
+
+@lru_cache(maxsize=4)
+def _table_colours_in_scene(source: Source, _version: object, table: tuple[Colour, ...]) -> np.ndarray:
+    """Those of the colours that the whole mask has, (N, 3). A blend's own class may lie in another window."""
+    colours = np.array(table)
+    found = np.zeros(len(colours), bool)
+    side = min(_SCAN_SIDE, math.isqrt(limit("pixels")))
+    for window in Scene("", read_size(source)).windows(side):
+        mask = read_mask(source, window.area)
+        pixels = mask.pixels if mask.palette is None else mask.palette[mask.pixels]
+        found |= np.isin(pack_colours(colours), pack_colours(pixels))
+        if found.all():
+            break
+    return colours[found]
 
 
 def whole_numbers(pixels: np.ndarray, source: Source) -> np.ndarray:
