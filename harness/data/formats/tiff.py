@@ -1,6 +1,7 @@
 """TIFF and GeoTIFF, through rasterio. Only the file itself is ever read: no sidecar, and nothing that it names."""
 
 import io
+import os
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,11 +15,13 @@ import numpy as np
 from ...errors import UserError
 from ...files import atomic_file
 from ...limits import WINDOW_ADVICE, check_limit
+from ..remarks import remark
 from ..sample import File, Size, Source
 from .grid import Grid, Window
 from .tiff_tags import CMYK, LAB, SIGNATURES, TiffTags, read_tags
 
 TIFF_EXTENSIONS = (".tif", ".tiff")
+_WORLD_FILE_EXTENSIONS = (".tfw", ".TFW", ".tifw", ".wld")
 _ONLY_THIS_FILE = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
     "GDAL_PAM_ENABLED": "NO",
@@ -84,7 +87,23 @@ class Tiff:
         advice = WINDOW_ADVICE if window is None else "A smaller dataset.window reads less at once."
         # The limit is meant for pictures, so further bands count as further pixels.
         check_limit("pixels", pixels * max(len(bands), 4) // 4, self.source, advice)
+        self._remark_on_unapplied(bands)
         return self._displayed(self._dataset.read(list(bands), window=stored))
+
+    def _remark_on_unapplied(self, bands: Sequence[int]) -> None:
+        scalings = ((self._dataset.scales[band - 1], self._dataset.offsets[band - 1]) for band in bands)
+        if scaling := next((pair for pair in scalings if pair != (1, 0)), None):
+            text = (
+                f"the tags for scale ({scaling[0]:g}) and offset ({scaling[1]:g}) are not applied, so the stored "
+                "values are used. `gdal_translate -unscale -ot Float32` applies them."
+            )
+            remark("raster_metadata", self.source, text)
+        if isinstance(self.source, File) and self._dataset.transform.is_identity and _has_world_file(self.source.path):
+            text = (
+                "the georeferencing is in a world file, which is not read. So the grid is compared with no other, and "
+                "no saved prediction gets it. `gdal_translate` writes it into the TIFF."
+            )
+            remark("raster_metadata", self.source, text)
 
     def read_hidden(self, window: Window | None = None) -> np.ndarray | None:
         """True where the file's internal mask hides a pixel. None without such a mask."""
@@ -104,6 +123,10 @@ class Tiff:
     def _displayed(self, pixels: np.ndarray) -> np.ndarray:
         pixels = pixels[:, :: -1 if self._rows_reversed else 1, :: -1 if self._columns_reversed else 1]
         return np.ascontiguousarray(pixels.swapaxes(1, 2) if self._swapped else pixels)
+
+
+def _has_world_file(path: Path) -> bool:
+    return any(os.path.isfile(path.with_suffix(extension)) for extension in _WORLD_FILE_EXTENSIONS)  # noqa: PTH113
 
 
 def _is_tiff_on_disk(path: Path) -> bool:

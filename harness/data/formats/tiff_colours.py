@@ -37,6 +37,11 @@ def _colour_bands(tiff: Tiff) -> list[int] | None:
     return bands if len(bands) in (1, 3) else None
 
 
+def _grey_with_a_further_band(tiff: Tiff) -> list[int] | None:
+    """Editors save grey with an extra channel. Two deep bands are measurements, such as a radar's."""
+    return [1] if len(tiff.band_names) == 2 and tiff.tags.bits == 8 else None
+
+
 def _read_picture(tiff: Tiff, bands: list[int], window: Window | None) -> Picture:
     tags, alpha_band = tiff.tags, _alpha_band(tiff)
     stored = tiff.read([*bands, alpha_band] if alpha_band else bands, window)
@@ -65,10 +70,13 @@ def _to_rgb(pixels: np.ndarray, mode: str, source: object) -> np.ndarray:
 
 def read_tiff_image(tiff: Tiff, window: Window | None) -> Picture:
     """The picture in an image file, with a remark on any band that is left out."""
-    bands = _colour_bands(tiff)
+    bands = _colour_bands(tiff) or _grey_with_a_further_band(tiff)
     if bands is None:
         raise UserError(choose_bands_message(tiff.source, tiff.band_names, is_deep=tiff.tags.bits > 8))
     picture = _read_picture(tiff, bands, window)
+    if tiff.tags.photometric == MIN_IS_WHITE and picture.pixels.dtype != np.uint8:
+        text = "the min-is-white tag is not applied past 8 bits, so the model sees the lowest value as black."
+        remark("raster_metadata", tiff.source, text)
     left_out = [band for band in range(1, len(tiff.band_names) + 1) if band not in bands]
     # GDAL marks the fourth of four 8-bit bands as alpha unless told otherwise, so near infrared often is.
     if picture.alpha is not None and np.isin(picture.alpha, [0, 2**tiff.tags.bits - 1]).all():

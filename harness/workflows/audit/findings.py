@@ -36,6 +36,7 @@ WARNINGS = {
     "no_data": "No-data in images or masks",
     "no_data_scored": "No-data or transparent pixels that are scored",
     "grids_differ": "Grids that differ, but are accepted",
+    "raster_metadata": "Tags and world files that are not applied",
     "soft_edges": "Blended pixels in masks",
     "geojson": "What is assumed of GeoJSON, or left out",
     "shapes_left_out": "Shapes that are no objects",
