@@ -10,8 +10,13 @@ _ROUNDING, _MISALIGNED = 0.05, 0.499
 
 
 def check_alignment(source: Source, references: list[Source | None], strict: bool) -> None:
-    """Refuse `source` if it lies elsewhere than the first georeferenced reference. A file without a grid fits any."""
+    """Refuse `source` if it lies elsewhere than the first georeferenced reference.
+
+    A file without a grid fits any. The references must then fit each other, as a PNG has its image's pixels.
+    """
     if (grid := read_grid(source)) is None:
+        if len(references) > 1 and references[0] is not None:
+            check_alignment(references[0], references[1:], strict)
         return
     for reference in references:
         if (reference_grid := read_grid(reference)) is not None:
