@@ -8,6 +8,7 @@ import torch
 from ..errors import UserError, count, format_list
 from ..log import warn
 from .base import SegmentationData
+from .formats.arrays import ARRAY_EXTENSION
 from .formats.images import IMAGE_EXTENSIONS, read_image
 from .listing import IMAGE_FOLDERS, MASK_FOLDERS, clean_id, existing_folder, subfolder, walk
 from .sample import File, Item, Sample, Split
@@ -34,7 +35,7 @@ def _splits_of(source: SegmentationData, name: str | None, side: str) -> list[Sp
 
 def _images_in(folder: Path, key: str) -> list[Path]:
     """The images below a folder, without those in a mask folder that lies beside an image folder."""
-    paths = list(walk(folder, IMAGE_EXTENSIONS))
+    paths = list(walk(folder, IMAGE_EXTENSIONS)) or list(walk(folder, [ARRAY_EXTENSION]))
     parents = {path.parent for path in paths}
     ancestors = {ancestor for parent in parents for ancestor in (parent, *parent.parents)}
     mask_folders = {

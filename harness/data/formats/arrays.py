@@ -14,7 +14,7 @@ from ...errors import UserError, format_list
 from ...limits import check_limit
 
 ARRAY_EXTENSION, ARRAY_SIGNATURE = ".npy", b"\x93NUMPY"
-ARCHIVE_EXTENSION, _ARCHIVE_SIGNATURE = ".npz", b"PK"
+ARCHIVE_EXTENSION, ARCHIVE_SIGNATURE = ".npz", b"PK"
 _SCORE_NAMES = ("probabilities", "softmax", "logits", "scores")
 """Of several arrays in an archive, the first of these is read."""
 
@@ -44,7 +44,7 @@ def _opened(content: bytes | Path, source: object) -> Iterator[tuple[IO[bytes], 
         with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
             stream: IO[bytes] = file
             name = None
-            if file.read(len(_ARCHIVE_SIGNATURE)) == _ARCHIVE_SIGNATURE:
+            if file.read(len(ARCHIVE_SIGNATURE)) == ARCHIVE_SIGNATURE:
                 archive = zipfile.ZipFile(file)
                 stream = archive.open(_member(archive, source))
                 name = stream.name.removesuffix(ARRAY_EXTENSION)
@@ -71,6 +71,16 @@ def _opened(content: bytes | Path, source: object) -> Iterator[tuple[IO[bytes], 
 def read_array_header(path: Path) -> ArrayHeader:
     with _opened(path, path) as (_, header):
         return header
+
+
+def read_array_size(data: bytes, source: object) -> tuple[int, int]:
+    """The height and width of an image or a mask, from its header."""
+    with _opened(data, source) as (_, header):
+        shape = header.shape
+    if len(shape) not in (2, 3):
+        raise UserError(f"{source} holds an array of shape {shape}, which is neither an image nor a mask.")
+    height, width = shape[-2:] if len(shape) == 2 or shape[0] < shape[2] else shape[:2]
+    return height, width
 
 
 def _read_array(data: bytes, source: object, values_per_pixel: int) -> np.ndarray:

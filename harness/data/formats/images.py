@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import UserError
 from ..sample import Size, Source
-from .arrays import ARRAY_SIGNATURE, read_image_array
+from .arrays import ARCHIVE_SIGNATURE, ARRAY_SIGNATURE, read_array_size, read_image_array
 from .bands import Bands, band_numbers, choose_bands_message
 from .grid import Window
 from .pictures import Picture, open_picture, read_16_bit_colours
@@ -39,9 +39,8 @@ def read_size(source: Source) -> Size:
     if isinstance(content, Path) or is_tiff(content):
         with open_tiff(content, source) as tiff:
             return tiff.size
-    if content.startswith(ARRAY_SIGNATURE):
-        _, height, width = read_image_array(content, source).shape
-        return height, width
+    if content.startswith((ARRAY_SIGNATURE, ARCHIVE_SIGNATURE)):
+        return read_array_size(content, source)
     return open_picture(content, source).size[::-1]
 
 
