@@ -36,7 +36,7 @@ _AUTO_BATCH = {"cpu": 1, "cuda": 8}
 # Saved predictions take so little time each that the cost of a batch shows.
 _SAVED_BATCH = 4
 _MODEL_SETTINGS = (
-    *("inference", "compile", "seed", "model.classes", "model.allow_untrained"),
+    *("inference", "compile", "seed", "model.classes", "model.allow_untrained", "dataset.check_bands"),
     *("trainer.precision", "trainer.tf32", "trainer.deterministic"),
 )
 

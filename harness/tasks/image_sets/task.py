@@ -41,6 +41,8 @@ class ImageSetsTask(Task):
         return {
             **super().unused_settings(),
             **dict.fromkeys(about_classes, "FID and KID know no classes"),
+            **dict.fromkeys(["dataset.soft_edges", "dataset.check_grids"], "FID and KID read no masks"),
+            "dataset.check_bands": "a feature extractor states no bands that it was trained on",
             "examples": "a report on FID and KID shows no examples",
         }
 

@@ -93,7 +93,11 @@ class InstanceTask(Task):
         return saved_instances(model.module, self.data, model.class_map, agnostic, self.rules.box_ap)
 
     def unused_settings(self) -> dict[str, str]:
-        return {**super().unused_settings(), "inference.blend": "instances are joined across tiles, not blended"}
+        return {
+            **super().unused_settings(),
+            **dict.fromkeys(["dataset.soft_edges", "dataset.palette"], "it applies to class masks, not to instances"),
+            "inference.blend": "instances are joined across tiles, not blended",
+        }
 
     def keys_to_tune(self) -> list[str]:
         return ["score_threshold"] if self.options.get("score_threshold") == ON_VALIDATION else []
