@@ -31,6 +31,7 @@ from .loading import evaluation_loader, list_loader
 from .multiband import read_sample_image, require_same_bands
 from .options import DataOptions, LoaderOptions
 from .published import Published
+from .remarks import passing_remarks_on
 from .sample import Item, Sample, Size, Source, Split
 from .sampling import Batching, Draw, EpochBatches, TrainingBatches
 from .scenes import SCENE, cut_into_windows, different_sizes, hold_out_strip, is_one_scene
@@ -384,7 +385,8 @@ class SegmentationData(LightningDataModule):
             return torch.bincount(indices, minlength=classes)[:classes].tolist()
 
         with ThreadPoolExecutor(4) as threads:
-            return np.array(list(threads.map(amounts_of, items)), np.int64).reshape(len(items), classes)
+            amounts = list(threads.map(passing_remarks_on(amounts_of), items))
+        return np.array(amounts, np.int64).reshape(len(items), classes)
 
     def counted_classes(self, truth: Any) -> torch.Tensor:
         """The class index of each pixel."""

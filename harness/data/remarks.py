@@ -5,12 +5,16 @@ record, and the run warns once of each kind, with the total.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 from ..errors import count, format_list
 from ..schema import FileRemark, RunWarning
+
+Argument = TypeVar("Argument")
+Result = TypeVar("Result")
 
 _collected: ContextVar[list[FileRemark] | None] = ContextVar("remarks", default=None)
 
@@ -32,6 +36,20 @@ def collect_remarks() -> Iterator[list[FileRemark]]:
         yield collected
     finally:
         _collected.reset(token)
+
+
+def passing_remarks_on(read: Callable[[Argument], Result]) -> Callable[[Argument], Result]:
+    """`read` for other threads, whose remarks then reach the list that this thread collects."""
+    outer = _collected.get()
+
+    def read_and_pass_on(argument: Argument) -> Result:
+        with collect_remarks() as remarks:
+            result = read(argument)
+        if outer is not None:
+            outer.extend(remarks)
+        return result
+
+    return read_and_pass_on
 
 
 def remark_warnings(remarks: Iterable[FileRemark]) -> list[RunWarning]:

@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 from ..contract import output_names
 from ..data.base import SegmentationData
 from ..data.pairing import check_trainable
+from ..data.remarks import collect_remarks, remark_warnings
 from ..data.sample import Item, Split
 from ..data.sampling import TrainingBatches
 from ..data.scenes import is_one_scene
@@ -28,7 +29,7 @@ from ..engine.plan import Evaluation, EvaluationOptions
 from ..engine.resuming import bind_to_model
 from ..engine.runtime import Runtime
 from ..errors import UserError, count, format_list, require_between, require_choice, require_whole
-from ..files import digest, read_text, write_text
+from ..files import digest, natural_key, read_text, write_text
 from ..inference.bands import describe_trained_bands
 from ..inference.model import LoadedModel
 from ..log import note, warn
@@ -80,9 +81,10 @@ def fit(training: Training, folder: RunFolder, runtime: Runtime, config: str) ->
     validation = plan_validation(data, model, training.validation_options, recipe.select_by, runtime)
     if data.holds_out:
         held_out = count(validation.split.full_size, "training image")
+        verb = "was" if validation.split.full_size == 1 else "were"
         is_strip = is_one_scene([*real.items, *validation.split.items])
         by_group = f", keeping each {data.group} whole" if data.group and not is_strip else ""
-        warn("held_out_validation", f"No validation split was given, so {held_out} were held out{by_group}.")
+        warn("held_out_validation", f"No validation split was given, so {held_out} {verb} held out{by_group}.")
     runtime.warn_of_slow_precision()
     synthetic = synthetic_items(data, real)
     items = [*real.items, *synthetic]
@@ -166,10 +168,16 @@ def _read_all_labels(
 ) -> tuple[np.ndarray, ValidationScores | None]:
     """The class amounts of `items`, and a trial validation if the recipe names or watches a score.
 
-    A bad label file or an unknown `select_by` fails here, before training.
+    A bad label file or an unknown `select_by` fails here, before training, and a doubtful file is warned of.
     """
     validation_items = validation.split.items
-    amounts, validation_amounts = np.split(validation.data.class_amounts([*items, *validation_items]), [len(items)])
+    data = validation.data
+    with collect_remarks() as remarks:
+        amounts = data.class_amounts(items)
+        data.load_image(items[0])  # It stands for the others, which only the loader's workers read.
+    for warning in remark_warnings(sorted(remarks, key=lambda remark: natural_key(remark["file"]))):
+        warn(warning.code, warning.text)
+    validation_amounts = data.class_amounts(validation_items)
     if not amounts.any():
         raise UserError(
             f"The labels of {format_list(item.id for item in items)} hold no class. Check the dataset's keys."
