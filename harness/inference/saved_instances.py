@@ -114,6 +114,7 @@ class SavedYoloText(SavedPredictions):
         self._rows = {path: read_prediction_rows(read_text(path), path) for path in self._paths.values()}
         rows = [(path, row) for path, of_file in self._rows.items() for row in of_file]
         self._check_classes(rows)
+        self._refuse_track_ids([row for _, row in rows])
         self._check_confidences(rows)
         # Among polygons, four numbers are the outline of a mask that is one pixel thin.
         self._are_boxes = bool(rows) and all(len(row.coordinates) == BOX_NUMBERS for _, row in rows)
@@ -149,6 +150,21 @@ class SavedYoloText(SavedPredictions):
                 "classes_by_position",
                 "YOLO's class numbers count from 0, so they are taken in the dataset's order: "
                 f"{format_list(labels.names, 20)}. Confirm that with model.encoding=indices, or give model.class_map.",
+            )
+
+    def _refuse_track_ids(self, rows: Sequence[Row]) -> None:
+        """A tracker ends each row with an id from 1, which would pass for a confidence or for the last corner's y."""
+        confidences = [row.confidence for row in rows if row.confidence is not None]
+        if confidences:
+            are_tracked = max(confidences) > 1 and all(value >= 1 and value % 1 == 0 for value in confidences)
+        else:
+            are_tracked = bool(rows) and all(
+                len(row.coordinates) not in (0, BOX_NUMBERS) and row.coordinates[-1] == 1 for row in rows
+            )
+        if are_tracked:
+            raise UserError(
+                f"Every row in {self.folder} ends in a whole number, as Ultralytics' track ids do. Write the rows as "
+                "`class x y x y ... confidence`, with a confidence from 0 to 1, as predict does with save_conf=True."
             )
 
     def _check_confidences(self, rows: Sequence[tuple[Path, Row]]) -> None:

@@ -157,6 +157,8 @@ def test_doubtful_yolo_text_draws_warnings(root, tmp_path):
         ("1", "0 0.15 0.3 0.2 0.4 0.9\n", ["holds boxes", "metrics.box_ap=true"]),
         ("1", row(3, 2, 2, 9, 9, confidence=0.5), ["1.txt, line 1 has the unknown class 3", "plus_one"]),
         ("1", row(0, 2, 2, 9, 9, confidence=0.5) + row(0, 2, 2, 9, 9), ["line 2 has no confidence"]),
+        ("1", "0 0.1 0.1 0.5 0.1 0.5 0.5 0.9 1\n", ["track ids"]),
+        ("1", "0 0.1 0.1 0.5 0.1 0.5 0.5 1\n0 0.6 0.6 0.9 0.6 0.9 0.9 2\n", ["track ids"]),
         ("other", row(0, 2, 2, 9, 9), ["no prediction for 3 of 3", "other.txt"]),
     ],
 )
