@@ -205,7 +205,8 @@ def adapt_semantic(
 ) -> SemanticAdapter:
     key = None if output is None else str(output)
     if trial.failure:
-        return SemanticAdapter(net, inputs, stated_outputs(classes, f"The model failed on {trial.failure}"), key)
+        hint = ", as a multispectral one does without dataset.bands" if inputs.bands == 3 else ""
+        return SemanticAdapter(net, inputs, stated_outputs(classes, f"The model failed on {trial.failure}{hint}"), key)
     returns_tensor = isinstance(trial.output, Tensor)
     if key is not None and returns_tensor:
         in_training = _output_in_training(net, trial.shape)
