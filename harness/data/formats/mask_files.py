@@ -79,6 +79,8 @@ def _is_lossy(picture: Image.Image, data: bytes) -> bool:
 def _from_deep_colours(mask: Picture, source: Source) -> Picture:
     """Mask values if the channels are equal, or else the 8-bit colours that an editor has stretched to 16 bits."""
     pixels = mask.pixels
+    if not pixels.any():  # Black, as a window of a colour mask often is, need not be the colour of the value 0.
+        return mask._replace(pixels=pixels.astype(np.uint8), bits=8)
     if np.array_equal(pixels, np.broadcast_to(pixels[..., :1], pixels.shape), equal_nan=True):
         return mask._replace(pixels=pixels[..., 0])
     if pixels.dtype != np.uint16 or (pixels % 257).any():

@@ -181,7 +181,8 @@ def _table_colours_in_scene(source: Source, _version: object, table: tuple[Colou
     for window in Scene("", read_size(source)).windows(side):
         mask = read_mask(source, window.area)
         pixels = mask.pixels if mask.palette is None else mask.palette[mask.pixels]
-        found |= np.isin(pack_colours(colours), pack_colours(pixels))
+        if pixels.ndim == 3:
+            found |= np.isin(pack_colours(colours), pack_colours(pixels))
         if found.all():
             break
     return colours[found]
