@@ -18,6 +18,7 @@ from tests.data.test_cityscapes import draw as draw_cityscapes
 from tests.helpers import records_of, results_of, run, save
 from tests.models.test_transformers_semantic import save as save_transformers
 from tests.models.tiny import HAS_ONNX, save_dinov2, save_mask2former, save_onnx, save_segformer
+from tests.rasters import PLACE, geotiff
 from tests.scenes import coco, entry, exactly, grid, paint, painter, write
 
 from . import mps
@@ -95,6 +96,13 @@ CASES = {
         "inference=resized inference.size=[48,48] metrics=[boundary,conditions] dataset.limit=2 examples=0",
         {"test": 14},  # The conditions wait once for each image.
     ),
+    "bands with no-data, in windows": Case(
+        f"train dataset=folder dataset.images=ROOT/scene/a.tif dataset.masks=ROOT/scene/mask.tif {STEP} "
+        "dataset.classes=[a,b,c] dataset.bands=all dataset.window=16 inference=tiled inference.window=16 "
+        "inference.stride=12 augment.crop=16 model=module model.target=torch.nn.Conv2d "
+        "model.args={in_channels:5,out_channels:3,kernel_size:1}",
+        SEMANTIC,
+    ),
     "saved masks and torchmetrics": Case(
         "evaluate dataset=folder dataset.masks=ROOT/masks dataset.classes=[a,b,c] model=predictions "
         "model.path=ROOT/predicted metrics=mcc examples=1",
@@ -144,6 +152,9 @@ def root(tmp_path_factory, reef):
             save(root / folder / f"{number}.png", random.integers(3, size=(8, 8)))
         for folder, brightest in [("real", 255), ("generated", 99)]:
             save(root / folder / f"{number}.png", random.integers(brightest, size=(40, 40, 3)))
+
+    geotiff(root / "scene/a.tif", random.integers(-1, 99, size=(5, 16, 64), dtype=np.int16), nodata=-1, **PLACE)
+    geotiff(root / "scene/mask.tif", random.integers(3, size=(16, 64), dtype=np.uint8), **PLACE)
 
     masks = grid(5, side=10, step=16)
     content = coco([entry(mask, image) for image in (1, 2) for mask in masks[1:]], images=(1, 2))
