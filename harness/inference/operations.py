@@ -97,7 +97,7 @@ class _ModelScope(TorchDispatchMode):
 def _countable(model: nn.Module) -> Iterator[None]:
     """Show the counter each operator: compiled code and torch's fused transformer layers hide theirs."""
     with ExitStack() as stack:
-        stack.enter_context(torch.compiler.set_stance("force_eager"))  # type: ignore[arg-type]
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)
         # The counter hooks into autograd for any input of a layer that requires a gradient, which fails in inference.
