@@ -16,8 +16,9 @@ def _storages(values: Any) -> dict[int, torch.UntypedStorage]:
     return {tensor.untyped_storage().data_ptr(): tensor.untyped_storage() for tensor in tensors}
 
 
-def tensor_bytes(tensors: Iterable[Tensor | None]) -> int:
-    return sum(storage.nbytes() for storage in _storages(list(tensors)).values())
+def tensor_bytes(tensors: Iterable[Tensor]) -> int:
+    """From their shapes, since a subclass of `Tensor` may have no storage."""
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
 
 
 class _LiveTensors(TorchDispatchMode):
