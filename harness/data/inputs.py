@@ -14,9 +14,8 @@ from ..files import as_path
 from ..log import note
 from .base import SegmentationData
 from .faults import collect_faults, report_fault
-from .formats.images import IMAGE_EXTENSIONS
-from .formats.tiff import TIFF_EXTENSIONS, content_of, is_tiff, open_tiff, read_grid
-from .formats.tiff_colours import read_tiff_image
+from .formats.images import IMAGE_EXTENSIONS, read_bands, read_picture
+from .formats.tiff import TIFF_EXTENSIONS, read_grid
 from .formats.video import VIDEO_EXTENSIONS, FrameReader, Video, read_video, require_pyav
 from .listing import clean_id, walk
 from .published import Published
@@ -153,32 +152,14 @@ class InputData(SegmentationData):
         image = sample.without_margins().image
         assert image is not None
         assert item.image is not None
-        missing = np.zeros(image.shape[1:], bool)
+        missing = None
         if image.is_floating_point():
             missing = image.isnan().all(0).numpy()
         elif item.image.name.lower().endswith(TIFF_EXTENSIONS):
-            content = content_of(item.image, in_part=True)
-            if isinstance(content, Path) or is_tiff(content):
-                missing = _marked_in_tiff(content, item, missing, self.options.bands is None)
-        return missing if missing.any() else None
-
-
-def _marked_in_tiff(content: bytes | Path, item: Item, missing: np.ndarray, is_picture: bool) -> np.ndarray:
-    """Add what the mask, the no-data value and the alpha band mark. Chosen bands may take the last for a measure."""
-    window = item.window.area if item.window else None
-    with open_tiff(content, item.image) as tiff:
-        if (hidden := tiff.read_hidden(window)) is not None:
-            missing |= hidden
-        if tiff.no_data is not None:
-            colours = [band for band, role in enumerate(tiff.band_colours, 1) if role != "alpha"]
-            values = tiff.read(colours, window)
-            missing |= (np.isnan(values) | (values == tiff.no_data)).all(0)
-        if is_picture and "alpha" in tiff.band_colours:
-            alpha = read_tiff_image(tiff, window).alpha
-            # Near infrared is often marked as alpha, and is then neither empty nor full in most pixels.
-            if alpha is not None and np.isin(alpha, [0, 2**tiff.tags.bits - 1]).mean() > 0.5:
-                missing |= alpha == 0
-    return missing
+            bands, window = self.options.bands, item.window.area if item.window else None
+            picture = read_bands(item.image, bands, window).as_picture() if bands else read_picture(item.image, window)
+            missing = picture.without_data()
+        return missing if missing is not None and missing.any() else None
 
 
 def _is_video(path: Path) -> bool:

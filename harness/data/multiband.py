@@ -12,7 +12,6 @@ from torch import Tensor
 from ..errors import UserError, count, format_list
 from .formats.bands import BandLayout, plain_name
 from .formats.images import Raster, picture_as_rgb8, read_bands, read_picture
-from .formats.pictures import Picture
 from .options import DataOptions
 from .remarks import remark
 from .sample import Source
@@ -40,8 +39,7 @@ def read_sample_image(
     view = _rgb_view(raster, options.rgb_bands, source)
     layout = BandLayout(tuple(raster.numbers), tuple(raster.names), white_level, view)
     if is_8_bit and white_level == _WHITE and len(raster.values) == 3:
-        picture = Picture(np.moveaxis(raster.values, 0, -1), no_data=raster.no_data, hidden=raster.hidden)
-        _remark_on_no_data(picture.without_data(), "what the file stores", source, window)
+        _remark_on_no_data(raster.as_picture().without_data(), "what the file stores", source, window)
         return torch.from_numpy(np.ascontiguousarray(raster.values)), layout
     with np.errstate(over="ignore", invalid="ignore"):
         values = raster.values.astype(np.float32, order="C")
@@ -59,7 +57,7 @@ def _remark_on_no_data(missing: np.ndarray | None, stand_in: str, source: Source
     if window is not None:  # The margins are other windows' to count.
         missing = missing[relative_to(window.area, window.with_margins).slices]
     if missing.any():
-        text = f"the image has no data in {{pixels}}. The model is given {stand_in} there, and any labels there count."
+        text = f"the image has no data in {{pixels}}, where the model is given {stand_in}. Scores count labelled ones."
         remark("no_data", source, text, int(missing.sum()))
 
 

@@ -32,6 +32,9 @@ class Raster:
     hidden: np.ndarray | None = None
     """(H, W): true where the file's internal mask hides a pixel."""
 
+    def as_picture(self) -> Picture:
+        return Picture(np.moveaxis(self.values, 0, -1), self.bits, no_data=self.no_data, hidden=self.hidden)
+
 
 def read_size(source: Source) -> Size:
     """An image's height and width. Of a TIFF, only the header is read."""
