@@ -47,7 +47,7 @@ def read_sample_image(
         values *= _WHITE / white_level
     if missing.any():
         values[missing] = np.nan
-        _remark_on_no_data(missing.any(axis=0), "the band's mean", source, window)
+        _remark_on_no_data(np.logical_or.reduce(missing), "the band's mean", source, window)
     return torch.from_numpy(values), layout
 
 

@@ -156,8 +156,7 @@ def _from_colours(
         known, unknown = np.array(colours)[is_known], np.array(colours)[~is_known]
         blended = int(counts[~is_known].sum())
         if window is not None and soft_edges != "refuse":
-            version = source.path.stat().st_mtime_ns if isinstance(source, File) else object()
-            known = _table_colours_in_scene(source, version, tuple(sorted(table)))
+            known = _table_colours_in_scene(source, tuple(sorted(table)))
         if soft_edges == "refuse" or not len(known):
             advice = f" {soft_edge_advice(count(blended, 'pixel'), can_take_nearest=True)}" if len(known) else ""
             raise UserError(
@@ -172,9 +171,19 @@ def _from_colours(
     return indices[rows].reshape(pixels.shape[:2])
 
 
-@lru_cache(maxsize=4)
-def _table_colours_in_scene(source: Source, _version: object, table: tuple[Colour, ...]) -> np.ndarray:
+def _table_colours_in_scene(source: Source, table: tuple[Colour, ...]) -> np.ndarray:
     """Those of the colours that the whole mask has, (N, 3). A blend's own class may lie in another window."""
+    if isinstance(source, File):
+        return _scan_file_once(source, source.path.stat().st_mtime_ns, table)
+    return _scan_for_colours(source, table)
+
+
+@lru_cache(maxsize=4)
+def _scan_file_once(file: File, _modified: int, table: tuple[Colour, ...]) -> np.ndarray:
+    return _scan_for_colours(file, table)
+
+
+def _scan_for_colours(source: Source, table: tuple[Colour, ...]) -> np.ndarray:
     colours = np.array(table)
     found = np.zeros(len(colours), bool)
     side = min(_SCAN_SIDE, math.isqrt(limit("pixels")))

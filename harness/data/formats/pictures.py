@@ -3,7 +3,7 @@
 import io
 import struct
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -36,7 +36,7 @@ class Picture(NamedTuple):
 
     def without_data(self) -> np.ndarray | None:
         """True where an image has no data, as around an orthomosaic, (H, W). None if nothing marks any pixel."""
-        marks = [] if self.hidden is None else [self.hidden]
+        marks: list[Any] = [] if self.hidden is None else [self.hidden]
         if self.pixels.dtype.kind == "f":
             marks.append(np.isnan(np.atleast_3d(self.pixels)).all(axis=2))
         if self.no_data is not None:
