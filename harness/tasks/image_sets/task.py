@@ -40,7 +40,7 @@ class ImageSetsTask(Task):
         about_classes = ("model.classes", "model.class_map", "model.trained_on", "dataset.palette")
         return {
             **super().unused_settings(),
-            **dict.fromkeys(about_classes, "FID and KID know no classes"),
+            **dict.fromkeys([*about_classes, *self.data.options.class_keys], "FID and KID know no classes"),
             **dict.fromkeys(["dataset.soft_edges", "dataset.check_grids"], "FID and KID read no masks"),
             "dataset.check_bands": "a feature extractor states no bands that it was trained on",
             "examples": "a report on FID and KID shows no examples",
