@@ -220,6 +220,9 @@ def misjudged_keys(tmp_path, monkeypatch):
     return misjudged
 
 
+ABOUT_CLASS_MASKS = ["dataset.palette", "dataset.soft_edges"]
+
+
 def test_every_shipped_key_is_tried():
     assert shipped_defaults("evaluate").keys() - ABOUT_THE_PROCESS == EVALUATION.keys()
     assert shipped_defaults("train").keys() - ABOUT_THE_PROCESS == EVALUATION.keys() | TRAINING.keys()
@@ -229,8 +232,12 @@ def test_every_shipped_key_is_tried():
     ("task", "live"), [(semantic, True), (semantic, False), (instance, True), (instance, False), (image_sets, True)]
 )
 def test_no_setting_of_an_evaluation_is_silently_ignored(tmp_path, misjudged_keys, task, live):
-    # A result on image sets notes these two as given, and says that they did nothing.
-    only_noted = ["dataset.palette", "model.trained_on"] if task is image_sets else []
+    # A result notes these as given, and says that they did nothing.
+    only_noted = {
+        semantic: [],
+        instance: ABOUT_CLASS_MASKS,
+        image_sets: [*ABOUT_CLASS_MASKS, "dataset.check_grids", "model.trained_on"],
+    }[task]
     misjudged = misjudged_keys("evaluate", task(tmp_path, live), EVALUATION)
     assert misjudged == [f"wrongly warned of: {key}" for key in only_noted]
 
