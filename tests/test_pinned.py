@@ -74,6 +74,18 @@ def test_the_records_give_every_stored_score(stored, task, monkeypatch):
     assert_holds(to_json_types(summarise(opened.records, opened.results["protocol"]).scores), before)
 
 
+@pytest.mark.parametrize("task", ["semantic", "instance"])
+def test_rescoring_renews_the_intervals_and_nothing_else(stored, task):
+    run("rescore", task).ok()
+    run("rescore", f"{task}-rescored", "output_dir=again").ok()
+    before, renewed, again = map(segharness.load, [task, f"{task}-rescored", "again"])
+    assert_holds(renewed.metrics, before.metrics)
+    old, new = (opened.intervals[opened.results["headline"]] for opened in (before, renewed))
+    assert new["method"] == f"stretched {old['method']}"
+    assert new["low"] < old["low"] < old["high"] < new["high"]
+    assert again.results["warnings"] == renewed.results["warnings"]
+
+
 def test_rescoring_and_comparing(stored):
     assert_pinned("rescore", run("rescore", "instance", "metrics.score_threshold=0", "output_dir=lower").ok().out)
     assert_pinned("compare", run("compare", "instance", "lower", "--output-dir", "both").ok().out)

@@ -67,7 +67,7 @@ def _write_config(source: RunFolder, target: RunFolder, settings: dict[str, Any]
 def run(arguments: Sequence[str]) -> int:
     parser = Parser("segharness rescore", "Score a run's records under other rules, without the model.")
     parser.add_argument("run", metavar="RUN", type=as_path, help="the output_dir of a finished run")
-    parser.add_argument("overrides", metavar="KEY=VALUE", nargs="+", help=", ".join(_KEYS))
+    parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", help=", ".join(_KEYS))
     if (options := parser.read(arguments)) is None:
         return 0
     changes, output_dir = _read_overrides(options.overrides)

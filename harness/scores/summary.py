@@ -118,7 +118,8 @@ def summarise_scoring(
     )
     if with_intervals and scoring.statistics:
         _add_intervals(results, scoring, by_statistic, records, members, protocol.get("group"))
-        warnings += sample_warnings(len(records), scoring.image_scores, has_groups="groups" in results)
+    if scoring.statistics:
+        warnings += sample_warnings(len(records), scoring.image_scores, has_groups=protocol.get("group") is not None)
     unsliced = [
         RunWarning("too_many_slices", f"The column {kind} has over {MOST_VALUES} values, so it gets no slices.")
         for kind in too_fine

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import segharness
 from segharness.cli.config.defaults import with_default_inference
 from segharness.data.folder import FolderData
+from segharness.data.options import DataOptions
 from segharness.data.published import Published, PublishedModel
 from segharness.demo.mushrooms import draw_real_beds
 from segharness.inference.protocol import InferenceSettings
@@ -139,7 +140,9 @@ def test_a_run_does_not_resume_with_a_new_resize(tmp_path):
 )
 def test_a_benchmark_s_default_yields_to_the_user(given, expected):
     published = Published(models={"mine": PublishedModel(inference={"short_side": 4, "max_side": 9})})
-    benchmark = SimpleNamespace(name="benchmark", task="semantic", published_facts=lambda: published)
+    benchmark = SimpleNamespace(
+        name="benchmark", task="semantic", options=DataOptions(), published_facts=lambda: published
+    )
     config = {**dict.fromkeys(vars(InferenceSettings())), "mode": "auto", **given}
     filled = with_default_inference(config, benchmark, SimpleNamespace(family="mine", metadata={}))
     assert tuple(InferenceSettings(**filled).describe().get(key) for key in SIDES) == expected

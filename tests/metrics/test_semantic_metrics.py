@@ -216,7 +216,7 @@ def test_padded_uneven_and_empty_shards_give_the_run_of_one_process(tmp_path):
             metric.update(PREDS[number, None], TRUTHS[number, None])
         with warning_texts() as texts:
             assert metric.to_run().results == whole.results
-        assert not texts
+        assert texts == whole.results["warnings"]
         assert numbers(metric) == whole.metrics
         if rank == 1:
             metric.update(PREDS[:1], TRUTHS[:1])
