@@ -26,7 +26,8 @@ def _slice_columns(results: Results, records: Sequence[Record]) -> Iterator[Text
     for kind, values in tag_values(records).items():
         yield TextColumn(kind, values.tolist())
     for thirds in thirds_of(records, results["protocol"]):
-        yield TextColumn(thirds.kind, np.select(list(thirds.members.values()), list(thirds.members), "").tolist())
+        if members := thirds.members:
+            yield TextColumn(thirds.kind, np.select(list(members.values()), list(members), "").tolist())
 
 
 def image_sections(

@@ -64,7 +64,12 @@ CASES = {
         {**SEMANTIC, "train": 2},
     ),
     "dinov2_linear": Case(f"{TRAIN_SEMANTIC} model=dinov2_linear model.weights=ROOT/dinov2", SEMANTIC),
-    "dinov2_dpt": Case(f"{TRAIN_SEMANTIC} model=dinov2_dpt model.weights=ROOT/dinov2", SEMANTIC),
+    # On larger images, one of the neck's millions of ReLUs lies within rounding of 0, and changes a gradient.
+    "dinov2_dpt": Case(
+        f"train {REEF} {STEP} model=dinov2_dpt model.weights=ROOT/dinov2 augment.crop=14 inference=resized "
+        "inference.size=[14,28]",
+        SEMANTIC,
+    ),
     "transformers": Case(f"{TRAIN_SEMANTIC} model=transformers model.weights=ROOT/upernet", SEMANTIC),
     "a plain module": Case(
         f"{TRAIN_SEMANTIC} model=module model.target=torch.nn.Conv2d model.mean=[0,0,0] model.std=[1,1,1] "
