@@ -20,8 +20,15 @@ def test_short_texts_come_back_unchanged(tmp_path_factory, words, encoding):
     assert read_text(path) == text
 
 
-@pytest.mark.parametrize("content", [b"PK\x03\x04\x14\0\0\0", "a,b".encode("utf-16-le"), b"a\x81"])
-def test_other_bytes_are_refused(tmp_path, content):
+@pytest.mark.parametrize(
+    ("content", "remedy"),
+    [
+        (b"PK\x03\x04\x14\0\0\0", "Save the sheet as CSV"),
+        ("a,b".encode("utf-16-le"), "Save it as UTF-8"),
+        (b"a\x81", "Save it as UTF-8"),
+    ],
+)
+def test_other_bytes_are_refused(tmp_path, content, remedy):
     (tmp_path / "file").write_bytes(content)
-    with pytest.raises(UserError, match="Save it as UTF-8"):
+    with pytest.raises(UserError, match=remedy):
         read_text(tmp_path / "file")
