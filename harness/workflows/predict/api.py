@@ -22,6 +22,7 @@ from ...inference.model import LoadedModel
 from ...inference.protocol import InferenceSettings
 from ...log import collect_warnings
 from ...render.fragment import render_fragment
+from ...render.table import Table
 from ...results.folder import RunFolder
 from ...results.run import Run
 from ...schema import CheckpointMetadata
@@ -52,7 +53,7 @@ class Predictions(Run):
     def _repr_html_(self) -> str:
         results = cast(PredictResults, self.results)
         tables = [class_table(results, largest_first(self.estimates)), *([cover_table(results)] if self.cover else [])]
-        blocks = [protocol_sentence(results), *tables, trust_sentence(results)]
+        blocks: list[Table | str] = [protocol_sentence(results), *tables, trust_sentence(results)]
         return render_fragment("Predictions", blocks, results["warnings"])
 
 
@@ -84,6 +85,7 @@ def predict(
     refuse_unknown_keys("inference", inference or {}, vars(InferenceSettings()))
     loaded = LoadedModel(model, type(model).__name__, getattr(model, "family", None))
     loaded.metadata = getattr(model, HISTORY_ATTRIBUTE, CheckpointMetadata())
+    labels = None if labels is None else as_path(labels)
     options = run.PredictOptions(labels, subset if output_dir else 0, seed, overlays and output_dir is not None)
     data = InputData(as_path(input), every, apart=[as_path(path) for path in (labels, output_dir) if path])
     data.options, given = _dataset_keys(dataset or {}, loaded.metadata)

@@ -41,8 +41,8 @@ def _place(record: ImageRecord) -> Row:
 
 
 def _sizes(areas: Sequence[float], unit: str) -> Row:
-    averages = {"mean": fmean, "median": median}
-    return _own({f"{name}_area_{unit}": average(areas) if areas else None for name, average in averages.items()})
+    mean, middle = (fmean(areas), median(areas)) if areas else (None, None)
+    return _own({f"mean_area_{unit}": mean, f"median_area_{unit}": middle})
 
 
 def _summary_row(quantities: Quantities, record: ImageRecord) -> Row:

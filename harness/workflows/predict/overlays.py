@@ -56,7 +56,7 @@ class Overlays:
                 return f"({amount:,})"
             return f"{amount / total:.1%}" if amount >= total / 1000 else "<0.1%"
 
-        present = sorted(np.flatnonzero(amounts), key=lambda index: -amounts[index])
+        present = sorted(np.flatnonzero(amounts).tolist(), key=lambda index: -amounts[index])
         entries = [(labels.names[index], in_words(amounts[index]), labels.colours[index]) for index in present]
         return with_legend(picture, caption, entries)
 
