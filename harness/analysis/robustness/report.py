@@ -13,6 +13,9 @@ from ...render.terminal import show
 from ...results.folder import RunFolder
 from ...results.robustness_file import CLEAN, Cell, strip_file
 from ...scores.robustness import Estimate
+from ...tasks.condition_notes import condition_notes
+from ...tasks.tables import slice_tables
+from ..cost_tables import run_cost_tables
 from ..report import provenance_section, report_title
 from . import tables
 from .curves import Curve, curves_plot
@@ -64,6 +67,11 @@ def _sections(robustness: Robustness, folder: RunFolder) -> Iterator[Section]:
         if strips := list(_strips(robustness, folder, number)):
             lead = f"The image {sample_id} as the model saw it, above its prediction."
             yield Section(f"Example {number + 1}" if len(summary["examples"]) > 1 else "Example", [lead, *strips])
+    slices: list[Block] = [*condition_notes(results), *slice_tables(results)]
+    if slices:
+        yield Section("Slices of the clean images", slices)
+    for table in run_cost_tables(results):
+        yield Section("Cost", [table])
     yield provenance_section(results)
 
 
@@ -90,4 +98,5 @@ def write_robustness_report(folder: RunFolder) -> Path:
 def print_robustness(robustness: Robustness) -> None:
     summary, results = robustness.results, robustness.run.results
     headline = Text(printable(tables.headline_sentence(summary, results)), style="bold")
-    show([*tables.terminal_blocks(summary, results), headline])
+    of_clean_images = [f"Of the clean images: {sentence}" for sentence in condition_notes(results)]
+    show([*run_cost_tables(results), *tables.terminal_blocks(summary, results), *of_clean_images, headline])
