@@ -21,7 +21,7 @@ from ..log import warn
 from .alignment import check_alignment
 from .augment import Augment, augment
 from .band_statistics import measure_bands
-from .benchmarks import PUBLISHED
+from .benchmarks import PUBLISHED, RELEASED_NAMES
 from .clips import clip_kind, tag_clips
 from .faults import NoSuchSplit, report_fault
 from .formats.bands import BandLayout
@@ -161,7 +161,13 @@ class SegmentationData(LightningDataModule):
         return {}
 
     def published_facts(self) -> Published:
-        """A benchmark's weights, protocols and scores. Any dataset under a benchmark's name has them."""
+        """A benchmark's weights, protocols and scores. Any dataset under a name of release 0.1's has them."""
+        is_built_in = any(
+            vars(cls).get("name") == self.name and cls.__module__.startswith("segharness.")
+            for cls in type(self).__mro__
+        )
+        if self.name not in RELEASED_NAMES and not is_built_in:
+            return Published()
         return PUBLISHED.get(self.name, Published())
 
     def no_labels(self, split: str) -> str:
@@ -348,21 +354,20 @@ class SegmentationData(LightningDataModule):
             self._first_bands = self.options, bands, source
         require_same_bands(bands, source, *self._first_bands[1:])
 
-    def load_image(self, item: Item) -> Sample:
-        """A sample without its truth."""
+    def load_without_truth(self, item: Item) -> Sample:
         return self.load(replace(item, truth=None))
 
     def first_image(self, split: Split) -> Sample | None:
         """With `options.bands`, the sample that shows what the split's images hold."""
         if self.options.bands is None:
             return None
-        return next((self.load_image(item) for item in split.items if item.image is not None), None)
+        return next((self.load_without_truth(item) for item in split.items if item.image is not None), None)
 
     def band_statistics(self) -> tuple[list[float], list[float]]:
         """The mean and the standard deviation of each band on the training split, as `as_tensors` takes them."""
 
         def image_of(item: Item) -> torch.Tensor:
-            image = self.load_image(item).image
+            image = self.load_without_truth(item).image
             if image is None:
                 raise UserError(f"The training sample {item.id} has no image. Give {self.name} its images.")
             return image

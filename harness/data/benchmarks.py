@@ -13,3 +13,5 @@ PUBLISHED = {
     "vaihingen": standard_published.ISPRS,
     "voc": standard_published.VOC,
 }
+RELEASED_NAMES = ("coralscapes", "loveda", "m18k")
+"""Under any other name, a user's dataset was scored on whole images by release 0.1, and still is."""

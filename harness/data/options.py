@@ -12,7 +12,7 @@ from .formats.soft_edges import SOFT_EDGE_RULES
 
 CLASS_KEYS = ("class_map", "exclude_from_mean")
 READING_KEYS = ("bands", "rgb_bands", "soft_edges", "check_grids", "window")
-LATER_KEYS = (*CLASS_KEYS, *READING_KEYS, "clip_length")
+LATER_KEYS = (*CLASS_KEYS, *READING_KEYS, "check_bands", "clip_length")
 """Release 0.1 left these names to users' classes."""
 
 

@@ -174,7 +174,7 @@ def _read_all_labels(
     data = validation.data
     with collect_remarks() as remarks:
         amounts = data.class_amounts(items)
-        data.load_image(items[0])  # It stands for the others, which only the loader's workers read.
+        data.load_without_truth(items[0])  # It stands for the others, which only the loader's workers read.
     for warning in remark_warnings(sorted(remarks, key=lambda remark: natural_key(remark["file"]))):
         warn(warning.code, warning.text)
     validation_amounts = data.class_amounts(validation_items)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from segharness import File, Item, LabelSpace, MetricCallback, SegmentationData
+from segharness import File, FolderData, Item, LabelSpace, MetricCallback, SegmentationData
 from segharness.errors import count
 from tests.helpers import evaluate, run
 from tests.scenes import coco, entry, saved, square
@@ -52,6 +52,20 @@ class Plots(SegmentationData):
 
     def list_items(self, split):
         return [Item(f"{n}", File(self.root / f"images/{n}.png"), File(self.root / f"masks/{n}.png")) for n in (0, 1)]
+
+
+class Voc(FolderData):
+    """Takes the keys that dataset/folder.yaml had in release 0.1, and one that is now every dataset's."""
+
+    def __init__(
+        self, name, images, masks, classes, values, colours, ignore, image_suffix, mask_suffix, train, val, test,
+        check_bands=True,
+    ):  # fmt: skip
+        super().__init__(name="voc", images=images, masks=masks, classes=classes)
+        GIVEN["check_bands"] = check_bands
+
+    def load_image(self):
+        """A helper that the harness must not call."""
 
 
 def named_metrics(*names):
@@ -101,3 +115,21 @@ def test_a_metric_s_settings_do_not_replace_the_matching_rules(tmp_path):
 )
 def test_a_group_s_name_has_its_plural(noun, many):
     assert count(2, noun) == f"2 {many}"
+
+
+def test_configs_and_classes_written_before_the_built_ins_of_their_names_stay_the_users(tmp_path):
+    files = {
+        "dataset/voc": f"defaults: [folder, _self_]\n_target_: {__name__}.Voc",
+        "dataset/folder": "_target_: passed.over",
+        "model/onnx": f"_target_: {__name__}.Net",
+        "metrics/cost": f"extra: {{cost: {{_target_: {__name__}.Named, name: cost}}}}",
+    }
+    for name, text in files.items():
+        (tmp_path / "conf" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"conf/{name}.yaml").write_text(text)
+    keys = [key for key in oracle_data(tmp_path, MASKS, MASKS) if key.startswith("dataset.")]
+    data = [f"--config-dir={tmp_path / 'conf'}", "dataset=voc", *keys, "+dataset.check_bands=false", "num_workers=0"]
+    results = evaluate(tmp_path / "run", *data, "model=onnx", "metrics=cost", "examples=0")
+    assert (results["metrics"]["miou"], results["metrics"]["cost_share"], GIVEN["check_bands"]) == (1, 0.5, False)
+    assert not results["protocol"]["inference"].get("short_side")
+    assert run("audit", *data, f"output_dir={tmp_path / 'audit'}").status in (0, 1)

@@ -1,10 +1,11 @@
 """Composing configs with Hydra, and turning its errors into UserErrors."""
 
+import io
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib import resources
 from itertools import pairwise
 from pathlib import Path
@@ -22,8 +23,12 @@ from omegaconf.errors import OmegaConfBaseException
 from ...errors import UserError, did_you_mean, format_list
 from ...files import as_path
 from .overrides import quote
+from .users_configs import users_configs_first
 
 Config = dict[str, Any]
+
+# Hydra refuses a `+` before a key that has a value. These had none in release 0.1.
+_ONCE_ADDED = ("+ema=", *(f"+dataset.{key}=" for key in ("check_bands", "check_grids", "soft_edges", "task")))
 
 
 def shipped(group: str) -> list[str]:
@@ -76,7 +81,7 @@ def code_folders(flags: Sequence[str]) -> list[str]:
 def composed_dataset(name: str, config_dirs: Sequence[str]) -> Config:
     """What `dataset=NAME` gives, with its interpolations still unresolved."""
     search_path = ",".join(quote(f"file://{folder}") for folder in config_dirs)
-    with _separate_hydra():
+    with _separate_hydra(), users_configs_first(config_dirs):
         hydra.initialize_config_module("segharness.conf", version_base="1.3")
         config = hydra.compose("evaluate", [f"dataset={quote(name)}", f"hydra.searchpath=[{search_path}]"])
     unresolved: Any = OmegaConf.to_container(config.dataset, resolve=False)
@@ -151,11 +156,25 @@ def _as_command(command: str, arguments: Sequence[str]) -> Iterator[None]:
             del os.environ["HYDRA_FULL_ERROR"]
 
 
-def _keeping_added_ema(arguments: Sequence[str]) -> list[str]:
-    """Before `ema` was a section of train.yaml, a user could add a value of that name, and still can."""
-    if any((Path(folder) / "ema").is_dir() for folder in config_dirs(arguments)):
-        return list(arguments)  # It chooses from the user's config group.
-    return [f"+{argument}" if argument.startswith("+ema=") else argument for argument in arguments]
+def _keeping_added_keys(arguments: Sequence[str]) -> list[str]:
+    groups = [folder for folder in config_dirs(arguments) if (Path(folder) / "ema").is_dir()]
+    # With a config group of that name, `+ema=` chooses from it.
+    added = tuple(key for key in _ONCE_ADDED if not (groups and key == "+ema="))
+    return [f"+{argument}" if argument.startswith(added) else argument for argument in arguments]
+
+
+def users_config(command: str, flags: Sequence[str], overrides: Sequence[str]) -> DictConfig | None:
+    """The unresolved config, with Hydra's own section. None without files of the user's, or if it does not compose."""
+    flags = [flag for flag in flags if flag not in ("-m", "--multirun", "--resolve")]
+    if not flags:
+        return None
+    try:
+        with redirect_stdout(io.StringIO()) as printed:
+            run_hydra(command, [*overrides, *flags, "--cfg=all"], lambda _: None)
+        config = OmegaConf.create(printed.getvalue())
+    except (UserError, yaml.YAMLError):
+        return None
+    return config if isinstance(config, DictConfig) and "hydra" in config else None
 
 
 def run_hydra(command: str, arguments: Sequence[str], job: Callable[[DictConfig], None]) -> None:
@@ -172,7 +191,7 @@ def run_hydra(command: str, arguments: Sequence[str], job: Callable[[DictConfig]
             # Raised through Hydra, it would gain a line that repeats the command.
             failures.append(error)
 
-    with _as_command(command, _keeping_added_ema(arguments)):
+    with _as_command(command, _keeping_added_keys(arguments)), users_configs_first(config_dirs(arguments)):
         hydra.main(config_path="pkg://segharness.conf", config_name=command, version_base="1.3")(task)()
         if failures:
             raise failures[0]

@@ -10,6 +10,13 @@ from hydra.utils import get_object, instantiate
 from ...errors import UserError, did_you_mean
 from .typed_arguments import as_parameter_takes
 
+# What shipped configs gained since release 0.1. A user's config may extend one, with a `_target_` that lacks these.
+_LATER_DEFAULTS = {
+    **dict.fromkeys(["root", "overlap", "mean", "std", "encoding", "scores", "background", "binary"]),
+    "class_property": "auto",
+    "task": "instance",
+}
+
 
 def target_of(config: Mapping[str, Any], key: str) -> Any:
     if not isinstance(config, Mapping) or "_target_" not in config:
@@ -31,11 +38,20 @@ def takes_argument(target: Any, name: str) -> bool:
     return name in inspect.signature(target).parameters
 
 
+def _accepts(target: Any, name: str) -> bool:
+    parameters = inspect.signature(target).parameters
+    return name in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+
+
 def build(config: Mapping[str, Any], key: str, **offered: Any) -> Any:
     """Call a config's `_target_`. What is `offered` is passed too, if it takes it and the config is silent."""
     target = target_of(config, key)
     arguments = {name: value for name, value in offered.items() if takes_argument(target, name)}
     arguments |= {name: value for name, value in config.items() if name != "_target_"}
+    if not is_built_in(config):
+        for name, default in _LATER_DEFAULTS.items():
+            if name in arguments and arguments[name] == default and not _accepts(target, name):
+                del arguments[name]
     signature = inspect.signature(target)
     try:
         signature.bind(**arguments)

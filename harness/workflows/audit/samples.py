@@ -63,7 +63,7 @@ def inspect_sample(data: SegmentationData, split: str, item: Item, with_labels: 
 
 
 def read_pixels(data: SegmentationData, item: Item) -> np.ndarray:
-    return _pixels_of(data.load_image(item))
+    return _pixels_of(data.load_without_truth(item))
 
 
 def _pixels_of(sample: Sample) -> np.ndarray:
@@ -73,7 +73,7 @@ def _pixels_of(sample: Sample) -> np.ndarray:
 def _inspect_image(data: SegmentationData, sample: InspectedSample, source: Source) -> Size | None:
     """Returns the image's size, or None if it is unreadable."""
     try:
-        loaded = data.load_image(sample.item)
+        loaded = data.load_without_truth(sample.item)
     except UserError as error:
         sample.report("unreadable_image", str(error))
         return None
