@@ -70,6 +70,33 @@ def test_a_key_of_the_same_name_that_a_user_added_stays_theirs(blocks, tmp_path)
     assert results["warnings"] == []
 
 
+def with_experiment(folder, text):
+    (folder / "experiment").mkdir()
+    (folder / "experiment/mine.yaml").write_text(f"# @package _global_\n{text}")
+    return [f"--config-dir={folder}", "experiment=mine"]
+
+
+@pytest.mark.parametrize(
+    ("text", "typed", "expected"),
+    [
+        ("corruption: haze", "corruption.severity=4", ("haze", 4)),
+        ("corruption: {_target_: tests.robustness.parts.darken, severity: 2}", "corruption=jpeg", ("jpeg", 2)),
+        ("corruption: fog\nnote: ${corruption}", "corruption=jpeg", None),
+        ("defaults: [/corruption: fog]", "corruption=jpeg", None),
+        ("", "+corruption=haze", None),
+    ],
+)
+def test_the_command_line_changes_a_corruption_or_a_key_of_the_users(blocks, tmp_path, text, typed, expected):
+    if "defaults" in text:
+        (tmp_path / "corruption").mkdir()
+        for name in ("fog", "jpeg"):
+            (tmp_path / f"corruption/{name}.yaml").write_text(f"name: {name}")
+    results = evaluate(tmp_path / "run", *with_experiment(tmp_path, text or "seed: 0"), *blocks[1], typed)
+    corruption = results["protocol"].get("corruption")
+    assert (corruption and (corruption["name"], corruption["severity"])) == expected
+    assert ("No image is corrupted" in str(results["warnings"])) == (expected is None and "defaults" not in text)
+
+
 @pytest.mark.parametrize(
     ("overrides", "words"),
     [
@@ -102,3 +129,11 @@ def test_a_cell_of_a_robustness_run_has_the_intervals_of_its_single_run(tmp_path
     for score in (found.results["cells"]["gaussian_noise"]["5"]["score"], found.results["overall"]["score"]):
         assert (score["low"], score["high"]) == pytest.approx((interval["low"], interval["high"]))
     assert found.run.results["warning_codes"] == ["small_sample"]
+
+
+def test_a_robustness_run_shows_the_conditions_and_the_cost_that_it_measured(blocks, tmp_path):
+    grid = ["corruptions=[haze]", "severities=[1]", "metrics=[conditions,cost]", f"output_dir={tmp_path}"]
+    printed = run("robustness", *blocks[1], *grid).ok().out
+    for text in (printed, (tmp_path / "report.html").read_text()):
+        assert "latency" in text
+        assert "under which condition" in text

@@ -6,11 +6,13 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from ...errors import UserError, format_list
+from ...errors import UserError, did_you_mean, format_list
+from ...log import warn
 from ...transforms.catalogue import BUILT_IN
 from ...transforms.corruption import DEFAULT_SEVERITY, Corruption, CorruptionSource
 from ..launch.job import Job
 from .compose import Config, resolved
+from .corruption_overrides import is_corruption_key
 from .parts import has_target, part_of
 
 _COMMON_KEYS = ("name", "severity")
@@ -39,11 +41,34 @@ def corruption_source(section: Config) -> CorruptionSource:
     return section["name"]
 
 
+def _names_corruption(section: Config) -> bool:
+    return has_target(section) or section["name"] in BUILT_IN
+
+
 def asks_for_corruption(job: Job) -> bool:
-    """Release 0.1 had no such key, so one that others refer to is the user's own."""
-    references = [key for key in job.interpolated if key.partition(".")[0] == "corruption"]
-    is_typed = any(argument.startswith("corruption=") for argument in job.arguments)
-    return job.config.get("corruption") is not None and (is_typed or not references)
+    """Release 0.1 had no such key, so one that is added, referred to or a config group is the user's own."""
+    given = job.config.get("corruption")
+    keys = given if isinstance(given, Mapping) else {"name": given}
+    is_named = has_target(keys) or keys.get("name") is not None
+    if not is_named and "name" in keys:  # As for the null of a sweep.
+        return False
+    typed = {argument.partition("=")[0] for argument in job.arguments}
+    if any(map(is_corruption_key, job.choices)):
+        return False
+    if "corruption" in typed and isinstance(given, Mapping):
+        return True
+    is_known = is_named and _names_corruption(corruption_section(given, job))
+    is_referred_to = any(map(is_corruption_key, job.interpolated))
+    is_added = "+corruption" in typed and not has_target(keys)
+    if not (is_referred_to or is_added) and (is_known or "corruption.severity" in typed):
+        return True
+    if is_known or not is_referred_to:
+        warn(
+            "no_effect",
+            "No image is corrupted: corruption is taken as a key of your own, as it has a +, another key refers to "
+            f"it, or it names no corruption.{'' if is_known else did_you_mean(str(keys.get('name')), BUILT_IN)}",
+        )
+    return False
 
 
 def build_corruption(job: Job) -> Corruption | None:

@@ -120,17 +120,6 @@ def _refuse_expanded_tables(overrides: Sequence[str]) -> None:
             raise UserError(f"The shell has split the table of {key}. Quote it: '{key}={{{','.join(values)}}}'.")
 
 
-def _as_corruption_key(override: str) -> str:
-    """`corruption=NAME corruption.severity=2` reads like a config group, and is none.
-
-    A shipped group would take the key away from users of release 0.1, who could add it with a value of their own.
-    """
-    key, _, value = override.partition("=")
-    if key == "corruption" and value != "null" and not value.startswith("{"):
-        return f"++corruption.name={value}"
-    return f"++{override}" if key.startswith("corruption.") else override
-
-
 def is_multirun(flags: Sequence[str]) -> bool:
     return "-m" in flags or "--multirun" in flags
 
@@ -146,7 +135,7 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
         else:
             overrides.append(argument)
     _refuse_expanded_tables(overrides)
-    return flags, [_quote_override(_as_corruption_key(override), is_multirun(flags)) for override in overrides]
+    return flags, [_quote_override(override, is_multirun(flags)) for override in overrides]
 
 
 def _parsed(overrides: Sequence[str]) -> list[Override]:

@@ -23,6 +23,7 @@ from ...garbage_collection import collector_paused
 from ...limits import adjusted_limits
 from ...results.folder import RunFolder
 from ..config.compose import code_folders, config_dirs, interpolated_keys, resolved, run_hydra, shipped
+from ..config.corruption_overrides import with_corruption_keys
 from ..config.overrides import (
     first_choices,
     given_values,
@@ -179,6 +180,7 @@ def launch(command: str, arguments: Sequence[str], examples: str) -> int:
         print(_help(command, examples))
         return 0
     flags, overrides = split_arguments(arguments)
+    overrides = with_corruption_keys(command, flags, overrides)
     template = Job(
         command,
         config={},
