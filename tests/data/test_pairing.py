@@ -132,8 +132,8 @@ def test_files_that_a_suffix_passes_over_are_named_unless_they_are_a_sample_s(tm
 def test_masks_without_an_image_are_scored_with_a_warning(tmp_path):
     overrides = [*job(tmp_path, "12345", "12345"), f"dataset.images={files(tmp_path / 'images', '1')}"]
     results = evaluate(tmp_path / "run", *overrides)
-    (warning,) = results["warnings"]
-    assert results["num_samples"] == 5
+    warning, _ = results["warnings"]
+    assert (results["num_samples"], results["warning_codes"]) == (5, ["unpaired_files", "small_sample"])
     assert f"4 label files without an image: {tmp_path / 'masks/2.png'}" in warning
     files(tmp_path / "images", "9")
     refusal(tmp_path, *overrides).refused("1 image without labels", "9.png", "4 label files without an image", "2.png")
