@@ -18,7 +18,6 @@ import numpy as np
 from .analysis.arrays import PathLike, array_protocol, label_space, run_from_records
 from .analysis.comparison import Comparison, compare_all
 from .analysis.comparison_files import write_comparison
-from .analysis.export.files import export_runs
 from .analysis.export.options import ExportOptions
 from .analysis.report import write_report
 from .analysis.robustness.comparison import RobustnessComparison, compare_runs
@@ -35,6 +34,7 @@ from .results.run import Run
 from .schema import CheckpointMetadata, Record, with_metric_part
 from .scores.matching import MatchSettings
 from .tasks.semantic.view import SemanticView
+from .workflows.export import export_runs
 
 if TYPE_CHECKING:
     from torch import nn

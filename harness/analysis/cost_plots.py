@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
-from math import ceil, isfinite
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,8 @@ from ..render.figures import (
     GREY,
     HALF,
     Picture,
-    add_legend,
+    add_legend_above,
     clip_score_axis,
-    nominal_size,
     plot,
     shorten_label,
 )
@@ -65,15 +64,6 @@ def _pareto_front(points: Sequence[_Point], info: MetricInfo) -> list[_Point]:
     return front
 
 
-def _add_names(axes: Any, handles: Sequence[Any], names: Sequence[str]) -> None:
-    """Above the plot, where the legend's markers are not taken for points."""
-    width, height = nominal_size(axes.figure)
-    columns = min(max(int((width - 0.9) / (0.5 + 0.075 * max(map(len, names)))), 1), len(names))
-    axes.figure.subplots_adjust(top=1 - (0.15 + 0.19 * ceil(len(names) / columns)) / height)
-    spacing = {"borderpad": 0, "handletextpad": 0, "columnspacing": 1}
-    add_legend(axes, handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, **spacing)
-
-
 def _draw(points: Sequence[_Point], info: MetricInfo, column: CostColumn, axes: Any) -> None:
     from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
@@ -94,7 +84,7 @@ def _draw(points: Sequence[_Point], info: MetricInfo, column: CostColumn, axes: 
         clip_score_axis(axes)
     axes.set(xlabel=column.heading, ylabel=f"{info.label}, {info.unit}".rstrip(", "))
     if len(points) <= _MAX_NAMED:
-        _add_names(axes, handles, [shorten_label(point.name, 44) for point in points])
+        add_legend_above(axes, handles, [shorten_label(point.name, 44) for point in points])
 
 
 def cost_plots(settings: Sequence[Setting], metric: str) -> Iterator[Picture]:

@@ -21,14 +21,26 @@ def _class_names(run: Run) -> list[str]:
 
 
 def refuse_unless_paired(baseline: Run, run: Run) -> None:
-    """Raise unless both runs have the same task, samples, ground truth and classes."""
+    """Raise unless the two can be tested against each other."""
+    refuse_unless_comparable(baseline, run)
+    if not view_of(run.results["protocol"]["task"]).pairs_samples:
+        raise UserError(
+            f"{run.name} has no score for each image to pair. To set such runs in one table, use segharness export."
+        )
+
+
+def refuse_unless_comparable(baseline: Run, run: Run) -> None:
+    """Raise unless both runs have the same task and, if it pairs them, the same samples, ground truth and classes."""
     both = f"{baseline.name} and {run.name}"
     baseline_task, run_task = baseline.results["protocol"]["task"], run.results["protocol"]["task"]
     if run.results["headline"] is None:
         raise UserError(f"{run.name} has no scores, as its split has no labels. Compare runs on a labelled split.")
     if baseline_task != run_task:
         raise UserError(f"{both} are of different tasks, {baseline_task} and {run_task}. Compare like with like.")
-    view_of(run_task).check_comparable(baseline, run)
+    view = view_of(run_task)
+    view.check_comparable(baseline, run)
+    if not view.pairs_samples:
+        return
 
     baseline_truths, run_truths = _truth_digests(baseline), _truth_digests(run)
     if unpaired := sorted(baseline_truths.keys() ^ run_truths.keys()):

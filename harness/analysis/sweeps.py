@@ -1,26 +1,31 @@
 """The table of a sweep: each job's overrides and scores."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
 from ..files import write_json, write_text
+from ..labels import LabelSpace
 from ..log import warn
 from ..render.table import Cell, Score, Table, to_csv
 from ..results.distribution_file import read_distribution
 from ..results.folder import RunFolder
 from ..results.robustness_file import is_robustness_run, read_robustness
 from ..results.sweep_jobs import FORMAT_VERSION, UNFINISHED, SweepJob
-from ..schema import MetricInfo, ModelCost, info_of
+from ..schema import MetricInfo, ModelCost, RunProtocol, info_of
 from ..scores import image_sets
 from ..tasks.scoring import upgrade_results
 from ..tasks.tables import scores_at_least
 from .cost_tables import cost_columns, cost_note, device_phrase
 
 _CSV_FACTS = ("dataset", "split", "num_samples", "partial", "run", "error", "warnings")
+_OTHER_CLASSES = (
+    "Runs on one split differ in their classes, dataset.class_map or dataset.exclude_from_mean, so their scores do "
+    "not compare."
+)
 
 
 @dataclass(frozen=True)
@@ -40,9 +45,11 @@ class _Row:
     terminal_scores: Mapping[str, MetricInfo] = field(default_factory=dict)
     """The scores that get a column on the terminal."""
     cost: ModelCost | None = None
+    scored_classes: Hashable = None
+    """Differs between runs whose means are over different classes."""
 
     def describe(self) -> dict[str, Any]:
-        left_out = ("terminal_scores",) if self.cost else ("terminal_scores", "cost")
+        left_out = ["terminal_scores", "scored_classes", *([] if self.cost else ["cost"])]
         return {key: value for key, value in vars(self).items() if key not in left_out}
 
     @property
@@ -52,6 +59,24 @@ class _Row:
         if self.error:
             return "FAILED"
         return f"{self.dataset} {self.split}{' (partial)' if self.partial else ''}"
+
+
+def _scored_classes(protocol: RunProtocol) -> Hashable:
+    if "labels" not in protocol:
+        return None
+    labels = LabelSpace.from_description(protocol["labels"])
+    return frozenset(labels.names), frozenset(labels.class_map), frozenset(labels.exclude_from_mean)
+
+
+def _warned_of_other_classes(rows: Sequence[_Row]) -> list[_Row]:
+    """Rows on one split seem to compare. Those that do not get a warning."""
+    classes: dict[str, set[Hashable]] = {}
+    for row in rows:
+        classes.setdefault(row.scored_on, set()).add(row.scored_classes)
+    return [
+        replace(row, warnings=[*row.warnings, _OTHER_CLASSES]) if len(classes[row.scored_on]) > 1 else row
+        for row in rows
+    ]
 
 
 def _evaluation_row(job: SweepJob, folder: Path, root: Path) -> _Row:
@@ -75,6 +100,7 @@ def _evaluation_row(job: SweepJob, folder: Path, root: Path) -> _Row:
         metrics=metrics,
         terminal_scores=shown,
         cost=results.get("cost"),
+        scored_classes=_scored_classes(results["protocol"]),
     )
 
 
@@ -145,12 +171,14 @@ def _brief_table(rows: Sequence[_Row], swept_keys: Sequence[str]) -> Table:
     header = [*swept_keys, "scored on", "warnings", *(info.label for _, info in columns)]
     header += [column.heading for column in costs]
     note = cost_note([(row.run, row.cost) for row in rows])
+    if any(_OTHER_CLASSES in row.warnings for row in rows):
+        note = f"{_OTHER_CLASSES} {note}".strip()
     return Table(header, cell_rows, note=note, left=len(swept_keys) + 1)
 
 
 def write_sweep(root: Path, jobs: Sequence[SweepJob]) -> list[Table | str]:
     """Write sweep.json and sweep.csv. Returns the table, for `show`."""
-    rows = [row for job in jobs for row in _rows(job, root)]
+    rows = _warned_of_other_classes([row for job in jobs for row in _rows(job, root)])
     swept_keys = list(dict.fromkeys(key for row in rows for key in row.overrides))
     write_json(root / "sweep.json", {"format_version": FORMAT_VERSION, "runs": [row.describe() for row in rows]})
     write_text(root / "sweep.csv", to_csv(_full_table(rows, swept_keys)))

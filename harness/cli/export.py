@@ -7,13 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..analysis.export.files import Export, export_runs
+from ..analysis.export.files import Export
 from ..analysis.export.options import CHOICES, DEFAULT_COUNT, PARTS, UNCERTAINTIES, ExportOptions
 from ..errors import UserError, count
 from ..files import as_path
 from ..render.terminal import show
 from ..results.examples import Example
 from ..results.run import Run
+from ..workflows.export import export_runs
 from .arguments import Parser
 
 _DATASET = "dataset."

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -142,6 +143,15 @@ def add_legend(owner: Any, handles: Sequence[Any], names: Sequence[str], **optio
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set_text(name)
     return legend
+
+
+def add_legend_above(axes: Any, handles: Sequence[Any], names: Sequence[str]) -> None:
+    """In as many columns as fit. Above the plot, the legend's markers are not taken for points."""
+    width, height = nominal_size(axes.figure)
+    columns = min(max(int((width - 0.9) / (0.5 + 0.075 * max(map(len, names)))), 1), len(names))
+    axes.figure.subplots_adjust(top=1 - (0.15 + 0.19 * ceil(len(names) / columns)) / height)
+    spacing = {"borderpad": 0, "handletextpad": 0.3, "handlelength": 1.4, "columnspacing": 1}
+    add_legend(axes, handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, **spacing)
 
 
 def picture(image: Image.Image, caption: str = "", photo: bool = False) -> Picture:

@@ -242,11 +242,17 @@ class FigureFile:
     spans_page: bool
 
 
+_MAX_WAITING_FIGURES = 24
+"""LaTeX stops when 52 floats wait for a place, and the paper has its own."""
+
+
 def figures_to_latex(figures: Iterable[FigureFile]) -> str:
     parts = []
     # LaTeX looks for pictures beside the main file, and not beside the fragment.
     folder = r"\ifx\CurrentFilePath\empty\else\CurrentFilePath/\fi"
-    for figure in figures:
+    for number, figure in enumerate(figures):
+        if number and number % _MAX_WAITING_FIGURES == 0:
+            parts.append(r"\clearpage")
         environment = "figure*" if figure.spans_page else "figure"
         lines = [
             rf"\begin{{{environment}}}",

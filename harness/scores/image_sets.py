@@ -103,7 +103,7 @@ def _describe_set(records: Sequence[Record], set_name: str) -> SetDescription:
     }
 
 
-def _file_digests(records: Sequence[Record], set_name: str) -> set[str]:
+def file_digests(records: Sequence[Record], set_name: str) -> set[str]:
     return {record["digests"]["image"] for record in _records_of(records, set_name)}
 
 
@@ -130,7 +130,7 @@ def _warnings(
             f"The real images are {format_list(real['sizes'], 2)} and the generated ones "
             f"{format_list(generated['sizes'], 2)}. Resizing from different sizes alone moves both scores.",
         )
-    shared = len(_file_digests(records, "real") & _file_digests(records, "generated"))
+    shared = len(file_digests(records, "real") & file_digests(records, "generated"))
     if shared:
         yield RunWarning("shared_files", f"Both sets hold the same file in {shared:,} cases, which lowers both scores.")
 

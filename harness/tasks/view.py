@@ -47,6 +47,8 @@ class TaskView:
     """What a dataset gives as its `task`."""
     rescore_keys: Collection[str] = ()
     """The dotted keys that `segharness rescore` can change."""
+    pairs_samples: bool = True
+    """Whether two runs score the same samples, so that they can be tested against each other."""
 
     def task_class(self) -> "type[Task]":
         """The half that needs torch. Import it here, so that reading runs stays quick."""
@@ -94,13 +96,15 @@ class TaskView:
         """The task's own rules, for the sentence that states the protocol."""
         return []
 
-    def protocol_sentence(self, results: Results) -> str:
-        protocol, size = results["protocol"], count(results["num_samples"], "image")
-        if side := protocol.get("reading", {}).get("window"):
+    def size_phrase(self, results: Results) -> str:
+        size = count(results["num_samples"], "image")
+        if side := results["protocol"].get("reading", {}).get("window"):
             size = f"{count(results['num_samples'], 'window')} of {side:,} pixels"
-        if results["partial"]:
-            size = f"the first {size} only"
-        phrases = [f"{self.data_phrase(protocol)}, {size}"]
+        return f"the first {size} only" if results["partial"] else size
+
+    def protocol_sentence(self, results: Results) -> str:
+        protocol = results["protocol"]
+        phrases = [f"{self.data_phrase(protocol)}, {self.size_phrase(results)}"]
         if corruption := protocol.get("corruption"):
             phrases.append(f"corrupted by {corruption['name']} at severity {corruption['severity']}")
         if "inference" in protocol:
@@ -111,7 +115,7 @@ class TaskView:
         return "; ".join(phrases) + "."
 
     def check_comparable(self, baseline: Run, run: Run) -> None:
-        """Refuse two runs of this task whose records cannot be paired."""
+        """Refuse two runs of this task whose scores do not mean the same."""
 
     def comparison_warnings(self, runs: Sequence[Run]) -> Iterable[str]:
         return ()

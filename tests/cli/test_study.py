@@ -101,6 +101,14 @@ def test_the_studys_latex_fits_a_two_column_page(root, tmp_path, missing):
     compile_fragments([root / "sweep/study.tex"], tmp_path, missing, packages="booktabs")
 
 
+def test_an_export_has_the_studys_plots_and_says_how_its_table_differs(root, tmp_path, monkeypatch):
+    monkeypatch.setattr("segharness.analysis.export.files.figures_of", lambda *_: [])
+    run("export", root / "sweep", "--only", "figures", "table", "--scores", "miou", "--output-dir", tmp_path).ok()
+    plots = sorted(file.name for file in (tmp_path / "figures").glob("*.pdf"))
+    assert [name.split("-")[:2] for name in plots] == [["gains", "both"], ["gains", "urban"]]
+    assert "scores on the whole split" in (tmp_path / "table.md").read_text(encoding="utf-8")
+
+
 def test_a_failed_check_and_a_missing_arm_still_end_in_a_table_that_says_so(root, tmp_path):
     folder = tmp_path / "sweep"
     for arm in ("real", "synthetic"):

@@ -17,6 +17,7 @@ from segharness.data.formats.parquet import hub_table
 from segharness.demo.mushrooms import draw_real_beds
 from segharness.render.figure_files import spans_page
 from segharness.render.figures import add_legend, plot
+from segharness.render.latex import FigureFile, figures_to_latex
 from segharness.tasks.semantic.plots import confusion_plot
 from tests.helpers import CHECKOUT, evaluate, run, save, saved_masks
 from tests.latex import compile_fragments
@@ -82,6 +83,13 @@ def test_every_plot_is_written_at_column_width_and_compiles(root, tmp_path, miss
     assert "the 2 on which the methods' mIoU differs most" in (out / "qualitative.tex").read_text()
     log = compile_fragments([f"results/{name}.tex" for name in ("table", "figures", "qualitative")], tmp_path, missing)
     assert "results/qualitative.pdf" in log
+
+
+def test_the_plots_of_many_methods_compile(tmp_path, missing):
+    save(tmp_path / "plot.png", np.zeros((8, 8)))
+    figures = [FigureFile("plot.png", "A plot.", f"fig:{number}", False) for number in range(60)]
+    (tmp_path / "figures.tex").write_text(figures_to_latex(figures))
+    compile_fragments(["figures.tex"], tmp_path, missing)
 
 
 def test_a_large_matrix_spans_the_page_and_a_legend_keeps_every_name():

@@ -96,17 +96,19 @@ def test_chosen_columns_of_instances(tmp_path):
 
 def test_the_lowest_error_is_best_and_a_score_without_a_test_is_named(runs, tmp_path):
     loaded = [segharness.load(folder) for folder in runs[:3]]
-    for each, error in zip(loaded, [2.5, 1.25, None], strict=True):
+    for each, error in zip(loaded, [1.251, 1.25, None], strict=True):
         each.results["metrics"]["error"] = error
         each.results["metric_info"]["error"] = segharness.MetricInfo("error", "mm", "lower").describe()
     segharness.export(*loaded, output_dir=tmp_path, scores=["error"], only="table")
     assert markdown_rows(tmp_path) == [
         ["method", "error (mm)"],
-        ["a", "2.50"],
+        ["a", "1.25"],
         ["b", "<strong>1.25</strong>"],
         ["c", "-"],
     ]
-    assert "There is no test for error (mm)." in (tmp_path / "table.md").read_text(encoding="utf-8")
+    assert "It is chosen before rounding. There is no test for error (mm)." in (tmp_path / "table.md").read_text(
+        encoding="utf-8"
+    )
 
 
 def test_bad_options_are_refused_before_anything_is_written(runs, tmp_path):
@@ -156,6 +158,26 @@ def test_runs_in_memory_and_protocols_that_differ(runs, tmp_path):
     assert "200 images. For foggy: corrupted by fog at severity 2." in files[1].read_text(encoding="utf-8")
 
 
+def test_fid_runs_share_a_table_if_their_real_images_and_extractor_are_the_same(tmp_path):
+    first, second = (segharness.load(STORED / "image_sets") for _ in range(2))
+    del second.records[-1]
+    second.results["sets"]["generated"]["images"], second.results["metrics"]["fid"] = 5, 0.125
+    segharness.export(first, second, names=["a", "b"], output_dir=tmp_path)
+    assert [cells[1] for cells in markdown_rows(tmp_path)] == ["FD-DINOv2", "0.20", "<strong>0.12</strong>"]
+    text = (tmp_path / "table.md").read_text(encoding="utf-8")
+    for words in ("8 real images", "For b: 5 generated images", "no test for FD-DINOv2", "sets differ in size"):
+        assert words in text
+    assert "has no best unless" in text
+    with pytest.raises(segharness.UserError, match="no score for each image"):
+        segharness.compare(first, second)
+    del second.records[0]
+    with pytest.raises(segharness.UserError, match="different real images"):
+        segharness.export(first, second, names=["a", "b"], output_dir=tmp_path)
+    second.results["provenance"]["weights_hash"] = "other"
+    with pytest.raises(segharness.UserError, match="different feature extractors"):
+        segharness.export(first, second, names=["a", "b"], output_dir=tmp_path)
+
+
 def test_tables_of_any_width_fit_a_two_column_page(runs, tmp_path, missing):
     names = [*NAMES[:2], "model=segformer model.weights=runs/a_very/long/path/checkpoints/best.ckpt " + AWKWARD[4]]
     table(tmp_path / "7", *runs[:3], "--names", *names, "--uncertainty", "all")
@@ -201,6 +223,14 @@ def test_tables_and_plots_need_no_torch(tmp_path):
 def test_a_sweep_on_two_sets_of_samples_gets_a_table_for_each(tmp_path, jobs_in_this_process):
     job = saved_masks(tmp_path, [[0, 1], [1, 1]], [[0, 1], [0, 0]], 2)
     run("evaluate", "-m", *job, "dataset.limit=1,2", "examples=0", f"output_dir={tmp_path / 'sweep'}").ok()
+    assert "differ in their classes" not in (tmp_path / "sweep/sweep.csv").read_text()
     (first,) = table(tmp_path / "out", tmp_path / "sweep", "--names", "one", "both")
     assert (first["method"], first["miou"]) == ("one", "1.0")
     assert markdown_rows(tmp_path / "out/folder-test")[1][:2] == ["both", "33.3"]
+
+
+def test_a_sweep_says_when_its_means_are_over_other_classes(tmp_path, jobs_in_this_process):
+    job = [*saved_masks(tmp_path, [[0, 1]], [[0, 0]], ["sand", "rock"]), "examples=0"]
+    swept = run("evaluate", "-m", *job, "dataset.class_map=null,{rock:sand}", f"output_dir={tmp_path / 'sweep'}").ok()
+    assert "differ in their classes" in swept.out
+    assert (tmp_path / "sweep/sweep.csv").read_text().count("differ in their classes") == 2

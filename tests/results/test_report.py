@@ -195,10 +195,24 @@ def test_a_table_too_large_keeps_the_worst_images_and_says_so():
 
 def test_a_comparison_gets_a_report(tmp_path, visit):
     runs = simulated(tmp_path, (0, 1), images=300, classes=5, sites=3, labels=LabelSpace.of(AWKWARD).describe())
+    runs[0] = runs[0].rename(tmp_path / "a_b & <c>")
+    for shade, folder in enumerate(runs):
+        layers = {"image": np.zeros((8, 8, 3)), "truth": np.zeros((8, 8)), "prediction": np.full((8, 8), shade)}
+        pictures = {part: Image.fromarray(layer.astype(np.uint8)) for part, layer in layers.items()}
+        files = save_pictures(folder / "examples", "0", pictures)
+        kept = [{"id": name, "rank": "worst", "score": 1 - shade, "files": files} for name in ("7", folder.name)]
+        write_examples(folder / "examples", kept)
     run("compare", *runs, "--output-dir", tmp_path / "out").ok()
     page = visit(tmp_path / "out" / "report.html")
-    assert page.inner_text(".lead").startswith("b is better than a")
+    assert page.inner_text(".lead").startswith("b is better than a_b & <c>")
     assert AWKWARD[0] in page.inner_text("main")
+    captions = page.locator(".gallery figcaption").all_inner_texts()
+    assert captions == ["image", "ground truth", "a_b & <c>, mIoU 100.0", "b, mIoU 0.0"]
+    page.locator(".gallery button").nth(2).click()
+    assert 'image "7"' in page.inner_text("dialog h3")
+    for key, layers in [("Shift", captions[::2]), ("3", captions[::3]), ("o", ["image"])]:
+        page.keyboard.press(key)
+        assert page.evaluate("[...document.querySelectorAll('.stage img')].map(i => i.alt.split(':')[0])") == layers
 
 
 @pytest.mark.slow

@@ -153,7 +153,7 @@ def test_an_interrupted_job_goes_on_with_two_processes(blocks, scored, tmp_path,
     run("robustness", *job).refused("never overwritten")
 
 
-def test_compare_says_which_model_holds_up_better(blocks, scored, tmp_path, missing):
+def test_compare_says_which_model_holds_up_better(blocks, scored, tmp_path, missing, monkeypatch):
     plain, adapting = scored[0], tmp_path / "adapting"
     robustness(adapting, *blocks[1], *GRID, "severities=[2,3,5]", "+model.adapts=true", "examples=0")
     outcome = run("compare", plain, adapting, "--output-dir", tmp_path / "both").ok()
@@ -174,6 +174,10 @@ def test_compare_says_which_model_holds_up_better(blocks, scored, tmp_path, miss
     mixed = run("compare", plain / "results.json", adapting, "--json", tmp_path / "clean.json").ok()
     assert "only the clean scores are compared" in mixed.err
     compile_fragments(["both/comparison.tex"], tmp_path, missing, packages="booktabs")
+    monkeypatch.setattr("segharness.analysis.export.figures._report_sections", lambda _: [])
+    monkeypatch.setattr("segharness.analysis.export.figures.image_score_plots", lambda *_: [])
+    segharness.export(plain, adapting, names=["_first", "second"], only="figures", output_dir=tmp_path)
+    assert ">_first</text>" in (tmp_path / "figures/corruptions.svg").read_text()
 
 
 def test_python_gives_the_commands_scores_and_keeps_nothing_on_disk(blocks, scored):

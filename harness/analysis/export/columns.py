@@ -1,7 +1,7 @@
 """The columns of the exported table. Every kind of column comes from `columns_of`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ...errors import UserError, did_you_mean, format_list
@@ -74,6 +74,11 @@ def _class_columns(results: Results, key: str, wanted: Sequence[str]) -> Iterato
         )
 
 
+def _without_percent_remark(column: Column) -> Column:
+    """With no percentage beside it, a plain number need not say that it is none."""
+    return column if column.info.unit or column.class_name else replace(column, heading=column.info.label)
+
+
 def columns_of(runs: Sequence[Results], options: ExportOptions) -> list[Column]:
     """By default the headline and each class, or the primary scores where there is only one class, and any cost."""
     first = runs[0]
@@ -83,6 +88,8 @@ def columns_of(runs: Sequence[Results], options: ExportOptions) -> list[Column]:
     columns = [_score_column(runs, key) for key in dict.fromkeys(options.scores or defaults)]
     if with_classes:
         columns += _class_columns(first, _class_score_key(first, options.class_score, columns[0].key), options.classes)
+    if not any(column.info.is_percent for column in columns):
+        columns = list(map(_without_percent_remark, columns))
     if not options.scores:
         columns += [_cost_column(runs, cost) for cost in cost_columns([results.get("cost") for results in runs])]
     return columns

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ...errors import UserError
 from ...files import write_text
 from ...garbage_collection import collector_paused
 from ...log import warn
@@ -77,6 +76,8 @@ class Export:
             self._write_table(self.table, options.uncertainty)
         if self.figures:
             self._write_figures()
+        elif "figures" in options.only:
+            warn("not_written", "There are no figures, as the reports of these runs have no plot.")
         if self.qualitative:
             self._write_qualitative(self.qualitative)
         elif options.writes("qualitative") and (self.folder / "qualitative.pdf").exists():
@@ -96,22 +97,17 @@ def _prepare(folder: Path, methods: Sequence[Setting], options: ExportOptions, r
     if options.writes("table"):
         export.table = MethodTable.of(methods, scorings, columns)
     if options.writes("figures"):
-        export.figures = list(figures_of(methods, scorings))
+        metric = next((key for key in options.scores if key in runs[0].metrics), str(runs[0].results["headline"]))
+        export.figures = list(figures_of(methods, scorings, metric))
     return export
 
 
-def export_runs(given: Sequence[Path | Run], folder: Path, options: ExportOptions, redraw: Redraw) -> list[Export]:
-    """A sweep's further sets of samples each get a subfolder. Nothing is written unless all of it can be made."""
-    if folder.exists() and not folder.is_dir():
-        raise UserError(f"{folder} is a file. Choose a folder for the export.")
+def prepare_exports(given: Sequence[Path | Run], folder: Path, options: ExportOptions, redraw: Redraw) -> list[Export]:
+    """A sweep's further sets of samples each get a subfolder. Nothing is written yet."""
     exports: list[Export] = []
     subfolders = {"figures"}
     for methods in methods_of(given, options.names):
         protocol = methods[0].runs[0].results["protocol"]
         subfolder = unused_stem(file_stem(f"{protocol['dataset']} {protocol['split']}"), subfolders) if exports else ""
         exports.append(_prepare(folder / subfolder, methods, options, redraw))
-    for warning in dict.fromkeys(warning for export in exports for warning in export.warnings):
-        warn("compared_run", warning)
-    for export in exports:
-        export.write(options)
     return exports

@@ -7,9 +7,10 @@ from ...errors import UserError, count, format_list, repeated
 from ...log import warn
 from ...results.run import Run
 from ...scores.statistic import Scoring
+from ...tasks.registry import view_of
 from ...tasks.scoring import build_scoring, stored_info
 from ..comparison import records_in_order, upgraded_run
-from ..pairing import refuse_unless_paired, settings_to_compare
+from ..pairing import refuse_unless_comparable, settings_to_compare
 from ..settings import Setting, is_sweep
 
 
@@ -65,7 +66,7 @@ def _joined(settings: Sequence[Setting], names: Sequence[str]) -> list[Setting]:
     if first.results["headline"] is None:
         raise UserError(f"{first.name} has no scores, as its split has no labels. Export runs on a labelled split.")
     for run in others:
-        refuse_unless_paired(first, run)
+        refuse_unless_comparable(first, run)
     return [Setting(name, runs) for name, runs in runs_by_name.items()]
 
 
@@ -82,6 +83,8 @@ Scorings = Mapping[str, Sequence[Scoring]]
 def scorings_of(methods: Sequence[Setting]) -> Scorings:
     """Each run's records under its own protocol, as its results.json has them, in the first run's order of images."""
     first = methods[0].runs[0]
+    if not view_of(first.results["protocol"]["task"]).pairs_samples:
+        return {method.name: [Scoring([]) for _ in method.runs] for method in methods}
     return {
         method.name: [
             build_scoring(records_in_order(run, first), run.results["protocol"], user_info=stored_info(run.results))

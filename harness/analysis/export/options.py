@@ -45,9 +45,12 @@ class ExportOptions:
             raise UserError("--seed is for the random draw of images. Add --choose random, or leave it out.")
         if self.asks_for_images and not self.writes("qualitative"):
             raise UserError("The choice of images is for the qualitative figure. Add qualitative to --only.")
-        asks_for_columns = self.scores or self.classes or self.class_score or self.uncertainty != "auto"
-        if asks_for_columns and not self.writes("table"):
+        if self.asks_for_columns and not self.writes("table"):
             raise UserError("--scores, --classes, --class-score and --uncertainty are for the table. Add it to --only.")
+
+    @property
+    def asks_for_columns(self) -> bool:
+        return bool(self.scores or self.classes or self.class_score or self.uncertainty != "auto")
 
     @property
     def asks_for_images(self) -> bool:

@@ -105,7 +105,7 @@ def qualitative_of(
     """From the saved predictions, or else from the examples that all runs share. None if there is nothing to show."""
     first = methods[0].runs[0]
     image_scores = np.array([scorings[method.name][0].image_scores for method in methods], np.float64)
-    if not image_scores.size and not options.asks_for_images:
+    if not (image_scores.size or options.asks_for_images or "qualitative" in options.only):
         return None
     chooser = _Chooser(options, [record["id"] for record in first.records], image_scores, image_score_info(first).label)
     try:

@@ -90,6 +90,7 @@ class MethodTable:
             yield "Brackets hold 95% intervals over images."
         if any(score.bold for score in scores):
             yield f"The best in each column{' of scores' if self._has_cost else ''} is bold."
+            yield from self._tie_notes(scores)
             yield from self._test_notes(with_seeds=sum(len(method.runs) > 1 for method in self.methods) > 1)
         if any(column.class_name not in (None, column.heading) for column in self.columns):
             yield FEW_IMAGES_NOTE
@@ -97,6 +98,17 @@ class MethodTable:
             yield cost_note([(method.name, cost) for method in self.methods for cost in method.costs])
         if any(score.number == "-" for score in scores):
             yield "A dash is a score that is undefined or was not measured."
+
+    def _tie_notes(self, scores: Sequence[Score]) -> Iterator[str]:
+        """For columns that would seem to break the rule of bold. `scores` runs row by row."""
+        width = len(self.columns)
+        columns = [scores[index::width] for index, column in enumerate(self.columns) if not column.cost]
+        best_numbers = [{score.number for score in column if score.bold} for column in columns]
+        pairs = zip(columns, best_numbers, strict=True)
+        if any(not score.bold and score.number in best for column, best in pairs for score in column):
+            yield "It is chosen before rounding."
+        if not all(best_numbers):
+            yield "A column has no best unless two of its scores differ."
 
     def _test_notes(self, with_seeds: bool) -> Iterator[str]:
         pairs = zip(self.columns, self.rankings, strict=True)

@@ -60,7 +60,7 @@ def _flat_table(comparison: RobustnessComparison) -> Table:
     return Table(header, rows)
 
 
-def _curves(comparison: RobustnessComparison) -> Picture:
+def compared_curves(comparison: RobustnessComparison) -> Picture:
     panels: dict[str, dict[str, Curve]] = {}
     for model in comparison.models:
         for name in dict.fromkeys(cell.name for cell in model.cells):
@@ -74,7 +74,7 @@ def _curves(comparison: RobustnessComparison) -> Picture:
 
 def _write_page(path: Path, comparison: RobustnessComparison) -> None:
     baseline = comparison.models[0].name
-    sections = [Section("Curves", [_curves(comparison)])]
+    sections = [Section("Curves", [compared_curves(comparison)])]
     for contrast in comparison.contrasts:
         sections.append(Section(f"{contrast.name} against {baseline}", list(_contrast_tables(comparison, contrast))))
     page = Page(

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...analysis.report import provenance_section
 from ...errors import count
-from ...render.figures import FULL, Picture, css_colour, open_thumbnail, picture, plot, shorten_label
+from ...render.figures import FULL, Picture, add_legend_above, css_colour, open_thumbnail, picture, plot, shorten_label
 from ...render.formatting import image_name
 from ...render.page import Block, Card, Gallery, Page, Section, write_page
 from ...render.table import Table
@@ -56,6 +56,12 @@ def write_prediction_report(folder: RunFolder) -> Path:
         kind="prediction",
     )
     return write_page(folder.report_file, page)
+
+
+def prediction_plots(folder: RunFolder) -> list[Block]:
+    """The blocks of the report that may be plots."""
+    results, records = read_prediction(folder), cast(list[ImageRecord], folder.records())
+    return [*_estimate_blocks(results, records), *_courses(results, records)]
 
 
 def _cards(results: PredictResults) -> Iterator[Card]:
@@ -114,7 +120,7 @@ def _size_plot(objects: Sequence[Any]) -> Picture:
         axes.hist(diameters, bins=40)
         axes.set(xlabel=f"diameter of a circle of the same area, {unit}", ylabel="objects")
 
-    return plot(draw, "The sizes of the objects that the model found. objects.csv has each.", FULL)
+    return plot(draw, "The sizes of the objects that the model found. objects.csv has each.", FULL, "object-sizes")
 
 
 def _courses(results: PredictResults, records: Sequence[ImageRecord]) -> Iterator[Block]:
@@ -124,8 +130,9 @@ def _courses(results: PredictResults, records: Sequence[ImageRecord]) -> Iterato
         if "seconds" in record:
             frames[record["file"]].append(record)
     names = largest_first(results["estimates"])[:_PLOTTED_CLASSES]
-    classes = {name: (quantities.classes.index(name), css_colour(colours[name])) for name in names}
-    kinds = {kind: (column, None) for column, kind in enumerate(quantities.kinds, len(quantities.classes))}
+    classes: dict[str, Any] = {name: (quantities.classes.index(name), css_colour(colours[name])) for name in names}
+    kind_columns = enumerate(quantities.kinds, len(quantities.classes))
+    kinds: dict[str, Any] = {kind: (column, None) for column, kind in kind_columns}
     unit = "objects" if quantities.counts_objects else "% of the pixels"
     for file, of_video in list(frames.items())[:_PLOTTED_VIDEOS]:
         for lines, label in [(kinds, "coral cover, %"), (classes, unit)]:
@@ -142,7 +149,7 @@ def _course_plot(
     amounts, step = quantities.predicted(frames), -(-len(frames) // _PLOTTED_POINTS)
     starts = np.arange(0, len(frames), step)
     values = ratio(np.add.reduceat(amounts.parts, starts), np.add.reduceat(amounts.wholes, starts))
-    seconds, scale = [frames[start]["seconds"] for start in starts], 1 if quantities.counts_objects else 100
+    seconds, scale = [frames[start]["seconds"] for start in starts.tolist()], 1 if quantities.counts_objects else 100
 
     def draw(axes: Any) -> None:
         marker = "o" if len(starts) <= 40 else None
@@ -151,11 +158,10 @@ def _course_plot(
             for column, colour in lines.values()
         ]
         axes.set(xlabel="seconds", ylabel=label, ylim=(0, None))
-        axes.legend(drawn, list(map(shorten_label, lines)), loc="upper left", bbox_to_anchor=(1, 1))
-        axes.figure.subplots_adjust(right=0.78)
+        add_legend_above(axes, drawn, list(map(shorten_label, lines)))
 
     pooled = f"pooled over {step} frames" if step > 1 else "in each frame"
-    return plot(draw, f"{file}: the model's own figures, {pooled}.", (FULL[0], 3.0))
+    return plot(draw, f"{file}: the model's own figures, {pooled}.", (FULL[0], 3.0), f"{Path(file).stem} {label}")
 
 
 def _galleries(shown: Sequence[Shown], folder: RunFolder) -> list[Gallery]:

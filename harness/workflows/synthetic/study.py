@@ -19,7 +19,6 @@ from ...tasks.semantic.tables import SemanticResults
 from .distribution_schema import DistributionResults
 from .study_schema import DistributionSummary, StoredArm, StoredCase, StoredDifference, StoredSpread
 
-FORMAT_VERSION = 1
 ARMS = ("real", "oversampled", "synthetic")
 _ARMS_BY_BASELINE = {"real": ("oversampled", "synthetic"), "oversampled": ("synthetic",)}
 _SELECTION_WARNING = "selected_on_scored_images"

@@ -3,22 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ...analysis.verdict import is_significant
 from ...files import write_json, write_text
-from ...render.figures import BLUE, FULL, GREY, ORANGE, plot, shorten_label
 from ...render.latex import to_latex
 from ...render.page import Block, Page, Section, write_page
 from ...render.table import Score, Table, to_csv, to_markdown
 from ...scores.differences import Difference
 from .distribution_report import shift_sentences
-from .study import FORMAT_VERSION, Case, Gain, describe_case
-from .study_schema import StudyResults
+from .study import Case, Gain, describe_case
+from .study_plots import gain_plot
+from .study_schema import FILE, FORMAT_VERSION, StudyResults
 from .study_tables import arm_table, csv_table, difference_table, distance_table, gain_table, published_comparison
 
 _METHOD = (
@@ -84,22 +82,6 @@ def _answers(cases: Sequence[Case]) -> Iterator[str]:
     yield f"Do they look like the real data? {answer}"
 
 
-def _draw_gains(case: Case, axes: Any) -> None:
-    """Plot each class's change in IoU from the real arm to each other arm."""
-    classes = case.classes
-    for arm, offset, colour in [("oversampled", -0.12, ORANGE), ("synthetic", 0.12, BLUE)]:
-        if gain := case.gains.get((arm, "real")):
-            by_class = {row.name: (row.delta, row.low, row.high) for row in gain.rows if row.metric == "iou"}
-            delta, low, high = 100 * np.array([by_class[name] for name in classes]).T
-            positions = np.arange(len(classes)) + offset
-            axes.vlines(positions, low, high, color=colour)
-            axes.plot(positions, delta, "o", color=colour, label=f"{arm} - real")
-    axes.axhline(0, color=GREY, lw=1)
-    axes.set_xticks(range(len(classes)), [shorten_label(name, 100 // len(classes) + 2) for name in classes])
-    axes.set(ylabel="change in IoU, points")
-    axes.legend(ncols=2, loc="lower right", bbox_to_anchor=(1, 0.98))
-
-
 def _scenario_section(scenario: str, cases: Sequence[Case]) -> Section:
     blocks: list[Block] = [replace(arm_table(cases, with_classes=True), title="")]
     if published := published_comparison(cases):
@@ -108,9 +90,8 @@ def _scenario_section(scenario: str, cases: Sequence[Case]) -> Section:
         if not case.gains:
             continue
         blocks.append(difference_table(case))
-        if "real" in case.arms:
-            caption = f"{case.variant}: the change in each class, from head to tail, with 95% intervals over images."
-            blocks.append(plot(partial(_draw_gains, case), caption, (FULL[0], 3)))
+        if gains := gain_plot(describe_case(case)):
+            blocks.append(gains)
         blocks += [gain.sentence("miou") for (arm, _), gain in case.gains.items() if arm == "synthetic"]
     if sentences := _distribution_sentences(cases):
         blocks.append(Table(["distribution check"], [[sentence] for sentence in sentences]))
@@ -139,9 +120,7 @@ def write_study(folder: Path, cases: Sequence[Case], warnings: Sequence[str]) ->
 
     stored_cases = [describe_case(case) for case in cases]
     document: list[Table | str] = [*answers, *summary, *details, *notes, *warning_lines]
-    write_json(
-        folder / "study.json", StudyResults(format_version=FORMAT_VERSION, cases=stored_cases, warnings=warnings)
-    )
+    write_json(folder / FILE, StudyResults(format_version=FORMAT_VERSION, cases=stored_cases, warnings=warnings))
     write_text(folder / "study.md", to_markdown(document))
     write_text(folder / "study.tex", to_latex(document))
     write_text(folder / "study.csv", to_csv(csv_table(stored_cases)))

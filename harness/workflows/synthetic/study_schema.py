@@ -1,9 +1,13 @@
 """The types of study.json. An undefined number is NaN here, and null in the file."""
 
-from typing import TypedDict
+from pathlib import Path
+from typing import TypedDict, cast
 
+from ...files import check_version, read_json
 from ...tasks.semantic.tables import FrequencyGroups
 from .distribution_schema import FailedCheck, FeatureComparison
+
+FILE, FORMAT_VERSION = "study.json", 1
 
 
 class StoredSpread(TypedDict):
@@ -66,3 +70,13 @@ class StudyResults(TypedDict):
     format_version: int
     cases: list[StoredCase]
     warnings: list[str]
+
+
+def is_study(folder: Path) -> bool:
+    return (folder / FILE).is_file()
+
+
+def read_study(folder: Path) -> StudyResults:
+    study = cast(StudyResults, read_json(folder / FILE))
+    check_version(study.get("format_version"), FORMAT_VERSION, folder / FILE)
+    return study
