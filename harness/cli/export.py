@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.export.files import Export
-from ..analysis.export.options import CHOICES, DEFAULT_COUNT, PARTS, UNCERTAINTIES, ExportOptions
+from ..analysis.export.options import CHOICES, DEFAULT_COUNT, PARTS, UNCERTAINTIES, UNITS, ExportOptions
 from ..errors import UserError, count
 from ..files import as_path
 from ..render.terminal import show
@@ -34,6 +34,7 @@ def _parser() -> Parser:
     table.add_argument(
         "--uncertainty", choices=UNCERTAINTIES, default="auto", help="auto leaves out the intervals of classes"
     )
+    table.add_argument("--over", choices=UNITS, default="images", help="what the intervals and the marks are over")
     figure = parser.add_argument_group("the qualitative figure")
     figure.add_argument("--images", metavar="ID", help="show these images", **several)
     figure.add_argument("--choose", choices=CHOICES, help="where the methods differ most (default), or a random draw")

@@ -66,7 +66,7 @@ def test_a_comparison_has_the_columns_in_every_format(sweep, tmp_path):
     assert macs == [16 * 24 * PER_PIXEL, 2 * 16 * 24 * PER_PIXEL]
 
 
-def test_an_export_has_the_columns_and_the_plots(sweep, tmp_path, missing):
+def test_an_export_has_the_columns_and_the_plots(sweep, tmp_path, missing, monkeypatch):
     run("export", sweep[0], "--only", "table", "--output-dir", tmp_path).ok()
     with (tmp_path / "table.csv").open() as file:
         rows = list(csv.DictReader(file))
@@ -77,6 +77,10 @@ def test_an_export_has_the_columns_and_the_plots(sweep, tmp_path, missing):
     compile_fragments(["table.tex"], tmp_path, missing, packages="booktabs,graphicx,amsmath,amssymb")
     run("export", sweep[0], "--only", "table", "--scores", "miou", "cost.macs", "--output-dir", tmp_path).ok()
     assert "| method | mIoU | MACs (G) |" in (tmp_path / "table.md").read_text()
+    monkeypatch.setattr("segharness.analysis.export.figures._report_sections", lambda _: [])
+    monkeypatch.setattr("segharness.analysis.export.files.save_drawing", lambda *_: True)
+    run("export", sweep[0], "--scores", "pixel_accuracy", "--output-dir", tmp_path).ok()
+    assert "pixel accuracy against multiply-accumulates" in (tmp_path / "figures.tex").read_text()
     methods[1].costs[0]["device"] = "another"
     assert [plot.drawing.name for plot in cost_plots(methods, "miou")] == ["cost-macs"]
 

@@ -86,6 +86,20 @@ def test_seeds_give_a_mean_and_sd_and_their_noise_counts(runs, tmp_path):
     assert mixed["miou rank"] == "close"
 
 
+def test_intervals_and_marks_over_groups(runs, tmp_path):
+    grouped = simulated(tmp_path, [0, 1], images=120, classes=3, sites=2)
+    assert table(tmp_path / "out", *grouped)[0]["miou rank"] == ""
+    assert "only for these sites" in (tmp_path / "out/table.md").read_text(encoding="utf-8")
+    row, _ = table(tmp_path / "out", *grouped, "--over", "groups")
+    results, (tested, *_) = results_of(grouped[0]), compared(tmp_path, *grouped)[0]["comparisons"]
+    assert tested["group_low"] < 0 < tested["low"]
+    assert row["miou rank"] == "close"
+    assert float(row["miou high"]) == results["group_intervals"]["miou"]["high"]
+    assert float(row["class 0 high"]) == results["per_class"]["class 0"]["group_intervals"]["iou"]["high"]
+    assert "intervals over 2 sites" in (tmp_path / "out/table.md").read_text(encoding="utf-8")
+    run("export", *runs[:2], "--over", "groups", "--output-dir", tmp_path / "none").refused("has none")
+
+
 def test_chosen_columns_of_instances(tmp_path):
     runs = simulated(tmp_path, [0, 2], "instance", images=20, classes=3)
     rows = table(tmp_path / "out", *runs, "--scores", "ap", "f1", "--classes", "Class 1", "--uncertainty", "all")

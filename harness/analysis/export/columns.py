@@ -37,14 +37,14 @@ def _cost_column(runs: Sequence[Results], cost: CostColumn) -> Column:
     return Column(cost.heading, info, lambda results: cost.cell([results.get("cost")]), f"cost.{cost.key}", cost=cost)
 
 
-def _score_column(runs: Sequence[Results], key: str) -> Column:
+def _score_column(runs: Sequence[Results], key: str, intervals: str) -> Column:
     results = next((results for results in runs if key in results["metrics"]), None)
     if results is None and (cost := next((cost for cost in COST_COLUMNS if key == f"cost.{cost.key}"), None)):
         return _cost_column(runs, cost)
     if results is None:
         known = list(dict.fromkeys(name for results in runs for name in results["metrics"]))
         raise UserError(f"No run has the score {key}.{did_you_mean(key, known)} They have {format_list(known, 40)}.")
-    return Column(score_heading(results, key), info_of(results, key), partial(Score.of, key=key), key)
+    return Column(score_heading(results, key), info_of(results, key), partial(Score.of, key=key, over=intervals), key)
 
 
 def _class_score_key(results: Results, wanted: str | None, first_score: str) -> str:
@@ -59,19 +59,18 @@ def _class_score_key(results: Results, wanted: str | None, first_score: str) -> 
     return wanted
 
 
-def _read_class_score(name: str, key: str, results: Results) -> Score:
-    return Score.of(results["per_class"][name], key)
+def _read_class_score(name: str, key: str, intervals: str, results: Results) -> Score:
+    return Score.of(results["per_class"][name], key, over=intervals)
 
 
-def _class_columns(results: Results, key: str, wanted: Sequence[str]) -> Iterator[Column]:
+def _class_columns(results: Results, key: str, wanted: Sequence[str], intervals: str) -> Iterator[Column]:
     classes = list(results["per_class"])
     if wanted and (list(wanted) != [ALL_CLASSES] or ALL_CLASSES in classes):
         classes = list(dict.fromkeys(require_class("--classes", name, classes) for name in wanted))
     info = info_of(results, CLASS + key)
     for name in classes:
-        yield Column(
-            class_name(name, results["per_class"][name]), info, partial(_read_class_score, name, key), key, name
-        )
+        read = partial(_read_class_score, name, key, intervals)
+        yield Column(class_name(name, results["per_class"][name]), info, read, key, name)
 
 
 def _without_percent_remark(column: Column) -> Column:
@@ -85,9 +84,11 @@ def columns_of(runs: Sequence[Results], options: ExportOptions) -> list[Column]:
     has_classes = len(first["per_class"]) > 1 and any(key.startswith(CLASS) for key in first["metric_info"])
     with_classes = bool(options.classes or options.class_score) or (has_classes and not options.scores)
     defaults = [str(first["headline"])] if with_classes else scores_at_least(first, "primary")
-    columns = [_score_column(runs, key) for key in dict.fromkeys(options.scores or defaults)]
+    intervals = "group_intervals" if options.over == "groups" else "intervals"
+    columns = [_score_column(runs, key, intervals) for key in dict.fromkeys(options.scores or defaults)]
     if with_classes:
-        columns += _class_columns(first, _class_score_key(first, options.class_score, columns[0].key), options.classes)
+        class_score = _class_score_key(first, options.class_score, columns[0].key)
+        columns += _class_columns(first, class_score, options.classes, intervals)
     if not any(column.info.is_percent for column in columns):
         columns = list(map(_without_percent_remark, columns))
     if not options.scores:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ...errors import plural
 from ...files import write_text
 from ...garbage_collection import collector_paused
 from ...log import warn
@@ -16,7 +17,7 @@ from ..comparison import run_warnings
 from ..settings import Setting
 from .columns import columns_of
 from .figures import NamedFigure, figures_of, unused_stem
-from .methods import methods_of, scorings_of
+from .methods import methods_of, scorings_of, shared_groups
 from .options import ExportOptions
 from .qualitative import Qualitative, Redraw, qualitative_of
 from .table import MethodTable
@@ -86,6 +87,17 @@ class Export:
             )
 
 
+def _unused_groups(runs: Sequence[Run]) -> list[str]:
+    """A run with groups does not itself warn that its images are alike."""
+    groups = next((run.results["groups"] for run in runs if "groups" in run.results), None)
+    if groups is None or groups["count"] < 2:
+        return []
+    return [
+        f"The table's intervals and marks are over images, and so hold only for these {plural(groups['kind'])}. "
+        "For a claim about others, export with --over groups."
+    ]
+
+
 def _prepare(folder: Path, methods: Sequence[Setting], options: ExportOptions, redraw: Redraw) -> Export:
     runs = [run for method in methods for run in method.runs]
     columns = columns_of([run.results for run in runs], options)
@@ -95,7 +107,10 @@ def _prepare(folder: Path, methods: Sequence[Setting], options: ExportOptions, r
     if options.writes("qualitative"):
         export.qualitative = qualitative_of(methods, scorings, options, redraw)
     if options.writes("table"):
-        export.table = MethodTable.of(methods, scorings, columns)
+        groups = shared_groups(methods) if options.over == "groups" else None
+        export.table = MethodTable.of(methods, scorings, columns, groups)
+        if groups is None:
+            export.warnings = [*export.warnings, *_unused_groups(runs)]
     if options.writes("figures"):
         metric = next((key for key in options.scores if key in runs[0].metrics), str(runs[0].results["headline"]))
         export.figures = list(figures_of(methods, scorings, metric))

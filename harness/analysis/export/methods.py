@@ -6,6 +6,7 @@ from pathlib import Path
 from ...errors import UserError, count, format_list, repeated
 from ...log import warn
 from ...results.run import Run
+from ...scores.slices import Groups, groups_of
 from ...scores.statistic import Scoring
 from ...tasks.registry import view_of
 from ...tasks.scoring import build_scoring, stored_info
@@ -74,6 +75,23 @@ def methods_of(given: Sequence[Path | Run], names: Sequence[str]) -> list[list[S
     """The methods on each set of samples. Only a sweep has more than one set."""
     sample_sets = _settings(given)
     return [_joined(*pair) for pair in zip(sample_sets, _names(sample_sets, names), strict=True)]
+
+
+def shared_groups(methods: Sequence[Setting]) -> Groups:
+    """The groups that every run was evaluated with."""
+    runs = [run for method in methods for run in method.runs]
+    if not view_of(runs[0].results["protocol"]["task"]).pairs_samples:
+        raise UserError("These runs have no groups. Leave out --over.")
+    found = [groups_of(records_in_order(run, runs[0]), run.results["protocol"].get("group")) for run in runs]
+    for run, groups in zip(runs, found, strict=True):
+        if groups is None or found[0] is None or groups.units.tolist() != found[0].units.tolist():
+            fault = "none" if groups is None else "others"
+            raise UserError(
+                f"--over groups needs the same groups in every run, and {run.name} has {fault}. "
+                "Evaluate all with the same dataset.group or dataset.clip_length."
+            )
+    assert found[0] is not None
+    return found[0]
 
 
 Scorings = Mapping[str, Sequence[Scoring]]

@@ -7,6 +7,7 @@ from ...errors import UserError, require_between, require_choice, require_whole
 
 PARTS = ("table", "figures", "qualitative")
 UNCERTAINTIES = ("auto", "all", "none")
+UNITS = ("images", "groups")
 CHOICES = ("differ", "random")
 DEFAULT_COUNT, MAX_IMAGES = 4, 12
 
@@ -20,6 +21,7 @@ class ExportOptions:
     classes: Sequence[str] = ()
     class_score: str | None = None
     uncertainty: str = "auto"
+    over: str = "images"
     images: Sequence[str] = ()
     choose: str | None = None
     count: int | None = None
@@ -28,6 +30,7 @@ class ExportOptions:
 
     def __post_init__(self) -> None:
         require_choice("uncertainty", self.uncertainty, UNCERTAINTIES)
+        require_choice("over", self.over, UNITS)
         for part in self.only:
             require_choice("only", part, PARTS)
         if self.choose is not None:
@@ -46,11 +49,14 @@ class ExportOptions:
         if self.asks_for_images and not self.writes("qualitative"):
             raise UserError("The choice of images is for the qualitative figure. Add qualitative to --only.")
         if self.asks_for_columns and not self.writes("table"):
-            raise UserError("--scores, --classes, --class-score and --uncertainty are for the table. Add it to --only.")
+            raise UserError(
+                "--scores, --classes, --class-score, --uncertainty and --over are for the table. Add it to --only."
+            )
 
     @property
     def asks_for_columns(self) -> bool:
-        return bool(self.scores or self.classes or self.class_score or self.uncertainty != "auto")
+        has_other_intervals = self.uncertainty != "auto" or self.over != "images"
+        return bool(self.scores or self.classes or self.class_score or has_other_intervals)
 
     @property
     def asks_for_images(self) -> bool:

@@ -7,6 +7,7 @@ from math import isnan, nan
 from ...schema import CLASS, MetricInfo
 from ...scores.differences import Difference, SharedSamples, apply_holm, differences, pair_statistics
 from ...scores.seeds import Spread, welch_interval
+from ...scores.slices import Groups
 from ..settings import Setting
 from ..verdict import excludes_zero, is_significant
 from .columns import Column
@@ -32,14 +33,17 @@ def spread_of(method: Setting, column: Column) -> Spread:
 class Ranker:
     """Tests a pair of methods on all columns at once, when one of the two is first found to be a column's best."""
 
-    def __init__(self, methods: Sequence[Setting], scorings: Scorings, columns: Sequence[Column]) -> None:
-        self._methods, self._scorings = methods, scorings
+    def __init__(
+        self, methods: Sequence[Setting], scorings: Scorings, columns: Sequence[Column], groups: Groups | None
+    ) -> None:
+        """With `groups`, a difference must hold over them too."""
+        self._methods, self._scorings, self._groups = methods, scorings, groups
         self._keys = {column.key if column.class_name is None else CLASS + column.key for column in columns}
         self._tested: dict[frozenset[str], dict[tuple[str, str | None], Difference]] = {}
 
     def _test_pair(self, first: str, second: str) -> dict[tuple[str, str | None], Difference]:
         run = self._methods[0].runs[0]
-        samples = SharedSamples(len(run.records), list(run.per_class), {}, None)
+        samples = SharedSamples(len(run.records), list(run.per_class), {}, self._groups)
         sides = ([scoring.statistics for scoring in self._scorings[name]] for name in (first, second))
         matched = pair_statistics(next(sides), next(sides), samples.size)
         shown = {keys: paired for keys, paired in matched.items() if self._keys.intersection(keys)}
@@ -69,6 +73,8 @@ class Ranker:
             told_apart = []
             if not isnan(row.p_value):
                 told_apart.append(is_significant(row))
+                if self._groups is not None:
+                    told_apart.append(excludes_zero(row.group_low, row.group_high))
             if not isnan((over_seeds := welch_interval(spreads[best[0]], spreads[name]))[0]):
                 told_apart.append(excludes_zero(*over_seeds))
             if not told_apart:

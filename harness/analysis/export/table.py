@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ...errors import format_list
+from ...errors import count, format_list
 from ...render.table import Cell, Score, Table
+from ...scores.slices import Groups
 from ...tasks.registry import view_of
 from ...tasks.tables import FEW_IMAGES_NOTE
 from ..cost_tables import cost_note
@@ -49,11 +50,19 @@ class MethodTable:
     methods: Sequence[Setting]
     columns: Sequence[Column]
     rankings: Sequence[Ranking]
+    groups: Groups | None
+    """Set if the intervals are over groups."""
 
     @classmethod
-    def of(cls, methods: Sequence[Setting], scorings: Scorings, columns: Sequence[Column]) -> "MethodTable":
-        ranker = Ranker(methods, scorings, columns)
-        return cls(methods, columns, [Ranking() if column.cost else ranker.rank(column) for column in columns])
+    def of(
+        cls, methods: Sequence[Setting], scorings: Scorings, columns: Sequence[Column], groups: Groups | None
+    ) -> "MethodTable":
+        ranker = Ranker(methods, scorings, columns, groups)
+        return cls(methods, columns, [Ranking() if column.cost else ranker.rank(column) for column in columns], groups)
+
+    @property
+    def _over(self) -> str:
+        return "images" if self.groups is None else count(len(self.groups.names), self.groups.kind)
 
     def _cells(self, method: Setting, uncertainty: str) -> Iterator[Score]:
         for column, ranking in zip(self.columns, self.rankings, strict=True):
@@ -75,6 +84,9 @@ class MethodTable:
         subject = " and ".join(filter(None, [", ".join(subjects[:-1]), subjects[-1]]))
         if any(column.info.is_percent for column in self.columns):
             subject += " (%)"
+        # A label such as mIoU keeps its case.
+        if subject.split()[0].islower():
+            subject = subject[0].upper() + subject[1:]
         return f"{subject}, and cost," if self._has_cost else subject
 
     @property
@@ -87,7 +99,7 @@ class MethodTable:
             with_sd = " ± standard deviation" if any(score.uncertainty.startswith("±") for score in scores) else ""
             yield f"Mean{with_sd} over {max(seeds) if len(seeds) == 1 else 'the'} seeds."
         if any(score.has_interval for score in scores):
-            yield "Brackets hold 95% intervals over images."
+            yield f"Brackets hold 95% intervals over {self._over}."
         if any(score.bold for score in scores):
             yield f"The best in each column{' of scores' if self._has_cost else ''} is bold."
             yield from self._tie_notes(scores)
@@ -114,10 +126,12 @@ class MethodTable:
         pairs = zip(self.columns, self.rankings, strict=True)
         untested = [column.heading for column, ranking in pairs if ranking.untested]
         if any(ranking.close or (ranking.best and not ranking.untested) for ranking in self.rankings):
+            over_groups = "" if self.groups is None else f" or over {self._over}"
             over_seeds = ", or by Welch's interval over seeds" if with_seeds else ""
             yield (
                 f"{CLOSE_MARK} marks a score that cannot be told from the best at the 5% level, by a paired "
-                f"permutation test (Holm's correction within the column) or paired interval over images{over_seeds}."
+                "permutation test (Holm's correction within the column) or paired interval over images"
+                f"{over_groups}{over_seeds}."
             )
         if untested:
             yield f"There is no test for {format_list(untested, 10)}."
