@@ -29,11 +29,13 @@ def pixel_amounts(pixels: np.ndarray) -> Amounts:
     return Amounts(pixels.astype(float), np.ones(pixels.shape) * pixels.sum(1, keepdims=True))
 
 
-def study(predicted: Amounts, truth: Amounts, size: int = 40, subsets: int = 1000) -> Study:
+def study(
+    predicted: Amounts, truth: Amounts, size: int = 40, subsets: int = 1000, counts_objects: bool = False
+) -> Study:
     random, rows = np.random.default_rng(0), []
     for _ in range(subsets):
         labelled = random.choice(len(truth), size, replace=False)
-        found = correct(predicted, truth.of(labelled), labelled, most=1)
+        found = correct(predicted, truth.of(labelled), labelled, counts_objects)
         covers = (found.corrected.low <= truth.pooled) & (truth.pooled <= found.corrected.high)
         half_widths = [(each.high - each.low) / 2 for each in (found.corrected, found.labels_alone)]
         rows.append([covers, covers & ~found.few_images, found.few_images, *half_widths])

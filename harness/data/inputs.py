@@ -14,12 +14,14 @@ from ..files import as_path
 from ..log import note
 from .base import SegmentationData
 from .faults import collect_faults, report_fault
+from .formats.grid import Window
 from .formats.images import IMAGE_EXTENSIONS, read_bands, read_picture
-from .formats.tiff import TIFF_EXTENSIONS, read_grid
+from .formats.pictures import Picture
+from .formats.tiff import TIFF_EXTENSIONS, content_of, is_tiff, open_tiff, read_grid
 from .formats.video import VIDEO_EXTENSIONS, FrameReader, Video, read_video, require_pyav
 from .listing import clean_id, walk
 from .published import Published
-from .sample import File, Item, Sample
+from .sample import File, Item, Sample, Source
 
 FOLDER, VIDEO = "folder", "video"
 """The tags that the input gives by itself."""
@@ -152,14 +154,29 @@ class InputData(SegmentationData):
         image = sample.without_margins().image
         assert image is not None
         assert item.image is not None
+        bands, window = self.options.bands, item.window.area if item.window else None
+        is_named_tiff = item.image.name.lower().endswith(TIFF_EXTENSIONS)
         missing = None
         if image.is_floating_point():
             missing = image.isnan().all(0).numpy()
-        elif item.image.name.lower().endswith(TIFF_EXTENSIONS):
-            bands, window = self.options.bands, item.window.area if item.window else None
+        elif is_named_tiff:
             picture = read_bands(item.image, bands, window).as_picture() if bands else read_picture(item.image, window)
             missing = picture.without_data()
+        if bands and is_named_tiff and (transparent := _read_transparent(item.image, window)) is not None:
+            missing = transparent if missing is None else missing | transparent
         return missing if missing is not None and missing.any() else None
+
+
+def _read_transparent(source: Source, window: Window | None) -> np.ndarray | None:
+    """Where a TIFF's alpha band marks no data. `dataset.bands` takes it for a band like any other."""
+    content = content_of(source, in_part=True)
+    if isinstance(content, bytes) and not is_tiff(content):
+        return None
+    with open_tiff(content, source) as tiff:
+        if "alpha" not in tiff.band_colours:
+            return None
+        alpha = tiff.read([tiff.band_colours.index("alpha") + 1], window)[0]
+        return Picture(alpha, tiff.tags.bits, alpha=alpha).without_data()
 
 
 def _is_video(path: Path) -> bool:

@@ -172,6 +172,12 @@ class LabelmeData(InstanceData):
             )
         return items
 
+    def list_labels(self, folder: Path) -> list[Item]:
+        """Each JSON file by its path within the folder, without its image. No subfolder is taken for a split."""
+        paths = [entry.path for entry in self._entries_in(folder)]
+        ids = [clean_id(path.relative_to(folder).with_suffix("").as_posix()) for path in paths]
+        return [Item(file_id, None, _Shapes(path, None)) for file_id, path in zip(ids, paths, strict=True)]
+
     def _read_shapes(self, source: Source, image_size: Size | None) -> tuple[list[tuple[int, Shape]], Size]:
         """Each shape with its label as `read_layers` counts them, and the size that they were drawn on."""
         assert isinstance(source, _Shapes)

@@ -92,8 +92,8 @@ def _half_width(replicates: np.ndarray, population: int) -> np.ndarray:
     return special.stdtrit(size - 1, (1 + LEVEL) / 2) * np.sqrt(variance)
 
 
-def correct(predicted: Amounts, truth: Amounts, labelled: np.ndarray, most: float = np.inf) -> Correction:
-    """`truth` is of the rows `labelled` of `predicted`, a simple random sample. No value can exceed `most`."""
+def correct(predicted: Amounts, truth: Amounts, labelled: np.ndarray, counts_objects: bool) -> Correction:
+    """`truth` is of the rows `labelled` of `predicted`, a simple random sample. The ratios are counts or shares."""
     size, population, on_subset = len(truth), len(predicted), predicted.of(labelled)
     if size == population:
         exact = Estimated(truth.pooled, truth.pooled, truth.pooled)
@@ -111,9 +111,12 @@ def correct(predicted: Amounts, truth: Amounts, labelled: np.ndarray, most: floa
     missable = (1 - (1 - LEVEL) ** (1 / size)) * (1 - size / population)
     largest = np.nan_to_num(ratio(predicted.parts, predicted.wholes)).max(0)
     unseen_bound = np.where(truth.parts.any(0), 0, missable * largest)
+    # Counts can be right in every labelled image, which has no variance either, and one off in each that was missed.
+    least_width, most = (missable, np.inf) if counts_objects else (0, 1)
 
     def estimated(value: np.ndarray, half_width: np.ndarray) -> Estimated:
-        ends = value, value - half_width, value + half_width + unseen_bound
+        half_width = np.maximum(half_width, least_width)
+        ends = value, value - half_width, value + np.maximum(half_width, unseen_bound)
         return Estimated(*(end.clip(0, most) for end in ends))
 
     # A subset that misses the few images with most of a class looks even. The model has seen them all.

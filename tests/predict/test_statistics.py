@@ -26,7 +26,7 @@ def test_counts_equal_ppi_plus_plus_written_plainly(seed):
 
     left_out = np.array([estimate(np.delete(labelled, position)) for position in range(25)])
     error = np.sqrt(24 / 25 * ((left_out - left_out.mean()) ** 2).sum() * (1 - 25 / 200))
-    found = correct(per_image(predicted), per_image(truth[labelled]), labelled)
+    found = correct(per_image(predicted), per_image(truth[labelled]), labelled, counts_objects=True)
     assert [found.corrected.low[0], found.corrected.high[0]] == pytest.approx(
         stats.t.interval(0.95, 24, estimate(labelled), error)
     )
@@ -39,20 +39,28 @@ def test_a_useless_model_costs_nothing():
     truth, noise = random.uniform(5, 9, (2, 300))
     for _ in range(50):
         labelled = random.choice(300, 20, replace=False)
-        found = correct(per_image(noise), per_image(truth[labelled]), labelled)
+        found = correct(per_image(noise), per_image(truth[labelled]), labelled, counts_objects=True)
         assert found.corrected.high - found.corrected.low <= found.labels_alone.high - found.labels_alone.low
 
 
 def test_a_class_that_no_label_shows_is_flagged_and_not_called_absent():
     predicted, labelled = per_image([0] * 95 + [4] * 5), np.arange(20)
-    found = correct(predicted, per_image([0] * 20), labelled)
+    found = correct(predicted, per_image([0] * 20), labelled, counts_objects=True)
     assert found.few_images[0]
     assert found.corrected.low[0] == found.corrected.value[0] == 0
     assert found.corrected.high[0] > predicted.pooled[0]
 
 
+def test_counts_that_are_right_in_every_labelled_image_are_not_called_certain():
+    truth = np.arange(500) % 7 + 1
+    predicted = truth - (np.arange(500) >= 475)
+    found = correct(per_image(predicted), per_image(truth[:40]), np.arange(40), counts_objects=True)
+    assert found.corrected.value[0] == pytest.approx(predicted.mean())
+    assert found.corrected.low[0] < truth.mean() < found.corrected.high[0] < truth.mean() + 0.05
+
+
 def test_labels_for_every_image_are_exact():
-    found = correct(per_image([5, 1]), per_image([2, 4]), np.arange(2))
+    found = correct(per_image([5, 1]), per_image([2, 4]), np.arange(2), counts_objects=True)
     assert (found.corrected.low[0], found.corrected.high[0], found.few_images[0]) == (3, 3, False)
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...data.base import SegmentationData
 from ...data.coco import CocoData
 from ...data.formats.labelme_file import read_labelme
+from ...data.inputs import InputData
 from ...data.instances import InstanceData, image_id_of
 from ...data.labelme import LabelmeData
 from ...data.listing import existing_folder, walk
@@ -35,7 +35,7 @@ class ObjectTally(Tally):
     first_value = 1
     unnamed_class = "object"
 
-    def __init__(self, data: SegmentationData, options: Mapping[str, Any]) -> None:
+    def __init__(self, data: InputData, options: Mapping[str, Any]) -> None:
         super().__init__(data, options)
         self.threshold = MatchSettings.of(options).score_threshold
 
@@ -82,8 +82,8 @@ class ObjectTally(Tally):
         return overlay(photo, ids, colours, fill=0.3, outline=1 + max(photo.shape) // 1000)
 
     def count_labels(self, path: Path, items: Sequence[Item]) -> dict[str, list[int]]:
-        labelled = _labelled_data(path)
-        label_items = {item.id: item for item in labelled.list_items("train") if item.truth is not None}
+        labelled, listed = _read_labels(path)
+        label_items = {item.id: item for item in listed if item.truth is not None}
         pairs = pair_labels(path, label_items, [item.id for item in items])
         classes = self._classes_of(labelled.labels, path)
         amounts, crowds = {}, 0
@@ -147,13 +147,15 @@ class ObjectTally(Tally):
             file.write(b"]}\n")
 
 
-def _labelled_data(path: Path) -> InstanceData:
+def _read_labels(path: Path) -> tuple[InstanceData, list[Item]]:
     """A COCO file, a folder with one, or a folder of labelme's files."""
     files = [path] if path.is_file() else list(walk(existing_folder(path, "labels"), [".json"]))
     if not files:
         raise UserError(f"labels={path} holds no JSON file. For objects, give a COCO file or labelme's files.")
     if path.is_dir() and any(read_labelme(file) for file in files):
-        return LabelmeData(path)
+        labelme = LabelmeData(path)
+        return labelme, labelme.list_labels(path)
     if len(files) > 1:
         raise UserError(f"labels={path} holds several JSON files: {format_list(files, 3)}. Give the COCO file itself.")
-    return CocoData(files[0])
+    coco = CocoData(files[0])
+    return coco, coco.list_items("train")

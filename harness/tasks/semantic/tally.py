@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 
 from ...data.ade20k import ADE20K
-from ...data.base import SegmentationData
 from ...data.cityscapes import Cityscapes
 from ...data.coralscapes import Coralscapes
 from ...data.formats.masks import MASK_EXTENSIONS
+from ...data.inputs import InputData
 from ...data.isprs import Potsdam
 from ...data.listing import existing_folder, files_by_id
 from ...data.loveda import LoveDA
@@ -38,17 +38,13 @@ class PixelTally(Tally):
         assert isinstance(predictor, SemanticPredictor)
         predictor.rates_images = True
 
-    def _indices(self, prediction: SemanticPrediction, no_data: np.ndarray | None) -> np.ndarray:
-        indices = prediction.labels.cpu().numpy()
-        return indices if no_data is None else np.where(no_data, self.labels.void, indices)
-
     def _sums(self, indices: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """Of each class. Pixels without one are in no sum."""
         flat_weights = None if weights is None else weights.ravel()
         return np.bincount(indices.ravel(), flat_weights, self.labels.void + 1)[:-1]
 
     def count(self, output: SampleOutput, no_data: np.ndarray | None, pixel_areas: np.ndarray | None) -> Counts:
-        indices = self._indices(output.prediction, no_data)
+        indices = _void_without_data(output.prediction.labels, no_data, self.labels.void)
         pixels = self._sums(indices)
         confidence = float(output.prediction.mean_confidence) if pixels.any() else None
         counts: Counts = {"amounts": pixels.tolist(), "confidence": confidence}
@@ -57,7 +53,7 @@ class PixelTally(Tally):
         return counts
 
     def draw(self, photo: np.ndarray, prediction: SemanticPrediction, no_data: np.ndarray | None) -> np.ndarray:
-        indices = Image.fromarray(self._indices(prediction, no_data).astype(np.int32))
+        indices = Image.fromarray(_void_without_data(prediction.labels, no_data, self.labels.void).astype(np.int32))
         shrunk = np.asarray(indices.resize(photo.shape[1::-1], Image.Resampling.NEAREST))
         return overlay(photo, shrunk + 1, [*self.labels.colours, None], fill=0.45, outline=1)
 
@@ -70,19 +66,31 @@ class PixelTally(Tally):
         for item in items:
             name = pairs.get(item.id) or (item.window and pairs.get(item.window.scene.id))
             if name and (truth := _read_truth(self.data, item, File(masks[name]), item.id in pairs)) is not None:
-                amounts[item.id] = self._sums(truth.numpy()).tolist()
+                pixels = self._sums(truth)
+                # A scene's mask is ignored wherever nobody has labelled yet.
+                if pixels.any():
+                    amounts[item.id] = pixels.tolist()
         return amounts
 
 
-def _read_truth(data: SegmentationData, item: Item, mask: File, is_its_own: bool) -> torch.Tensor | None:
-    """None if the image is unreadable. `is_its_own` is false for the mask of the item's whole scene."""
+def _read_truth(data: InputData, item: Item, mask: File, is_its_own: bool) -> np.ndarray | None:
+    """Class indices, void where the image has no data. None if the image is unreadable.
+
+    `is_its_own` is false for the mask of the item's whole scene.
+    """
     try:
-        size = data.load(item).size
+        image = data.load(item)
+        no_data = data.read_no_data(item, image)
     except UserError:
         return None
     if item.window is None or not is_its_own:
-        return data.load(replace(item, truth=mask)).truth
-    sample = data.load(Item(item.id, None, mask))
-    if sample.size != size:
-        raise UserError(f"{mask} does not have the size of the window {item.id}. Labels are never resized.")
-    return sample.truth
+        labelled = data.load(replace(item, truth=mask))
+    else:
+        labelled = data.load(Item(item.id, None, mask))
+        if labelled.size != image.size:
+            raise UserError(f"{mask} does not have the size of the window {item.id}. Labels are never resized.")
+    return _void_without_data(labelled.truth, no_data, data.scored_labels.void)
+
+
+def _void_without_data(indices: torch.Tensor, no_data: np.ndarray | None, void: int) -> np.ndarray:
+    return indices.cpu().numpy() if no_data is None else np.where(no_data, void, indices.cpu().numpy())

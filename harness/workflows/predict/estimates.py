@@ -17,8 +17,9 @@ from .schema import Estimate, ImageRecord, Labelled, PredictResults, Totals, Unr
 
 T = TypeVar("T")
 
-LABEL_WARNINGS = ("unpaired_labels", "labels_counted", "labels_not_random", "too_few_labels")
+LABEL_WARNINGS = ("unpaired_labels", "labels_counted", "labels_not_random", "labels_untouched", "too_few_labels")
 """The codes that hold only for one set of labels."""
+_UNLIKELY = 0.001
 
 
 class Quantities:
@@ -83,9 +84,29 @@ def describe_labels(
             "labels_not_random",
             f"The {count(len(usable), 'labelled image')} are not the first of to_label.csv for seed={seed}, of which "
             f"{format_list((name for name in order[: len(usable)] if name not in usable), 3)} lack labels. The "
-            "corrected figures hold only if they were drawn at random from all the images.",
+            "corrected figures hold only if they were drawn at random from all the images. An image with nothing to "
+            "mark needs its empty labels too.",
         )
-    return {"path": str(path), "amounts": usable, "as_listed": as_listed}
+    return {"path": str(path), "amounts": usable, "as_listed": as_listed, "population": len(order)}
+
+
+def warn_of_untouched_labels(labelled: Labelled, records: Sequence[ImageRecord], counts_objects: bool) -> None:
+    """A labelling tool exports every image, and leaves those that nobody reached blank, or as the model had them."""
+    predicted, amounts = {record["id"]: record["counts"]["amounts"] for record in records}, labelled["amounts"]
+    # A blank mask is all of the first class.
+    is_marked = [any(of_image if counts_objects else of_image[1:]) for of_image in amounts.values()]
+    is_changed = [of_image != predicted[name] for name, of_image in amounts.items()]
+    for state, is_touched in [("are blank", is_marked), ("equal the model's prediction", is_changed)]:
+        reached = max(np.flatnonzero(is_touched), default=-1) + 1
+        # The order is random, so this bounds the chance that the touched ones all come so early.
+        if reached and (reached / len(amounts)) ** sum(is_touched) < _UNLIKELY:
+            warn(
+                "labels_untouched",
+                f"In labels={labelled['path']}, the labels of all {len(amounts) - reached:,} images after the first "
+                f"{reached:,} of the random order {state}. They count as true. If nobody labelled them, the corrected "
+                "figures are wrong: leave those images out of the labels.",
+            )
+            return
 
 
 def estimate(
@@ -130,8 +151,7 @@ def _add_correction(
         )
         return
     truth = quantities.amounts(amounts[records[row]["id"]] for row in rows)
-    most = np.inf if quantities.counts_objects else 1
-    correction = correct(quantities.predicted(records), truth, np.array(rows), most)
+    correction = correct(quantities.predicted(records), truth, np.array(rows), quantities.counts_objects)
     corrected, alone = correction.corrected, correction.labels_alone
     for index, entry in enumerate(estimates):
         entry["corrected"] = corrected.value[index]

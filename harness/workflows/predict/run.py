@@ -26,7 +26,16 @@ from ...schema import Record, Results, RunWarning, warnings_of
 from ...tasks.tally import Tally
 from ...tasks.task import prediction_path
 from .csv_files import write_csv_files
-from .estimates import LABEL_WARNINGS, Quantities, describe_labels, estimate, random_order, totals_by_tag, with_data
+from .estimates import (
+    LABEL_WARNINGS,
+    Quantities,
+    describe_labels,
+    estimate,
+    random_order,
+    totals_by_tag,
+    warn_of_untouched_labels,
+    with_data,
+)
 from .overlays import OVERLAYS, Overlays, picture_of
 from .reading import InputReader, InputSample, ReadableBatches
 from .report import write_prediction_report
@@ -230,7 +239,9 @@ class _Counter(Companion):
         prediction = results["predict"]
         if self.options.labels is not None:
             path = as_path(self.options.labels)
-            prediction["labelled"] = describe_labels(path, self.true_amounts, self.records, prediction["seed"])
+            labelled = describe_labels(path, self.true_amounts, self.records, prediction["seed"])
+            warn_of_untouched_labels(labelled, self.records, self.tally.counts_objects)
+            prediction["labelled"] = labelled
         results["estimates"], cover = estimate(Quantities.of(results), self.records, prediction["labelled"])
         if cover:
             results["cover"] = cover

@@ -75,6 +75,8 @@ class Labelled(TypedDict):
     """The true pixels, or objects, of each class, by the image's id."""
     as_listed: bool
     """Whether the images are the first of the seeded random order."""
+    population: int
+    """How many images they stand for, which are those with data."""
 
 
 class Prediction(TypedDict):

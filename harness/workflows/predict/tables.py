@@ -57,12 +57,12 @@ def trust_sentence(results: PredictResults) -> str:
             "number of images removes it. To correct it, label the random subset in to_label.csv, and run again with "
             "labels=DIR resume=true."
         )
-    images = len(labelled["amounts"])
-    if images == results["num_samples"]:
+    images, population = len(labelled["amounts"]), labelled["population"]
+    if images == population:
         return "Every image has labels, so the corrected figures are those of the labels, and are exact."
     drawn = "These are the ones that were drawn" if labelled["as_listed"] else "These are not the ones that were drawn"
     return (
-        f"The corrected figures use labels for {images:,} of the {results['num_samples']:,} images. Their 95% "
+        f"The corrected figures use labels for {images:,} of the {population:,} images. Their 95% "
         f"intervals are for what labelling all would give, and hold only if the labelled images are a random subset. "
         f"{drawn} for to_label.csv."
     )
