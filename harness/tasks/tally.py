@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NotRequired, TypedDict
 import numpy as np
 
 from ..data.base import SegmentationData
-from ..data.inputs import InputData
 from ..data.sample import Item
 from ..errors import UserError, count, format_list
 from ..inference.predictor import Predictor
@@ -51,7 +50,7 @@ class Tally:
     unnamed_class: ClassVar[str] = "class 0"
     """The name of a model's only class, if it has none."""
 
-    def __init__(self, data: InputData, options: Mapping[str, Any]) -> None:
+    def __init__(self, data: SegmentationData, options: Mapping[str, Any]) -> None:
         self.data, self.options = data, options
         self.labels = data.scored_labels
 

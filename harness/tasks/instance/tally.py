@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ...data.base import SegmentationData
 from ...data.coco import CocoData
 from ...data.formats.labelme_file import read_labelme
-from ...data.inputs import InputData
 from ...data.instances import InstanceData, image_id_of
 from ...data.labelme import LabelmeData
 from ...data.listing import existing_folder, walk
@@ -35,7 +35,7 @@ class ObjectTally(Tally):
     first_value = 1
     unnamed_class = "object"
 
-    def __init__(self, data: InputData, options: Mapping[str, Any]) -> None:
+    def __init__(self, data: SegmentationData, options: Mapping[str, Any]) -> None:
         super().__init__(data, options)
         self.threshold = MatchSettings.of(options).score_threshold
 
