@@ -8,7 +8,8 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import fid, instances, segformer, semantic
+from benchmarks import fid, instances, live, segformer, semantic
+from benchmarks.frames import Frames
 from benchmarks.race import hardware
 
 # Each benchmark, and the package that its peer needs.
@@ -44,17 +45,17 @@ def main() -> None:
         scratch = Path(name)
 
         @cache
-        def frames() -> semantic.Frames:
+        def frames() -> Frames:
             if options.coralscapes is None:
-                return semantic.Frames.generated(scratch, device)
-            return semantic.Frames(options.coralscapes, scratch, device, options.segformer)
+                return Frames.generated(scratch, device)
+            return Frames(options.coralscapes, scratch, device, options.segformer)
 
         @cache
         def scenes() -> Path:
             return options.coco or instances.draw_scenes(scratch)
 
         work = {
-            "b2": lambda: semantic.segformer_b2(frames(), rounds),
+            "b2": lambda: live.segformer_b2(frames(), rounds),
             "ceiling": lambda: segformer.paths_and_ceiling(rounds, device),
             "logits": lambda: semantic.logits_to_counts(frames(), rounds),
             "masks": lambda: semantic.saved_masks(frames(), rounds),
