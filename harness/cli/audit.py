@@ -11,20 +11,27 @@ from ..log import warn_of_unused
 from .config.changed_settings import changed_settings, unknown_settings
 from .config.compose import code_folders, interpolated_keys, resolved, run_hydra, shipped
 from .config.overrides import is_multirun, split_arguments
+from .help import Help, asks_for_help
 from .launch.entry import job_environment
 from .launch.job import Job
 
-_HELP = """\
-Usage: segharness audit KEY=VALUE ...
-
-  segharness audit dataset=coralscapes dataset.root=DIR
-  segharness audit dataset=folder dataset.images=DIR dataset.masks=DIR dataset.classes=[a,b,c]
-  segharness audit dataset=coco dataset.root=DIR dataset.split=test output_dir=DIR
-
-  dataset={}
-
-It reads every split unless dataset.split is given, and writes audit.json and audit.html.
-The exit status is 0 without errors, 1 with errors in the data, and 2 if the audit could not run."""
+HELP = Help(
+    "audit",
+    "Find faults in a dataset, with no model: unreadable files, wrong label values, and duplicates across splits "
+    "(data leakage). Writes audit.json and audit.html. The exit status is 0 without errors, 1 with errors in the "
+    "data, and 2 if the audit could not run.",
+    (
+        "dataset=coralscapes dataset.root=DIR",
+        "dataset=folder dataset.images=DIR dataset.masks=DIR\n'dataset.classes=[road,water]'",
+    ),
+    {
+        "dataset=NAME": ", ".join(shipped("dataset")),
+        "dataset.root=DIR": "where the dataset is",
+        "dataset.split=test": "one split; the default is all",
+        "copies.similarity=0.8": "the similarity from which two images count as duplicates",
+        "output_dir=DIR": "where the report goes",
+    },
+)
 
 
 class _ErrorsFound(Exception):
@@ -32,8 +39,8 @@ class _ErrorsFound(Exception):
 
 
 def run(arguments: Sequence[str]) -> int:
-    if not arguments or {"-h", "--help"} & set(arguments):
-        print(_HELP.format(" | ".join(shipped("dataset"))))
+    if not arguments or asks_for_help(arguments):
+        print(HELP)
         return 0
     flags, overrides = split_arguments(arguments)
     if is_multirun(flags):

@@ -29,15 +29,19 @@ from ..render.table import Table
 from ..render.terminal import show
 from ..results.robustness_file import is_robustness_run
 from .arguments import Parser
+from .help import Help
+
+HELP = Help(
+    "compare",
+    "Test whether runs on the same samples differ (paired tests, with Holm's correction), or which robustness run "
+    "holds up better. Unless files are named, a report and every table go into a new folder in runs/, or into a "
+    "sweep's comparison/.",
+    ("runs/baseline runs/mine", "runs/grid --metric pixel_accuracy --latex table.tex"),
+)
 
 
 def _parser() -> Parser:
-    parser = Parser(
-        "segharness compare",
-        "Test whether runs on the same samples differ, or which robustness run holds up better. "
-        "Unless files are named, a report and every table go into a "
-        "new folder in runs/, or into a sweep's comparison/.",
-    )
+    parser = Parser(HELP, "RUN... [OPTIONS]")
     parser.add_argument(
         "runs", metavar="RUN", nargs="+", type=as_path, help="runs or sweeps; the first is the baseline"
     )

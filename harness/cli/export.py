@@ -16,23 +16,37 @@ from ..results.examples import Example
 from ..results.run import Run
 from ..workflows.export import export_runs
 from .arguments import Parser
+from .help import Help
 
 _DATASET = "dataset."
 
+HELP = Help(
+    "export",
+    "Write a paper's table (LaTeX, Markdown, CSV) and figures from runs on the same samples, or a sweep.",
+    (
+        "runs/unet runs/mine --names U-Net Ours --output-dir paper",
+        "runs/grid --classes all --only table --output-dir paper",
+    ),
+)
+
 
 def _parser() -> Parser:
-    parser = Parser("segharness export", "Write a paper's table and figures from runs on the same samples, or a sweep.")
+    parser = Parser(HELP, "RUN... --output-dir DIR [OPTIONS]")
     parser.add_argument("runs", metavar="RUN", nargs="+", type=as_path, help="runs or sweeps, in the table's order")
-    parser.add_argument("--output-dir", metavar="DIR", type=as_path, required=True)
+    parser.add_argument("--output-dir", metavar="DIR", type=as_path, required=True, help="where the files go")
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     parser.add_argument("--names", metavar="NAME", help="one for each row; runs of one name are seeds", **several)
-    parser.add_argument("--only", choices=PARTS, help="write only these parts", **several)
+    parser.add_argument("--only", choices=PARTS, metavar="PART", help=f"any of: {', '.join(PARTS)}", **several)
     table = parser.add_argument_group("the table")
     table.add_argument("--scores", metavar="KEY", help="the columns of overall scores, such as miou or ap", **several)
     table.add_argument("--classes", metavar="NAME", help="the columns of classes, or all", **several)
     table.add_argument("--class-score", metavar="KEY", help="what a class's column holds, such as dice or ap")
     table.add_argument(
-        "--uncertainty", choices=UNCERTAINTIES, default="auto", help="auto leaves out the intervals of classes"
+        "--uncertainty",
+        choices=UNCERTAINTIES,
+        metavar="WHICH",
+        default="auto",
+        help="all, none, or auto: none for classes",
     )
     table.add_argument("--over", choices=UNITS, default="images", help="what the intervals and the marks are over")
     figure = parser.add_argument_group("the qualitative figure")
@@ -41,7 +55,7 @@ def _parser() -> Parser:
     figure.add_argument("--count", metavar="N", type=int, help=f"how many images to choose (default {DEFAULT_COUNT})")
     figure.add_argument("--seed", metavar="N", type=int, help="of the random draw (default 0)")
     figure.add_argument(
-        "--dataset", metavar="KEY=VALUE", help="changes to the runs' dataset.* keys, such as root=DIR", **several
+        "--dataset", metavar="K=V", help="changes to the runs' dataset.* keys, such as root=DIR", **several
     )
     return parser
 

@@ -17,7 +17,7 @@ COMMANDS = {
     "compare": "test whether runs differ",
     "export": "write a paper's table and figures",
     "report": "write a run's report.html",
-    "rescore": "read a run's records under other thresholds or classes",
+    "rescore": "score a finished run again, under other thresholds or classes",
     "audit": "find faults in a dataset, with no model",
     "distribution": "check synthetic data against the real",
 }
@@ -26,9 +26,9 @@ COMMANDS = {
 def _usage() -> str:
     listed = "\n".join(f"  {name:<14}{purpose}" for name, purpose in COMMANDS.items())
     return (
-        f"Usage: segharness COMMAND ...\n\n{listed}\n\n"
+        f"Usage: segharness COMMAND ...\n\nEvaluate segmentation models, with confidence intervals.\n\n{listed}\n\n"
         "Try: segharness evaluate dataset=coralscapes model=segformer\n"
-        "Each command has its own --help. For runs of a task of your own: segharness --import MODULE COMMAND ..."
+        "Each command has its own --help.\nFor runs of a task of your own: segharness --import MODULE COMMAND ..."
     )
 
 

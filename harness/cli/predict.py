@@ -4,15 +4,30 @@ from collections.abc import Sequence
 
 from ..errors import UserError
 from .config.overrides import is_multirun
+from .help import Help
 from .launch.entry import launch
 
-_EXAMPLES = """\
-  segharness predict input=PHOTOS model=checkpoint model.weights=FILE
-  segharness predict input=transect.mp4 every=30 model=segformer model.weights=HUB_ID
-  segharness predict input=PHOTOS labels=DIR model=checkpoint model.weights=FILE
-
-`input` is an image, a folder, a video or a GeoTIFF. The task, the classes and the protocol are the model's.
-`labels` holds labels for a random subset, such as the one in to_label.csv, and corrects the estimates."""
+HELP = Help(
+    "predict",
+    "Run a model on new photos, video or scenes. Writes masks, overlays, and each image's class shares or object "
+    "counts. The task, the classes and the protocol are the model's.",
+    (
+        "input=PHOTOS model=checkpoint model.weights=FILE",
+        "input=transect.mp4 every=30 model=segformer model.weights=HUB_ID",
+    ),
+    {
+        "input=PATH": "an image, a folder, a video or a GeoTIFF",
+        "model=NAME": "as in segharness evaluate --help; checkpoint for what train wrote",
+        "model.weights=FILE": "a file, a folder or a Hub id",
+        "every=30": "take one frame in this many",
+        "dataset.window=2048": "read a large scene window by window",
+        "subset=40": "how many random images to list in to_label.csv",
+        "labels=DIR": "labels for that subset, which correct the estimate and give it an interval",
+        "overlays=false": "draw no overlays",
+        "trainer.devices=4": "how many GPUs",
+        "output_dir=DIR": "the run folder; resume=true continues it, or adds labels to it",
+    },
+)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -20,4 +35,4 @@ def run(arguments: Sequence[str]) -> int:
         raise UserError("segharness predict has no scores to sweep over. Run it once for each setting, without -m.")
     if any(argument.startswith("dataset=") for argument in arguments):
         raise UserError("segharness predict takes input=PATH in place of a dataset. To score one, use evaluate.")
-    return launch("predict", arguments, _EXAMPLES)
+    return launch(HELP, arguments)

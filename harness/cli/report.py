@@ -9,10 +9,17 @@ from ..render.formatting import printable
 from ..results.folder import RunFolder
 from ..results.robustness_file import is_robustness_run
 from .arguments import Parser
+from .help import Help
+
+HELP = Help(
+    "report",
+    "Write RUN/report.html from a run folder of evaluate, train, robustness or predict. It needs no model and no data.",
+    ("runs/first", "runs/grid/seed-1"),
+)
 
 
 def run(arguments: Sequence[str]) -> int:
-    parser = Parser("segharness report", "Write RUN/report.html from a run's folder. It needs no model and no data.")
+    parser = Parser(HELP, "RUN")
     parser.add_argument("run", metavar="RUN", type=as_path, help="the output_dir of a finished run")
     if (options := parser.read(arguments)) is None:
         return 0

@@ -20,9 +20,17 @@ from ..tasks.semantic.view import SemanticView
 from .arguments import Parser
 from .config.overrides import given_values, split_arguments
 from .config.typed_arguments import as_number
+from .help import Help
 
 _KEYS = [*(f"metrics.{field.name}" for field in fields(MatchSettings)), *SemanticView.rescore_keys, "output_dir"]
 _LONGEST_VALUE = 32
+
+HELP = Help(
+    "rescore",
+    "Score a finished run again under other thresholds or classes, from its records and without the model. "
+    "Writes a new run folder.",
+    ("RUN metrics.iou_threshold=0.75 output_dir=NEW", "RUN dataset.class_map=coralscapes_health"),
+)
 
 
 def _read_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], str | None]:
@@ -65,7 +73,7 @@ def _write_config(source: RunFolder, target: RunFolder, settings: dict[str, Any]
 
 
 def run(arguments: Sequence[str]) -> int:
-    parser = Parser("segharness rescore", "Score a run's records under other rules, without the model.")
+    parser = Parser(HELP, "RUN KEY=VALUE ...")
     parser.add_argument("run", metavar="RUN", type=as_path, help="the output_dir of a finished run")
     parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", help=", ".join(_KEYS))
     if (options := parser.read(arguments)) is None:

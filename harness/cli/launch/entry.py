@@ -22,7 +22,7 @@ from ...files import as_path
 from ...garbage_collection import collector_paused
 from ...limits import adjusted_limits
 from ...results.folder import RunFolder
-from ..config.compose import code_folders, config_dirs, interpolated_keys, resolved, run_hydra, shipped
+from ..config.compose import code_folders, config_dirs, interpolated_keys, resolved, run_hydra
 from ..config.corruption_overrides import with_corruption_keys
 from ..config.overrides import (
     first_choices,
@@ -34,25 +34,11 @@ from ..config.overrides import (
     values_as_text,
 )
 from ..console import Stopped, console_messages, say, stop_on_sigterm
+from ..help import Help, asks_for_help
 from .job import RUNS, Job, timestamp
 from .lifeline import end_with
 from .processes import local_processes, supervise
 from .sweep import Sweep
-
-_FLAGS = """\
-  --multirun, -m      run one job for each combination, as in seed=1,2,3
-  --config-dir DIR    also look for your own configs and code in DIR
-  --cfg job           print the composed config, with every key, and stop"""
-
-
-def _help(command: str, examples: str) -> str:
-    groups = ["dataset", "model", "inference", "metrics", "experiment"]
-    if command == "train":
-        groups.append("recipe")
-    if command == "predict":
-        groups = ["model", "inference"]
-    listed = "\n".join(f"  {group}={' | '.join(shipped(group))}" for group in groups)
-    return f"Usage: segharness {command} KEY=VALUE ...\n\n{examples}\n\n{listed}\n\n{_FLAGS}"
 
 
 @cache
@@ -174,11 +160,12 @@ def _sweep_root(template: Job, given: Mapping[str, Any]) -> Path:
         return template.default_folder("sweep", resume=False)
 
 
-def launch(command: str, arguments: Sequence[str], examples: str) -> int:
+def launch(help_text: Help, arguments: Sequence[str]) -> int:
     """Compose the command's config, and run its job or its sweep. Returns the exit status."""
-    if not arguments or {"-h", "--help"} & set(arguments):
-        print(_help(command, examples))
+    if not arguments or asks_for_help(arguments):
+        print(help_text)
         return 0
+    command = help_text.command
     flags, overrides = split_arguments(arguments)
     overrides = with_corruption_keys(command, flags, overrides)
     template = Job(
