@@ -12,7 +12,7 @@ from tests.manual import PAGES, blocks, commands
 
 @pytest.mark.slow
 def test_a_user_s_own_model_dataset_and_metric_work_as_shown(tmp_path, monkeypatch):
-    page = CHECKOUT / "docs/extending.md"
+    page = CHECKOUT / "docs/how-to/extend.md"
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     for block in blocks(page, "python|yaml"):

@@ -19,15 +19,15 @@ pytestmark = pytest.mark.slow
 # The commands of these pages build on files of their own, and have their own tests.
 OWN_FILES = (
     "robustness",
-    "extending",
+    "extend",
     "exports",
     "scenes",
     "benchmarks",
     "audit",
-    "any-model",
+    "checkpoint",
     "sam",
     "python",
-    "training-parts",
+    "own-loss",
 )
 OWN_FILES += ("tables-and-figures",)
 OWN_FILES += ("predict",)

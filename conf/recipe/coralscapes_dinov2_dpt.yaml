@@ -1,5 +1,5 @@
 # Sauder et al. 2025. Images are resized as the protocol resizes them. Their giant run has a global batch of 8.
-# Their config gives the backbone's factor, though their code applies it to no parameter; see docs/reproduce.md.
+# Their config gives the backbone's factor, though their code applies it to no parameter; see docs/how-to/reproduce.md.
 name: coralscapes_dinov2_dpt
 global_batch_size: 16
 max_batch_size: 8

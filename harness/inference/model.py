@@ -61,4 +61,6 @@ class LoadedModel:
             raise UserError(f"model={self.name} extracts features for dataset=image_sets, and segments nothing.")
         if missing := [member for member in members if getattr(self.module, member, None) is None]:
             names = " and no ".join(f"`{member}`" for member in missing)
-            raise UserError(f"{type(self.module).__name__} has no {names}. docs/extending.md lists what a model needs.")
+            raise UserError(
+                f"{type(self.module).__name__} has no {names}. docs/how-to/extend.md lists what a model needs."
+            )

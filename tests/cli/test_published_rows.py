@@ -51,7 +51,7 @@ ROWS = {
 
 
 def test_the_rows_the_experiments_and_the_manual_agree():
-    scores, page = PUBLISHED.papers["test"].rows, (CHECKOUT / "docs/reproduce.md").read_text()
+    scores, page = PUBLISHED.papers["test"].rows, (CHECKOUT / "docs/how-to/reproduce.md").read_text()
     assert scores.keys() == ROWS.keys()
     experiments = {row: f"coralscapes_{name}" for row, (name, *_) in ROWS.items()}
     assert {*experiments.values()} == {name for name in shipped("experiment") if name.startswith("coralscapes")}

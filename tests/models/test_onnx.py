@@ -144,7 +144,7 @@ def test_the_manual_s_export_and_commands_run(tmp_path, monkeypatch):
     Pixels(tmp_path / "DATA")
     monkeypatch.setattr("torchvision.models.segmentation.lraspp_mobilenet_v3_large", lambda **_: Net("with_scores"))
     torch.save(Net().state_dict(), "lraspp.pth")
-    page = CHECKOUT / "docs/any-model.md"
+    page = CHECKOUT / "docs/how-to/checkpoint.md"
     exec(next(block for block in blocks(page, "python") if block.startswith("# export.py")), {})
 
     write(tmp_path / "DATA/annotations.json", coco([entry(mask) for mask in grid(2)]))

@@ -23,7 +23,7 @@ from tests.stubs import oracle_data, own_model
 
 pytestmark = pytest.mark.slow
 
-PAGE = CHECKOUT / "docs/training-parts.md"
+PAGE = CHECKOUT / "docs/how-to/own-loss.md"
 STOP = ["+callbacks.stop._target_=lightning.pytorch.callbacks.EarlyStopping"]
 
 
