@@ -9,7 +9,7 @@ from ..errors import UserError, require_whole
 from ..locks import try_lock
 from ..log import warn_of_unused
 from .config.changed_settings import changed_settings, unknown_settings
-from .config.compose import code_folders, interpolated_keys, resolved, run_hydra, shipped
+from .config.compose import code_folders, config_dirs, interpolated_keys, resolved, run_hydra, shipped
 from .config.overrides import is_multirun, split_arguments
 from .help import Help, asks_for_help
 from .launch.entry import job_environment
@@ -50,7 +50,15 @@ def run(arguments: Sequence[str]) -> int:
         interpolated = interpolated_keys(composed)
         config = {key: value for key, value in resolved(composed).items() if key != "model"} | {"resume": False}
         chosen = {"dataset": str(HydraConfig.get().runtime.choices.get("dataset"))}
-        job = Job("audit", config, chosen, list(arguments), code_folders(flags), interpolated=interpolated)
+        job = Job(
+            "audit",
+            config,
+            chosen,
+            list(arguments),
+            code_folders(flags),
+            interpolated=interpolated,
+            config_dirs=config_dirs(flags),
+        )
         job.check()
         job.config["output_dir"] = job.choose_folder()
         with job_environment(job):
@@ -68,13 +76,13 @@ def _audit(job: Job) -> None:
     from ..workflows.audit.audit import run_audit
     from ..workflows.audit.pictures import draw_examples
     from ..workflows.audit.report import FILE, PAGE, print_audit, write_audit
-    from .config.datasets import build_data
+    from .config.datasets import build_jobs_data
     from .console import mute
 
     config, folder = job.config, job.folder.path
     require_whole("examples", config["examples"], least=0)
     warn_of_unused(changed_settings(job), unknown_settings(job))
-    data = build_data(config["dataset"])
+    data = build_jobs_data(config["dataset"], job)
     with try_lock(folder / ".lock") as held:
         if not held:
             raise UserError(f"Another run is writing to {folder}. Wait for it, or choose another output_dir.")

@@ -54,6 +54,12 @@ class Plots(SegmentationData):
         return [Item(f"{n}", File(self.root / f"images/{n}.png"), File(self.root / f"masks/{n}.png")) for n in (0, 1)]
 
 
+class Banded(Plots):
+    def __init__(self, root, bands=(3, 2, 1), window=256):
+        super().__init__(root, None)
+        GIVEN["dataset"] = (bands, window)
+
+
 class Voc(FolderData):
     """Takes the keys that dataset/folder.yaml had in release 0.1, and one that is now every dataset's."""
 
@@ -94,6 +100,16 @@ def test_a_dataset_gets_the_common_keys_that_can_only_be_its_own(tmp_path):
     results = evaluate(tmp_path / "run", *data, f"+model._target_={__name__}.Net")
     assert (*GIVEN["dataset"], results["num_samples"]) == ("north", "viridis", None, 1)
     assert any("dataset.limit" in warning and "does not reach" in warning for warning in results["warnings"])
+
+
+@pytest.mark.parametrize(("typed", "expected"), [([], (None, 256)), (["dataset.window=null"], (None, None))])
+def test_a_null_that_the_user_wrote_reaches_their_class(tmp_path, typed, expected):
+    oracle_data(tmp_path, MASKS, MASKS)
+    (tmp_path / "conf/dataset").mkdir(parents=True)
+    (tmp_path / "conf/dataset/banded.yaml").write_text(f"_target_: {__name__}.Banded\nroot: {tmp_path}\nbands: null")
+    data = [f"--config-dir={tmp_path / 'conf'}", "dataset=banded", *typed, "num_workers=0", "examples=0"]
+    evaluate(tmp_path / "run", *data, f"+model._target_={__name__}.Net")
+    assert GIVEN["dataset"] == expected
 
 
 def test_a_metric_may_have_any_free_name(tmp_path):

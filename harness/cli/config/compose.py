@@ -78,14 +78,23 @@ def code_folders(flags: Sequence[str]) -> list[str]:
     return [*config_dirs(flags), str(Path.cwd())]
 
 
-def composed_dataset(name: str, config_dirs: Sequence[str]) -> Config:
-    """What `dataset=NAME` gives, with its interpolations still unresolved."""
+def _composed(config_name: str | None, choice: str, config_dirs: Sequence[str]) -> DictConfig:
     search_path = ",".join(quote(f"file://{folder}") for folder in config_dirs)
     with _separate_hydra(), users_configs_first(config_dirs):
         hydra.initialize_config_module("segharness.conf", version_base="1.3")
-        config = hydra.compose("evaluate", [f"dataset={quote(name)}", f"hydra.searchpath=[{search_path}]"])
+        return hydra.compose(config_name, [choice, f"hydra.searchpath=[{search_path}]"])
+
+
+def composed_dataset(name: str, config_dirs: Sequence[str]) -> Config:
+    """What `dataset=NAME` gives, with its interpolations still unresolved."""
+    config = _composed("evaluate", f"dataset={quote(name)}", config_dirs)
     unresolved: Any = OmegaConf.to_container(config.dataset, resolve=False)
     return unresolved
+
+
+def keys_in_dataset_file(name: str, config_dirs: Sequence[str]) -> list[str]:
+    """The keys of `dataset/NAME.yaml`, without those that common.yaml gives every dataset."""
+    return list(map(str, _composed(None, f"+dataset={quote(name)}", config_dirs).get("dataset", {})))
 
 
 def resolved_as_dataset(dataset: Config, changes: Config, job_config: Config) -> Config:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import fields
 from typing import Any, cast
 
@@ -12,23 +13,26 @@ from ...data.options import LATER_KEYS, DataOptions
 from ...data.splits import split_name
 from ...errors import UserError, require_choice
 from ...log import note, warn
-from .compose import Config
-from .instantiate import build, takes_argument, target_of
+from ..launch.job import Job
+from .compose import Config, keys_in_dataset_file
+from .instantiate import build, is_built_in, takes_argument, target_of
 from .typed_arguments import as_number
 
 
-def _separate_options(config: Config, key: str, refused: Collection[str]) -> tuple[Config, Config]:
+def _separate_options(
+    config: Config, key: str, refused: Collection[str], written: Collection[str]
+) -> tuple[Config, Config]:
     """Divide a dataset's config into the constructor's arguments and the keys of `DataOptions`.
 
     A key that both have goes to the constructor only if it is required there, or its value is not a valid option.
-    The `LATER_KEYS` always do, but for those that it has `refused`.
+    The `LATER_KEYS` do if they are changed or `written` out, but for those that it has `refused`.
     """
     target = target_of(config, key)
     parameters = inspect.signature(target).parameters
     options = {field.name: config[field.name] for field in fields(DataOptions) if field.name in config}
     arguments = {name: value for name, value in config.items() if name not in options}
     for name in LATER_KEYS:
-        is_given = options.get(name) not in (None, getattr(DataOptions, name))
+        is_given = name in written or options.get(name) not in (None, getattr(DataOptions, name))
         if is_given and name not in refused and (parameter := _parameter_for(target, name)):
             value = options.pop(name)
             takes_numbers = isinstance(value, list) and "str" not in str(parameter.annotation)
@@ -83,9 +87,23 @@ def _has_objects(config: Config, key: str) -> bool:
     return isinstance(built, type) and issubclass(built, InstanceData) and not takes_keys
 
 
-def build_data(config: Config, key: str = "dataset", refused: Collection[str] = ()) -> SegmentationData:
+def build_jobs_data(config: Config, job: Job) -> SegmentationData:
+    """The job's dataset. A `bands: null` that the user wrote reaches their class, unlike the one of common.yaml."""
+    if is_built_in(config):
+        return build_data(config)
+    written = [argument.lstrip("+").partition("=")[0].removeprefix("dataset.") for argument in job.arguments]
+    if job.config_dirs and "dataset" in job.choices:
+        # Alone, a file that overrides other groups does not compose.
+        with suppress(UserError):
+            written += keys_in_dataset_file(job.choices["dataset"], job.config_dirs)
+    return build_data(config, written=[name for name in written if name in config])
+
+
+def build_data(
+    config: Config, key: str = "dataset", refused: Collection[str] = (), written: Collection[str] = ()
+) -> SegmentationData:
     """`key` is what error messages call the config."""
-    arguments, options = _separate_options(config, key, refused)
+    arguments, options = _separate_options(config, key, refused, written)
     task, overlap = None, None
     if _has_objects(config, key):
         task, overlap = arguments.pop("task", None), arguments.pop("overlap", None)
@@ -95,7 +113,7 @@ def build_data(config: Config, key: str = "dataset", refused: Collection[str] = 
     except TypeError as error:
         # Only the call shows whether a constructor takes a key out of its `**kwargs`, or hands it on to its base class.
         if unexpected := [name for name in handed_over if f"unexpected keyword argument '{name}'" in str(error)]:
-            return build_data(config, key, [*refused, *unexpected])
+            return build_data(config, key, [*refused, *unexpected], written)
         raise
     for name in handed_over:
         if arguments[name] not in (None, getattr(DataOptions, name)):

@@ -11,7 +11,7 @@ from ...workflows.synthetic.distribution import DistributionCheck, list_survey_i
 from ...workflows.synthetic.distribution_report import print_distribution
 from ..config.bands import with_trained_bands
 from ..config.compose import Config
-from ..config.datasets import build_data
+from ..config.datasets import build_jobs_data
 from ..config.defaults import with_default_inference, with_default_weights
 from ..config.models import build_model
 from ..config.scoring import build_inference
@@ -31,7 +31,7 @@ def run_distribution_check(job: Job) -> None:
             note(f"{folder.path} is already finished, and stays as it is. Other settings need another output_dir.")
             return
         config = with_trained_bands(config, read_metadata(config["judge"]["weights"]))
-        data = build_data(config["dataset"])
+        data = build_jobs_data(config["dataset"], job)
         # No stage is set up, since the check makes do without a validation or test split.
         prepare(data, [], runtime)
         if runtime.world_size > 1:

@@ -11,7 +11,7 @@ from ...transforms.base import Transform
 from ..config.bands import with_trained_bands
 from ..config.compose import Config
 from ..config.corruptions import build_corruption
-from ..config.datasets import build_data
+from ..config.datasets import build_jobs_data
 from ..config.defaults import with_default_inference, with_default_weights
 from ..config.models import build_model, give_random_head
 from ..config.scoring import build_options, metric_options
@@ -32,7 +32,7 @@ def plan_job(session: Session, transform: Transform | None = None) -> tuple[Eval
     config = job.config
     session.warn_of_unused({"dataset.synthetic": "synthetic pairs are only trained on"})
     config = with_trained_bands(config)
-    data = build_data(config["dataset"])
+    data = build_jobs_data(config["dataset"], job)
     prepare(data, ["test"], runtime)
     # Before any weights are fetched.
     check_labels(data, data.split(), config["save_predictions"] or config["submission"])

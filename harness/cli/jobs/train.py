@@ -21,7 +21,7 @@ from ...training.fit import fit
 from ...training.logs import log_final_scores
 from ..config.bands import build_for_training, with_trained_bands
 from ..config.compose import Config, as_yaml, interpolated_keys
-from ..config.datasets import build_data
+from ..config.datasets import build_jobs_data
 from ..config.defaults import with_default_inference, with_default_weights
 from ..config.models import build_model
 from ..config.recipes import TRAINING_KEYS, build_training, unused_in_training, with_training_defaults
@@ -40,7 +40,7 @@ def run_training(job: Job) -> None:
     with open_session(job, for_lightning) as session:
         config, runtime = with_stored_draw(job.config, job.folder.path), session.runtime
         config = with_trained_bands(config)
-        data = build_data(config["dataset"])
+        data = build_jobs_data(config["dataset"], job)
         warn_of_unlisted(job)
         if not data.has_labels:
             raise UserError(f"dataset={job.choices.get('dataset')} has no labels to train on. Use evaluate.py.")
