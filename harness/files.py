@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from bs4 import UnicodeDammit
 
 from .errors import UserError
 from .failures import cause_and_remedy
@@ -101,6 +100,8 @@ def read_text(path: Path) -> str:
     data = read_bytes(path)
     if data in _EMPTY_TEXTS:
         return ""
+    from bs4 import UnicodeDammit
+
     # It tries a byte-order mark and then these in order. A statistical guess misreads short UTF-8, such as "°C".
     with silenced("bs4.dammit"):
         decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])

@@ -14,7 +14,8 @@ import torch
 from torch import distributed
 
 import segharness
-from segharness.cli.launch import lifeline
+from segharness.cli.launch import lifeline, processes
+from segharness.cli.launch.job import Job
 from segharness.engine import cluster, joining
 from segharness.engine.runtime import Runtime
 from segharness.errors import UserError
@@ -43,6 +44,16 @@ def job(tmp_path):
 
 def with_gpus(monkeypatch, number):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: number)
+
+
+@pytest.mark.parametrize(("accelerator", "ranks"), [("auto", 3), ("cuda", 3), ("cpu", 1)])
+def test_the_supervisor_counts_gpus_without_lightning(accelerator, ranks, monkeypatch):
+    with_gpus(monkeypatch, 3)
+    imports = []
+    monkeypatch.setattr(processes, "import_lightning", lambda: imports.append("lightning"))
+    trainer = {"accelerator": accelerator, "devices": "auto", "num_nodes": 1}
+    assert processes.local_processes(Job("evaluate", {"trainer": trainer}, {}, [])) == ranks
+    assert bool(imports) == (accelerator == "cpu")
 
 
 @pytest.mark.parametrize(

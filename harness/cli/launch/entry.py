@@ -1,13 +1,11 @@
 """From a command line to jobs, and from a job to its processes."""
 
-import gc
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +17,6 @@ from ...engine.cluster import launched_as_rank
 from ...errors import UserError
 from ...failures import explained_failures
 from ...files import as_path
-from ...garbage_collection import collector_paused
 from ...limits import adjusted_limits
 from ...results.folder import RunFolder
 from ..config.compose import code_folders, config_dirs, interpolated_keys, resolved, run_hydra
@@ -35,25 +32,17 @@ from ..config.overrides import (
 )
 from ..console import Stopped, console_messages, say, stop_on_sigterm
 from ..help import Help, asks_for_help
+from .imports import import_lightning
 from .job import RUNS, Job, timestamp
 from .lifeline import end_with
 from .processes import local_processes, supervise
 from .sweep import Sweep
 
 
-@cache
-def _import_lightning() -> None:
-    """Import Lightning and hide its 4,000 modules from the garbage collector, which would spend seconds on them."""
-    with collector_paused():
-        import lightning.pytorch  # noqa: F401
-
-        gc.freeze()
-
-
 @contextmanager
 def job_environment(job: Job) -> Iterator[None]:
     """Make the user's code importable, apply the job's limits, and turn the machine's failures into UserErrors."""
-    _import_lightning()
+    import_lightning()
     sys.path += [folder for folder in job.code_folders if folder not in sys.path]
     with adjusted_limits(job.config["limits"]), explained_failures(f"working in {job.config['output_dir'] or RUNS}"):
         yield

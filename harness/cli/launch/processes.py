@@ -19,7 +19,9 @@ from typing import Literal, TypedDict
 
 from ...engine.cluster import usable_cores
 from ...errors import UserError, require_whole
+from ...garbage_collection import collector_paused
 from ..console import Crashed, Stopped
+from .imports import import_lightning
 from .job import Job
 
 _GRACE_SECONDS = 300
@@ -38,16 +40,22 @@ class RankFailure(TypedDict):
 
 
 def local_processes(job: Job) -> int:
-    """The number of ranks on this node. Lightning is imported only if `trainer.devices` does not state it."""
-    devices = job.config["trainer"]["devices"]
+    """The number of ranks on this node. They wait for whatever is imported here, and then import it again."""
+    devices, accelerator = job.config["trainer"]["devices"], job.config["trainer"]["accelerator"]
     require_whole("trainer.num_nodes", job.config["trainer"]["num_nodes"])
     if isinstance(devices, list) and devices:
         return len(devices)
     if type(devices) is int and devices > 0:
         return devices
+    if devices in (-1, "auto") and accelerator in ("auto", "gpu", "cuda"):
+        with collector_paused():
+            import torch
+        if gpus := torch.cuda.device_count():
+            return gpus
+    import_lightning()
     from ...engine.runtime import Runtime
 
-    return Runtime({key: job.config["trainer"][key] for key in ("accelerator", "devices")}).local_processes
+    return Runtime({"accelerator": accelerator, "devices": devices}).local_processes
 
 
 def _rendezvous(nodes: int) -> dict[str, str]:
