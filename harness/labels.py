@@ -238,9 +238,7 @@ class LabelSpace:
         """Turn the dataset's own values into class indices, and refuse any other value."""
         table = self._index_of_value
         if mask.dtype == table.dtype == np.uint8:
-            # Several times faster than indexing, which first widens every pixel to 64 bits.
-            translated = bytearray(np.ascontiguousarray(mask)).translate(table[:256].tobytes())
-            indices = np.frombuffer(translated, np.uint8).reshape(mask.shape)
+            indices = self._encode_bytes(np.ascontiguousarray(mask))
         else:
             clipped = np.clip(mask.astype(np.int64), 0, MAX_VALUE)
             indices = table[clipped]
@@ -251,6 +249,21 @@ class LabelSpace:
                 f"{source} holds values outside the label space: {format_list(np.unique(mask[indices > self.void]))}. "
                 f"{self._known_values()}"
             )
+        return indices
+
+    def _encode_bytes(self, mask: np.ndarray) -> np.ndarray:
+        """Several times faster than indexing, which first widens every pixel to 64 bits. Unknown values pass `void`."""
+        table = self._index_of_value[:256]
+        # Most datasets number their classes in a row, and a subtraction is faster still than a table.
+        first = np.uint8(self.values[0] % 256)
+        shifted = np.arange(256, dtype=np.uint8) - first
+        exceptions = np.flatnonzero(np.minimum(shifted, self.void + 1) != table).tolist()
+        if len(exceptions) > 3:
+            return np.frombuffer(bytearray(mask).translate(table.tobytes()), np.uint8).reshape(mask.shape)
+        indices, corrections = mask - first, table - shifted
+        for value in exceptions:
+            if (has_value := mask == value).any():
+                indices += has_value.view(np.uint8) * corrections[value]
         return indices
 
     def _known_values(self) -> str:

@@ -12,6 +12,7 @@ from .arrays import ARCHIVE_SIGNATURE, ARRAY_SIGNATURE, read_array_size, read_im
 from .bands import Bands, band_numbers, choose_bands_message
 from .grid import Window
 from .pictures import Picture, open_picture, read_16_bit_colours
+from .png import read_plain_png
 from .tiff import content_of, is_tiff, open_tiff
 from .tiff_colours import read_tiff_image
 
@@ -120,6 +121,8 @@ def _array_pixels(data: bytes, source: Source) -> np.ndarray:
 
 
 def _decode(data: bytes, source: Source) -> np.ndarray:
+    if plain := read_plain_png(data):
+        return _three_channels(plain.pixels if plain.palette is None else plain.palette[plain.pixels])
     picture = open_picture(data, source)
     if picture.mode.startswith("I"):
         return np.asarray(picture)

@@ -10,6 +10,7 @@ from ..sample import Source
 from .arrays import ARCHIVE_EXTENSION, ARRAY_SIGNATURE, read_mask_array
 from .grid import Window
 from .pictures import Picture, open_picture, png_bits, read_16_bit_colours
+from .png import read_plain_png
 from .tiff import content_of, is_tiff, open_tiff
 from .tiff_colours import read_tiff_mask
 
@@ -23,7 +24,7 @@ def read_mask(source: Source, window: Window | None = None) -> Picture:
     elif content.startswith(ARRAY_SIGNATURE) or source.name.lower().endswith(ARCHIVE_EXTENSION):
         mask = Picture(read_mask_array(content, source)).cropped(window)
     else:
-        mask = _decode(content, source).cropped(window)
+        mask = (read_plain_png(content) or _decode(content, source)).cropped(window)
     pixels, alpha = mask.pixels, mask.alpha
     if alpha is not None and alpha.min() == 0:
         mask = mask._replace(hidden=alpha == 0)
