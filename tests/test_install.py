@@ -1,9 +1,11 @@
 """The package as a user installs it, away from the checkout."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -14,6 +16,18 @@ from tests.models.tiny import save_segformer
 PACKAGES = {"harness": "segharness", "models": "segharness/models", "conf": "segharness/conf"}
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
+PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+
+# One process for all the commands, since each would spend its time on imports.
+WITHOUT_EXTRAS = """
+import json, sys
+sys.modules.update(dict.fromkeys(["av", "onnx", "onnxruntime", "onnxscript"]))
+sys.stderr = sys.stdout
+import segharness.conf
+from segharness.cli.main import main
+print(segharness.conf.__file__)
+print("Statuses:", [main(command) for command in json.loads(sys.argv[1])])
+"""
 
 
 def call(*command, **options):
@@ -28,7 +42,7 @@ def files_in(folder):
 
 
 @pytest.mark.slow
-def test_an_installed_copy_has_every_file_and_runs_the_job_from_any_folder(reef, tmp_path):
+def test_an_installed_copy_has_every_file_and_runs_the_commands_from_any_folder(reef, tmp_path):
     clone, site, site_from_git = tmp_path / "clone", tmp_path / "site", tmp_path / "site from git"
     for folder in PACKAGES:
         shutil.copytree(CHECKOUT / folder, clone / folder, ignore=shutil.ignore_patterns("__pycache__"))
@@ -46,9 +60,26 @@ def test_an_installed_copy_has_every_file_and_runs_the_job_from_any_folder(reef,
         assert files_in(site_from_git / folder) == files_in(site / folder)
 
     away = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}}
-    assert str(site) in call(sys.executable, "-c", "import segharness.conf as c; print(c.__file__)", **away)
-    job = ["dataset=coralscapes", f"dataset.root={reef}", "inference=whole", "examples=0", "model=segformer"]
-    job += [f"model.weights={save_segformer(tmp_path / 'weights', LABELS.outputs)}"]
-    call(site / "bin/segharness", "evaluate", *job, **away)
-    (folder,) = (tmp_path / "runs").iterdir()
-    assert results_of(folder)["confusion"] == evaluate(tmp_path / "from the checkout", *job)["confusion"]
+    job = ["model=segformer", f"model.weights={save_segformer(tmp_path / 'weights', LABELS.outputs)}"]
+    job += ["inference=whole", "examples=0", "num_workers=0"]
+    scored = ["dataset=coralscapes", f"dataset.root={reef}", *job]
+    (tmp_path / "clip.mp4").touch()
+    commands = [
+        ["evaluate", *scored, "output_dir=scores"],
+        ["robustness", *scored, "corruptions=[haze]", "severities=[3]", "output_dir=robustness"],
+        ["predict", f"input={reef / 'leftImg8bit/test'}", *job, "overlays=false", "output_dir=survey"],
+        ["export", "scores", "--only", "table", "--output-dir", "paper"],
+        ["predict", "input=clip.mp4", *job, "output_dir=video"],
+        ["evaluate", *scored[:2], "model=onnx", "model.weights=clip.mp4", "output_dir=onnx"],
+    ]
+    printed = call(sys.executable, "-c", WITHOUT_EXTRAS, json.dumps(commands), **away)
+    assert str(site) in printed
+    assert "Statuses: [0, 0, 0, 0, 2, 2]" in printed
+    assert "pip install 'segharness[video]'" in printed
+    assert "pip install 'segharness[onnx]'" in printed
+    for written in ("robustness/report.html", "survey/summary.csv", "paper/table.tex"):
+        assert (tmp_path / written).is_file()
+    assert (
+        results_of(tmp_path / "scores")["confusion"] == evaluate(tmp_path / "from the checkout", *scored)["confusion"]
+    )
+    assert call(site / "bin/segharness", "--version", **away).strip() == PROJECT["version"]
