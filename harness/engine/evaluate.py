@@ -1,7 +1,7 @@
 """One evaluation, from a dataset and a model to a finished run folder."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -14,9 +14,7 @@ from ..files import digest, write_text
 from ..inference.fingerprint import Fingerprint
 from ..log import note, warn, warn_of_unused
 from ..metrics.adapter import TorchMetric
-from ..metrics.base import SampleOutput
 from ..results.assembly import assemble_results, joint_digest
-from ..results.examples import write_examples
 from ..results.folder import RunFolder
 from ..results.journal import open_journal
 from ..schema import MetricInfo, Provenance, Record, Results, RunFacts, RunWarning
@@ -24,8 +22,9 @@ from ..scores.summary import Summary, describe_metrics, summarise_scoring
 from .callbacks import Companion, ImageProgress, PredictionWriter, progress_bar
 from .cost import measure_cost
 from .devices import one_thread
+from .examples import PredictionKeeper, save_examples
 from .leakage import assess_leakage, describe_seen, history_of
-from .loop import predict_all, predict_one
+from .loop import predict_all
 from .module import starvation_advice
 from .plan import Evaluation
 from .provenance import versions_and_time
@@ -97,7 +96,7 @@ def evaluate(
         if warning not in run_info.warnings:
             warn(warning.code, warning.text)
     _finish_predictions(evaluation, folder, records)
-    _save_examples(evaluation, folder, runtime, records, summary)
+    save_examples(evaluation, folder, runtime, records, summary)
     if cost_settings:
         facts["cost"] = measure_cost(evaluation, cost_settings, runtime)
     provenance = _provenance(evaluation, runtime, records, fingerprint, run_info, rank_outputs[0].seconds)
@@ -189,7 +188,8 @@ def _make_records(
         nullcontext() if model.is_live else one_thread(),
     ):
         writer = PredictionWriter(journal, evaluation.task, folder.predictions if options.writes_predictions else None)
-        callbacks = [*evaluation.metrics, companion, writer, ImageProgress(bar)]
+        keeper = PredictionKeeper(evaluation, folder, runtime.world_size)
+        callbacks = [*evaluation.metrics, companion, keeper, writer, ImageProgress(bar)]
         shrink = options.batch_size == "auto"
         seconds = predict_all(evaluation.predictor, loader, callbacks, runtime, shrink, options.transform)
     if model.is_live:
@@ -242,27 +242,6 @@ def _finish_predictions(evaluation: Evaluation, folder: RunFolder, records: list
             evaluation.task.join_windows(folder.predictions, windows)
     if evaluation.options.submission:
         evaluation.data.write_submission(evaluation.split, folder.predictions, folder.path / "submission.zip")
-
-
-def _save_examples(
-    evaluation: Evaluation, folder: RunFolder, runtime: Runtime, records: list[Record], summary: Summary
-) -> None:
-    examples_per_group = evaluation.options.examples
-    if not (examples_per_group and evaluation.metrics):
-        return
-    items = {item.id: item for item in evaluation.split.items}
-
-    def predict_again(sample_id: str) -> SampleOutput:
-        sample = evaluation.read_sample(items[sample_id])
-        if sample.image is None:
-            # Saved predictions are scored without images, so a missing or odd one costs only its thumbnail.
-            with suppress(UserError):
-                shown = evaluation.data.load(items[sample_id])
-                sample.image, sample.bands = shown.image, shown.bands
-        return predict_one(evaluation.predictor, sample, runtime, evaluation.options.transform)
-
-    if examples := evaluation.task.save_examples(folder.examples, records, summary, examples_per_group, predict_again):
-        write_examples(folder.examples, examples)
 
 
 def _provenance(

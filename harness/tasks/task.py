@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from ..data.base import SegmentationData
-from ..data.sample import Split
+from ..data.sample import Sample, Split
 from ..data.windows import SceneWindow
 from ..errors import UserError, did_you_mean
 from ..inference.model import LoadedModel
@@ -15,7 +16,7 @@ from ..inference.predictor import Predictor
 from ..inference.protocol import InferenceSettings
 from ..labels import name_key
 from ..metrics.base import MetricCallback, SampleOutput
-from ..results.examples import Example
+from ..results.examples import RANKS, Example
 from ..schema import CheckpointMetadata, Record
 from ..scores.summary import Summary
 from .objective import Loss, Objective
@@ -23,7 +24,7 @@ from .registry import view_of
 from .tally import Tally
 
 PredictAgain = Callable[[str], SampleOutput]
-"""Loads a sample by its id, with its image where there is one, and predicts it."""
+"""Loads a sample by its id, with its image where there is one. Its prediction is unpacked, or made again."""
 
 
 class Task:
@@ -33,6 +34,8 @@ class Task:
     """The keys of `options` that this task reads."""
     tally: type[Tally] | None = None
     """What counts and draws the predictions of `segharness predict`."""
+    images_shown_per_example = len(RANKS)
+    """The most images that `save_examples` asks for, for each of `examples_per_group`."""
 
     def __init__(self, data: SegmentationData, options: Mapping[str, Any]) -> None:
         self.data, self.options = data, options
@@ -111,6 +114,14 @@ class Task:
 
     def join_windows(self, folder: Path, windows: Sequence[SceneWindow]) -> None:
         """Join the predictions of each scene's windows, under `dataset.window`."""
+
+    def pack_prediction(self, output: SampleOutput) -> dict[str, Tensor]:
+        """What `save_examples` needs of a prediction. With none, each example is predicted again."""
+        return {}
+
+    def unpack_prediction(self, tensors: Mapping[str, Tensor], sample: Sample) -> Any:
+        """The prediction for `save_examples`, from what `pack_prediction` returned."""
+        raise NotImplementedError
 
     def save_examples(
         self,

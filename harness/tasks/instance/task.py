@@ -12,11 +12,12 @@ from PIL import Image
 
 from ...contract import output_names
 from ...data.instances import InstanceData, image_id_of
-from ...data.sample import Split
+from ...data.rle_masks import RleMasks
+from ...data.sample import Sample, Split
 from ...errors import UserError, format_list
 from ...files import atomic_file, digest, read_bytes, write_text
 from ...inference.categories import match_classes
-from ...inference.instance import InstancePredictor
+from ...inference.instance import Detections, InstancePredictor
 from ...inference.model import LoadedModel
 from ...inference.predictor import Predictor
 from ...inference.prompted import PromptedPredictor
@@ -48,6 +49,7 @@ class InstanceTask(Task):
     data: InstanceData
     option_keys = tuple(field.name for field in fields(MatchSettings))
     tally = ObjectTally
+    images_shown_per_example = Task.images_shown_per_example + _CROPS_PER_EXAMPLE
 
     def __init__(self, data: InstanceData, options: Mapping[str, Any]) -> None:
         super().__init__(data, options)
@@ -173,6 +175,20 @@ class InstanceTask(Task):
                     separator = b",\n"
             file.write(b"]\n")
 
+    def pack_prediction(self, output: SampleOutput) -> dict[str, torch.Tensor]:
+        """All of it, since any detection may get a crop."""
+        detections = output.prediction
+        return {
+            "runs": detections.runs.table,
+            "labels": detections.labels,
+            "scores": detections.scores,
+            "boxes": detections.boxes,
+        }
+
+    def unpack_prediction(self, tensors: Mapping[str, torch.Tensor], sample: Sample) -> Detections:
+        runs = RleMasks(tensors["runs"], len(tensors["labels"]), sample.truth.runs.size)
+        return Detections(runs, tensors["labels"], tensors["scores"], tensors["boxes"])
+
     def save_examples(
         self,
         folder: Path,
@@ -239,26 +255,29 @@ def _overview_pictures(output: SampleOutput) -> dict[str, Image.Image]:
     return {name: thumbnail(layer.cpu().numpy()) for name, layer in layers.items()}
 
 
-def _crop_pictures(output: SampleOutput, detection: ReviewedDetection) -> dict[str, Image.Image]:
+def _crop_pictures(
+    prediction: Detections, picture: torch.Tensor | None, detection: ReviewedDetection
+) -> dict[str, Image.Image]:
     """The image and the mask around one detection."""
-    prediction = output.prediction
-    # The prediction is from a second pass, so the detection is found again by its box and score.
+    # The prediction may be from a second pass, so the detection is found again by its box and score.
     box_distances = (prediction.boxes - prediction.boxes.new_tensor(detection["box"])).abs().sum(1)
     nearest = (box_distances + (prediction.scores - detection["score"]).abs()).argmin()
     runs = prediction.runs.select(torch.arange(len(prediction), device=nearest.device) == nearest)
     x, y, width, height = runs.boxes()[0].tolist()
     margin = max(width, height, 32) // 2
-    window = np.s_[max(y - margin, 0) : y + height + margin, max(x - margin, 0) : x + width + margin]
-    layers = {"prediction": runs.masks()[0][window].int()}
-    if output.sample.image is not None:
-        layers["image"] = output.sample.picture().permute(1, 2, 0)[window]
+    top, bottom = max(y - margin, 0), min(y + height + margin, runs.size[0])
+    left, right = max(x - margin, 0), min(x + width + margin, runs.size[1])
+    in_crop = runs.table - runs.table.new_tensor([[0], [left], [top], [top]])
+    layers = {"prediction": RleMasks(in_crop, 1, (bottom - top, right - left)).masks()[0].int()}
+    if picture is not None:
+        layers["image"] = picture.permute(1, 2, 0)[top:bottom, left:right]
     return {name: thumbnail(layer.cpu().numpy()) for name, layer in layers.items()}
 
 
 def _save_crops(
     folder: Path, detections: Sequence[ReviewedDetection], predict_again: PredictAgain, first_number: int
 ) -> list[Example]:
-    """Write a crop of each detection, predicting each image once. Returns them with the most confident first."""
+    """Write a crop of each detection, reading each image once. Returns them with the most confident first."""
     detections_by_id: dict[str, list[ReviewedDetection]] = {}
     for detection in detections:
         detections_by_id.setdefault(detection["id"], []).append(detection)
@@ -267,8 +286,10 @@ def _save_crops(
         output = predict_again(sample_id)
         if len(output.prediction) == 0:
             continue
+        picture = None if output.sample.image is None else output.sample.picture()
         for detection in sample_detections:
-            files = save_pictures(folder, str(first_number + len(crops)), _crop_pictures(output, detection))
+            pictures = _crop_pictures(output.prediction, picture, detection)
+            files = save_pictures(folder, str(first_number + len(crops)), pictures)
             crops.append(
                 {
                     "id": sample_id,

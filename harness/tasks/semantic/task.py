@@ -1,16 +1,19 @@
 """Semantic segmentation."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from ...class_maps import class_map_text
 from ...contract import output_names
 from ...data.formats.masks import write_class_geotiff, write_class_mask
 from ...data.mosaic import join_windows, save_window
+from ...data.sample import Sample
 from ...data.windows import SceneWindow
 from ...errors import UserError, format_list
 from ...inference.channels import Channels, LabelMismatch, match_outputs
@@ -18,7 +21,7 @@ from ...inference.model import LoadedModel
 from ...inference.predictor import Predictor
 from ...inference.protocol import InferenceSettings
 from ...inference.saved_masks import SavedMasks
-from ...inference.semantic import SemanticPredictor
+from ...inference.semantic import SemanticPrediction, SemanticPredictor
 from ...inference.windows import WindowPredictor
 from ...log import warn
 from ...metrics.base import MetricCallback, SampleOutput
@@ -117,6 +120,15 @@ class SemanticTask(Task):
 
     def join_windows(self, folder: Path, windows: Sequence[SceneWindow]) -> None:
         join_windows(folder, windows, self.data.scored_labels, lambda scene: prediction_path(folder, scene, ".tif"))
+
+    def pack_prediction(self, output: SampleOutput) -> dict[str, torch.Tensor]:
+        """The labels at the size of their thumbnail."""
+        # The metrics are done with them, and `save_prediction` need not copy them from the device again.
+        output.prediction = replace(output.prediction, labels=output.prediction.labels.cpu())
+        return {"labels": torch.from_numpy(np.array(thumbnail(output.prediction.labels.numpy())))}
+
+    def unpack_prediction(self, tensors: Mapping[str, torch.Tensor], sample: Sample) -> SemanticPrediction:
+        return SemanticPrediction(tensors["labels"])
 
     def save_examples(
         self,
