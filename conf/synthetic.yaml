@@ -1,4 +1,4 @@
-# Synthetic pairs to mix into training. docs/synthetic-data.md explains each key.
+# Synthetic pairs to mix into training. docs/configuration.md explains each key.
 dataset:
   synthetic:
     use: true # false leaves the pairs out, as the real arms of a study do

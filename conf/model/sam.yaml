@@ -1,4 +1,4 @@
-# SAM and SAM 2, from a Hub id or a folder. docs/sam.md explains the keys.
+# SAM and SAM 2, from a Hub id or a folder. docs/configuration.md explains the keys.
 _target_: segharness.models.sam.load_sam
 weights: null # such as facebook/sam2.1-hiera-tiny
 revision: null

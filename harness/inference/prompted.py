@@ -119,5 +119,5 @@ def _check_batch(batch: Any, sample: Sample) -> None:
             return
     raise UserError(
         f"For {sample.id}, the model's `segment` did not yield pairs of boolean masks (n, height, width) and "
-        "scores (n,). docs/sam.md shows a promptable model."
+        "scores (n,). docs/models.md shows a promptable model."
     )

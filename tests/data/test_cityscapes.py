@@ -232,6 +232,8 @@ def test_the_commands_of_the_manual_run(tmp_path, monkeypatch):
     save(root / "images/validation/a.jpg", np.zeros((2, 128, 3)))
     save(root / "annotations/validation/a.png", np.ones((2, 128)))
     for command in commands(CHECKOUT / "docs/benchmarks.md"):
+        if "dataset=loveda" in command:
+            continue  # test_manual_commands.py runs those.
         stand_in = []
         if "model=segformer" in command:
             labels = LABELS if "dataset=cityscapes" in command else ADE20K.labels
