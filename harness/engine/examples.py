@@ -18,7 +18,8 @@ from ..results.examples import write_examples
 from ..results.folder import RunFolder
 from ..schema import Record
 from ..scores.summary import Summary
-from .loop import predict_one, predicting
+from .loop import predicting
+from .module import predict_batch
 from .plan import Evaluation
 from .runtime import Runtime
 
@@ -28,9 +29,9 @@ _IMAGES_PER_SHOWN = 20
 _MOST_BYTES_PER_PIXEL, _SMALL_FILE_BYTES = 4, 2**20
 
 
-def _kept_file(folder: RunFolder, sample_id: str, digests: dict[str, str]) -> Path:
+def _kept_file(folder: RunFolder, sample: Sample) -> Path:
     """In the journal, which lasts as long as the run can be resumed. A sample whose files change gets another name."""
-    return folder.journal / "examples" / f"{digest(sample_id, str(sorted(digests.items())))}.safetensors"
+    return folder.journal / "examples" / f"{digest(sample.id, str(sorted(sample.digests.items())))}.safetensors"
 
 
 class PredictionKeeper(Callback):
@@ -50,7 +51,7 @@ class PredictionKeeper(Callback):
             if tensors and sum(tensor.nbytes for tensor in tensors.values()) <= most_bytes:
                 # safetensors refuses views that share their memory.
                 on_host = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-                with atomic_file(_kept_file(self.folder, output.sample.id, output.sample.digests)) as file:
+                with atomic_file(_kept_file(self.folder, output.sample)) as file:
                     file.write(safetensors.torch.save(on_host))
 
 
@@ -71,23 +72,21 @@ def save_examples(
             with suppress(UserError):
                 shown = evaluation.data.load(items[sample_id])
                 sample.image, sample.bands = shown.image, shown.bands
-        kept = _with_kept_prediction(evaluation, folder, runtime, sample)
-        return kept or predict_one(evaluation.predictor, sample, runtime, evaluation.options.transform)
+        with predicting(evaluation.predictor, runtime):
+            if transform := evaluation.options.transform:
+                sample = transform(sample.to(runtime.device))
+            if tensors := _kept_tensors(folder, sample):
+                on_host = sample.without_margins().to(torch.device("cpu"))
+                return SampleOutput(on_host, evaluation.task.unpack_prediction(tensors, on_host))
+            return predict_batch(evaluation.predictor, [sample.to(runtime.device)])[0]
 
     if examples := evaluation.task.save_examples(folder.examples, records, summary, examples_per_group, predict_again):
         write_examples(folder.examples, examples)
 
 
-def _with_kept_prediction(
-    evaluation: Evaluation, folder: RunFolder, runtime: Runtime, sample: Sample
-) -> SampleOutput | None:
-    """On the host, where the pictures are made."""
+def _kept_tensors(folder: RunFolder, sample: Sample) -> dict[str, torch.Tensor] | None:
+    """None if the file was not written, or is damaged."""
     try:
-        tensors = safetensors.torch.load(read_bytes(_kept_file(folder, sample.id, sample.digests)))
+        return safetensors.torch.load(read_bytes(_kept_file(folder, sample)))
     except (UserError, safetensors.SafetensorError):
         return None
-    if transform := evaluation.options.transform:
-        # As in the pass, so that the picture is the one that the model saw.
-        with predicting(evaluation.predictor, runtime):
-            sample = transform(sample.to(runtime.device)).to(torch.device("cpu"))
-    return SampleOutput(sample.without_margins(), evaluation.task.unpack_prediction(tensors, sample))
