@@ -5,8 +5,11 @@ import subprocess
 import sys
 import tempfile
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import torch
 from PIL import Image
 from torch.nn import functional
@@ -14,10 +17,13 @@ from torchmetrics.classification import MulticlassJaccardIndex
 
 from benchmarks.frames import CLASSES, Frames, peer_metrics, read_png
 from benchmarks.live import random_b2
-from benchmarks.race import race
+from benchmarks.race import Runner, race, timed
 from segharness.data.coralscapes import LABELS
+from segharness.data.formats.pictures import open_picture
+from segharness.data.formats.png import read_plain_png
+from segharness.engine.cluster import usable_cores
 from segharness.inference.upsampling import upsampled_argmax
-from segharness.metrics.confusion import count_pairs
+from segharness.metrics.confusion import confusion_cells
 
 
 def _frame_logits(frames: Frames) -> torch.Tensor:
@@ -41,9 +47,10 @@ def logits_to_counts(frames: Frames, rounds: int) -> None:
     logits, truth = _frame_logits(frames).to(frames.device), read_png(frames.files("gtFine")[0]).to(frames.device)
 
     def ours() -> float:
-        matrix = count_pairs([truth], [upsampled_argmax(logits, truth.shape)], CLASSES)[0].cpu()[1:].double()
-        right = matrix.diagonal(1)
-        return (right / (matrix.sum(1) + matrix.sum(0)[1:] - right)).nanmean().item()
+        rows, columns, pixels = np.array(confusion_cells(truth, upsampled_argmax(logits, truth.shape), CLASSES)).T
+        counts = np.zeros((CLASSES, CLASSES))
+        counts[rows, columns] = pixels
+        return _miou(counts)
 
     def peer() -> float:
         labels = functional.interpolate(logits[None], truth.shape, mode="bilinear", align_corners=False).argmax(1)
@@ -67,22 +74,76 @@ def _saved_masks(frames: Frames, copies: int, side: int | None = None) -> tuple[
     return root, [*data, "dataset.ignore=0", "model=predictions", f"model.path={root / 'predicted'}"]
 
 
+def _miou(counts: np.ndarray) -> float:
+    """From a confusion matrix, in which 0 is the ignored value."""
+    scored = counts[1:].astype(np.float64)
+    right = scored.diagonal(1)
+    unions = scored.sum(1) + scored.sum(0)[1:] - right
+    return (right[unions > 0] / unions[unions > 0]).mean()
+
+
+def _hotcoco(root: Path) -> float:
+    from hotcoco.semantic import SemanticEval
+
+    evaluator = SemanticEval(CLASSES, ignore_index=0)
+    evaluator.update_folders(root / "truth", root / "predicted")
+    return _miou(evaluator.confusion())
+
+
+def _vernier(root: Path, threads: int | None) -> float:
+    from vernier.semantic import Evaluator
+
+    truths, predictions = (dict(enumerate(sorted((root / kind).iterdir()))) for kind in ("truth", "predicted"))
+    summary = Evaluator().evaluate_from_pngs(
+        truths, predictions, n_classes=CLASSES, ignore_label=0, num_threads=threads
+    )
+    return _miou(summary.confusion_matrix.counts())
+
+
+def _torchmetrics(root: Path, device: str) -> float:
+    metrics = peer_metrics(device)
+    for truth in (root / "truth").iterdir():
+        metrics.update(*(read_png(file).to(device).long()[None] for file in (root / "predicted" / truth.name, truth)))
+    return metrics.compute()["miou"].item()
+
+
 def saved_masks(frames: Frames, rounds: int, copies: int = 400) -> None:
+    # No side pays for an import.
+    timed(partial(frames.command, *_saved_masks(frames, 2, side=64)[1]))
     root, job = _saved_masks(frames, copies)
-    pairs = [[root / kind / f"{number}.png" for kind in ("predicted", "truth")] for number in range(copies)]
+    runners: dict[str, Runner] = {"segharness": partial(frames.command, *job)}
+    if find_spec("hotcoco"):
+        import_module("hotcoco")
+        runners["hotcoco"] = partial(_hotcoco, root)
+    if find_spec("vernier"):
+        import_module("vernier.semantic")
+        runners["vernier"] = partial(_vernier, root, None)
+        runners["vernier, every core"] = partial(_vernier, root, usable_cores())
+    race(f"{copies} saved masks of 1024 x 2048 to mIoU", runners, rounds, 1e-12, frames.device)
 
-    def peer() -> float:
-        metrics = peer_metrics(frames.device)
-        for pair in pairs:
-            metrics.update(*(read_png(file).to(frames.device).long()[None] for file in pair))
-        return metrics.compute()["miou"].item()
+    # This peer is too slow for as many.
+    root, job = _saved_masks(frames, copies // 10)
+    runners = {
+        "segharness": partial(frames.command, *job),
+        "Pillow and torchmetrics": partial(_torchmetrics, root, frames.device),
+    }
+    race(f"{copies // 10} of them", runners, rounds, 1e-6, frames.device)
 
-    def decode() -> None:
-        for file in (file for pair in pairs for file in pair):
-            read_png(file)
 
-    runners = {"segharness": partial(frames.command, *job), "decoding alone": decode, "Pillow and torchmetrics": peer}
-    race(f"{copies} saved masks of 1024 x 2048 to mIoU", runners, rounds, 1e-6, frames.device)
+def png_files(frames: Frames, rounds: int) -> None:
+    for kind, name in [("gtFine", "mask"), ("leftImg8bit", "frame")]:
+        _race_decoders(f"Decoding a {name}'s PNG file", frames.files(kind)[0].read_bytes(), 5 * rounds)
+
+
+def _race_decoders(title: str, data: bytes, rounds: int) -> None:
+    if read_plain_png(data) is None:
+        print(f"\n{title} is skipped, as Pillow decodes it.")
+        return
+    runners = {
+        "segharness": lambda: int(read_plain_png(data).pixels[-1].sum()),
+        "Pillow": lambda: int(np.asarray(open_picture(data, title))[-1].sum()),
+    }
+    race(title, runners, rounds, 0, memory=False)
 
 
 def start_up(frames: Frames, rounds: int) -> None:
