@@ -18,6 +18,7 @@ PEERS = {
     "ceiling": "transformers",
     "logits": "torchmetrics",
     "masks": "torchmetrics",
+    "png": "PIL",
     "live": "pycocotools",
     "coco": "pycocotools",
     "fid": "torch_fidelity",
@@ -58,6 +59,7 @@ def main() -> None:
             "b2": lambda: live.segformer_b2(frames(), rounds),
             "ceiling": lambda: segformer.paths_and_ceiling(rounds, device),
             "logits": lambda: semantic.logits_to_counts(frames(), rounds),
+            "png": lambda: semantic.png_files(frames(), rounds),
             "masks": lambda: semantic.saved_masks(frames(), rounds),
             "live": lambda: instances.live_masks(scenes(), rounds, device),
             "coco": lambda: instances.saved_file(
