@@ -7,6 +7,7 @@ import numpy as np
 from scipy.signal import lfilter
 from scipy.special import expit
 
+from segharness.scores.class_cells import ClassCells
 from segharness.scores.conditions import thresholds_of
 from segharness.scores.weakness import SIGNIFICANCE, adjusted_gaps
 
@@ -56,7 +57,7 @@ def names_a_weakest(scenario: Scenario, random: np.random.Generator) -> bool:
     logits = scenario.skill + ease + 0.5 * noise(1) + noise(CLASSES) - scenario.harm * thirds[0][:, None]
     logits += (0.5 * random.normal(size=(scenario.sites, CLASSES)) * (scenario.sites > 1))[site]
     present = random.random(logits.shape) < expit(0.5 + scenario.class_mix * measures[:, :1] * ease)
-    gaps = adjusted_gaps(np.where(present, expit(logits), np.nan), thirds, site)
+    gaps = adjusted_gaps(ClassCells.of_scores(np.where(present, expit(logits), np.nan)), thirds, site)
     return bool((gaps.p_value < SIGNIFICANCE).any())
 
 

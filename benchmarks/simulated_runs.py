@@ -5,12 +5,16 @@ difficulty is shared by all its classes and by all the models.
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from segharness.labels import LabelSpace
+from segharness.results.assembly import assemble_results
+from segharness.results.folder import RunFolder
 from segharness.scores.statistic import Record
+from segharness.tasks.scoring import summarise
 
 
 def protocol(task: str, classes: int, group: str | None = None) -> dict[str, Any]:
@@ -105,5 +109,33 @@ def instance_records(
     return models
 
 
+def spread_over(models: Sequence[Sequence[Record]], simulated_classes: int, classes: int) -> None:
+    """Rename each image's classes as some of many, by Zipf's law. So an image holds few of them, as in LVIS."""
+    random, log_share = np.random.default_rng(0), -np.log(np.arange(1, classes + 1))
+    for records in zip(*models, strict=True):
+        # Gumbel's trick draws without replacement.
+        drawn = np.argpartition(-log_share - random.gumbel(size=classes), simulated_classes - 1)[:simulated_classes]
+        renamed = np.sort(drawn).tolist()
+        for record in records:
+            for cell in record.get("confusion", ()):
+                cell[:2] = renamed[cell[0]], renamed[cell[1]]
+            if "matches" in record:
+                for masks in (record["matches"]["objects"], record["matches"]["detections"]):
+                    masks["label"] = [renamed[label] for label in masks["label"]]
+
+
 TASKS = {"semantic": (semantic_records, 40), "instance": (instance_records, 10)}
 """What simulates each task, and its usual number of classes."""
+
+
+def write_runs(root: Path, task: str, images: int, classes: int) -> tuple[Path, Path]:
+    """Two finished runs with five sites. Of more than 40 classes, an image draws on 40."""
+    simulated_classes = min(classes, 40)
+    models = TASKS[task][0](0, images, simulated_classes, skills=(0, 0.1), sites=5)
+    if classes > simulated_classes:
+        spread_over(models, simulated_classes, classes)
+    rules, folders = protocol(task, classes, group="site"), (root / "a", root / "b")
+    for folder, records in zip(folders, models, strict=True):
+        scores = summarise(records, rules).scores
+        RunFolder(folder).finish(records, assemble_results(records, scores, rules, {}, [], {"partial": False}))
+    return folders

@@ -1,12 +1,17 @@
 """What the intervals, `compare`, the report and Boundary IoU's band cost, on simulated runs with five sites.
 
 python -m benchmarks.statistics_speed [--images 2000] [--classes 40] [--task semantic|instance]
+    [--baseline CHECKOUT] [--rounds 3]
 
 It counts processor time, which other work on the machine disturbs least. Set OMP_NUM_THREADS=1.
+`--baseline` names another checkout of segharness, as `git worktree add CHECKOUT COMMIT` makes one. Each command then
+runs in turn from both, on the same runs, and the two comparisons must have the same differences and p-values.
 """
 
 import argparse
+import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,9 +20,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks.simulated_runs import TASKS, protocol
-from segharness.results.folder import RunFolder
+import numpy as np
+
+from benchmarks.simulated_runs import TASKS, write_runs
+from segharness.results.run import Run
 from segharness.tasks.scoring import summarise
+
+THIS_CHECKOUT = Path(__file__).resolve().parents[1]
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -26,26 +35,45 @@ def seconds(work: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
-def command(*arguments: object) -> float:
-    """With start-up."""
+def command(checkout: Path, *arguments: object) -> float:
+    """With start-up. In its folder, a checkout's package goes by the name `harness`."""
     start = os.times()
-    subprocess.run([sys.executable, "-m", "segharness", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+    words = [sys.executable, "-m", "harness", *map(str, arguments)]
+    subprocess.run(words, check=True, cwd=checkout, stdout=subprocess.DEVNULL)
     return sum(os.times()[2:4]) - sum(start[2:4])
 
 
-def time_runs(task: str, images: int, classes: int, root: Path) -> None:
-    rules = protocol(task, classes, group="site")
-    models = TASKS[task][0](0, images, classes, skills=(0, 0.1), sites=5)
-    for name, records in zip("ab", models, strict=True):
-        results = {"num_samples": images, "partial": False, **summarise(records, rules).scores, "protocol": rules}
-        RunFolder(root / name).finish(records, {**results, "provenance": {}, "warnings": []})
-    plain, full = (seconds(partial(summarise, models[0], rules, with_intervals=on)) for on in (False, True))
-    print(f"{task}, {images:,} images, {classes} classes")
+def tested_numbers(comparison_file: Path) -> np.ndarray:
+    comparison = json.loads(comparison_file.read_text())
+    rows = [row for part in ("comparisons", "per_class", "slices") for row in comparison[part]]
+    keys = ("delta", "low", "high", "group_low", "group_high", "p_value", "p_holm")
+    return np.array([[row[key] for key in keys] for row in rows], np.float64)
+
+
+def time_runs(task: str, images: int, classes: int, root: Path, baseline: Path | None, rounds: int) -> None:
+    runs = write_runs(root, task, images, classes)
+    first = Run.load(runs[0])
+    score = partial(summarise, first.records, first.results["protocol"])
+    plain, full = (seconds(partial(score, with_intervals=on)) for on in (False, True))
+    print(f"{task}, {images:,} images, {classes:,} classes")
     print(f"  scores {plain:.2f} s; intervals add {full - plain:.2f} s")
-    runs = (root / "a", root / "b")
-    print(f"  compare --json {command('compare', *runs, '--json', root / 'c.json'):.2f} s")
-    print(f"  compare with its report and tables {command('compare', *runs, '--output-dir', root / 'c'):.2f} s")
-    print(f"  report {command('report', runs[0]):.2f} s, {(runs[0] / 'report.html').stat().st_size / 1e6:.2f} MB")
+    checkouts = {"this": THIS_CHECKOUT} | ({"baseline": baseline} if baseline else {})
+    commands = {
+        "compare --json": lambda side: ("compare", *runs, "--json", root / f"{side}.json"),
+        "compare with its report and tables": lambda side: ("compare", *runs, "--output-dir", root / side),
+        "report": lambda side: ("report", runs[0]),
+    }
+    for title, arguments in commands.items():
+        times = [[command(path, *arguments(side)) for side, path in checkouts.items()] for _ in range(rounds)]
+        medians = np.median(times, axis=0)
+        line = f"  {title} {medians[0]:.2f} s"
+        if baseline:
+            ratios = [theirs / ours for ours, theirs in times]
+            line += f"; the baseline {medians[1]:.2f} s, which is {statistics.median(ratios):.2f} times as long"
+            line += f" ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(line, flush=True)
+    if baseline:
+        np.testing.assert_allclose(*(tested_numbers(root / f"{side}.json") for side in checkouts), atol=1e-10)
 
 
 def time_band() -> None:
@@ -72,10 +100,14 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=2000)
     parser.add_argument("--classes", type=int, default=40)
     parser.add_argument("--task", choices=TASKS)
+    parser.add_argument("--baseline", type=Path, metavar="CHECKOUT")
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    if options.baseline and not (options.baseline / "harness/__main__.py").is_file():
+        parser.error(f"--baseline {options.baseline} is no checkout of segharness, as it has no harness/__main__.py")
     for task in [options.task] if options.task else TASKS:
         with tempfile.TemporaryDirectory() as root:
-            time_runs(task, options.images, options.classes, Path(root))
+            time_runs(task, options.images, options.classes, Path(root), options.baseline, options.rounds)
     if not options.task:
         time_band()
 

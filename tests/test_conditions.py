@@ -10,6 +10,7 @@ from benchmarks.condition_alarms import Scenario, alarm_rate
 from segharness.demo.mushrooms import draw_real_beds
 from segharness.errors import UserError
 from segharness.metrics.conditions import Conditions, measure_conditions
+from segharness.scores.class_cells import ClassCells
 from segharness.scores.conditions import thirds_of, thresholds_of
 from segharness.scores.weakness import adjusted_gaps
 from tests.helpers import evaluate, records_of, results_of, run, save, saved_masks
@@ -192,8 +193,8 @@ def test_the_gap_is_a_regression_coefficient():
     image, label = np.nonzero(~np.isnan(scores))
     design = np.column_stack([members[image], np.eye(6)[sites[image] * 3 + label]])
     coefficient = np.linalg.lstsq(design, scores[image, label], rcond=None)[0][0]
-    assert adjusted_gaps(scores, members[None], sites).gap[0] == pytest.approx(coefficient)
-    assert adjusted_gaps(np.full((60, 3), 0.1), members[None], sites).p_value[0] == 1
+    assert adjusted_gaps(ClassCells.of_scores(scores), members[None], sites).gap[0] == pytest.approx(coefficient)
+    assert adjusted_gaps(ClassCells.of_scores(np.full((60, 3), 0.1)), members[None], sites).p_value[0] == 1
 
 
 def test_classes_and_sites_alone_raise_few_alarms():

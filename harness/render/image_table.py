@@ -20,7 +20,7 @@ _ESCAPES = str.maketrans({mark: f"\\u{ord(mark):04x}" for mark in "'&<>"})
 class NumberColumn:
     name: str
     values: np.ndarray
-    """(images,), or (images, classes) for a score of each class. NaN is undefined."""
+    """NaN is undefined."""
     info: MetricInfo = COUNT
 
     @property
@@ -31,6 +31,17 @@ class NumberColumn:
         """Some of the values, in their unit and rounded as tables show them."""
         scaled = (100 * values if self.info.is_percent else values).tolist()
         return [round(value, self.digits or None) if np.isfinite(value) else None for value in scaled]
+
+
+@dataclass(frozen=True)
+class ClassColumn:
+    """A score of each class in each image where it is defined. `image`, `label` and the values are equally long."""
+
+    score: NumberColumn
+    image: np.ndarray
+    label: np.ndarray
+    """An index into `classes`."""
+    classes: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -46,9 +57,8 @@ class ImageTable:
     """By which the worst images come first."""
     numbers: Sequence[NumberColumn] = ()
     texts: Sequence[TextColumn] = ()
-    class_score: NumberColumn | None = None
+    class_score: ClassColumn | None = None
     """A reader picks a class, and gets the images in which it is defined."""
-    classes: Sequence[str] = ()
     note: str = ""
 
 
@@ -74,18 +84,24 @@ def _encode_texts(column: TextColumn, rows: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _encode_classes(score: NumberColumn, names: Sequence[str], rows: np.ndarray) -> list[dict[str, Any]]:
-    """Most images lack most classes, so a class lists its rows, each as the step from the one before."""
+def _encode_classes(column: ClassColumn, rows: np.ndarray) -> list[dict[str, Any]]:
+    """Most images lack most classes, so a class lists its rows, each as the step from the one before.
+
+    `rows` holds every image, since the classes are shed first.
+    """
+    score, row_of_value = column.score, np.argsort(rows)[column.image]
+    order = np.lexsort((row_of_value, column.label))
+    by_class = np.split(order, np.searchsorted(column.label[order], np.arange(1, len(column.classes))))
     classes = []
-    for name, values in zip(names, score.values[rows].T, strict=True):
-        if len(defined := np.flatnonzero(~np.isnan(values))):
+    for name, defined in zip(column.classes, by_class, strict=True):
+        if len(defined):
             classes.append(
                 {
                     "class": printable(name),
                     "name": printable(f"{score.name} of {name}"),
                     "digits": score.digits,
-                    "steps": np.diff(defined, prepend=0).tolist(),
-                    "values": score.shown(values[defined]),
+                    "steps": np.diff(row_of_value[defined], prepend=0).tolist(),
+                    "values": score.shown(score.values[defined]),
                 }
             )
     return classes
@@ -99,7 +115,7 @@ def _encode(table: ImageTable, rows: np.ndarray, omissions: list[str]) -> Encode
             for column in (table.score, *table.numbers)
         ],
         "texts": [_encode_texts(column, rows) for column in table.texts],
-        "classes": _encode_classes(table.class_score, table.classes, rows) if table.class_score else [],
+        "classes": _encode_classes(table.class_score, rows) if table.class_score else [],
         "lowerIsBetter": table.score.info.lower_is_better,
     }
     return EncodedTable(json.dumps(content, ensure_ascii=False, separators=(",", ":")).translate(_ESCAPES), omissions)

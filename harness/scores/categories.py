@@ -109,17 +109,13 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
         text = "The category scores and iIoU are left out, as dataset.class_map merges or ignores classes."
         return Scoring([], warnings=[RunWarning("scores_left_out", text)])
     confusions, category_of = Confusions.of(records, len(labels)), category_of_each_class(labels, categories)
-    by_category = replace(
-        confusions,
-        classes=len(categories),
-        truth=category_of[confusions.truth],
-        predicted=category_of[confusions.predicted],
-    ).class_counts()
+    truth, predicted = category_of[confusions.truth], category_of[confusions.predicted]
+    by_category = replace(confusions, classes=len(categories), truth=truth, predicted=predicted).class_counts().dense()
     statistics = [Pooled(by_category, partial(_mean_iou, "category_miou"))]
     columns = {"iou": by_category}
     if "average_sizes" in protocol:
         by_class, columns["iiou"] = _instance_level_counts(
-            records, protocol, labels, confusions.class_counts(), by_category
+            records, protocol, labels, confusions.class_counts().dense(), by_category
         )
         statistics.append(Pooled(by_class, partial(_class_iiou, labels.in_mean)))
         statistics.append(Pooled(columns["iiou"], partial(_mean_iou, "category_iiou")))

@@ -8,6 +8,7 @@ import numpy as np
 from ..errors import count, format_list, plural
 from ..labels import LabelSpace
 from ..schema import Record, RunProtocol, RunWarning
+from .class_cells import ClassCells
 from .conditions import FEWEST_TO_CUT, Thirds
 from .jackknife import sum_by_unit
 from .slices import Groups, groups_of
@@ -67,11 +68,11 @@ def _explained_by(groups: Groups, thirds: Thirds) -> tuple[float | None, float]:
     return float(share), float(fdtrc(between_df, within_df, between / between_df / within))
 
 
-def _test_thirds(class_scores: np.ndarray, all_thirds: Sequence[Thirds], groups: Groups | None) -> list[ThirdTest]:
+def _test_thirds(class_scores: ClassCells, all_thirds: Sequence[Thirds], groups: Groups | None) -> list[ThirdTest]:
     members = {(thirds.measure, level): row for thirds in all_thirds for level, row in thirds.members.items()}
     if not members:
         return []
-    units = groups.units if groups else np.zeros(len(class_scores), np.int64)
+    units = groups.units if groups else np.zeros(class_scores.images, np.int64)
     gaps = adjusted_gaps(class_scores, np.stack(list(members.values())), units)
     return [
         {"measure": measure, "level": level, "gap": float(gap), "p_value": float(p_value)}
@@ -96,7 +97,7 @@ def condition_findings(
     by_class, tests = scoring.image_class_scores, []
     if by_class is not None:
         in_mean = LabelSpace.from_description(protocol["labels"]).in_mean
-        tests = _test_thirds(by_class.values[:, in_mean], all_thirds, groups)
+        tests = _test_thirds(by_class.cells.where(np.isin(by_class.cells.label, in_mean)), all_thirds, groups)
     significant = [test for test in tests if test["p_value"] < SIGNIFICANCE and test["gap"] < 0]
     return {
         "measures": measures,

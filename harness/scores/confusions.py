@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from ..schema import Record, metric_part
+from .class_cells import ClassCells, Entries
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Confusions:
     @classmethod
     def of_cells(cls, matrices: Sequence[Sequence[Sequence[int]]], classes: int) -> "Confusions":
         """Each image's matrix is a list of its cells that are not 0: truth, prediction and count."""
-        cells = np.array([cell for matrix in matrices for cell in matrix], np.int64).reshape(-1, 3)
+        cells = np.fromiter(chain.from_iterable(chain.from_iterable(matrices)), np.int64).reshape(-1, 3)
         image = np.repeat(np.arange(len(matrices)), [len(matrix) for matrix in matrices])
         return cls(len(matrices), classes, image, *cells.T)
 
@@ -45,11 +47,13 @@ class Confusions:
         """(images,): the scored pixels in the cells that a boolean array selects."""
         return np.bincount(self.image, self.pixels * (cells & self.scored), self.images)
 
-    def class_counts(self) -> np.ndarray:
-        """(images, 3, classes): the scored pixels that are correct, that are labelled, and that are predicted."""
-        counts = np.zeros((self.images, 3, self.classes + 1))
-        pixels = self.pixels * self.scored
-        np.add.at(counts[:, 0], (self.image, self.truth), pixels * (self.truth == self.predicted))
-        np.add.at(counts[:, 1], (self.image, self.truth), pixels)
-        np.add.at(counts[:, 2], (self.image, self.predicted), pixels)
-        return counts[..., :-1].copy()
+    def class_counts(self) -> ClassCells:
+        """Three columns: the scored pixels that are correct, that are labelled, and that are predicted."""
+        scored = self.scored
+        columns = [
+            (self.truth, scored & (self.truth == self.predicted)),
+            (self.truth, scored),
+            (self.predicted, scored & (self.predicted < self.classes)),
+        ]
+        entries = [Entries(self.image[cells], label[cells], self.pixels[cells]) for label, cells in columns]
+        return ClassCells.summed(self.images, self.classes, entries)

@@ -8,12 +8,14 @@ from math import lcm, nan
 import numpy as np
 
 from ..schema import CLASS
+from .class_pooled import ClassPooled
 from .frequency import GROUPS
 from .intervals import no_interval_reason
 from .jackknife import FEWER_BLOCKS, Bounds, bounds
 from .paired import Paired, holm
+from .permutation import p_values
 from .slices import Groups
-from .statistic import Pooled, Scoring, Statistic
+from .statistic import Pooled, Scores, Scoring, Statistic
 
 # Holm's correction multiplies the smallest p-value by the family's size, so a large family needs more draws.
 _DRAWS, _SLICE_DRAWS, _DRAWS_PER_TEST = 4999, 999, 40
@@ -85,7 +87,10 @@ def _by_score_names(statistics: Sequence[Statistic], images: int) -> dict[tuple[
 
 def _are_comparable(statistics: Sequence[Statistic | None]) -> bool:
     """Whether all are of one type and, if pooled, have counts of one shape."""
-    forms = {statistic.counts.shape if isinstance(statistic, Pooled) else type(statistic) for statistic in statistics}
+    forms = {
+        (type(statistic), statistic.counts.shape if isinstance(statistic, Pooled | ClassPooled) else None)
+        for statistic in statistics
+    }
     return len(forms) == 1
 
 
@@ -109,7 +114,7 @@ def _unbounded(scoring: Scoring) -> set[str]:
 
 
 def _whole_split_differences(
-    paired: Paired, samples: SharedSamples, headline: str, scoring: Scoring
+    paired: Paired, p_value_of: Scores, samples: SharedSamples, headline: str, scoring: Scoring
 ) -> Iterator[Difference]:
     everything, groups, unbounded = samples.everything, samples.groups, _unbounded(scoring)
     image_bounds: Bounds = {}
@@ -122,12 +127,11 @@ def _whole_split_differences(
         image_bounds = bounds(replicates, lowest=-1, unbounded=unbounded)
     if groups is not None and not no_interval_reason(samples.size, len(groups.names)):
         group_bounds = bounds(paired.leave_out(everything, groups.units), lowest=-1, unbounded=unbounded)
-    p_values = paired.p_values(everything, draws_for(len(samples.classes)))
 
     for key, (delta,) in deltas.items():
         # Each column is a scalar for an overall score, and (classes,) for a per-class one.
         undefined = np.full_like(delta, nan)
-        columns = {"delta": delta, "p_value": p_values[key]}
+        columns = {"delta": delta, "p_value": p_value_of[key]}
         columns["low"], columns["high"] = image_bounds.get(key, (undefined, undefined))
         columns["group_low"], columns["group_high"] = group_bounds.get(key, (undefined, undefined))
         if not key.startswith(CLASS):
@@ -168,11 +172,13 @@ def differences(
 
     `scoring` is the baseline's, which says what kind each score is. A class score is tested if it is prominent.
     """
+    untested = scoring.costly - {headline} if samples.size > _COSTLY_UP_TO else set()
+    tests = {names: paired.swaps(samples.everything) for names, paired in matched.items() if set(names) - untested}
+    p_values_of = dict(zip(tests, p_values(list(tests.values()), draws_for(len(samples.classes))), strict=True))
     rows: list[Difference] = []
     for names, paired in matched.items():
-        all_costly = set(names) <= scoring.costly - {headline}
-        if samples.size <= _COSTLY_UP_TO or not all_costly:
-            rows += _whole_split_differences(paired, samples, headline, scoring)
+        if names in tests:
+            rows += _whole_split_differences(paired, p_values_of[names], samples, headline, scoring)
         if headline in names:
             rows += _slice_differences(paired, samples, headline, scoring)
     families: dict[tuple[str, str | None, str | None], list[Difference]] = {}

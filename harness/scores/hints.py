@@ -51,10 +51,11 @@ def _single_class(matrix: np.ndarray, labels: LabelSpace) -> str | None:
 
 def _relabelled_miou(matrix: np.ndarray, mapping: np.ndarray) -> float:
     """The mIoU of a (classes, classes + 1) matrix if each predicted index `i` were `mapping[i]`."""
-    relabelled = np.zeros_like(matrix)
-    np.add.at(relabelled.T, mapping, matrix.T)
-    correct = np.diagonal(relabelled)
-    union = relabelled.sum(axis=1) + relabelled.sum(axis=0)[:-1] - correct
+    classes = len(matrix)
+    is_a_class = np.flatnonzero(mapping < classes)
+    correct = np.bincount(mapping[is_a_class], matrix[mapping[is_a_class], is_a_class], classes)
+    predicted = np.bincount(mapping, matrix.sum(axis=0), classes + 1)[:-1]
+    union = matrix.sum(axis=1) + predicted - correct
     return float(defined_mean(ratio(correct, union)))
 
 

@@ -10,11 +10,12 @@ import numpy as np
 from ..labels import LabelSpace
 from ..schema import CLASS, MetricInfo, Record, RunProtocol, metric_part
 from .average_precision import IOU_THRESHOLDS, RECALLS, AveragePrecision
+from .class_pooled import ClassPooled, OverClasses
 from .instance_errors import SIZES, MatchResult, f1_scores
 from .instance_warnings import instance_warnings
 from .match_record import MatchRecord
 from .matching import ANY_SIZE, FALSE_POSITIVE, IGNORED, TRUE_POSITIVE, DetectionTable, MatchSettings, Pairs, match
-from .statistic import ImageClassScores, Pooled, Scores, Scoring, Statistic, defined_mean, ratio
+from .statistic import ImageClassScores, Scores, Scoring, Statistic, defined_mean, ratio
 
 ANY_OBJECT = LabelSpace.of(["object"])
 """The classes of a class-agnostic run."""
@@ -59,28 +60,29 @@ def match_result_of(records: Sequence[MatchRecord], protocol: RunProtocol) -> Ma
     return MatchResult(DetectionTable(records, rules, classes))
 
 
-def _f1_statistic(result: MatchResult, objects: np.ndarray) -> Pooled:
-    """`objects` is the (images, classes) number of objects."""
+def _f1_statistic(result: MatchResult) -> ClassPooled:
     table = result.table
-    columns = [
-        table.count_detections(result.true_positive),
-        table.count_detections(result.counted),
-        objects,
-        table.count_detections(result.true_positive, weights=result.iou),
-        table.count_detections(result.on_no_label),
-    ]
-    return Pooled(np.stack(columns, axis=1), _read_f1)
+    counts = table.count_by_class(
+        table.detection_entries(result.true_positive),
+        table.detection_entries(result.counted),
+        table.object_entries(table.counted_objects()),
+        table.detection_entries(result.true_positive, weights=result.iou),
+        table.detection_entries(result.on_no_label),
+    )
+    return ClassPooled(counts, _read_f1)
 
 
-def _image_class_f1(f1: Pooled) -> ImageClassScores:
-    true_positives, detections, objects, _, _ = np.moveaxis(f1.counts, 1, 0)
-    return ImageClassScores("F1", np.where(objects > 0, f1_scores(true_positives, detections, objects)["f1"], np.nan))
+def _image_class_f1(f1: ClassPooled) -> ImageClassScores:
+    labelled = f1.counts.where(f1.counts.values[2] > 0)
+    true_positives, detections, objects, _, _ = labelled.values
+    return ImageClassScores("F1", labelled.holding(f1_scores(true_positives, detections, objects)["f1"]))
 
 
-def _read_f1(totals: np.ndarray) -> Scores:
-    """From (M, 5, classes) totals of the columns of `_f1_statistic`."""
-    true_positives, detections, objects, iou_sum, on_no_label = np.moveaxis(totals.sum(axis=-1), -1, 0)
-    class_true_positives, class_detections, class_objects, _, _ = np.moveaxis(totals, -2, 0)
+def _read_f1(counts: np.ndarray, over: OverClasses) -> Scores:
+    """From the columns of `_f1_statistic`."""
+    columns = np.moveaxis(counts, -2, 0)
+    true_positives, detections, objects, iou_sum, on_no_label = map(over.sum, columns)
+    class_true_positives, class_detections, class_objects, _, _ = columns
     class_scores = f1_scores(class_true_positives, class_detections, class_objects)
     nan_if_absent = np.where(class_detections + class_objects > 0, 0, np.nan)
     return {
@@ -103,11 +105,11 @@ def _read_ap(name: str, detailed: bool, ap: np.ndarray) -> Scores:
     return scores
 
 
-def _read_ar(name: str, totals: np.ndarray) -> Scores:
-    """From (M, 2, classes) totals: the true positives, summed over the IoU thresholds, and the objects."""
-    true_positives, objects = totals[..., 0, :], totals[..., 1, :]
+def _read_ar(name: str, counts: np.ndarray, over: OverClasses) -> Scores:
+    """From two columns: the true positives, summed over the IoU thresholds, and the objects."""
+    true_positives, objects = np.moveaxis(counts, -2, 0)
     recall = ratio(true_positives, objects * len(IOU_THRESHOLDS))
-    scores = {name: defined_mean(recall)}
+    scores = {name: over.mean(recall)}
     if name == "ar":
         scores[CLASS + name] = recall
     return scores
@@ -118,7 +120,7 @@ class _PrecisionAndRecall:
     """AP and AR as one statistic, for the sake of their harmonic mean."""
 
     ap: AveragePrecision
-    ar: Pooled
+    ar: ClassPooled
 
     def scores(self, chosen: np.ndarray) -> Scores:
         scores = self.ap.scores(chosen) | self.ar.scores(chosen)
@@ -136,25 +138,27 @@ class _CocoMatchings:
         self.table = table
         matchings = match(table, pairs, IOU_THRESHOLDS, sizes)
         self.outcomes = np.stack([matching.outcome for matching in matchings])  # (thresholds, detections)
-        self.objects = table.count_objects(table.counted_objects(sizes))  # (images, classes)
+        self.objects = table.object_entries(table.counted_objects(sizes))
 
     def ap(self, name: str, detailed: bool = False, ignore_if_false: np.ndarray | None = None) -> AveragePrecision:
         """`ignore_if_false` selects detections that never count as false positives."""
         outcomes = self.outcomes
         if ignore_if_false is not None:
             outcomes = np.where(ignore_if_false & (outcomes == FALSE_POSITIVE), np.int8(IGNORED), outcomes)
-        return AveragePrecision.of(self.table, outcomes, self.objects, partial(_read_ap, name, detailed))
+        objects = self.table.count_by_class(self.objects)
+        return AveragePrecision.of(self.table, outcomes, objects, partial(_read_ap, name, detailed))
 
-    def ar(self, name: str, max_detections: float = np.inf) -> Pooled:
-        thresholds_met = (self.outcomes == TRUE_POSITIVE).sum(axis=0)
-        true_positives = self.table.count_detections(self.table.rank < max_detections, weights=thresholds_met)
-        return Pooled(np.stack([true_positives, self.objects], axis=1), partial(_read_ar, name))
+    def ar(self, name: str, max_detections: float = np.inf) -> ClassPooled:
+        table = self.table
+        thresholds_met = (self.outcomes == TRUE_POSITIVE).sum(axis=0, dtype=np.int8)
+        true_positives = table.detection_entries((thresholds_met > 0) & (table.rank < max_detections), thresholds_met)
+        return ClassPooled(table.count_by_class(true_positives, self.objects), partial(_read_ar, name))
 
 
 def _pr_curves(ap: AveragePrecision, names: Sequence[str]) -> dict[str, Any]:
     """The precision-recall curves of the whole split: the mean over the classes, and each class's at IoU 0.5."""
-    all_images = np.ones((1, len(ap.objects)), bool)
-    by_class = {names[label]: curves[0] for label, _, curves in ap.curves(all_images)}  # Each is (thresholds, 101).
+    # Each is (thresholds, 101).
+    by_class = {name: curves for name, curves in zip(names, ap.curves(), strict=True) if not np.isnan(curves[0, 0])}
     if by_class:
         means = np.mean(list(by_class.values()), axis=0)
     else:
@@ -166,9 +170,9 @@ def _pr_curves(ap: AveragePrecision, names: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _class_counts(result: MatchResult, objects: np.ndarray, names: Sequence[str]) -> dict[str, dict[str, int]]:
-    support, images = objects.sum(axis=0), (objects > 0).sum(axis=0)
-    detections = result.table.count_detections(result.counted).sum(axis=0)
+def _class_counts(f1: ClassPooled, names: Sequence[str]) -> dict[str, dict[str, int]]:
+    _, detections, support, _, _ = f1.counts.totals()
+    images = f1.counts.sum_by_class(f1.counts.values[2] > 0)
     return {
         name: {"support": int(support[label]), "images": int(images[label]), "detections": int(detections[label])}
         for label, name in enumerate(names)
@@ -182,7 +186,7 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     table = result.table
     all_sizes = _CocoMatchings(table, table.pairs)
     ap = all_sizes.ap("ap", detailed=True)
-    f1 = _f1_statistic(result, all_sizes.objects)
+    f1 = _f1_statistic(result)
     statistics: list[Statistic] = [
         f1,
         _PrecisionAndRecall(ap, all_sizes.ar("ar")),
@@ -199,7 +203,7 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     return Scoring(
         statistics=statistics,
         details={
-            "per_class": _class_counts(result, all_sizes.objects, names),
+            "per_class": _class_counts(f1, names),
             "counts": result.counts(),
             "false_positives": result.false_positives(),
             "by_size": result.by_size(),

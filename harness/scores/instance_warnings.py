@@ -53,9 +53,10 @@ def _count_warnings(result: MatchResult, protocol: RunProtocol) -> Iterator[RunW
 def _model_warnings(table: DetectionTable, protocol: RunProtocol) -> Iterator[RunWarning]:
     rules = table.rules
     if "outputs" in protocol and not rules.class_agnostic:
-        objects = table.count_objects(~table.crowd).sum(axis=0)
+        objects = np.bincount(table.object_label[~table.crowd], minlength=table.classes)
         labelled = [name for label, name in enumerate(protocol["labels"]["names"]) if objects[label]]
-        unknown = [name for name in labelled if name not in protocol["outputs"]]
+        outputs = set(protocol["outputs"])
+        unknown = [name for name in labelled if name not in outputs]
         if unknown:
             yield RunWarning(
                 "classes_without_output",

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ..schema import CLASS
+from .class_cells import ClassCells
+from .class_pooled import ClassPooled
 from .statistic import Pooled, Scores, Statistic
 
 LEVEL = 0.95
@@ -20,19 +23,40 @@ _IMAGES_READ = 2500
 """What all the leave-outs of a small split may read together."""
 _MOST_ALLOWANCE, _ALLOWANCE_UNITS = 0.1, 50
 """A margin grows by this share up to this many units, and by less beyond. Set with benchmarks/coverage.py."""
+_ROUNDING_ERROR = 1e-12
 
 Bounds = dict[str, tuple[np.ndarray, np.ndarray]]
 """Each score's lower and upper end, NaN where it has no interval."""
-Reach = Callable[[str, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""From a score's name, its value and its leave-outs, how far its interval reaches down and up."""
+Shifts = np.ndarray | ClassCells
+"""How far a score moves without each unit: (units,), or (units, classes) in full or as cells."""
 
 
 @dataclass(frozen=True)
 class Replicates:
     whole: Scores
     """One row: the scores of all the images."""
-    left_out: Scores
-    """One row for each image, group or block that was left out."""
+    shifts: Mapping[str, Shifts]
+    units: int
+    """The number of images, groups or blocks that were left out."""
+
+    def left_out(self, name: str) -> np.ndarray:
+        """The score without each unit: (units,) or (units, classes)."""
+        shifts = self.shifts[name]
+        return self.whole[name] + (shifts if isinstance(shifts, np.ndarray) else shifts.dense()[:, 0])
+
+
+class Moments(NamedTuple):
+    """Of a score's shifts. Each array is a scalar, or (classes,)."""
+
+    units: int
+    mean: np.ndarray
+    variance: np.ndarray
+    informative_units: np.ndarray
+    """Those that move the score."""
+
+
+Reach = Callable[[str, Moments], tuple[np.ndarray, np.ndarray]]
+"""From a score's name and its leave-outs, how far its interval reaches down and up."""
 
 
 def blocks_for(images: int) -> int:
@@ -71,22 +95,41 @@ def leave_out(
 
     A unit is one image, or one group if `units` numbers the members' groups from 0.
     """
+    if isinstance(statistic, ClassPooled):
+        cells = statistic.counts.of_images(members)
+        if units is not None:
+            cells = cells.by_unit(units)
+        return Replicates(*ClassPooled(cells, statistic.read).without_each_image(), cells.images)
     if isinstance(statistic, Pooled):
         counts = statistic.counts[members].astype(np.float64, copy=False)
         if units is not None:
             counts = sum_by_unit(counts, units)
         total = counts.sum(axis=0, keepdims=True)
-        return Replicates(statistic.read(total), statistic.read(total - counts))
+        return _replicates(statistic.read(total), statistic.read(total - counts), len(counts))
     if units is None:
         units = np.arange(members.sum())
     left_out = none_then_each_block(assign_blocks(units, blocks))
     chosen = np.zeros((len(left_out), len(members)), bool)
     chosen[:, members] = ~left_out
     scores = statistic.scores(chosen)
-    return Replicates(
-        whole={key: rows[:1] for key, rows in scores.items()},
-        left_out={key: rows[1:] for key, rows in scores.items()},
-    )
+    whole = {name: rows[:1] for name, rows in scores.items()}
+    return _replicates(whole, {name: rows[1:] for name, rows in scores.items()}, len(chosen) - 1)
+
+
+def _replicates(whole: Scores, left_out: Scores, units: int) -> Replicates:
+    return Replicates(whole, {name: rows - whole[name] for name, rows in left_out.items()}, units)
+
+
+def _moments(shifts: Shifts) -> Moments:
+    if isinstance(shifts, np.ndarray):
+        informative_units = (np.abs(shifts) > _ROUNDING_ERROR).sum(axis=0)
+        return Moments(len(shifts), shifts.mean(axis=0), shifts.var(axis=0), informative_units)
+    units, (values,) = shifts.images, shifts.values
+    mean = shifts.sum_by_class(values) / units
+    # A unit without a cell of the class has a shift of 0.
+    without_cell = units - np.bincount(shifts.label, minlength=shifts.classes)
+    squares = shifts.sum_by_class(np.square(values - mean[shifts.label])) + without_cell * np.square(mean)
+    return Moments(units, mean, squares / units, shifts.sum_by_class(np.abs(values) > _ROUNDING_ERROR))
 
 
 def t_quantile(degrees_of_freedom: np.ndarray | float) -> np.ndarray:
@@ -96,32 +139,29 @@ def t_quantile(degrees_of_freedom: np.ndarray | float) -> np.ndarray:
     return stdtrit(degrees_of_freedom, (1 + LEVEL) / 2)
 
 
-def _margin(name: str, whole: np.ndarray, left_out: np.ndarray) -> np.ndarray:
+def _margin(name: str, shifts: Moments) -> np.ndarray:
     """The interval's half-width. NaN if a leave-out makes the score undefined, as it then rests on that one unit."""
-    units = len(left_out)
-    standard_error = np.sqrt((units - 1) * (left_out - whole).var(axis=0))
+    standard_error = np.sqrt((shifts.units - 1) * shifts.variance)
     if not name.startswith(CLASS):
-        return t_quantile(units - 1) * standard_error
+        return t_quantile(shifts.units - 1) * standard_error
     # An image without the class says nothing about it, and so gives no degree of freedom.
-    informative_units = (np.abs(left_out - whole) > 1e-12).sum(axis=0)
-    return t_quantile(np.maximum(informative_units - 1, 1)) * standard_error
+    return t_quantile(np.maximum(shifts.informative_units - 1, 1)) * standard_error
 
 
-def student_reach(name: str, whole: np.ndarray, left_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def student_reach(name: str, shifts: Moments) -> tuple[np.ndarray, np.ndarray]:
     """How far Student's interval reaches below the score and above it."""
-    margin = _margin(name, whole, left_out)
+    margin = _margin(name, shifts)
     return margin, margin
 
 
-def stretched_reach(name: str, whole: np.ndarray, left_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def stretched_reach(name: str, shifts: Moments) -> tuple[np.ndarray, np.ndarray]:
     """The same for an interval that allows for two faults of a small sample.
 
     Its score is biased, so the margin is kept around the bias-corrected score too. And it tends to lack the few images
     that carry a rare class, and so shows too little spread.
     """
-    units = len(left_out)
-    margin = _margin(name, whole, left_out) * (1 + _MOST_ALLOWANCE * min(1, _ALLOWANCE_UNITS / units))
-    bias = (units - 1) * (left_out - whole).mean(axis=0)
+    margin = _margin(name, shifts) * (1 + _MOST_ALLOWANCE * min(1, _ALLOWANCE_UNITS / shifts.units))
+    bias = (shifts.units - 1) * shifts.mean
     return margin + np.maximum(bias, 0), margin - np.minimum(bias, 0)
 
 
@@ -133,9 +173,9 @@ def bounds(
     The scores in `unbounded` are not fractions, and are never clipped.
     """
     ends = {}
-    for name, left_out in replicates.left_out.items():
+    for name, shifts in replicates.shifts.items():
         value = replicates.whole[name][0]
-        below, above = reach(name, value, left_out)
+        below, above = reach(name, _moments(shifts))
         # A user's score may have another range, which shows when it lies outside this one.
         in_range = (lowest <= value) & (value <= 1) & (name not in unbounded)
         floor, ceiling = np.where(in_range, lowest, -np.inf), np.where(in_range, 1, np.inf)
@@ -145,9 +185,7 @@ def bounds(
 
 def describe_methods(replicates: Replicates, units: int, unit_noun: str) -> Mapping[str, str]:
     """How each score's interval was made, for results.json."""
-    methods = {}
-    for name, rows in replicates.left_out.items():
-        methods[name] = f"{METHOD} over {units} {unit_noun}"
-        if len(rows) < units:
-            methods[name] += f" in {len(rows)} blocks"
-    return methods
+    method = f"{METHOD} over {units} {unit_noun}"
+    if replicates.units < units:
+        method += f" in {replicates.units} blocks"
+    return dict.fromkeys(replicates.shifts, method)

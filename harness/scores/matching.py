@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import UserError, require_between, require_choice, require_whole
+from .class_cells import ClassCells, Entries
 from .match_record import MaskColumns, MatchRecord
 from .statistic import ratio
 
@@ -66,7 +67,7 @@ def _flatten(lists: Iterable[Sequence[Any]], dtype: type) -> np.ndarray:
     return np.fromiter(chain.from_iterable(lists), dtype)
 
 
-def _starts_group(sorted_keys: np.ndarray) -> np.ndarray:
+def starts_group(sorted_keys: np.ndarray) -> np.ndarray:
     """Whether each key differs from the one before it."""
     return np.diff(sorted_keys, prepend=-1) != 0
 
@@ -154,7 +155,7 @@ class DetectionTable:
         groups = self.image * self.classes + self.label
         order = self.order[np.argsort(groups[self.order], kind="stable")]
         positions = np.arange(len(groups))
-        group_starts = np.maximum.accumulate(positions * _starts_group(groups[order]))
+        group_starts = np.maximum.accumulate(positions * starts_group(groups[order]))
         rank = np.empty_like(order)
         rank[order] = positions - group_starts
         return rank
@@ -174,18 +175,16 @@ class DetectionTable:
         """Whether each object has to be found. As in COCO, both ends of the range of sizes belong to it."""
         return ~self.crowd & (self.object_size >= sizes[0]) & (self.object_size <= sizes[1])
 
-    def count_detections(self, selected: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        """(images, classes): the number of the selected detections, or the sum of their weights."""
-        if weights is not None:
-            weights = weights[selected]
-        return self._count((self.image * self.classes + self.label)[selected], weights)
+    def detection_entries(self, selected: np.ndarray, weights: np.ndarray | None = None) -> Entries:
+        """The selected detections, for `count_by_class` to count or to add up their weights."""
+        indices = np.flatnonzero(selected)
+        return Entries(self.image[indices], self.label[indices], None if weights is None else weights[indices])
 
-    def count_objects(self, selected: np.ndarray) -> np.ndarray:
-        """(images, classes): the number of the selected objects."""
-        return self._count((self.object_image * self.classes + self.object_label)[selected])
+    def object_entries(self, selected: np.ndarray) -> Entries:
+        return Entries(self.object_image[selected], self.object_label[selected])
 
-    def _count(self, cells: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        return np.bincount(cells, weights, self.images * self.classes).reshape(self.images, self.classes)
+    def count_by_class(self, *columns: Entries) -> ClassCells:
+        return ClassCells.summed(self.images, self.classes, columns)
 
 
 def _boxes(per_image: Iterable[MaskColumns]) -> np.ndarray:
@@ -240,7 +239,7 @@ def _match_in_rounds(table: DetectionTable, pairs: Pairs, candidates: np.ndarray
     best_rank = np.empty(len(table.crowd), int)  # Of the detections that want each object.
     while len(candidates):
         detection, obj = pairs.detection[candidates], pairs.object[candidates]
-        is_first_choice = _starts_group(detection)
+        is_first_choice = starts_group(detection)
         if len(candidates) > _MAX_CANDIDATES * np.count_nonzero(is_first_choice):
             accepted.append(_match_one_by_one(table, pairs, candidates))
             break
@@ -258,7 +257,7 @@ def _match_in_rounds(table: DetectionTable, pairs: Pairs, candidates: np.ndarray
 def _match_one_by_one(table: DetectionTable, pairs: Pairs, candidates: np.ndarray) -> np.ndarray:
     """Plain greedy matching, for thousands of detections that want the same objects and would take a round each."""
     detection = pairs.detection[candidates]
-    starts = np.flatnonzero(_starts_group(detection))
+    starts = np.flatnonzero(starts_group(detection))
     candidates_by_detection = np.split(candidates, starts[1:])
     object_free = np.ones(len(table.crowd), bool)
     accepted = []

@@ -73,7 +73,7 @@ class Resampled:
         def ends(left_out: np.ndarray) -> tuple[float, float]:
             if not len(left_out):
                 return nan, nan
-            replicates = Replicates({key: self.rows[:1]}, {key: left_out})
+            replicates = Replicates({key: self.rows[:1]}, {key: left_out - self.value}, len(left_out))
             low, high = bounds(replicates, unbounded=() if is_fraction else [key], reach=reach)[key]
             return float(low), float(high)
 
@@ -128,9 +128,9 @@ class Resampler:
         blocks = blocks_for(len(self.everything))
         replicates = [leave_out(statistic, self.everything, units, blocks) for units in self._units]
         whole = replicates[0].whole if replicates else statistic.scores(self.everything[None])
-        image_rows = len(replicates[0].left_out[self.metric]) if replicates else 0
+        image_rows = replicates[0].units if replicates else 0
         return [
-            Resampled(np.concatenate([whole[key], *(each.left_out[key] for each in replicates)]), image_rows)
+            Resampled(np.concatenate([whole[key], *(each.left_out(key) for each in replicates)]), image_rows)
             for key in keys
         ]
 

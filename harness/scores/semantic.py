@@ -8,10 +8,12 @@ import numpy as np
 from ..errors import UserError, count, format_list
 from ..labels import LabelSpace, name_key
 from ..schema import MetricInfo, Record, RunProtocol, RunWarning
+from .class_cells import ClassCells
+from .class_pooled import ClassPooled, OverClasses, WithinImages
 from .confusions import Confusions
 from .frequency import frequency_groups
 from .hints import file_fault_hints
-from .statistic import ImageClassScores, Pooled, Scores, Scoring, defined_mean, ratio, ratio_of_sums
+from .statistic import ImageClassScores, Pooled, Scores, Scoring, ratio, ratio_of_sums
 
 METRICS = {
     "miou": MetricInfo("mIoU", prominence="primary"),
@@ -56,22 +58,35 @@ def class_iou(counts: np.ndarray) -> np.ndarray:
     return ratio(correct, labelled + predicted - correct)
 
 
-def _scores_from_counts(in_mean: list[int], subsets: Mapping[str, list[int]], totals: np.ndarray) -> Scores:
-    """From (M, 3, classes) totals. `subsets` holds the classes of each further mIoU, such as the tail's."""
-    correct, labelled, predicted = np.moveaxis(totals, -2, 0)
-    iou, recall, dice = class_iou(totals), ratio(correct, labelled), ratio(2 * correct, labelled + predicted)
-    # `take` keeps the rows contiguous, and with that the order in which floats are added.
-    averaged_iou, pixels = iou.take(in_mean, axis=-1), labelled.take(in_mean, axis=-1)
-    nan_if_unlabelled = np.where(labelled.sum(axis=-1) > 0, 0, np.nan)
+def class_mask(labels: LabelSpace, members: Sequence[int] | None = None) -> np.ndarray:
+    """Boolean (classes,): the `members`, which by default are the classes that a mean takes."""
+    return np.isin(np.arange(len(labels)), labels.in_mean if members is None else members)
+
+
+def image_miou(counts: ClassCells, labels: LabelSpace) -> np.ndarray:
+    """(images,): the mIoU of each image alone."""
+    return WithinImages(counts).mean(class_iou(counts.values), class_mask(labels))
+
+
+def _scores_from_counts(
+    in_mean: np.ndarray, subsets: Mapping[str, np.ndarray], counts: np.ndarray, over: OverClasses
+) -> Scores:
+    """`subsets` holds the classes of each further mIoU, such as the tail's."""
+    correct, labelled, predicted = np.moveaxis(counts, -2, 0)
+    iou, recall, dice = class_iou(counts), ratio(correct, labelled), ratio(2 * correct, labelled + predicted)
+    iou_or_zero, occurs = np.fmax(iou, 0), ~np.isnan(iou)
+    iou_sum, occurring, classes = over.sum(iou_or_zero, in_mean), over.sum(occurs, in_mean), in_mean.sum()
+    pixels = over.sum(labelled)
+    nan_if_unlabelled = np.where(pixels > 0, 0, np.nan)
     return {
-        "miou": defined_mean(averaged_iou),
-        "miou_absent_as_one": np.nan_to_num(averaged_iou, nan=1).mean(axis=-1) + nan_if_unlabelled,
-        "miou_absent_as_zero": np.nan_to_num(averaged_iou, nan=0).mean(axis=-1) + nan_if_unlabelled,
-        "pixel_accuracy": ratio(correct.sum(axis=-1), labelled.sum(axis=-1)),
-        "mean_accuracy": defined_mean(recall.take(in_mean, axis=-1)),
-        "mean_dice": defined_mean(dice.take(in_mean, axis=-1)),
-        "fw_iou": ratio(np.nansum(averaged_iou * pixels, axis=-1), pixels.sum(axis=-1)),
-        **{key: defined_mean(iou[..., members]) for key, members in subsets.items()},
+        "miou": ratio(iou_sum, occurring),
+        "miou_absent_as_one": (iou_sum + (classes - occurring)) / classes + nan_if_unlabelled,
+        "miou_absent_as_zero": iou_sum / classes + nan_if_unlabelled,
+        "pixel_accuracy": ratio(over.sum(correct), pixels),
+        "mean_accuracy": over.mean(recall, in_mean),
+        "mean_dice": over.mean(dice, in_mean),
+        "fw_iou": ratio(over.sum(iou_or_zero * labelled, in_mean), over.sum(labelled, in_mean)),
+        **{key: ratio(over.sum(iou_or_zero, members), over.sum(occurs, members)) for key, members in subsets.items()},
         "class.iou": iou,
         "class.precision": ratio(correct, predicted),
         "class.recall": recall,
@@ -96,7 +111,7 @@ def _absent_classes_warning(absent: Sequence[str]) -> RunWarning:
 def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     labels = LabelSpace.from_description(protocol["labels"])
     confusions = Confusions.of(records, len(labels))
-    counts = confusions.class_counts()  # (images, 3, classes)
+    counts = confusions.class_counts()
     matrix = confusions.pooled()  # The last row and column are the ignored value's.
     support = matrix[:-1].sum(axis=1)
     if not support.any():
@@ -112,13 +127,15 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
     groups = {name: [in_mean[position] for position in positions] for name, positions in ranked.items()}
     group_of = dict.fromkeys(range(len(labels)), EXCLUDED)
     group_of |= {member: name for name, members in groups.items() for member in members}
-    subsets = {f"miou_{name}": members for name, members in groups.items()}
-    subsets |= {key: members for key, (_, members) in _further_means(labels).items()}
-    image_miou = defined_mean(class_iou(counts).take(in_mean, axis=-1))
-    absent = [name for name, iou in zip(labels.names, class_iou(counts.sum(0)), strict=True) if np.isnan(iou)]
-    labelled = counts[:, 1]
+    subsets = {f"miou_{name}": class_mask(labels, members) for name, members in groups.items()}
+    subsets |= {key: class_mask(labels, members) for key, (_, members) in _further_means(labels).items()}
+    image_scores = image_miou(counts, labels)
+    absent = [name for name, iou in zip(labels.names, class_iou(counts.totals()), strict=True) if np.isnan(iou)]
+    labelled = counts.where(counts.values[1] > 0)
+    correct_pixels, labelled_pixels, _ = labelled.values
+    images = np.bincount(labelled.label, minlength=len(labels)).tolist()
     per_class = {
-        name: {"support": support[index], "images": np.count_nonzero(labelled[:, index]), "group": group_of[index]}
+        name: {"support": support[index], "images": images[index], "group": group_of[index]}
         for index, name in enumerate(labels.names)
     }
     warnings = file_fault_hints(matrix, labels)
@@ -126,8 +143,8 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
         warnings.append(_absent_classes_warning(absent_from_mean))
     return Scoring(
         statistics=[
-            Pooled(counts, partial(_scores_from_counts, in_mean, subsets)),
-            mean_over_images("miou_per_image", image_miou),
+            ClassPooled(counts, partial(_scores_from_counts, class_mask(labels), subsets)),
+            mean_over_images("miou_per_image", image_scores),
         ],
         details={
             "per_class": per_class,
@@ -142,7 +159,7 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
         warnings=warnings,
         headline="miou",
         class_headline="iou",
-        image_scores=image_miou.tolist(),
+        image_scores=image_scores.tolist(),
         # IoU would count false positives, which grow with the image's other classes. Each is also another's miss.
-        image_class_scores=ImageClassScores("recall", ratio(counts[:, 0], labelled)),
+        image_class_scores=ImageClassScores("recall", labelled.holding(correct_pixels / labelled_pixels)),
     )

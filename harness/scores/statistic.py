@@ -11,7 +11,10 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from ..schema import MetricInfo, Record, RunProtocol, RunWarning
+from .class_cells import ClassCells
 
+BATCH_CELLS = 2_000_000
+"""Many subsets of the images are scored in (M, images) batches of about this many cells."""
 Scores = dict[str, np.ndarray]
 """For M subsets of the images: an overall score is (M,), and one whose name starts with `class.` is (M, classes).
 An undefined score is NaN."""
@@ -27,7 +30,7 @@ class Statistic(Protocol):
 
 @dataclass(frozen=True)
 class Pooled:
-    """Scores read from counts that add up over images."""
+    """Scores read from counts that add up over images. `ClassPooled` is its sparse form, for counts by class."""
 
     counts: np.ndarray
     """(images, ...)."""
@@ -47,8 +50,8 @@ class ImageClassScores:
     """A score of each class in each image, which depends little on the image's other classes."""
 
     label: str
-    values: np.ndarray
-    """(images, classes), NaN where the image has no label of the class."""
+    cells: ClassCells
+    """One column, for the classes that each image has a label of."""
 
 
 @dataclass
@@ -87,8 +90,10 @@ Scorer = Callable[[Sequence[Record], RunProtocol], Scoring]
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray, empty: float = np.nan) -> np.ndarray:
     """The float64 quotient, which is `empty` where the denominator is 0."""
-    shape = np.broadcast_shapes(np.shape(numerator), np.shape(denominator))
-    return np.divide(numerator, denominator, out=np.full(shape, empty, np.float64), where=denominator != 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        quotient = np.asarray(np.divide(numerator, denominator, dtype=np.float64))
+    np.copyto(quotient, empty, where=denominator == 0)
+    return quotient
 
 
 def ratio_of_sums(name: str, counts: np.ndarray) -> Pooled:

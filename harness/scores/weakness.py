@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .jackknife import sum_by_unit
+from .class_cells import ClassCells
 from .statistic import ratio
 
 SIGNIFICANCE = 0.05
@@ -28,12 +28,15 @@ class Gaps:
     """One-sided, and corrected for the number of subsets."""
 
 
-def _correlation_length(residuals: np.ndarray, units: np.ndarray) -> int:
-    """How many consecutive images of a group count for one, if the (images, classes) residuals are an AR(1) series."""
-    order = np.argsort(units, kind="stable")
-    earlier, later = residuals[order[:-1]], residuals[order[1:]]
-    paired = (earlier != 0) & (later != 0) & (np.diff(units[order]) == 0)[:, None]
-    earlier, later = earlier[paired], later[paired]
+def _correlation_length(residuals: ClassCells, units: np.ndarray) -> int:
+    """How many consecutive images of a group count for one, if each class's residuals are an AR(1) series."""
+    # Images take their places group by group, with a gap between two groups.
+    place = np.argsort(np.argsort(units, kind="stable")) + units
+    cells = residuals.where(residuals.values[0] != 0)
+    order = np.lexsort((place[cells.image], cells.label))
+    values = cells.values[0, order]
+    paired = (np.diff(cells.label[order]) == 0) & (np.diff(place[cells.image[order]]) == 1)
+    earlier, later = values[:-1][paired], values[1:][paired]
     return round(float(ratio(np.square(earlier + later).sum(), np.square(earlier - later).sum(), empty=1)))
 
 
@@ -50,30 +53,28 @@ def _runs_of(units: np.ndarray, correlation_length: int) -> np.ndarray:
     return runs % _MOST_RUNS
 
 
-def _centred(values: np.ndarray, present: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """(images, classes): the values minus their mean over the same group and class, and 0 where not `present`."""
-    values = np.where(present, values, 0.0)
-    means = ratio(sum_by_unit(values, units), sum_by_unit(present.astype(np.int64), units), empty=0)
-    return np.where(present, values - means[units], 0.0)
+def _centred(values: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """The values minus the mean of their stratum."""
+    return values - (np.bincount(strata, values) / np.bincount(strata))[strata]
 
 
-def adjusted_gaps(class_scores: np.ndarray, subsets: np.ndarray, units: np.ndarray) -> Gaps:
-    """`class_scores` is (images, classes), NaN where an image lacks the class. `subsets` is boolean (M, images).
+def adjusted_gaps(class_scores: ClassCells, subsets: np.ndarray, units: np.ndarray) -> Gaps:
+    """`class_scores` has one column, and no cell where an image lacks the class. `subsets` is boolean (M, images).
 
     `units` numbers each image's group from 0. The gap is the subset's coefficient in a regression with an intercept
     for each group and class. Its test flips the signs of whole runs of images, and takes the most extreme subset of
     each draw as the null (Westfall and Young's max-T).
     """
-    present = ~np.isnan(class_scores)
-    residuals = _centred(class_scores, present, units)
+    _, strata = np.unique(units[class_scores.image] * class_scores.classes + class_scores.label, return_inverse=True)
+    residuals = _centred(class_scores.values[0], strata)
     # Rounding error must not count as evidence, as the statistic has no scale.
     residuals[np.abs(residuals) < 1e-12] = 0
-    runs = _runs_of(units, _correlation_length(residuals, units))
+    runs = _runs_of(units, _correlation_length(class_scores.holding(residuals), units))
     evidence, weights = np.zeros((2, len(subsets), runs.max() + 1))
     for row, members in enumerate(subsets):
-        membership = _centred(members[:, None], present, units)
-        evidence[row] = np.bincount(runs, (membership * residuals).sum(axis=1))
-        weights[row] = np.bincount(runs, np.square(membership).sum(axis=1))
+        membership = _centred(members[class_scores.image], strata)
+        evidence[row] = np.bincount(runs, class_scores.sum_by_image(membership * residuals))
+        weights[row] = np.bincount(runs, class_scores.sum_by_image(np.square(membership)))
     testable = np.count_nonzero(weights, axis=1) >= FEWEST_RUNS
     standardised = ratio(evidence, np.linalg.norm(evidence, axis=1, keepdims=True), empty=0)
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (_DRAWS, evidence.shape[1]))

@@ -9,7 +9,7 @@ from pycocotools import mask as coco_mask
 import segharness
 from benchmarks.simulated_runs import protocol, semantic_records
 from segharness.labels import LabelSpace
-from segharness.render.image_table import ImageTable, NumberColumn, TextColumn, encode_within
+from segharness.render.image_table import ClassColumn, ImageTable, NumberColumn, TextColumn, encode_within
 from segharness.render.page import Page, Section, write_page
 from segharness.results.examples import save_pictures, write_examples
 from tests.helpers import evaluate, run, save
@@ -183,8 +183,8 @@ def test_the_table_holds_20000_images_whose_ids_stay_text(tmp_path, visit):
 
 def test_a_table_too_large_keeps_the_worst_images_and_says_so():
     ids, scores = [f"{number:0100}" for number in range(100)], np.linspace(1, 0, 100)
-    by_class = NumberColumn("IoU", scores[:, None])
-    table = ImageTable(ids, NumberColumn("F1", scores), (), [TextColumn("name", ids)], by_class, ["only"])
+    by_class = ClassColumn(NumberColumn("IoU", scores), np.arange(100), np.zeros(100, int), ["only"])
+    table = ImageTable(ids, NumberColumn("F1", scores), (), [TextColumn("name", ids)], by_class)
     assert encode_within(table, 10**5).omissions == []
     encoded = encode_within(table, 5000)
     kept = json.loads(encoded.json)["ids"]

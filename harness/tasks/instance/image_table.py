@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...render.image_table import ImageTable, NumberColumn
+from ...render.image_table import ClassColumn, ImageTable, NumberColumn
 from ...schema import MetricInfo, Record, Results, metric_part
 from ...scores.instance import match_result_of
-from ...scores.statistic import ratio
+from ...scores.instance_errors import f1_scores
 from ..image_table import headline_table
 
 _FALSE_DETECTIONS = {
@@ -30,12 +30,15 @@ def image_table(results: Results, records: Sequence[Record]) -> ImageTable:
     counts = {"objects": objects, "detections": detections, "missed": objects - found}
     for status, name in _FALSE_DETECTIONS.items():
         counts[name] = np.bincount(table.image[matched.status == status], minlength=table.images)
-    class_totals = table.count_detections(matched.counted) + table.count_objects(~table.crowd)
-    class_f1 = ratio(2 * table.count_detections(matched.true_positive), class_totals)
+    cells = table.count_by_class(
+        table.detection_entries(matched.true_positive),
+        table.detection_entries(matched.counted),
+        table.object_entries(~table.crowd),
+    )
+    class_f1 = NumberColumn("F1", f1_scores(*cells.values)["f1"], MetricInfo())
     return replace(
         headline_table(results, records, matched.image_f1().tolist()),
         numbers=[NumberColumn(name, values) for name, values in counts.items()],
-        class_score=NumberColumn("F1", class_f1, MetricInfo()),
-        classes=results["protocol"]["labels"]["names"],
+        class_score=ClassColumn(class_f1, cells.image, cells.label, results["protocol"]["labels"]["names"]),
         note=_NOTE,
     )

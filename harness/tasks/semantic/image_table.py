@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from ...labels import LabelSpace
-from ...render.image_table import ImageTable, NumberColumn, TextColumn
+from ...render.image_table import ClassColumn, ImageTable, NumberColumn, TextColumn
 from ...schema import MetricInfo, Record, Results
 from ...scores.confusions import Confusions
-from ...scores.semantic import class_iou
-from ...scores.statistic import defined_mean, ratio
+from ...scores.semantic import class_iou, image_miou
+from ...scores.statistic import ratio
 from ..image_table import headline_table
 
 _NOTE = (
@@ -34,15 +34,17 @@ def image_table(results: Results, records: Sequence[Record]) -> ImageTable:
     labels = LabelSpace.from_description(results["protocol"]["labels"])
     confusions = Confusions.of(records, len(labels))
     counts = confusions.class_counts()
-    iou, correct, labelled = class_iou(counts), counts[:, 0], counts[:, 1]
+    correct, labelled, _ = counts.values
+    iou = NumberColumn("IoU", class_iou(counts.values), MetricInfo())
     return replace(
-        headline_table(results, records, defined_mean(iou.take(labels.in_mean, axis=-1)).tolist()),
+        headline_table(results, records, image_miou(counts, labels).tolist()),
         numbers=[
-            NumberColumn("pixel accuracy", ratio(correct.sum(axis=1), labelled.sum(axis=1)), MetricInfo()),
-            NumberColumn("labelled classes", np.count_nonzero(labelled, axis=1)),
+            NumberColumn(
+                "pixel accuracy", ratio(counts.sum_by_image(correct), counts.sum_by_image(labelled)), MetricInfo()
+            ),
+            NumberColumn("labelled classes", counts.sum_by_image(labelled > 0)),
         ],
         texts=[TextColumn("largest error", _largest_errors(confusions, labels.names))],
-        class_score=NumberColumn("IoU", iou, MetricInfo()),
-        classes=labels.names,
+        class_score=ClassColumn(iou, counts.image, counts.label, labels.names),
         note=_NOTE,
     )

@@ -180,8 +180,8 @@ def _compare_outlines(sets: SurveyedSets) -> TestedGap:
 def _judge_scores(records: Sequence[SurveyRecord], labels: LabelSpace) -> tuple[np.ndarray, float]:
     """The judge's pixel accuracy on each image, and its mIoU on all."""
     counts = Confusions.of_cells([record["confusion"] for record in records], len(labels)).class_counts()
-    correct, labelled = counts[:, 0].sum(axis=1), counts[:, 1].sum(axis=1)
-    return ratio(correct, labelled), float(defined_mean(class_iou(counts.sum(axis=0))[labels.in_mean]))
+    correct, labelled, _ = map(counts.sum_by_image, counts.values)
+    return ratio(correct, labelled), float(defined_mean(class_iou(counts.totals())[labels.in_mean]))
 
 
 def _compare_agreement(sets: SurveyedSets, labels: LabelSpace) -> Agreement | None:
