@@ -1,0 +1,74 @@
+"""One call of `conv2d`: folding batch norm into it, and choosing its kernel."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from . import winograd
+from .products import prefers_onednn
+
+Pair = tuple[int, int]
+
+# Winograd's transforms cost the same for each channel, and its filters the same for any map. So it takes wide layers
+# and large maps to repay them.
+WINOGRAD_CHANNELS = 64
+WINOGRAD_PIXELS = 32 * 32
+
+
+@dataclass(frozen=True)
+class BatchNorm:
+    """A call of `batch_norm` with running statistics."""
+
+    mean: Tensor
+    variance: Tensor
+    weight: Tensor | None
+    bias: Tensor | None
+    eps: float
+
+    def __call__(self, maps: Tensor) -> Tensor:
+        return torch.nn.functional.batch_norm(maps, self.mean, self.variance, self.weight, self.bias, eps=self.eps)
+
+
+@dataclass(frozen=True)
+class Convolution:
+    maps: Tensor
+    weight: Tensor
+    bias: Tensor | None
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+    groups: int
+
+    def folded(self, norm: BatchNorm) -> Self:
+        """The one convolution that equals this one and then `norm`. It is made anew, so it cannot go stale."""
+        scale = torch.rsqrt(norm.variance + norm.eps)
+        if norm.weight is not None:
+            scale *= norm.weight
+        bias = scale * (-norm.mean if self.bias is None else self.bias - norm.mean)
+        if norm.bias is not None:
+            bias += norm.bias
+        return replace(self, weight=self.weight * scale[:, None, None, None], bias=bias)
+
+    def run(self) -> Tensor:
+        """The result is channels-last, which oneDNN reads and writes with no rearranging copy."""
+        if self._suits_winograd():
+            return winograd.convolve(self.maps, self.weight, self.bias, self.dilation[0])
+        maps = self.maps.contiguous(memory_format=torch.channels_last)
+        # Not `conv2d`, which on one thread gives 1 x 1 filters to a slower kernel.
+        return torch.mkldnn_convolution(
+            maps, self.weight, self.bias, self.padding, self.stride, self.dilation, self.groups
+        )
+
+    def _suits_winograd(self) -> bool:
+        outputs, inputs, *kernel = self.weight.shape
+        step = self.dilation[0]
+        if (kernel, self.stride, self.groups) != ([3, 3], (1, 1), 1) or {*self.padding, *self.dilation} != {step}:
+            return False
+        height, width = self.maps.shape[2:]
+        channels = WINOGRAD_CHANNELS
+        if torch.backends.cpu.get_cpu_capability() == "AVX512":
+            # The direct convolution is twice as fast there. The transforms are not, nor on AMD are MKL's products.
+            channels *= 4 if prefers_onednn() else 2
+        return min(inputs, outputs) >= channels and (height // step) * (width // step) >= WINOGRAD_PIXELS

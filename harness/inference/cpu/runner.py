@@ -1,0 +1,63 @@
+"""Calling a model with the fast kernels where they apply, and with torch's own where they do not."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...failures import is_out_of_memory
+from ...log import note
+from .interception import Interception
+
+# On a smaller image, folding the weights at each call takes longer than it saves.
+FEWEST_PIXELS = 256 * 256
+
+
+def has_fast_kernels(device: torch.device) -> bool:
+    """They are built on oneDNN, and tuned for x86."""
+    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    return device.type == "cpu" and has_onednn and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
+class FastKernels:
+    """The choice of kernels follows from the processor, the model and the batch's shape, and never from a timing or
+    from earlier batches. So an image gets the same logits in every run and on every rank."""
+
+    def __init__(self) -> None:
+        self._failed_shapes: set[torch.Size] = set()
+
+    def run(self, model: Any, images: Tensor) -> Any:
+        """`model(images)`."""
+        if not _apply_to(model, images) or images.shape in self._failed_shapes:
+            return model(images)
+        own_copy = images.clone()  # A model may change its input, and may have to start again.
+        try:
+            with Interception():
+                return model(own_copy)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".") or type(error).__name__
+        outputs = model(images)  # If the fault is the model's own, this raises it.
+        if not self._failed_shapes:
+            note(
+                f"The model does not work with the fast CPU kernels ({reason}), so it runs on torch's own. "
+                "That costs only time, and fast_kernels=false saves the attempt."
+            )
+        self._failed_shapes.add(images.shape)
+        return outputs
+
+
+def _apply_to(model: Any, images: Tensor) -> bool:
+    if not has_fast_kernels(images.device) or images.shape[-2:].numel() < FEWEST_PIXELS:
+        return False
+    if images.dtype != torch.float32 or torch.is_autocast_enabled("cpu") or torch.is_grad_enabled():
+        return False
+    return not any(map(_is_compiled, model.modules()))
+
+
+def _is_compiled(module: nn.Module) -> bool:
+    """By TorchScript, `module.compile()` or `torch.compile(module)`. A compiler chooses its own kernels."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return True
+    return getattr(module, "_compiled_call_impl", None) is not None or hasattr(module, "_orig_mod")
