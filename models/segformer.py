@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from . import segformer_fast
-from .base import PLACEHOLDER_OUTPUTS, resized_layer, run_padded, warn_unused, with_training_facts
+from .base import PLACEHOLDER_OUTPUTS, logger, resized_layer, run_padded, warn_unused, with_training_facts
 from .entries import Selection
 from .pretrained import TransformersModel
+from .segformer_guard import find_unknown
 from .weights import State, count_outputs, read_weights_if_given
 
 _WIDE = [64, 128, 320, 512]
@@ -39,6 +40,7 @@ class Segformer(TransformersModel):
         self.fold_head, self.fast_encoder = fold_head, fast_encoder
         # Only an option that is switched off is listed, so a run with the defaults has neither key in its protocol.
         self.settings = {key: False for key in ("fold_head", "fast_encoder") if not getattr(self, key)}
+        self._reported: set[str] = set()
 
     @classmethod
     def net_class(cls, model_type: str) -> Any:
@@ -70,13 +72,24 @@ class Segformer(TransformersModel):
     def _logits(self, images: Tensor) -> Tensor:
         encoder, head = self.backbone, self.net.decode_head
         inference = not (self.training or torch.is_grad_enabled())
-        if inference and self.fast_encoder:
+        if inference and self.fast_encoder and self._knows(encoder, "encoder", "SegformerModel"):
             features = segformer_fast.encode(encoder, images)
         else:
             features = encoder(images, output_hidden_states=True).hidden_states
-        if inference and self.fold_head:
+        if inference and self.fold_head and self._knows(head, "head", "SegformerDecodeHead"):
             return segformer_fast.decode(head, features)
         return head(features)
+
+    def _knows(self, part: nn.Module, name: str, kind: str) -> bool:
+        """Whether the fast path fits `part`. It is asked at each call, since a user may change the model any time."""
+        unknown = find_unknown(part, name, [kind])
+        if unknown and unknown not in self._reported:
+            self._reported.add(unknown)
+            logger.warning(
+                f"SegFormer's fast {name} is not used, since {unknown}. transformers' own runs, which is slower.",
+                extra={"code": "stock_path"},
+            )
+        return unknown is None
 
 
 @with_training_facts(starting_weights="nvidia/mit-{size}")

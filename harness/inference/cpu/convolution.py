@@ -1,6 +1,7 @@
 """One call of `conv2d`: folding batch norm into it, and choosing its kernel."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Self
 
 import torch
@@ -56,10 +57,28 @@ class Convolution:
         if self._suits_winograd():
             return winograd.convolve(self.maps, self.weight, self.bias, self.dilation[0])
         maps = self.maps.contiguous(memory_format=torch.channels_last)
+        if self._is_sparse_depthwise():
+            return self._sum_of_shifts(maps)
         # Not `conv2d`, which on one thread gives 1 x 1 filters to a slower kernel.
         return torch.mkldnn_convolution(
             maps, self.weight, self.bias, self.padding, self.stride, self.dilation, self.groups
         )
+
+    def _is_sparse_depthwise(self) -> bool:
+        """As in DeepLab's pyramid. oneDNN has no vectorised kernel for so wide a padding."""
+        is_depthwise = self.weight.shape == (self.groups, 1, 3, 3) and self.maps.shape[1] == self.groups
+        return is_depthwise and self.stride == (1, 1) and self.padding == self.dilation and min(self.dilation) > 4
+
+    def _sum_of_shifts(self, maps: Tensor) -> Tensor:
+        """Each tap adds a shifted copy of the map, and nothing where it would read padding."""
+        taps = self.weight.permute(2, 3, 1, 0).contiguous()[..., None, None]
+        result = maps * taps[1, 1]
+        for row, column in product(range(3), repeat=2):
+            if (row, column) != (1, 1):
+                to_rows, from_rows = _overlap(maps.shape[2], (row - 1) * self.dilation[0])
+                to_columns, from_columns = _overlap(maps.shape[3], (column - 1) * self.dilation[1])
+                result[..., to_rows, to_columns].addcmul_(maps[..., from_rows, from_columns], taps[row, column])
+        return result if self.bias is None else result.add_(self.bias[:, None, None])
 
     def _suits_winograd(self) -> bool:
         outputs, inputs, *kernel = self.weight.shape
@@ -72,3 +91,10 @@ class Convolution:
             # The direct convolution is twice as fast there. The transforms are not, nor on AMD are MKL's products.
             channels *= 4 if prefers_onednn() else 2
         return min(inputs, outputs) >= channels and (height // step) * (width // step) >= WINOGRAD_PIXELS
+
+
+def _overlap(length: int, shift: int) -> tuple[slice, slice]:
+    """The positions along an axis that have another one `shift` further on, and those others."""
+    shared = max(length - abs(shift), 0)
+    first, last = slice(0, shared), slice(length - shared, length)
+    return (first, last) if shift > 0 else (last, first)
