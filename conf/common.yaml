@@ -57,6 +57,7 @@ trainer:
   num_nodes: 1
   precision: 32-true
   tf32: false
+  fast_kernels: true
   deterministic: false
 
 limits:

@@ -14,6 +14,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch import distributed
 
 from ..errors import UserError, require_whole
+from ..inference.cpu.runner import allow_fast_kernels, has_fast_kernels
 from ..log import warn
 from .cluster import cores_per_rank, launched_as_rank
 from .devices import has_native_bf16, probe, why_no_cuda
@@ -63,12 +64,12 @@ class Runtime:
 
     @contextmanager
     def started(self) -> Iterator[None]:
-        """Try the device, join the other ranks, and fix the float32 precision for as long as the job lasts."""
+        """Try the device, join the other ranks, and fix the float32 precision and the kernels for the whole job."""
         backends = torch.backends
         previous_tf32 = (backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32)
         backends.cuda.matmul.allow_tf32 = backends.cudnn.allow_tf32 = self.settings.tf32
         try:
-            with quiet_lightning():
+            with quiet_lightning(), allow_fast_kernels(self.settings.fast_kernels):
                 if self.world_size > 1:
                     self._join()
                 else:
@@ -110,6 +111,10 @@ class Runtime:
     @property
     def pins_memory(self) -> bool:
         return self.device.type == "cuda"
+
+    @property
+    def uses_fast_kernels(self) -> bool:
+        return self.settings.fast_kernels and has_fast_kernels(self.device)
 
     def on_rank_zero(self, work: Callable[[], T]) -> T:
         """Do something on rank 0, and give every rank its outcome, a user's error included."""

@@ -45,8 +45,9 @@ class TrainerSettings:
                     f"trainer.{key} cannot be set, as the harness decides it. For a short run, use dataset.limit "
                     "or trainer.max_steps."
                 )
-        # These two are not arguments of the Trainer.
+        # These are not arguments of the Trainer.
         self.tf32 = bool(requested.pop("tf32", False))
+        self.fast_kernels = bool(requested.pop("fast_kernels", True))
         self.find_unused_parameters = bool(requested.pop("find_unused_parameters", False))
         if isinstance(requested.get("deterministic"), str):
             # Hydra hands `on` and `off` over as text, which Lightning ignores.

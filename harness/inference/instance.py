@@ -15,6 +15,7 @@ from ..data.tensors import normalise
 from ..errors import NotFinite, UserError, format_list
 from ..labels import LabelSpace
 from ..limits import check_limit
+from .cpu.runner import FastKernels
 from .predictor import Predictor, equal_size_batches
 from .protocol import InferenceSettings
 
@@ -67,6 +68,7 @@ class InstancePredictor(Predictor):
     def __init__(self, model: InstanceModel, labels: LabelSpace, classes: Sequence[int | None]) -> None:
         super().__init__()
         self.model, self.labels, self.classes = model, labels, classes
+        self._kernels = FastKernels()
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -86,7 +88,8 @@ class InstancePredictor(Predictor):
     def _forward(self, samples: Sequence[Sample], images: Tensor) -> list[Detections]:
         try:
             # Lightning's `bf16-true` and the like change the default type.
-            outputs = self.model(normalise(images, self.model.mean, self.model.std).to(torch.get_default_dtype()))
+            normalised = normalise(images, self.model.mean, self.model.std).to(torch.get_default_dtype())
+            outputs = self._kernels.run(self.model, normalised)
         except FloatingPointError as error:
             raise NotFinite(
                 f"The model's outputs for {format_list(sample.id for sample in samples)} are NaN or infinite. "

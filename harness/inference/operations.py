@@ -13,6 +13,8 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
+from .cpu.runner import allow_fast_kernels
+
 Shape = Sequence[int]
 
 # Names of aten's operators that multiply and accumulate. Any that has no formula is reported.
@@ -95,9 +97,10 @@ class _ModelScope(TorchDispatchMode):
 
 @contextmanager
 def _countable(model: nn.Module) -> Iterator[None]:
-    """Show the counter each operator: compiled code and torch's fused transformer layers hide theirs."""
+    """Show the counter each operator: compiled code, fast kernels and torch's fused transformer layers hide theirs."""
     with ExitStack() as stack:
         stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(allow_fast_kernels(False))
         stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)
         # The counter hooks into autograd for any input of a layer that requires a gradient, which fails in inference.

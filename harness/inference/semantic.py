@@ -16,6 +16,7 @@ from ..labels import LabelSpace
 from ..log import warn
 from .channels import Channels, match_channels
 from .confidence import ConfidenceMeter
+from .cpu.runner import FastKernels
 from .predictor import Predictor, equal_size_batches
 from .protocol import InferenceSettings
 from .tiles import Grid, blend_tiles
@@ -65,6 +66,7 @@ class SemanticPredictor(Predictor):
         super().__init__()
         self.model, self.labels, self.inference, self.needs = model, labels, inference, needs
         self.channels = channels or match_channels(output_names(model), labels)
+        self._kernels = FastKernels()
         self._advised_tiles = False
         self._may_be_sigmoid = self.channels.one_logit
 
@@ -145,7 +147,7 @@ class SemanticPredictor(Predictor):
         for ids, batch in equal_size_batches(self._inputs(passes), self.batch_size):
             try:
                 # Lightning's `bf16-true` and the like change the default type.
-                logits = self.model(batch.to(torch.get_default_dtype()))
+                logits = self._kernels.run(self.model, batch.to(torch.get_default_dtype()))
             except ValueError as error:  # The contract's way to report a user's mistake.
                 raise UserError(f"The model cannot predict {format_list(dict.fromkeys(ids))}: {error}") from error
             self._check_shape(logits, len(ids))

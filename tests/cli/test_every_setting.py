@@ -123,7 +123,7 @@ ABOUT_THE_PROCESS = {
     "model.family",  # A model's config states it, to choose the default protocol and recipe.
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.deterministic", "num_workers"),
     *("output_dir", "resume", "checkpoint_minutes", "model.allow_untrained", "dataset.check_bands"),
-    *("limits.classes", "limits.instances", "limits.text_bytes", "limits.json_depth"),
+    *("limits.classes", "limits.instances", "limits.text_bytes", "limits.json_depth", "trainer.fast_kernels"),
 }
 
 

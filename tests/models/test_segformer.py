@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 from transformers import SegformerForSemanticSegmentation
 
+from segharness.log import collect_warnings
 from segharness.models import segformer_fast
 from segharness.models.segformer import load_segformer
 
@@ -92,11 +93,66 @@ def test_the_fast_path_follows_the_weights(model, folder):
         assert model.double()(torch.randn(1, 3, 32, 32).double()).dtype == torch.float64
 
 
-def test_the_fast_path_includes_unmerged_lora(model):
+def add_lora(part, targets):
     from peft import LoraConfig, inject_adapter_in_model
 
-    inject_adapter_in_model(LoraConfig(target_modules=model.lora_targets, init_lora_weights=False), model.backbone)
-    assert_equals_stock(model.eval())
+    inject_adapter_in_model(LoraConfig(target_modules=targets, init_lora_weights=False), part)
+
+
+def test_the_fast_path_includes_unmerged_lora(model):
+    add_lora(model.backbone, model.lora_targets)
+    with collect_warnings() as warnings:
+        assert_equals_stock(model.eval())
+        assert_equals_stock(model)  # By now, the stock encoder has left its hooks.
+    assert not warnings
+
+
+def first_block(model):
+    return model.backbone.stages[0].blocks[0]
+
+
+def subclass_a_block(model):
+    class Doubled(type(first_block(model))):
+        def forward(self, *arguments, **options):
+            return 2 * super().forward(*arguments, **options)
+
+    first_block(model).__class__ = Doubled
+
+
+def rename_a_layer(model):
+    """As another version of transformers might."""
+    mlp = first_block(model).mlp
+    mlp.dense1 = vars(mlp)["fc1"] = mlp._modules.pop("fc1")
+
+
+def widen_a_filter(model):
+    holder = first_block(model).mlp.dwconv
+    holder.dwconv = torch.nn.Conv2d(holder.dwconv.groups, holder.dwconv.groups, 5, padding=2)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (subclass_a_block, "encoder.stages.0.blocks.0 is an unexpected Doubled"),
+        (rename_a_layer, "encoder.stages.0.blocks.0.mlp has other parts"),
+        (widen_a_filter, "mlp.dwconv.dwconv is an unexpected Conv2d"),
+        (lambda model: first_block(model).mlp.register_forward_hook(lambda *call: -call[2]), "mlp has a hook"),
+        (lambda model: setattr(first_block(model).mlp, "forward", lambda maps, *_: maps), "has its own forward"),
+        (lambda model: setattr(model.net.decode_head, "activation", torch.nn.GELU()), "is an unexpected GELU"),
+        (lambda model: add_lora(model.net.decode_head, ["proj"]), "head.linear_projections.0.proj is an unexpected"),
+    ],
+)
+def test_what_the_fast_path_does_not_know_runs_as_stock_with_a_warning(model, change, reason):
+    change(model)
+    with collect_warnings() as warnings:
+        assert_equals_stock(model.eval())
+    assert [warning.code for warning in warnings] == ["stock_path"]
+    assert reason in warnings[0].text
+
+
+def test_a_layer_left_in_training_mode_is_respected(model):
+    model.net.decode_head.batch_norm.train()
+    assert_equals_stock(model)
 
 
 def test_autocast_is_about_as_exact_as_stock(model):

@@ -14,7 +14,7 @@ RUNS = Path("runs")
 _SWITCHES = (
     *("resume", "save_predictions", "submission", "freeze_backbone", "augment.flip", "augment.vertical_flip"),
     *("trainer.tf32", "trainer.find_unused_parameters", "metrics.box_ap", "metrics.class_agnostic"),
-    "model.allow_untrained",
+    *("trainer.fast_kernels", "model.allow_untrained"),
 )
 # What may differ when a command is resumed.
 _PLACEMENT_KEYS = (

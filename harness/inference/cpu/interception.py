@@ -108,10 +108,10 @@ def _extend(deferred: _Deferred, func: Any, args: Sequence[Any], kwargs: dict[st
             placeholder = args[0].new_empty(0, 0, 0, 0)
             deferred.normalised = weakref.ref(placeholder)
             return placeholder
-    elif func in _ACTIVATIONS and kwargs.get("inplace") and deferred.normalised and not deferred.activation:
-        if args[0] is deferred.normalised():
-            deferred.activation = partial(func, **kwargs)
-            return args[0]
+    activates_in_place = func in _ACTIVATIONS and kwargs.get("inplace")
+    if activates_in_place and not deferred.activation and deferred.normalised and args[0] is deferred.normalised():
+        deferred.activation = partial(func, **kwargs)
+        return args[0]
     return None
 
 

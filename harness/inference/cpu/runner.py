@@ -1,5 +1,8 @@
 """Calling a model with the fast kernels where they apply, and with torch's own where they do not."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -11,6 +14,17 @@ from .interception import Interception
 
 # On a smaller image, folding the weights at each call takes longer than it saves.
 FEWEST_PIXELS = 256 * 256
+
+_allowed = ContextVar("fast_kernels", default=True)
+
+
+@contextmanager
+def allow_fast_kernels(allowed: bool) -> Iterator[None]:
+    token = _allowed.set(allowed)
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
 
 
 def has_fast_kernels(device: torch.device) -> bool:
@@ -30,10 +44,10 @@ class FastKernels:
         """`model(images)`."""
         if not _apply_to(model, images) or images.shape in self._failed_shapes:
             return model(images)
-        own_copy = images.clone()  # A model may change its input, and may have to start again.
+        disposable = images.clone()  # A model may change its input, and may have to start again.
         try:
             with Interception():
-                return model(own_copy)
+                return model(disposable)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
@@ -42,18 +56,18 @@ class FastKernels:
         if not self._failed_shapes:
             note(
                 f"The model does not work with the fast CPU kernels ({reason}), so it runs on torch's own. "
-                "That costs only time, and fast_kernels=false saves the attempt."
+                "That costs only time, and trainer.fast_kernels=false saves the attempt."
             )
         self._failed_shapes.add(images.shape)
         return outputs
 
 
 def _apply_to(model: Any, images: Tensor) -> bool:
-    if not has_fast_kernels(images.device) or images.shape[-2:].numel() < FEWEST_PIXELS:
+    if not (_allowed.get() and has_fast_kernels(images.device)) or images.shape[-2:].numel() < FEWEST_PIXELS:
         return False
     if images.dtype != torch.float32 or torch.is_autocast_enabled("cpu") or torch.is_grad_enabled():
         return False
-    return not any(map(_is_compiled, model.modules()))
+    return isinstance(model, nn.Module) and not any(map(_is_compiled, model.modules()))
 
 
 def _is_compiled(module: nn.Module) -> bool:
