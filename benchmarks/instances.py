@@ -1,6 +1,7 @@
 """Instance scoring beside its peers. A folder of data holds a COCO `annotations.json` and `results.json`."""
 
 import json
+import tempfile
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -9,11 +10,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from pycocotools import mask
 
-from benchmarks.race import Runner, race
+from benchmarks.coco_like import draw_coco_like
+from benchmarks.race import Runner, race, timed
+from segharness.cli.main import main
 from segharness.data.coco import CocoData
 from segharness.data.formats.rle import read_segmentations, write_segmentations
-from segharness.engine.module import SampleReader, predict_batch
+from segharness.engine.cluster import usable_cores
+from segharness.engine.module import SampleReader
 from segharness.inference.instance import read_output
 from segharness.inference.model import LoadedModel
 from segharness.inference.predictor import PredictionFiles
@@ -51,6 +56,8 @@ def draw_scenes(folder: Path, images: int = 5, objects: int = 270) -> Path:
 
 def repeated(source: Path, folder: Path, times: int) -> Path:
     content, results = (json.loads((source / f"{name}.json").read_text()) for name in ("annotations", "results"))
+    # vernier needs a box with each mask.
+    results = [{"bbox": mask.toBbox(result["segmentation"]).tolist(), **result} for result in results]
     step = max(image["id"] for image in content["images"]) + 1
 
     def copies(entries: list[dict[str, Any]], key: str) -> list[dict[str, Any]]:
@@ -116,7 +123,7 @@ def _mean_precision(precision: Any) -> float:
     return float(uncapped[uncapped > -1].mean())
 
 
-def _coco_api(folder: Path, module: str, evaluator_module: str, evaluator_name: str) -> float:
+def _coco_api(module: str, evaluator_module: str, evaluator_name: str, folder: Path) -> float:
     truth = import_module(module).COCO(str(folder / "annotations.json"))
     results = truth.loadRes(str(folder / "results.json"))
     evaluator = getattr(import_module(evaluator_module), evaluator_name)(truth, results, "segm")
@@ -126,28 +133,49 @@ def _coco_api(folder: Path, module: str, evaluator_module: str, evaluator_name: 
     return _mean_precision(evaluator.eval["precision"])
 
 
-def score_files(folder: Path) -> float:
-    items, load, predictor, metric, protocol = _saved_parts(folder)
-    records = []
-    for item in items:
-        batch = predict_batch(predictor, [load(item)])
-        metric.add_to(batch)
-        records.append(batch[0].record)
-    return _ap(records, protocol)
+def _vernier(folder: Path) -> float:
+    """Through its own interface, which is faster than its copy of pycocotools', and on every core."""
+    from vernier.instance import Evaluator, Segm
+
+    evaluator = Evaluator(iou=Segm(), max_dets=(1, 10, NO_CAP))
+    truth, results = ((folder / f"{name}.json").read_bytes() for name in ("annotations", "results"))
+    return evaluator.evaluate(truth, results, num_threads=usable_cores()).stats[0]
+
+
+_PEERS = {
+    "hotcoco": partial(_coco_api, "hotcoco", "hotcoco", "COCOeval"),
+    "vernier": _vernier,
+    "ultrafast-pycocotools": partial(_coco_api, "ultrafast_pycocotools", "ultrafast_pycocotools", "COCOeval"),
+    "faster-coco-eval": partial(_coco_api, "faster_coco_eval", "faster_coco_eval", "COCOeval_faster"),
+    "pycocotools": partial(_coco_api, "pycocotools.coco", "pycocotools.cocoeval", "COCOeval"),
+}
+
+
+def evaluate_command(folder: Path) -> float:
+    """The AP of the real command, with its checks, digests, journal, intervals and report."""
+    files = f"dataset.annotations={folder / 'annotations.json'}", f"model.path={folder / 'results.json'}"
+    with tempfile.TemporaryDirectory() as run:
+        settings = "trainer.accelerator=cpu", "examples=0", f"output_dir={run}"
+        if main(["evaluate", "dataset=coco", "model=predictions", *files, *settings]):
+            raise SystemExit(f"segharness evaluate failed on {folder}.")
+        return json.loads((Path(run) / "results.json").read_text())["metrics"]["ap"]
 
 
 def saved_file(folder: Path, rounds: int, with_pycocotools: bool) -> None:
-    """From the two files to every score, with no cap. Ours includes the digests that a resumed run checks."""
-    peers = {
-        "faster-coco-eval": ("faster_coco_eval", "faster_coco_eval", "COCOeval_faster"),
-        "ultrafast-pycocotools": ("ultrafast_pycocotools", "ultrafast_pycocotools", "COCOeval"),
-        **({"pycocotools": ("pycocotools.coco", "pycocotools.cocoeval", "COCOeval")} if with_pycocotools else {}),
-    }
-    runners: dict[str, Runner] = {"segharness": partial(score_files, folder)}
-    for name, where in peers.items():
-        if find_spec(where[0]):
-            import_module(where[1])
-            runners[name] = partial(_coco_api, folder, *where)
-        else:
+    """From the two files to every score, with no cap. A first run on two images does each side's imports."""
+    scorers = {"segharness": evaluate_command}
+    for name, scorer in _PEERS.items():
+        if not find_spec(name.replace("-", "_")):
             print(f"{name} is not installed, so it is skipped.")
-    race("A saved COCO file, repeated 40 times, with no cap", runners, 1 if with_pycocotools else rounds, 1e-8)
+        elif name != "pycocotools" or with_pycocotools:
+            scorers[name] = scorer
+    with tempfile.TemporaryDirectory() as name:
+        small = draw_coco_like(Path(name), images=2)
+        for scorer in scorers.values():
+            timed(partial(scorer, small))
+    content = json.loads((folder / "annotations.json").read_text())
+    sizes = (f"{len(content[table]):,} {table}" for table in ("images", "categories", "annotations"))
+    title = f"A saved COCO file of {(folder / 'results.json').stat().st_size / 1e6:.0f} MB, for {', '.join(sizes)}"
+    del content
+    runners: dict[str, Runner] = {name: partial(scorer, folder) for name, scorer in scorers.items()}
+    race(title, runners, 1 if with_pycocotools else rounds, 1e-8)
