@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+import msgspec
 import numpy as np
 
 from .errors import UserError
@@ -21,6 +22,8 @@ from .log import silenced
 _EMPTY_TEXTS = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _TEXT_ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")
 _OFFICE_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_SCANNED_BYTES = 2**17
+"""A part of a file that fits the processor's cache, with the arrays made from it."""
 
 
 def as_path(path: str | os.PathLike[str] | int) -> Path:
@@ -64,6 +67,10 @@ def write_text(path: Path, text: str) -> None:
 
 def to_json_types(value: Any) -> Any:
     """Convert a value to types that strict JSON can hold. NaN and infinity become None."""
+    if value is None or type(value) in (int, str):
+        return value
+    if type(value) is float:
+        return value if math.isfinite(value) else None
     if isinstance(value, dict):
         return {str(key): to_json_types(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -76,7 +83,13 @@ def to_json_types(value: Any) -> Any:
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(to_json_types(value), indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+    plain = to_json_types(value)
+    try:
+        # The same text, but with `indent` the standard library leaves its fast encoder.
+        text = msgspec.json.format(json.dumps(plain, ensure_ascii=False, allow_nan=False), indent=2)
+    except UnicodeEncodeError:  # A file name that is not UTF-8.
+        text = json.dumps(plain, indent=2, ensure_ascii=False, allow_nan=False)
+    write_text(path, text + "\n")
 
 
 def read_bytes(path: Path) -> bytes:
@@ -95,9 +108,16 @@ def _cannot_read(path: Path, error: OSError) -> UserError:
 
 def read_text(path: Path) -> str:
     """Read UTF-8, UTF-16 with its byte-order mark, or Windows-1252."""
+    return _decode_text(_read_text_bytes(path), path)
+
+
+def _read_text_bytes(path: Path) -> bytes:
     with suppress(OSError):
         check_limit("text_bytes", path.stat().st_size, path)
-    data = read_bytes(path)
+    return read_bytes(path)
+
+
+def _decode_text(data: bytes, path: Path) -> str:
     if data in _EMPTY_TEXTS:
         return ""
     from bs4 import UnicodeDammit
@@ -116,22 +136,45 @@ def read_text(path: Path) -> str:
     return text
 
 
-def _json_depth(text: str) -> int:
+def _json_depth(utf8: bytes) -> int:
     """How deeply the brackets outside strings are nested, found without parsing."""
-    without_escapes = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
-    irrelevant = bytes(set(range(256)) - set(b'"[]{}'))
-    marks = np.frombuffer(without_escapes.translate(None, irrelevant), np.uint8)
-    is_quote = marks == ord('"')
-    brackets = marks[~(np.logical_xor.accumulate(is_quote) | is_quote)]
-    is_opening = (brackets == ord("[")) | (brackets == ord("{"))
-    return int(np.where(is_opening, 1, -1).cumsum().max(initial=0))
+    codes = np.frombuffer(utf8, np.uint8)
+    depth = deepest = 0
+    in_string = False
+    for start in range(0, len(codes), _SCANNED_BYTES):
+        part = codes[start : start + _SCANNED_BYTES]
+        folded = part | 32  # Square brackets become curly ones.
+        positions = np.flatnonzero((part == ord('"')) | (folded == ord("{")) | (folded == ord("}")))
+        marks = folded.take(positions)
+        is_quote = marks == ord('"')
+        if (is_quote & (codes.take(positions + (start - 1), mode="clip") == ord("\\"))).any():
+            return _json_depth(utf8.replace(b"\\\\", b"").replace(b'\\"', b"").replace(b"\\", b""))
+        brackets = marks[(np.logical_xor.accumulate(is_quote) == in_string) & ~is_quote]
+        depths = depth + np.where(brackets == ord("{"), 1, -1).cumsum()
+        in_string ^= np.count_nonzero(is_quote) % 2 == 1
+        if len(depths):
+            depth, deepest = int(depths[-1]), max(deepest, int(depths.max()))
+    return deepest
 
 
-def read_json(path: Path) -> Any:
-    text = read_text(path)
+def read_json(path: Path, shape: Any = Any) -> Any:
+    """Strict JSON in UTF-8 that fits the msgspec type `shape` is read as that. Any other gives lists and dicts."""
+    data = _read_text_bytes(path)
+    try:
+        if not data.isascii():
+            data.decode()  # msgspec does not check the text that `shape` makes it skip.
+        content = msgspec.json.decode(data, type=shape)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return _parse_any_json(_decode_text(data, path), path)
+    check_limit("json_depth", _json_depth(data), path)
+    return content
+
+
+def _parse_any_json(text: str, path: Path) -> Any:
+    """The standard library is slower, but takes NaN, as Python writes it, and says where a fault lies."""
     if not text or text.isspace():
         raise UserError(f"{path} is empty, so it is not valid JSON. Write or copy it again.")
-    check_limit("json_depth", _json_depth(text), path)
+    check_limit("json_depth", _json_depth(text.encode()), path)
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:

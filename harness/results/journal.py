@@ -5,22 +5,37 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
+
+import msgspec
 
 from ..errors import UserError
 from ..files import atomic_file, cannot_write, read_bytes
+from ..garbage_collection import collector_paused
 from ..log import note
 from ..schema import Record
 
 
 def _encode(record: Record) -> bytes:
+    """msgspec is several times as fast, but it writes NaN as null, text unescaped, and no subclass of float."""
+    with suppress(TypeError, ValueError):
+        line = msgspec.json.encode(record)
+        if line.isascii() and b"null" not in line:
+            return line + b"\n"
     return json.dumps(record, separators=(",", ":")).encode() + b"\n"
+
+
+def _parse(line: bytes) -> Any:
+    try:
+        return msgspec.json.decode(line)
+    except msgspec.DecodeError:  # It refuses NaN.
+        return json.loads(line)
 
 
 def _decode(line: bytes) -> Record | None:
     """None for a line that is not a whole record."""
     with suppress(ValueError, RecursionError):
-        record = json.loads(line)
+        record = _parse(line)
         if isinstance(record, dict) and isinstance(record.get("id"), str):
             return cast(Record, record)
     return None
@@ -31,6 +46,7 @@ def write_records(path: Path, records: Iterable[Record]) -> None:
         file.writelines(map(_encode, records))
 
 
+@collector_paused()
 def load_records(path: Path) -> list[Record]:
     records = []
     for number, line in enumerate(read_bytes(path).splitlines(), start=1):
@@ -43,6 +59,7 @@ def load_records(path: Path) -> list[Record]:
     return records
 
 
+@collector_paused()
 def read_journal(folder: Path) -> dict[str, Record]:
     """Every whole record of every earlier process. A truncated one is left out, and so scored again."""
     records = {}
@@ -71,7 +88,7 @@ class Journal:
         except OSError as error:
             raise cannot_write(self.path, error) from error
         # Keep the record as a resumed run would read it, so that both score the same values.
-        self.records.append(json.loads(line))
+        self.records.append(_parse(line))
 
 
 @contextmanager
