@@ -173,7 +173,7 @@ class CocoData(InstanceData):
             raise UserError(f"{source} has no height and width. Add them, or give the images as dataset.root.")
         annotations = source.annotations
         return Instances.of(
-            read_segmentations([annotation.segmentation for annotation in annotations], source.size, source.where),
+            read_segmentations(source.segmentations(), source.size, source.where),
             [self._class_index[annotation.category] for annotation in annotations],
             [annotation.crowd for annotation in annotations],
             areas=[annotation.area for annotation in annotations] if source.sized_by == "file" else None,

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Any
 
 from ..class_maps import ClassMap
 from ..data.formats.metadata import clean_text, file_stems
@@ -78,6 +77,8 @@ class SavedCategories:
 
     def index(self, saved: object) -> int | None:
         """The class index, or None if the category is not scored. Raises `KeyError` for an unknown one."""
+        if type(saved) is int and saved in self._classes:
+            return self._classes[saved]
         category = as_id(saved)
         if isinstance(category, str) and category not in self._classes:
             category = name_key(category)
@@ -122,8 +123,11 @@ class ResultImages:
                     ids[key][image_id_of(item)] = item.id
         return dict(ids)
 
-    def id_of(self, entry: Mapping[str, Any]) -> Id | None:
-        stated, name = as_id(entry.get("image_id")), entry.get("file_name")
+    def id_of(self, image_id: object, name: object) -> Id | None:
+        """From a result's `image_id` and `file_name`."""
+        if name is None and type(image_id) is int:
+            return image_id
+        stated = as_id(image_id)
         if isinstance(name, str):
             if (name, stated) not in self._found:
                 self._found[name, stated] = self._by_file_name(name, stated)

@@ -6,7 +6,9 @@ import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypedDict
+
+import msgspec
 
 from ...errors import UserError, format_list, repeated
 from ...files import natural_key, read_json
@@ -16,20 +18,42 @@ from ..faults import report_fault
 from ..instances import Id, as_id
 from ..listing import clean_id
 from ..sample import Size
+from .deferred_json import NULL, defer, looks_like_a_mask, pack, parse, unpack
 from .metadata import clean_text
 from .rle import rectangle
 
+MAX_BOX_EXTENT = 1e12
 _CROWD_FLAGS = {
     **dict.fromkeys(["0", "0.0", "false", "none", ""], False),
     **dict.fromkeys(["1", "1.0", "true"], True),
 }
 
 
-class Annotation(NamedTuple):
+class _AnnotationRecord(TypedDict, total=False):
+    image_id: Any
+    category_id: Any
+    iscrowd: Any
+    area: Any
+    bbox: Any
+    segmentation: msgspec.Raw
+
+
+class _Content(TypedDict, total=False):
+    """The keys that are read. The last two tell other formats apart."""
+
+    images: Any
+    categories: Any
+    annotations: list[_AnnotationRecord]
+    shapes: Any
+    type: Any
+
+
+class Annotation(msgspec.Struct, gc=False):
     number: int
     """The index in the file's list of annotations."""
     category: str
-    segmentation: Any
+    segmentation: bytes
+    """As JSON."""
     crowd: bool
     area: float | None
     box: list[float] | None
@@ -47,9 +71,16 @@ class CocoImage:
     sized_by: str = "mask"
     """Where the objects' areas come from: `mask` or `file`."""
 
+    def segmentations(self) -> list[Any]:
+        """One for each annotation."""
+        return unpack(pack(annotation.segmentation for annotation in self.annotations), self.path)
+
     def read(self) -> bytes:
         # Without their numbers, which change when other images' annotations do.
-        annotations = [annotation[1:] for annotation in self.annotations]
+        annotations = [
+            (annotation.category, segmentation, annotation.crowd, annotation.area, annotation.box)
+            for annotation, segmentation in zip(self.annotations, self.segmentations(), strict=True)
+        ]
         return digest_bytes([self.image_id, self.size, self.sized_by, annotations])
 
     def where(self, index: int) -> str:
@@ -93,8 +124,12 @@ def as_box(value: Any) -> list[float] | None:
         x, y, width, height = map(float, value)
     except (TypeError, ValueError, OverflowError):
         return None
-    is_valid = width >= 0 and height >= 0 and abs(x) + abs(y) + width + height < 1e12
+    is_valid = width >= 0 and height >= 0 and abs(x) + abs(y) + width + height < MAX_BOX_EXTENT
     return [x, y, width, height] if is_valid else None
+
+
+def _is_empty(segmentation: Any) -> bool:
+    return not segmentation or segmentation == [[]]
 
 
 def _category_name(value: object) -> str:
@@ -171,7 +206,7 @@ def _scored_categories(
 @collector_paused()
 def read_coco(path: Path, crowds: str = "regions", boxes: bool = False) -> CocoFile:
     """`crowds="objects"` overrules `iscrowd`. With `boxes`, an object without a mask is its box."""
-    content = read_json(path)
+    content = read_json(path, _Content)
     if not isinstance(content, dict):
         raise UserError(
             f"{path} is not a COCO annotations file, which has images, categories and annotations. "
@@ -202,17 +237,17 @@ def read_coco(path: Path, crowds: str = "regions", boxes: bool = False) -> CocoF
         if crowd is None:
             report_fault(f"{path}: annotations[{number}] has an iscrowd that is neither 0 nor 1. Correct it.")
             continue
-        segmentation, box = record.get("segmentation"), as_box(record.get("bbox"))
-        if not segmentation or segmentation == [[]]:
+        segmentation, box = defer(record.get("segmentation", NULL)), as_box(record.get("bbox"))
+        if not looks_like_a_mask(segmentation) and _is_empty(parse(segmentation, path)):
             if not (boxes and box):
                 remedy = "To score such boxes as rectangles, add dataset.boxes=true." if box else "Remove it."
                 report_fault(f"{path}: annotations[{number}] has no segmentation. {remedy}")
                 continue
-            segmentation = rectangle(*box)
+            segmentation = defer(rectangle(*box))
         area = as_number(record.get("area"))
         if crowds == "objects":
             crowd = False
-        annotation = Annotation(number, names[category], segmentation, crowd, area, box)
+        annotation = Annotation(number, names[category], bytes(segmentation), crowd, area, box)
         images[image_id].annotations.append(annotation)
         annotations.append(annotation)
         used_categories.add(category)
