@@ -28,6 +28,7 @@ from .loop import predict_all
 from .module import starvation_advice
 from .plan import Evaluation
 from .provenance import versions_and_time
+from .recording import recorded_in_loader
 from .resuming import bind_to_model, refuse_changed_files
 from .runtime import Runtime
 from .tuning import tune
@@ -177,7 +178,8 @@ def _make_records(
 ) -> _RankOutput:
     """Predict this rank's samples. The metrics reduce each to a record, which goes into the journal."""
     model, options = evaluation.model, evaluation.options
-    loader = companion.batches(evaluation.loader(runtime, skip=scored_ids))
+    of_pass = recorded_in_loader(evaluation)
+    loader = companion.batches(of_pass.loader(runtime, skip=scored_ids))
     if options.compile and model.is_live:
         _compile(model.module, options.compile)
     with (
@@ -189,7 +191,7 @@ def _make_records(
     ):
         writer = PredictionWriter(journal, evaluation.task, folder.predictions if options.writes_predictions else None)
         keeper = PredictionKeeper(evaluation, folder, runtime.world_size)
-        callbacks = [*evaluation.metrics, companion, keeper, writer, ImageProgress(bar)]
+        callbacks = [*of_pass.metrics, companion, keeper, writer, ImageProgress(bar)]
         shrink = options.batch_size == "auto"
         seconds = predict_all(evaluation.predictor, loader, callbacks, runtime, shrink, options.transform)
     if model.is_live:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -58,6 +58,13 @@ class SampleReader:
             sample.grid = item.window.grid if item.window else read_grid(item.image) or read_grid(item.truth)
         sample.remarks = remarks
         return sample
+
+
+@dataclass
+class RecordedSample(Sample):
+    """What is left of a sample whose record the loader has made."""
+
+    record: Record = field(kw_only=True)
 
 
 def _begin_record(sample: Sample) -> Record:
@@ -133,6 +140,8 @@ class EvaluationModule(LightningModule):
 
     def test_step(self, batch: list[Sample], batch_idx: int) -> Any:
         self._lap("data")
+        if recorded := [sample for sample in batch if isinstance(sample, RecordedSample)]:
+            return [SampleOutput(sample, None, sample.record) for sample in recorded]
         return self._predict(batch, self.transform)
 
     def predict_again(self, batch: Sequence[Sample], transform: Transform) -> list[SampleOutput]:

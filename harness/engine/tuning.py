@@ -14,6 +14,7 @@ from .callbacks import ImageProgress, PredictionWriter, progress_bar
 from .devices import one_thread
 from .loop import predict_all
 from .plan import Evaluation
+from .recording import recorded_in_loader
 from .resuming import bind_to_model, refuse_changed_files
 from .runtime import Runtime
 
@@ -61,9 +62,10 @@ def _validation_records(validation: Evaluation, folder: RunFolder, runtime: Runt
         progress_bar(len(items), len(done), "Validating", "image", runtime.is_rank_zero) as bar,
         nullcontext() if model.is_live else one_thread(),
     ):
-        callbacks = [*validation.metrics, PredictionWriter(journal, validation.task, None), ImageProgress(bar)]
+        of_pass = recorded_in_loader(validation)
+        callbacks = [*of_pass.metrics, PredictionWriter(journal, validation.task, None), ImageProgress(bar)]
         shrink = validation.options.batch_size == "auto"
-        predict_all(validation.predictor, validation.loader(runtime, skip=done), callbacks, runtime, shrink)
+        predict_all(validation.predictor, of_pass.loader(runtime, skip=done), callbacks, runtime, shrink)
     return records | {record["id"]: record for of_rank in runtime.gather(journal.records) for record in of_rank}
 
 

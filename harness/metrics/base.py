@@ -30,6 +30,8 @@ class MetricCallback(Callback):
     """What a semantic prediction must hold besides labels: `confidence`, `probabilities`."""
     reads_image: bool = False
     """Whether `record` needs `sample.image`, which is otherwise not loaded beside saved predictions."""
+    runs_in_loader: bool = False
+    """Whether, for saved predictions, a copy in a loader's worker may make the records: `record` keeps no state."""
     metric_info: Mapping[str, MetricInfo] = MappingProxyType({})
     """The label, unit and direction of each score. By default, one in [0, 1] is a percentage to maximise."""
     ratios_of_sums: Mapping[str, tuple[RatioTerm, RatioTerm]] = MappingProxyType({})

@@ -76,6 +76,7 @@ class Confusion(MetricCallback):
     """Row and column `labels.void` hold the ignored pixels and the predictions of the ignored value."""
 
     name = "confusion"
+    runs_in_loader = True
 
     def __init__(self, labels: LabelSpace) -> None:
         self.size = labels.void + 1

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +19,8 @@ from .base import MetricCallback
 _CHUNK_RUNS = 2**17
 _DENSE_PAIRS = 2**19
 """Up to this many possible pairs are summed in an array with a cell for each."""
+_CELL_BITS, _MOST_CELLS = 5, 2**20
+"""On the host, runs are looked up by cells of 32 pixels down a column, or by longer ones in a huge image."""
 _MEMORY_ADVICE = (
     "Every pair that overlaps is kept: remove duplicate detections (NMS) and labels, keep fewer detections per image, "
     "or run with more memory."
@@ -29,6 +32,10 @@ def overlaps(detections: RleMasks, truth: RleMasks) -> Tensor:
 
     A run is compared only with its neighbours in its own column, so masks whose boxes do not meet cost nothing.
     """
+    return (_overlaps_on_host if truth.table.is_cpu else _overlaps_on_device)(detections, truth)
+
+
+def _overlaps_on_device(detections: RleMasks, truth: RleMasks) -> Tensor:
     height = truth.size[0]
     # A pair's key is `detection * key_stride + object`.
     key_stride = max(truth.count, 1)
@@ -46,6 +53,10 @@ def overlaps(detections: RleMasks, truth: RleMasks) -> Tensor:
         shared -= take(starts, run).maximum(take(truth_starts, truth_run))
         keys = take(owners, run) * key_stride + take(objects, truth_run)
         chunks.append(_sum_by_key(keys, shared.clamp_min_(0), key_count))
+    return _as_pairs(chunks, key_stride, key_count)
+
+
+def _as_pairs(chunks: list[Tensor], key_stride: int, key_count: int) -> Tensor:
     keys, pixels = torch.cat(chunks, dim=1)
     if len(chunks) > 1:
         keys, pixels = _sum_by_key(keys, pixels, key_count)
@@ -75,10 +86,38 @@ def _sum_by_key(keys: Tensor, values: Tensor, key_count: int) -> Tensor:
     return torch.stack([distinct[used], sums[used]])
 
 
+def _overlaps_on_host(detections: RleMasks, truth: RleMasks) -> Tensor:
+    """The same steps in numpy, with tables in place of the binary searches. It takes a third of the time."""
+    height, width = truth.size
+    key_stride = max(truth.count, 1)
+    key_count = detections.count * key_stride
+    objects, truth_starts, truth_ends = (column.numpy() for column in _runs_by_start(truth))
+    cell_bits = max(_CELL_BITS, (height * width // _MOST_CELLS).bit_length())
+    cells = (height * width >> cell_bits) + 1
+    # For each cell: the truth's runs that end before it, and those that start before the next one.
+    first_candidate = np.bincount((np.maximum.accumulate(truth_ends) - 1 >> cell_bits) + 1, minlength=cells).cumsum()
+    candidate_stop = np.bincount(truth_starts >> cell_bits, minlength=cells).cumsum()
+    chunks = []
+    for chunk in detections.table.split(_CHUNK_RUNS, dim=1):
+        owners, columns, tops, bottoms = chunk.numpy()
+        column_starts = columns * height
+        starts, ends = column_starts + tops, column_starts + bottoms
+        stops = candidate_stop.take(ends >> cell_bits)
+        candidate_counts = stops - first_candidate.take(starts >> cell_bits)
+        run = np.arange(len(starts)).repeat(candidate_counts)
+        truth_run = (stops - candidate_counts.cumsum()).take(run) + np.arange(len(run))
+        shared = np.minimum(ends.take(run), truth_ends.take(truth_run))
+        shared -= np.maximum(starts.take(run), truth_starts.take(truth_run))
+        keys = (owners * key_stride).take(run) + objects.take(truth_run)
+        chunks.append(_sum_by_key(torch.from_numpy(keys), torch.from_numpy(shared).clamp_min_(0), key_count))
+    return _as_pairs(chunks, key_stride, key_count)
+
+
 class Matches(MetricCallback):
     """The record is the same under any rules, so that other thresholds can be read from it later."""
 
     name = "matches"
+    runs_in_loader = True
 
     def __init__(self, rules: MatchSettings) -> None:
         self.rules = rules
