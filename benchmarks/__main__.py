@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import fid, instances, live, segformer, semantic
+from benchmarks.coco_like import draw_coco_like
 from benchmarks.frames import Frames
 from benchmarks.race import hardware
 
@@ -21,6 +22,7 @@ PEERS = {
     "png": "PIL",
     "live": "pycocotools",
     "coco": "pycocotools",
+    "coco-large": "pycocotools",
     "fid": "torch_fidelity",
     "start": "hydra",
     "devices": "transformers",
@@ -65,6 +67,7 @@ def main() -> None:
             "coco": lambda: instances.saved_file(
                 instances.repeated(scenes(), scratch / "repeated", 40), rounds, options.pycocotools
             ),
+            "coco-large": lambda: instances.saved_file(draw_coco_like(scratch / "large"), rounds, options.pycocotools),
             "fid": lambda: fid.from_features(rounds),
             "start": lambda: semantic.start_up(frames(), rounds),
             "devices": lambda: semantic.all_devices(frames()),
