@@ -24,6 +24,7 @@ _TEXT_ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")
 _OFFICE_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _SCANNED_BYTES = 2**17
 """A part of a file that fits the processor's cache, with the arrays made from it."""
+_compact_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 def as_path(path: str | os.PathLike[str] | int) -> Path:
@@ -74,6 +75,8 @@ def to_json_types(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(key): to_json_types(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
+        if set(map(type, value)) == {int}:
+            return list(value)
         return [to_json_types(item) for item in value]
     if isinstance(value, np.ndarray | np.generic):
         return to_json_types(value.tolist())
@@ -82,14 +85,19 @@ def to_json_types(value: Any) -> Any:
     return str(value) if isinstance(value, Path | bytes) else value
 
 
+def _indented_json(value: Any, newline: str) -> str:
+    """As `indent=2` writes it, but a list of numbers, such as a row of a confusion matrix, stays on one line."""
+    inner = newline + "  "
+    if isinstance(value, dict) and value:
+        lines = [f"{_compact_json(key)}: {_indented_json(item, inner)}" for key, item in value.items()]
+        return "{" + inner + f",{inner}".join(lines) + newline + "}"
+    if isinstance(value, list) and not set(map(type, value)) <= {int, float, type(None)}:
+        return "[" + inner + f",{inner}".join([_indented_json(item, inner) for item in value]) + newline + "]"
+    return _compact_json(value)
+
+
 def write_json(path: Path, value: Any) -> None:
-    plain = to_json_types(value)
-    try:
-        # The same text, but with `indent` the standard library leaves its fast encoder.
-        text = msgspec.json.format(json.dumps(plain, ensure_ascii=False, allow_nan=False), indent=2)
-    except UnicodeEncodeError:  # A file name that is not UTF-8.
-        text = json.dumps(plain, indent=2, ensure_ascii=False, allow_nan=False)
-    write_text(path, text + "\n")
+    write_text(path, _indented_json(to_json_types(value), "\n") + "\n")
 
 
 def read_bytes(path: Path) -> bytes:
@@ -120,6 +128,9 @@ def _read_text_bytes(path: Path) -> bytes:
 def _decode_text(data: bytes, path: Path) -> str:
     if data in _EMPTY_TEXTS:
         return ""
+    if b"\0" not in data:
+        with suppress(UnicodeDecodeError):
+            return data.decode("utf-8-sig")
     from bs4 import UnicodeDammit
 
     # It tries a byte-order mark and then these in order. A statistical guess misreads short UTF-8, such as "°C".

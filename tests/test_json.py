@@ -46,6 +46,12 @@ def test_files_are_written_and_read_as_by_the_standard_library(tmp_path, value):
     assert repr(files.read_json(path)) == repr({"value": value})
 
 
+def test_a_list_of_numbers_stays_on_one_line(tmp_path):
+    files.write_json(tmp_path / "file.json", {"rows": np.eye(2, dtype=int), "curve": (0.5, math.nan)})
+    expected = '{\n  "rows": [\n    [1,0],\n    [0,1]\n  ],\n  "curve": [0.5,null]\n}\n'
+    assert (tmp_path / "file.json").read_text() == expected
+
+
 @pytest.mark.parametrize("value", [*ODD, math.nan, -math.inf, np.float64(0.5), (1, 2), {3: 4}, {True: 1}], ids=ascii)
 def test_a_record_keeps_the_values_that_the_standard_library_would(tmp_path, value):
     record = {"id": "a", "part": value}
