@@ -23,6 +23,7 @@ from ..analysis.robustness.run import Robustness
 from ..analysis.settings import is_sweep
 from ..errors import UserError, format_list
 from ..files import as_path
+from ..garbage_collection import collector_paused
 from ..log import warn
 from ..render.formatting import printable
 from ..render.table import Table
@@ -96,6 +97,7 @@ def _compare_robustness(paths: Sequence[Path], metric: str | None) -> _Outcome:
     )
 
 
+@collector_paused()
 def run(arguments: Sequence[str]) -> int:
     if (options := _parser().read(arguments)) is None:
         return 0

@@ -10,6 +10,8 @@ import numpy as np
 if TYPE_CHECKING:
     from scipy.sparse import csc_array
 
+DENSE_CELLS = 2**19
+"""A matrix of up to this many numbers is multiplied in full. That takes less time than importing scipy.sparse."""
 _TABLE_PER_KEY = 16
 """Keys are numbered through a table of all possible ones while it has at most this many entries for each key."""
 
@@ -130,8 +132,12 @@ class ClassCells:
         return totals
 
     @cached_property
-    def _matrices(self) -> "list[csc_array]":
+    def _matrices(self) -> "Sequence[np.ndarray | csc_array]":
         """Each column as a (classes, images) matrix."""
+        if self.images * self.classes <= DENSE_CELLS:
+            matrices = np.zeros((len(self.values), self.classes, self.images))
+            matrices[:, self.label, self.image] = self.values
+            return list(matrices)
         from scipy.sparse import csc_array
 
         starts = np.searchsorted(self.image, np.arange(self.images + 1))

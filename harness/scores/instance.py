@@ -136,8 +136,7 @@ class _CocoMatchings:
 
     def __init__(self, table: DetectionTable, pairs: Pairs, sizes: tuple[float, float] = ANY_SIZE) -> None:
         self.table = table
-        matchings = match(table, pairs, IOU_THRESHOLDS, sizes)
-        self.outcomes = np.stack([matching.outcome for matching in matchings])  # (thresholds, detections)
+        self.outcomes = match(table, pairs, IOU_THRESHOLDS, sizes).outcomes  # (thresholds, detections)
         self.objects = table.object_entries(table.counted_objects(sizes))
 
     def ap(self, name: str, detailed: bool = False, ignore_if_false: np.ndarray | None = None) -> AveragePrecision:

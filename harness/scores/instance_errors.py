@@ -51,7 +51,8 @@ class MatchResult:
 
     def __init__(self, table: DetectionTable) -> None:
         self.table = table
-        self.outcome, matched = match(table, table.pairs, [table.rules.iou_threshold])[0]
+        (self.outcome,), pairs, (is_matched,) = match(table, table.pairs, [table.rules.iou_threshold])
+        matched = pairs.select(is_matched)
         # Each is (detections,).
         self.true_positive = table.confident & (self.outcome == TRUE_POSITIVE)
         self.false_positive = table.confident & (self.outcome == FALSE_POSITIVE)

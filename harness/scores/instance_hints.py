@@ -45,10 +45,13 @@ def numbering_hints(table: DetectionTable, protocol: RunProtocol) -> Iterator[Ru
 def _class_confusions(table: DetectionTable) -> Counter[tuple[int, int]]:
     """How often each (predicted, true) class occurs, with each object's most confident detection of any class."""
     pairs = table.pairs
-    pairs = pairs.select((pairs.iou >= table.rules.iou_threshold) & ~table.crowd[pairs.object])
-    pairs = pairs.select(np.argsort(-table.score[pairs.detection], kind="stable"))
+    pairs = pairs.select(np.flatnonzero((pairs.iou >= table.rules.iou_threshold) & ~table.crowd[pairs.object]))
+    score, best_score = table.score[pairs.detection], np.full(len(table.crowd), -np.inf)
+    np.maximum.at(best_score, pairs.object, score)
+    pairs = pairs.select(np.flatnonzero(score == best_score[pairs.object]))
     objects, first = np.unique(pairs.object, return_index=True)
-    return Counter(zip(table.label[pairs.detection[first]].tolist(), table.object_label[objects].tolist(), strict=True))
+    keys = table.label[pairs.detection[first]] * table.classes + table.object_label[objects]
+    return Counter({divmod(key, table.classes): number for key, number in Counter(keys.tolist()).items()})
 
 
 def _candidate_mappings(confusions: Counter[tuple[int, int]]) -> Iterator[tuple[int | None, Mapping[int, int]]]:
@@ -57,8 +60,10 @@ def _candidate_mappings(confusions: Counter[tuple[int, int]]) -> Iterator[tuple[
         yield shift, {predicted: true for predicted, true in confusions if true == predicted + shift}
     if confusions.total() >= _MIN_OBJECTS_FOR_ANY_ORDER:
         one_to_one: dict[int, int] = {}
+        taken = set()
         for (predicted, true), _ in confusions.most_common():
-            if predicted not in one_to_one and true not in one_to_one.values():
+            if predicted not in one_to_one and true not in taken:
+                taken.add(true)
                 one_to_one[predicted] = true
         yield None, one_to_one
 

@@ -10,6 +10,7 @@ from ..schema import CLASS
 from .class_cells import ClassCells
 from .class_pooled import ClassPooled
 from .statistic import Pooled, Scores, Statistic
+from .student import critical_value
 
 LEVEL = 0.95
 METHOD = "stretched jackknife"
@@ -134,9 +135,8 @@ def _moments(shifts: Shifts) -> Moments:
 
 def t_quantile(degrees_of_freedom: np.ndarray | float) -> np.ndarray:
     """The critical value of Student's t for a two-sided interval at `LEVEL`."""
-    from scipy.special import stdtrit  # scipy.stats takes several times as long to import.
-
-    return stdtrit(degrees_of_freedom, (1 + LEVEL) / 2)
+    values = [critical_value(degrees, LEVEL) for degrees in np.ravel(degrees_of_freedom).tolist()]
+    return np.reshape(values, np.shape(degrees_of_freedom))
 
 
 def _margin(name: str, shifts: Moments) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import UserError, require_between, require_choice, require_whole
 from .class_cells import ClassCells, Entries
 from .match_record import MaskColumns, MatchRecord
+from .ranking import by_class_and_score, stable_order, starts_group
 from .statistic import ratio
 
 FALSE_POSITIVE, TRUE_POSITIVE, IGNORED = 0, 1, 2
@@ -65,11 +66,6 @@ class Pairs(NamedTuple):
 
 def _flatten(lists: Iterable[Sequence[Any]], dtype: type) -> np.ndarray:
     return np.fromiter(chain.from_iterable(lists), dtype)
-
-
-def starts_group(sorted_keys: np.ndarray) -> np.ndarray:
-    """Whether each key differs from the one before it."""
-    return np.diff(sorted_keys, prepend=-1) != 0
 
 
 class DetectionTable:
@@ -147,13 +143,13 @@ class DetectionTable:
     @cached_property
     def order(self) -> np.ndarray:
         """The detections' indices, sorted by class and then by falling score."""
-        return np.lexsort((self.tie_break, -self.score, self.label))
+        return by_class_and_score(self.label, self.score, self.tie_break)
 
     @cached_property
     def rank(self) -> np.ndarray:
         """Each detection's place, by falling score, among those of its image and class."""
         groups = self.image * self.classes + self.label
-        order = self.order[np.argsort(groups[self.order], kind="stable")]
+        order = self.order[stable_order(self.image[self.order])]
         positions = np.arange(len(groups))
         group_starts = np.maximum.accumulate(positions * starts_group(groups[order]))
         rank = np.empty_like(order)
@@ -201,37 +197,49 @@ def _box_intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 class Matching(NamedTuple):
-    outcome: np.ndarray
-    """FALSE_POSITIVE, TRUE_POSITIVE or IGNORED for each detection."""
+    outcomes: np.ndarray
+    """int8 (thresholds, detections): FALSE_POSITIVE, TRUE_POSITIVE or IGNORED."""
     pairs: Pairs
-    """The pairs that were matched."""
+    matched: np.ndarray
+    """Boolean (thresholds, pairs)."""
 
 
 def match(
     table: DetectionTable, pairs: Pairs, thresholds: Sequence[float], sizes: tuple[float, float] = ANY_SIZE
-) -> list[Matching]:
-    """One matching for each IoU threshold. Objects outside `sizes`, and detections on them, are ignored."""
+) -> Matching:
+    """The matching at each IoU threshold. Objects outside `sizes`, and detections on them, are ignored."""
     counted = table.counted_objects(sizes)
     min_ious = np.minimum(thresholds, 1 - 1e-10)
-    pairs = pairs.select(table.same_class(pairs) & table.kept[pairs.detection] & (pairs.iou >= min_ious.min()))
+    pairs = pairs.select(np.flatnonzero(pairs.iou >= min_ious.min()))
+    pairs = pairs.select(np.flatnonzero(table.same_class(pairs) & table.kept[pairs.detection]))
+    # Most pairs share neither side with another, and so match wherever their IoU is enough.
+    matched = pairs.iou >= min_ious[:, None]
+    contested = np.flatnonzero(_is_repeated(pairs.detection) | _is_repeated(pairs.object))
     # A detection prefers an object that counts, then the higher IoU, then the later object.
-    pairs = pairs.select(np.lexsort((-pairs.object, -pairs.iou, ~counted[pairs.object], pairs.detection)))
+    rivals = pairs.select(contested)
+    contested = contested[np.lexsort((-rivals.object, -rivals.iou, ~counted[rivals.object], rivals.detection))]
+
     in_size_range = table.kept & (table.area >= sizes[0]) & (table.area <= sizes[1])
-    outcome_if_unmatched = np.where(in_size_range, FALSE_POSITIVE, IGNORED).astype(np.int8)
-    matchings = []
-    for min_iou in min_ious:
-        matched = pairs.select(_match_in_rounds(table, pairs, np.flatnonzero(pairs.iou >= min_iou)))
-        outcome = outcome_if_unmatched.copy()
-        outcome[matched.detection] = np.where(counted[matched.object], TRUE_POSITIVE, IGNORED)
-        matchings.append(Matching(outcome, matched))
-    return matchings
+    outcomes = np.tile(np.where(in_size_range, np.int8(FALSE_POSITIVE), np.int8(IGNORED)), (len(min_ious), 1))
+    outcome_if_matched = np.where(counted[pairs.object], np.int8(TRUE_POSITIVE), np.int8(IGNORED))
+    for is_matched, outcome in zip(matched, outcomes, strict=True):
+        candidates = contested[is_matched[contested]]
+        is_matched[candidates] = False
+        is_matched[_match_in_rounds(table, pairs, candidates)] = True
+        winners = np.flatnonzero(is_matched)
+        outcome[pairs.detection[winners]] = outcome_if_matched[winners]
+    return Matching(outcomes, pairs, matched)
+
+
+def _is_repeated(indices: np.ndarray) -> np.ndarray:
+    return np.bincount(indices)[indices] > 1
 
 
 def _match_in_rounds(table: DetectionTable, pairs: Pairs, candidates: np.ndarray) -> np.ndarray:
     """The result of greedy matching, found in a few vectorised rounds. It and `candidates` are indices into `pairs`.
 
-    `pairs` is sorted by detection and then by preference. In each round, a detection gets its first choice unless one
-    with a higher score might still want it. A crowd takes any number of detections.
+    `candidates` are sorted by detection and then by preference. In each round, a detection gets its first choice unless
+    one with a higher score might still want it. A crowd takes any number of detections.
     """
     accepted = [candidates[:0]]
     detection_matched = np.zeros(len(table.image), bool)

@@ -9,7 +9,7 @@ import numpy as np
 from .class_cells import ClassCells, Entries
 from .class_pooled import ClassPooled
 from .jackknife import BLOCKS, Replicates, Shifts, assign_blocks, leave_out, none_then_each_block, sum_by_unit
-from .permutation import SwappableCounts, Swaps, p_values
+from .permutation import SwapBatch, SwappableCounts, Swaps, p_values
 from .statistic import BATCH_CELLS, Pooled, Scores, Statistic
 
 
@@ -89,8 +89,8 @@ class Paired:
         else:
             return self._swaps_of_blocks(members, blocks)
 
-        def after_swaps(swaps: np.ndarray) -> Scores:
-            return _mean_difference([counts.scores_after(swaps) for counts in pair_counts])
+        def after_swaps(batch: SwapBatch) -> Scores:
+            return _mean_difference([counts.scores_after(batch) for counts in pair_counts])
 
         return Swaps(int(members.sum()), after_swaps, has_class)
 
@@ -111,8 +111,8 @@ class Paired:
         # Swapping a block flips the sign of its contribution, and so moves the difference by twice as much.
         contributions = {name: (rows[0] - rows[1:]) / 2 for name, rows in differences.items()}
 
-        def after_swaps(swaps: np.ndarray) -> Scores:
-            signs = 1 - 2 * swaps
+        def after_swaps(batch: SwapBatch) -> Scores:
+            signs = 1 - 2 * batch.float64.T
             return {name: signs @ by_block for name, by_block in contributions.items()}
 
         return Swaps(len(swapped) - 1, after_swaps)

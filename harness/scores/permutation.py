@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from ..schema import CLASS
-from .class_cells import ClassCells, Entries
+from .class_cells import DENSE_CELLS, ClassCells, Entries
 from .class_pooled import AlongLastAxis, ClassPooled
 from .statistic import BATCH_CELLS, Pooled, Scores
 
@@ -16,14 +18,30 @@ if TYPE_CHECKING:
 
 _DENSE_SHARE = 0.1
 """A count that differs in this share of the images is quicker to multiply with its zeros than without."""
+_Gains = tuple[np.ndarray, "np.ndarray | csr_array"]
+"""Flat positions in a total, with their (positions, images) counts: the other run's minus the baseline's."""
+
+
+@dataclass(frozen=True)
+class SwapBatch:
+    """M draws, as (units, M) arrays that are 1 where a unit's two predictions are swapped."""
+
+    swapped: np.ndarray
+
+    @cached_property
+    def float32(self) -> np.ndarray:
+        return self.swapped.astype(np.float32)
+
+    @cached_property
+    def float64(self) -> np.ndarray:
+        return self.swapped.astype(np.float64)
 
 
 class Swaps(NamedTuple):
     """What swapping does to two runs' differences. A unit is an image, or a block of them."""
 
     units: int
-    differences_after: Callable[[np.ndarray], Scores]
-    """For each row of an (M, units) array, which is 1 where the predictions are swapped."""
+    differences_after: Callable[[SwapBatch], Scores]
     has_class: np.ndarray | None = None
     """Boolean (classes,), if the class scores leave out the classes that neither run has a count of."""
 
@@ -35,9 +53,8 @@ class SwappableCounts:
     read: Callable[[np.ndarray], Scores]
     baseline_total: np.ndarray
     other_total: np.ndarray
-    gains: "Sequence[tuple[np.ndarray, np.ndarray | csr_array]]"
-    """Flat positions in a total, with their (positions, images) counts: the other's minus the baseline's.
-    Many counts, such as those of the truth, are the same in both runs, and are left out."""
+    gains: Sequence[_Gains]
+    """Many counts, such as those of the truth, are the same in both runs, and are left out."""
 
     @classmethod
     def of_pooled(cls, baseline: Pooled, other: Pooled, members: np.ndarray) -> Self:
@@ -50,31 +67,48 @@ class SwappableCounts:
     @classmethod
     def of_classes(cls, baseline: ClassPooled, other: ClassPooled, members: np.ndarray, has_class: np.ndarray) -> Self:
         """The totals hold only the classes that `has_class` selects."""
-        from scipy.sparse import csr_array
-
         labels = np.flatnonzero(has_class)
         before, after = baseline.counts.of_images(members), other.counts.of_images(members)
         cells = _difference(before, after)
         column, cell = np.nonzero(cells.values)
         position = column * len(labels) + (has_class.cumsum() - 1)[cells.label[cell]]
-        shape = (len(cells.values) * len(labels), cells.images)
-        gains = csr_array((cells.values[column, cell], (position, cells.image[cell])), shape)
-        share = np.diff(gains.indptr) / cells.images
-        common, rare = np.flatnonzero(share >= _DENSE_SHARE), np.flatnonzero((share > 0) & (share < _DENSE_SHARE))
         return cls(
             lambda totals: baseline.read(totals, AlongLastAxis(labels)),
             before.totals()[:, labels],
             after.totals()[:, labels],
-            [(common, gains[common].toarray()), (rare, gains[rare])],
+            list(_gain_matrices(position, cells.image[cell], cells.values[column, cell], cells.images)),
         )
 
-    def scores_after(self, swaps: np.ndarray) -> tuple[Scores, Scores]:
-        """The baseline's scores and the other's, for each row of (M, images) swaps."""
-        moved = np.zeros((len(swaps), self.baseline_total.size))
+    def scores_after(self, batch: SwapBatch) -> tuple[Scores, Scores]:
+        """The baseline's scores and the other's, for each draw."""
+        moved = np.zeros((batch.swapped.shape[1], self.baseline_total.size))
         for positions, gains in self.gains:
-            moved[:, positions] = (gains @ swaps.T).T
-        moved = moved.reshape(len(swaps), *self.baseline_total.shape)
+            moved[:, positions] = (gains @ (batch.float32 if gains.dtype == np.float32 else batch.float64)).T
+        moved = moved.reshape(len(moved), *self.baseline_total.shape)
         return self.read(self.baseline_total + moved), self.read(self.other_total - moved)
+
+
+def _gain_matrices(position: np.ndarray, image: np.ndarray, gain: np.ndarray, images: int) -> Iterator[_Gains]:
+    """From the gains that are not 0. Each position goes into the kind of matrix that is quickest and exact."""
+    differing_images = np.bincount(position)
+    # Sums of whole numbers are exact in float32 up to 2^24.
+    is_small = (np.bincount(position, np.abs(gain)) < 2**24) & (np.bincount(position, gain != np.rint(gain)) == 0)
+    is_dense = (differing_images >= _DENSE_SHARE * images) | (len(differing_images) * images <= DENSE_CELLS)
+    for small, dense in product([True, False], repeat=2):
+        is_of_kind = (differing_images > 0) & (is_small == small) & (is_dense == dense)
+        if not len(positions := np.flatnonzero(is_of_kind)):
+            continue
+        kept, shape = is_of_kind[position], (len(positions), images)
+        values = gain[kept].astype(np.float32 if small else np.float64)
+        indices = (is_of_kind.cumsum() - 1)[position[kept]], image[kept]
+        if dense:
+            matrix = np.zeros(shape, values.dtype)
+            matrix[indices] = values
+            yield positions, matrix
+        else:
+            from scipy.sparse import csr_array
+
+            yield positions, csr_array((values, indices), shape)
 
 
 def _difference(before: ClassCells, after: ClassCells) -> ClassCells:
@@ -88,16 +122,16 @@ def p_values(tests: Sequence[Swaps], draws: int) -> list[Scores]:
 
     Tests with equally many units get the same swaps, so those are drawn once.
     """
-    observed = [_sizes(test, np.zeros((1, test.units))) for test in tests]
+    observed = [_sizes(test, SwapBatch(np.zeros((test.units, 1), bool))) for test in tests]
     # The observed assignment counts as one permutation.
     as_extreme = [{name: np.ones(rows.shape[1:]) for name, rows in sizes.items()} for sizes in observed]
     tried = dict.fromkeys((test.units for test in tests), 1)
     for units in tried:
-        for swaps in _swap_batches(units, draws):
-            tried[units] += len(swaps)
+        for batch in _swap_batches(units, draws):
+            tried[units] += batch.swapped.shape[1]
             for test, sizes, counts in zip(tests, observed, as_extreme, strict=True):
                 if test.units == units:
-                    for name, rows in _sizes(test, swaps).items():
+                    for name, rows in _sizes(test, batch).items():
                         # NaN is never smaller, so a swap that leaves the score undefined counts against the difference.
                         counts[name] += len(rows) - (rows < sizes[name] - 1e-12).sum(axis=0)
     return [
@@ -106,8 +140,8 @@ def p_values(tests: Sequence[Swaps], draws: int) -> list[Scores]:
     ]
 
 
-def _sizes(test: Swaps, swaps: np.ndarray) -> Scores:
-    return {name: np.abs(rows) for name, rows in test.differences_after(swaps).items()}
+def _sizes(test: Swaps, batch: SwapBatch) -> Scores:
+    return {name: np.abs(rows) for name, rows in test.differences_after(batch).items()}
 
 
 def _p_value(test: Swaps, name: str, observed: np.ndarray, share_as_extreme: np.ndarray) -> np.ndarray:
@@ -119,8 +153,8 @@ def _p_value(test: Swaps, name: str, observed: np.ndarray, share_as_extreme: np.
     return of_all_classes
 
 
-def _swap_batches(units: int, draws: int) -> Iterator[np.ndarray]:
-    """float64 (M, units) batches of swaps. The observed assignment, with no swap, is left to the caller."""
+def _swap_batches(units: int, draws: int) -> Iterator[SwapBatch]:
+    """The observed assignment, with no swap, is left to the caller."""
     exact = units <= draws.bit_length()
     # Swapping every unit only changes the sign, so the exact test keeps the last one in place.
     total = 2 ** (units - 1) - 1 if exact else draws
@@ -133,5 +167,4 @@ def _swap_batches(units: int, draws: int) -> Iterator[np.ndarray]:
             swaps = (bit_patterns[:, None] >> np.arange(units)) & 1
         else:
             swaps = random.integers(0, 2, (stop - start, units), bool)
-        # A sparse product reads each unit's swaps as one row.
-        yield np.asfortranarray(swaps).astype(np.float64)
+        yield SwapBatch(np.ascontiguousarray(swaps.T))

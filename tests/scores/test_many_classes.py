@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.simulated_runs import TASKS, protocol, spread_over
+from segharness.scores import average_precision, class_cells, permutation
 from segharness.scores.average_precision import RECALLS, AveragePrecision, Ranking
 from segharness.scores.class_cells import ClassCells, Entries
 from segharness.scores.class_pooled import AlongLastAxis, ClassPooled
@@ -14,6 +15,7 @@ from segharness.scores.intervals import intervals
 from segharness.scores.jackknife import bounds
 from segharness.scores.matching import IGNORED, TRUE_POSITIVE
 from segharness.scores.paired import Paired
+from segharness.scores.ranking import by_class_and_score
 from segharness.scores.statistic import Pooled
 from segharness.tasks.scoring import build_scoring
 
@@ -41,7 +43,9 @@ def assert_same(scores, expected):
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("classes", [6, 200])
-def test_sparse_counts_give_the_intervals_and_tests_of_dense_ones(task, classes):
+def test_sparse_counts_give_the_intervals_and_tests_of_dense_ones(task, classes, monkeypatch):
+    for module in (class_cells, permutation):
+        monkeypatch.setattr(module, "DENSE_CELLS", IMAGES * 100)
     models, rules = simulated(task, IMAGES, classes, skills=(0, 0.3, 0.1, 0.2))
     sparse = [build_scoring(records, rules).statistics[0] for records in models]
     dense = list(map(plain, sparse))
@@ -57,6 +61,12 @@ def test_sparse_counts_give_the_intervals_and_tests_of_dense_ones(task, classes)
     assert fast.within_groups(headline, sites) == pytest.approx(slow.within_groups(headline, sites))
 
 
+def test_detections_are_ranked_as_by_a_stable_sort():
+    label, score, tie_break = np.random.default_rng(0).integers(0, [[3], [4], [3]], (3, 500)) * [[40_000], [1], [200]]
+    score = (score - 1) / 3
+    assert by_class_and_score(label, score, tie_break).tolist() == np.lexsort((tie_break, -score, label)).tolist()
+
+
 def plain_curve(outcomes, objects):
     """COCO's interpolated precision, from the outcomes by falling score."""
     hits = np.cumsum(outcomes[outcomes != IGNORED] == TRUE_POSITIVE)
@@ -65,17 +75,18 @@ def plain_curve(outcomes, objects):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_ap_from_the_peaks_is_that_of_the_whole_curves(seed):
+def test_ap_from_the_peaks_is_that_of_the_whole_curves(seed, monkeypatch):
+    monkeypatch.setattr(average_precision, "_CHUNK_CELLS", 10**seed * 20)
     random, images, classes = np.random.default_rng(seed), 8, 5
     # Class 3 has no detections, and class 4 no objects. With 100 objects, class 0 meets each recall level exactly.
-    label = np.repeat([0, 1, 2, 4], [100, 40, 1, 3])
+    label = np.repeat([0, 1, 2, 4], [100, 40 + 300 * (seed % 2), 1, 3])
     image = random.integers(images, size=len(label))
     outcomes = random.choice(3, (2, len(label)), p=[0.25, 0.65, 0.1]).astype(np.int8)
     outcomes[:, label == 4] = 0
     objects = ClassCells.summed(images, classes, [Entries(image, np.minimum(label, 3))])
     ranking = Ranking(image, label, -np.arange(len(label)), image, outcomes)
     statistic = AveragePrecision(ranking, objects, lambda ap: {"ap": ap})
-    chosen = random.random((4, images)) < [[1], [0.8], [0.3], [0]]
+    chosen = random.random((5, images)) < [[1], [0.8], [0.8], [0.3], [0]]
     expected = np.zeros((len(chosen), classes, len(outcomes), len(RECALLS)))
     for row, index, threshold in np.ndindex(expected.shape[:3]):
         kept = chosen[row, image] & (label == index)

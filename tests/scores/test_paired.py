@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.simulated_runs import instance_records, protocol, semantic_records
-from segharness.scores.jackknife import bounds
+from segharness.scores.jackknife import bounds, t_quantile
 from segharness.scores.paired import Paired, holm
 from segharness.scores.seeds import Spread, welch_interval
 from segharness.scores.semantic import mean_over_images
@@ -56,6 +56,11 @@ def test_adding_up_the_swaps_of_ap_comes_close_to_rescoring_each(seed):
     deltas = np.abs(joined.scores(np.hstack([swaps, ~swaps]))["ap"] - joined.scores(np.hstack([~swaps, swaps]))["ap"])
     found = Paired([(first, second)]).p_values(np.ones(10, bool), 999)["ap"]
     assert found == pytest.approx(np.mean(deltas >= deltas[0] - 1e-12), abs=0.1)
+
+
+def test_critical_values_are_scipys():
+    degrees = np.array([0, np.nan, 1, 1.3, 2, 2.5, 9, 19, 100, 1999, 10**5, 10**7])
+    np.testing.assert_allclose(t_quantile(degrees), stats.t.ppf(0.975, degrees), rtol=1e-8)
 
 
 def test_holm_steps_down_and_skips_what_was_not_tested():
