@@ -1,6 +1,6 @@
 """How the whole command's memory and time grow with the job.
 
-python -m benchmarks.scaling [memory] [many] [large] [processes] [instances]
+python -m benchmarks.scaling [memory] [many] [large] [processes] [instances] [classes] [statistics]
 """
 
 import json
@@ -9,12 +9,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from benchmarks.simulated_runs import write_runs
 from segharness.demo.reef import draw_reef
 
 MODEL = ["model=fpn", "model.encoder=tu-test_resnet", "model.pretrained=false", "model.allow_untrained=true"]
@@ -29,12 +31,16 @@ class Cost:
 
 
 def cost_of(scratch: Path, *overrides: str, command: str = "evaluate") -> Cost:
-    """The wall time of a segharness command, and the peak resident memory of its largest process."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    words = [sys.executable, "-m", "segharness", command, *overrides, "trainer.accelerator=cpu"]
+    return measure(scratch, folder, command, *overrides, "trainer.accelerator=cpu", f"output_dir={folder}")
+
+
+def measure(scratch: Path, folder: Path, *arguments: object) -> Cost:
+    """The wall time of a segharness command that writes to `folder`, and the peak memory of its largest process."""
+    words = [sys.executable, "-m", "segharness", *map(str, arguments)]
     began = time.perf_counter()
     with (scratch / "log").open("w") as log:
-        process = subprocess.Popen([*words, f"output_dir={folder}"], stdout=log, stderr=log)
+        process = subprocess.Popen(words, stdout=log, stderr=log)
         _, process.returncode, usage = os.wait4(process.pid, 0)
     if process.returncode:
         raise SystemExit((scratch / "log").read_text())
@@ -98,8 +104,56 @@ def instances(scratch: Path) -> None:
     print(f"A saved COCO file: {cost_of(scratch, 'dataset=coco', 'model=predictions', *files).mebibytes:.0f} MiB")
 
 
+def frames_of_many_classes(root: Path, class_count: int, frames: int = 20, side: int = 256) -> list[str]:
+    """A dataset whose masks are 16 squares, each of a random class and in that class's colour."""
+    random = np.random.default_rng(0)
+    colours = random.integers(0, 256, (class_count, 3), np.uint8)
+    for kind in ("images", "masks"):
+        (root / kind).mkdir(parents=True)
+    for number in range(frames):
+        mask = random.integers(0, class_count, (4, 4), np.uint16).repeat(side // 4, 0).repeat(side // 4, 1)
+        Image.fromarray(colours[mask]).save(root / f"images/{number}.png")
+        Image.fromarray(mask).save(root / f"masks/{number}.png")
+    names = ",".join(f"c{value}" for value in range(class_count))
+    files = [f"dataset.images={root / 'images'}", f"dataset.masks={root / 'masks'}"]
+    return ["dataset=folder", *files, f"dataset.classes=[{names}]", "dataset.ignore=[65535]"]
+
+
+def classes(scratch: Path) -> None:
+    """The model's own last layer is ten times as large too."""
+    costs = [cost_of(scratch, *frames_of_many_classes(scratch / f"classes{n}", n), *MODEL) for n in (150, 1500)]
+    files = [cost.folder / "results.json" for cost in costs]
+    loops = [sum(json.loads(file.read_text())["provenance"]["seconds"].values()) for file in files]
+    print("A live run on 20 frames of 256 x 256, with 150 and 1,500 classes")
+    for title, (few, many) in {
+        "the whole command, s": [cost.seconds for cost in costs],
+        "predicting and counting, s": loops,
+        "peak memory, MiB": [cost.mebibytes for cost in costs],
+        "results.json, MB": [file.stat().st_size / 1e6 for file in files],
+    }.items():
+        print(f"  {title}: {few:.1f} and {many:.1f}; ratio {many / few:.1f}")
+
+
+def statistics(scratch: Path) -> None:
+    """Each command holds the records too. `rescore` makes all the scores and intervals anew, and the report."""
+    for task, images, class_count in [("semantic", 20_000, 1500), ("instance", 5000, 1200)]:
+        root = scratch / task
+        # In a process of its own: a child's peak memory starts at its parent's.
+        with ProcessPoolExecutor(1) as pool:
+            first, second = pool.submit(write_runs, root, task, images, class_count).result()
+        print(f"Simulated {task} runs of {images:,} images and {class_count:,} classes")
+        for command, *arguments in [
+            ("rescore", first, f"output_dir={root / 'rescore'}"),
+            ("report", first),
+            ("export", first, second, "--output-dir", root / "export"),
+            ("compare", first, second, "--output-dir", root / "compare"),
+        ]:
+            cost = measure(scratch, root / command, command, *arguments)
+            print(f"  {command}: {cost.seconds:.1f} s, {cost.mebibytes:.0f} MiB", flush=True)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (memory, many, large, processes, instances)}
+    parts = {part.__name__: part for part in (memory, many, large, processes, instances, classes, statistics)}
     with tempfile.TemporaryDirectory() as name:
         for part in sys.argv[1:] or parts:
             parts[part](Path(name))
