@@ -28,7 +28,7 @@ def hardware(device: str = "cpu") -> str:
     return f"{processor}, {usable_cores()} cores, {torch.get_num_threads()} threads{gpus}, torch {torch.__version__}"
 
 
-def _reset_peak(device: str) -> None:
+def reset_peak(device: str) -> None:
     gc.collect()
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
@@ -38,7 +38,7 @@ def _reset_peak(device: str) -> None:
         Path("/proc/self/clear_refs").write_text("5")
 
 
-def _peak_megabytes(device: str) -> float:
+def peak_megabytes(device: str) -> float:
     """Of the GPU, or else of the whole process, the libraries that both rivals have loaded included."""
     if device == "cuda":
         return torch.cuda.max_memory_allocated() / 1e6
@@ -68,9 +68,9 @@ def race(
         for name, runner in runners.items():
             if not seconds[name]:
                 # Once only: handing memory back to the system makes the next run fault it in again.
-                _reset_peak(device)
+                reset_peak(device)
             scores[name], took = timed(runner, device)
-            peaks.setdefault(name, _peak_megabytes(device))
+            peaks.setdefault(name, peak_megabytes(device))
             seconds[name].append(took)
         found = [score for score in scores.values() if score is not None]
         if not all(abs(found[0] - score) <= tolerance for score in found):
