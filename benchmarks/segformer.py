@@ -42,7 +42,7 @@ def _products(side: int, scratch: Path, device: str) -> dict[str, Callable[[], o
 
 
 def matrix_rates(scratch: Path, device: str) -> dict[str, float]:
-    """Each library's best FLOP/s. A library's idle threads spin for a while, so the first tries of the next are slow."""
+    """Each library's best FLOP/s. The first tries are slow, as the idle threads of the last library still spin."""
     rates: dict[str, float] = {}
     with allocator.freed_memory_kept():
         for side in _SIDES:
