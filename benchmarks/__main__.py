@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import fid, instances, live, segformer, semantic
+from benchmarks import fid, instances, kernels, live, segformer, semantic
 from benchmarks.coco_like import draw_coco_like
 from benchmarks.frames import Frames
 from benchmarks.race import hardware
@@ -16,7 +16,12 @@ from benchmarks.race import hardware
 # Each benchmark, and the package that its peer needs.
 PEERS = {
     "b2": "transformers",
+    "onnx": "onnxruntime",
+    "bf16": "transformers",
     "ceiling": "transformers",
+    "unet": "segmentation_models_pytorch",
+    "deeplab": "segmentation_models_pytorch",
+    "kernels": "segmentation_models_pytorch",
     "logits": "torchmetrics",
     "masks": "torchmetrics",
     "png": "PIL",
@@ -35,6 +40,8 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--coralscapes", type=Path, help="the official folders, in place of generated frames")
+    parser.add_argument("--loveda", type=Path, help="the official folders, in place of generated tiles")
+    parser.add_argument("--images", type=int, default=10, help="how many frames or tiles a live model predicts")
     parser.add_argument("--segformer", type=Path, help="a fitted SegFormer, whose logits are then used")
     parser.add_argument("--coco", type=Path, help="a folder with annotations.json and results.json")
     parser.add_argument("--pycocotools", action="store_true", help="time it too, which takes minutes")
@@ -57,9 +64,23 @@ def main() -> None:
         def scenes() -> Path:
             return options.coco or instances.draw_scenes(scratch)
 
+        @cache
+        def tiles() -> live.Tiles:
+            if options.loveda is None:
+                return live.Tiles.generated(scratch, options.images)
+            return live.Tiles(options.loveda, options.images)
+
+        @cache
+        def b2_rows() -> None:
+            rows = [row for row in options.only or PEERS if find_spec(PEERS[row])]
+            live.segformer_b2(frames(), rows, options.images, rounds)
+
         work = {
-            "b2": lambda: live.segformer_b2(frames(), rounds),
-            "ceiling": lambda: segformer.paths_and_ceiling(rounds, device),
+            **dict.fromkeys(("b2", "onnx", "bf16"), b2_rows),
+            "ceiling": lambda: segformer.paths_and_ceiling(frames(), rounds),
+            "unet": lambda: live.convolutional("unet", tiles(), frames(), rounds),
+            "deeplab": lambda: live.convolutional("deeplabv3plus", tiles(), frames(), rounds),
+            "kernels": lambda: kernels.each_gain(tiles(), rounds, device),
             "logits": lambda: semantic.logits_to_counts(frames(), rounds),
             "png": lambda: semantic.png_files(frames(), rounds),
             "masks": lambda: semantic.saved_masks(frames(), rounds),

@@ -10,16 +10,17 @@ from torch import Tensor, nn
 
 from benchmarks.live import ENCODERS, Tiles, random_smp, read_normalised
 from benchmarks.race import race
-from segharness.inference.cpu import allocator, interception
+from segharness.inference.cpu import interception
+from segharness.inference.cpu.allocator import freed_memory_kept
 from segharness.inference.cpu.convolution import Convolution
 from segharness.inference.cpu.runner import FastKernels, has_fast_kernels
 
 Predict = Callable[[], Tensor]
 
 
-def on_fast_kernels(model: nn.Module, tile: Tensor, change: AbstractContextManager | None = None) -> Tensor:
+def on_fast_kernels(model: nn.Module, tile: Tensor, change: AbstractContextManager) -> Tensor:
     """As a run predicts, but for `change`."""
-    with change or nullcontext(), allocator.freed_memory_kept():
+    with change:
         return FastKernels().run(model, tile)
 
 
@@ -39,15 +40,28 @@ def each_gain(tiles: Tiles, rounds: int, device: str) -> None:
         print("\nkernels is skipped, as they are for x86 processors.")
         return
     tile = read_normalised(tiles.files("images_png")[0])
-    for architecture in ENCODERS:
-        model = random_smp(architecture, tiles)
+    models = {architecture: random_smp(architecture, tiles) for architecture in ENCODERS}
+    for architecture, model in models.items():
         changes = {
-            "segharness": None,
+            "segharness": nullcontext(),
             "batch norm not folded": patch.object(interception, "_extend", lambda *_: None),
             "no Winograd": patch.object(Convolution, "_suits_winograd", lambda _: False),
-            "freed memory not kept": patch.object(allocator, "freed_memory_kept", nullcontext),
         }
         if architecture == "deeplabv3plus":
             changes["no sums of shifts"] = patch.object(Convolution, "_is_sparse_depthwise", lambda _: False)
         paths = {name: partial(on_fast_kernels, model, tile, change) for name, change in changes.items()}
-        race_on_labels(f"One tile through a {architecture}", {**paths, "stock": partial(model, tile)}, rounds)
+        paths["torch's own kernels"] = partial(model, tile)
+        with freed_memory_kept():
+            race_on_labels(f"One tile through a {architecture}, with freed memory kept", paths, rounds)
+
+    @torch.inference_mode()
+    def three_tiles(memory: Callable[[], AbstractContextManager]) -> None:
+        with memory():
+            for _ in range(3):
+                FastKernels().run(models["unet"], tile)
+
+    runners = {
+        "freed memory kept": partial(three_tiles, freed_memory_kept),
+        "handed back": partial(three_tiles, nullcontext),
+    }
+    race("Three tiles through a unet", runners, rounds, 0)

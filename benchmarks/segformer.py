@@ -14,7 +14,8 @@ from benchmarks.frames import Frames
 from benchmarks.kernels import on_fast_kernels, race_on_labels
 from benchmarks.live import TILE, exported_segformer, random_b2, read_normalised
 from benchmarks.race import timed
-from segharness.inference.cpu import allocator, products
+from segharness.inference.cpu import products
+from segharness.inference.cpu.allocator import freed_memory_kept
 from segharness.inference.cpu.runner import FastKernels, has_fast_kernels
 from segharness.inference.operations import count_operations
 from segharness.models.segformer import load_segformer
@@ -44,7 +45,7 @@ def _products(side: int, scratch: Path, device: str) -> dict[str, Callable[[], o
 def matrix_rates(scratch: Path, device: str) -> dict[str, float]:
     """Each library's best FLOP/s. The first tries are slow, as the idle threads of the last library still spin."""
     rates: dict[str, float] = {}
-    with allocator.freed_memory_kept():
+    with freed_memory_kept():
         for side in _SIDES:
             for library, multiply in _products(side, scratch, device).items():
                 rate = 2 * side**3 / min(timed(multiply, device)[1] for _ in range(10))
@@ -61,7 +62,7 @@ def paths_and_ceiling(frames: Frames, rounds: int) -> None:
         with patch.multiple(model, fold_head=fold_head, fast_encoder=False):
             return model(tile)
 
-    paths = {"segharness": partial(on_fast_kernels, model, tile)}
+    paths = {"segharness": partial(FastKernels().run, model, tile)}
     if has_fast_kernels(tile.device):
         other_choice = not products.prefers_onednn()
         change = patch.object(products, "prefers_onednn", lambda: other_choice)
@@ -71,7 +72,7 @@ def paths_and_ceiling(frames: Frames, rounds: int) -> None:
         paths["stock on ONNX Runtime"] = partial(onnx_peer.load(exported_segformer(weights, frames.scratch)), tile)
     race_on_labels(f"One tile of {TILE} through a SegFormer-B2", paths, rounds, device)
 
-    with torch.inference_mode(), allocator.freed_memory_kept():
+    with torch.inference_mode(), freed_memory_kept():
         flops = 2 * count_operations(model, partial(model, tile)).macs
         rate = flops / min(timed(partial(FastKernels().run, model, tile), device)[1] for _ in range(3))
     rates = matrix_rates(frames.scratch, device)
