@@ -21,6 +21,7 @@ from ..errors import UserError, format_list
 from ..files import as_path
 from ..labels import UnknownValues
 from ..log import warn
+from .cpu.allocator import keep_some_freed_memory
 from .encodings import Encoding, MaskReader, encoded_labels, encoding_advice, warn_of_likelier_encoding
 from .mask_pairing import MaskPairing, mask_files
 from .predictor import SavedPredictions
@@ -118,6 +119,7 @@ class SavedMasks(SavedPredictions):
         return item.digest_of(file).encode() if item.window else file.read()
 
     def read(self, item: Item, sample: Sample) -> torch.Tensor:
+        keep_some_freed_memory()  # Here, so that it also acts in a loader's worker, however that was started.
         file = File(self._paths[item.id])
         if self._scores:
             return self._scores.read(file, lambda size: self._scored_size(size, file, sample))
