@@ -4,6 +4,7 @@ import io
 import struct
 import sys
 import zlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -87,18 +88,19 @@ def test_files_with_more_than_pixels_are_left_to_pillow(read_both_ways):
         read_both_ways(data)
 
 
-def test_damaged_files_are_refused_in_the_same_words(read_both_ways):
-    rows = bytes([0, 1, 2, 3] * 4)
-    whole = png_of(zlib.compress(rows), (4, 3))
+@pytest.mark.parametrize(("colour_type", "size"), [(0, (4, 3)), (2, (4, 1))])
+def test_damaged_files_are_refused_in_the_same_words(colour_type, size, read_both_ways):
+    rows, png_with = bytes([0, 1, 2, 3] * 4), partial(png_of, size=size, colour_type=colour_type)
+    whole = png_with(zlib.compress(rows))
     for position in range(len(whole)):
         read_both_ways(whole[:position])
         read_both_ways(whole[:position] + bytes([whole[position] ^ 4]) + whole[position + 1 :])
     # These have right checksums on their chunks.
-    assert "corrupt" in read_both_ways(png_of(zlib.compress(b"\7" + rows[1:]), (4, 3)))
-    assert "corrupt" in read_both_ways(png_of(zlib.compress(rows)[:7], (4, 3)))
-    assert "corrupt" in read_both_ways(png_of(zlib.compress(rows), (0, 3)))
-    read_both_ways(png_of(zlib.compress(rows[:8]), (4, 3)))
-    read_both_ways(png_of(zlib.compress(rows * 2), (4, 3)))
-    assert "corrupt" in read_both_ways(png_of(zlib.compress(rows)[:-4] + bytes(4), (4, 3)))
-    with adjusted_limits({"pixels": 11}):
+    assert "corrupt" in read_both_ways(png_with(zlib.compress(b"\7" + rows[1:])))
+    assert "corrupt" in read_both_ways(png_with(zlib.compress(rows)[:7]))
+    assert "corrupt" in read_both_ways(png_with(zlib.compress(rows), size=(0, 3)))
+    read_both_ways(png_with(zlib.compress(rows[:8])))
+    read_both_ways(png_with(zlib.compress(rows * 2)))
+    assert "corrupt" in read_both_ways(png_with(zlib.compress(rows)[:-4] + bytes(4)))
+    with adjusted_limits({"pixels": 3}):
         assert "limits.pixels" in read_both_ways(whole)

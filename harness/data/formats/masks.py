@@ -148,13 +148,17 @@ def _from_colours(
             f"{source} is a colour mask, and the dataset has no colour table. "
             "Give one colour a class, as in dataset.colours=[[0,0,0],[255,0,0]]."
         )
-    packed, rows, counts = np.unique(pack_colours(pixels), return_inverse=True, return_counts=True)
+    # Sorting the runs of one colour takes a small part of the time that sorting the pixels would.
+    in_order = pack_colours(pixels).ravel()
+    run_starts = np.flatnonzero(np.append(True, in_order[1:] != in_order[:-1]))
+    run_lengths = np.diff(run_starts, append=len(in_order))
+    packed, rows = np.unique(in_order[run_starts], return_inverse=True)
     colours = [tuple(value.to_bytes(3)) for value in packed.tolist()]
     is_known = np.array([colour in table for colour in colours])
     indices = labels.encode(np.array([table.get(colour, labels.values[0]) for colour in colours]), source)
     if not is_known.all():
         known, unknown = np.array(colours)[is_known], np.array(colours)[~is_known]
-        blended = int(counts[~is_known].sum())
+        blended = int(run_lengths[~is_known[rows]].sum())
         if window is not None and soft_edges != "refuse":
             known = _table_colours_in_scene(source, tuple(sorted(table)))
         if soft_edges == "refuse" or not len(known):
@@ -168,7 +172,7 @@ def _from_colours(
         nearest = known_indices[nearest_colours(unknown, known)]
         indices[~is_known] = nearest if soft_edges == "nearest" else labels.void
         remark_on_blends(source, soft_edges, blended)
-    return indices[rows].reshape(pixels.shape[:2])
+    return indices[rows].repeat(run_lengths).reshape(pixels.shape[:2])
 
 
 def _table_colours_in_scene(source: Source, table: tuple[Colour, ...]) -> np.ndarray:

@@ -11,6 +11,8 @@ from ...limits import limit
 from .pictures import Picture
 
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+_HEADER_END = 33
+_END = b"\0\0\0\0IEND\xaeB`\x82"
 _GREY, _RGB, _PALETTE = 0, 2, 3
 # Any other chunk may rotate the picture, animate it or make some of it transparent.
 _PLAIN_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"IEND", b"bKGD", b"cHRM", b"gAMA", b"pHYs", b"sRGB", b"tIME"}
@@ -34,18 +36,27 @@ def read_plain_png(data: bytes) -> Picture | None:
         if len(chunks[b"PLTE"]) != 1 or len(listed) not in range(3, 769, 3):
             return None
         palette = np.frombuffer(listed.ljust(768, b"\0"), np.uint8).reshape(256, 3)
+    try:
+        return Picture(_decode(data, b"".join(chunks[b"IDAT"]), height, width, colour_type == _RGB), palette=palette)
+    except Exception:  # kornia-rs raises no narrower type.
+        return None
 
+
+def _decode(data: bytes, compressed_rows: bytes, height: int, width: int, is_rgb: bool) -> np.ndarray:
     import deflate
     import kornia_rs
 
-    channels = 3 if colour_type == _RGB else 1
-    try:
-        # Only for the checksum of the uncompressed rows, which Pillow verifies and kornia-rs does not.
-        deflate.zlib_decompress(b"".join(chunks[b"IDAT"]), height * (1 + width * channels))
-        pixels = kornia_rs.io.decode_image_png_u8(data, (height, width), "rgb" if channels == 3 else "mono")
-    except Exception:  # kornia-rs raises no narrower type.
-        return None
-    return Picture(pixels if channels == 3 else pixels[..., 0], palette=palette)
+    # This verifies the checksum of the uncompressed rows, as Pillow does and kornia-rs does not.
+    rows = deflate.zlib_decompress(compressed_rows, height * (1 + width * (3 if is_rgb else 1)))
+    if not is_rgb:
+        return kornia_rs.io.decode_image_png_u8(data, (height, width), "mono")[..., 0]
+    # Inflating is half of a photo's time, so kornia-rs gets a file that holds the rows uncompressed.
+    stored = deflate.zlib_compress(rows, 0)
+    del rows
+    checksum = deflate.crc32(stored, zlib.crc32(b"IDAT"))
+    data = b"".join([data[:_HEADER_END], len(stored).to_bytes(4), b"IDAT", stored, checksum.to_bytes(4), _END])
+    del stored
+    return kornia_rs.io.decode_image_png_u8(data, (height, width), "rgb")
 
 
 def _intact_chunks(data: bytes) -> defaultdict[bytes, list[memoryview]] | None:
