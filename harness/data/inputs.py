@@ -1,7 +1,7 @@
 """The input of `segharness predict`: an image, a video, a scene, or a folder of any of them."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,9 +13,8 @@ from ..errors import UserError, count, did_you_mean, format_list, require_whole
 from ..files import as_path
 from ..log import note
 from .base import SegmentationData
-from .faults import collect_faults, report_fault
 from .formats.grid import Window
-from .formats.images import IMAGE_EXTENSIONS, read_bands, read_picture
+from .formats.images import IMAGE_EXTENSIONS, read_bands, read_picture, read_size
 from .formats.pictures import Picture
 from .formats.tiff import TIFF_EXTENSIONS, content_of, is_tiff, open_tiff, read_grid
 from .formats.video import VIDEO_EXTENSIONS, FrameReader, Video, read_video, require_pyav
@@ -23,9 +22,15 @@ from .listing import clean_id, walk
 from .published import Published
 from .sample import File, Item, Sample, Source
 
-FOLDER, VIDEO = "folder", "video"
+TOP_FOLDER, FOLDER, VIDEO = "top folder", "folder", "video"
 """The tags that the input gives by itself."""
 _EXTENSIONS = (*IMAGE_EXTENSIONS, *VIDEO_EXTENSIONS)
+_OTHER_FORMATS = (
+    *(".heic", ".heif", ".avif", ".jxl", ".gif", ".jp2", ".ecw", ".sid"),
+    *(".dng", ".gpr", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf"),
+    *(".3gp", ".flv", ".mxf", ".insv"),
+)
+"""Photos, scenes and videos that cannot be read, and so are missing from the totals."""
 _LARGE_SCENE, _WINDOW = 4096**2, 2048
 
 
@@ -51,6 +56,21 @@ class Frame:
         return f"{self.video.path} (frame {self.number})"
 
 
+@dataclass(frozen=True)
+class Gap:
+    """A file, or the end of a video, that gives no image. It is listed as an item at first, to get its site's tags."""
+
+    path: Path
+    error: str
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def read(self) -> bytes:
+        raise UserError(self.error)
+
+
 class InputData(SegmentationData):
     """Images without labels. `task`, `labels` and `published` are the model's, and are set once that is built."""
 
@@ -71,8 +91,8 @@ class InputData(SegmentationData):
             require_pyav()
         self.frame_reader = FrameReader()
         self.published = Published()
-        self.unlisted: list[str] = []
-        """Why files, or the ends of videos, gave no items."""
+        self.gaps: list[tuple[Gap, Mapping[str, str]]] = []
+        """Each with its tags."""
         self._chose_window = False
 
     def published_facts(self) -> Published:
@@ -95,48 +115,64 @@ class InputData(SegmentationData):
     def checked_items(self, split: str) -> list[Item]:
         if self.has_videos and self.options.window:
             raise UserError("dataset.window cuts scenes, not videos. Leave it out, or use inference=tiled.")
-        with collect_faults() as faults:
-            items = super().checked_items(split)
-        for kind, message in faults:
-            if kind != "unreadable_image" or not items:
-                raise UserError(message)
-        self.unlisted = [message for _, message in faults]
-        return items
+        items = super().checked_items(split)
+        self.gaps = [(item.image, item.tags) for item in self._listings[split] if isinstance(item.image, Gap)]
+        self._listings[split] = _without_gaps(self._listings[split])
+        return _without_gaps(items)
+
+    def _windows_of(self, scenes: list[Item], split: str, side: int) -> list[Item]:
+        return super()._windows_of(_without_gaps(scenes), split, side)
 
     def list_items(self, split: str) -> list[Item]:
-        ids = {path: clean_id(path.relative_to(self.root).with_suffix("").as_posix()) for path in self.files}
-        has_folders = any("/" in file_id for file_id in ids.values())
-        items, failures = [], []
-        for path, file_id in ids.items():
-            tags = {FOLDER: file_id.rpartition("/")[0] or "."} if has_folders else {}
-            if not _is_video(path):
-                items.append(Item(file_id, File(path), None, tags))
-                continue
+        depth = max(self._id_of(path).count("/") for path in self.files)
+        items = []
+        for path in self.files:
+            folder = self._id_of(path).rpartition("/")[0] or "."
+            tags = {TOP_FOLDER: folder.partition("/")[0]} if depth > 1 else {}
+            tags |= {FOLDER: folder} if depth else {}
+            tags |= {VIDEO: self._id_of(path)} if _is_video(path) else {}
             try:
-                items += self._frames(path, file_id, tags)
+                items += self._items_of(path, tags)
             except UserError as error:
-                failures.append(error)
-                report_fault(str(error), "unreadable_image")
-        if not items:
-            raise failures[0]
+                items.append(self._gap(path, str(error), tags))
+        if isinstance(first := items[0].image, Gap) and not _without_gaps(items):
+            raise UserError(first.error)
         return items
 
-    def _frames(self, path: Path, video_id: str, tags: dict[str, str]) -> list[Item]:
-        video = read_video(path)
-        if video.missing_frames:
-            report_fault(f"{path} is cut short, and lacks {count(video.missing_frames, 'frame')}.", "unreadable_image")
-        tags = {**tags, VIDEO: video_id}
-        return [
+    def _id_of(self, path: Path) -> str:
+        return clean_id(path.relative_to(self.root).with_suffix("").as_posix())
+
+    def _gap(self, path: Path, error: str, tags: dict[str, str]) -> Item:
+        # The extension tells it from a photo of the same name.
+        return Item(self._id_of(path) + path.suffix, Gap(path, error), None, tags)
+
+    def _items_of(self, path: Path, tags: dict[str, str]) -> list[Item]:
+        if _is_other_format(path):
+            raise UserError(f"{path} is in a format that cannot be read. Convert it to JPEG, PNG, TIFF or MP4.")
+        if _is_video(path):
+            return self._frames(path, tags)
+        if self.options.window:
+            read_size(File(path))  # Without a size it has no windows.
+        return [Item(self._id_of(path), File(path), None, tags)]
+
+    def _frames(self, path: Path, tags: dict[str, str]) -> list[Item]:
+        video, video_id = read_video(path), self._id_of(path)
+        items = [
             Item(f"{video_id}_{number:06}", Frame(video, video_id, number, self.frame_reader), None, tags)
             for number in range(0, len(video.seconds), self.every)
         ]
+        if video.missing_frames:
+            error = f"{path} is cut short, and lacks {count(video.missing_frames, 'frame')}."
+            items.append(self._gap(path, error, tags))
+        return items
 
     def sample_aliases(self, item: Item) -> list[str]:
         """One row of metadata serves all frames of a video."""
-        frame = item.image
-        if not isinstance(frame, Frame):
+        source = item.image
+        if not isinstance(source, Frame | Gap):
             return []
-        return [frame.video_id, frame.video_id + frame.video.path.suffix, frame.video.path.stem]
+        path = source.video.path if isinstance(source, Frame) else source.path
+        return [self._id_of(path), self._id_of(path) + path.suffix, path.stem]
 
     def file_name(self, item: Item) -> str:
         """The path of an item's file within the input."""
@@ -183,6 +219,14 @@ def _is_video(path: Path) -> bool:
     return path.name.lower().endswith(VIDEO_EXTENSIONS)
 
 
+def _is_other_format(path: Path) -> bool:
+    return path.name.lower().endswith(_OTHER_FORMATS)
+
+
+def _without_gaps(items: Sequence[Item]) -> list[Item]:
+    return [item for item in items if not isinstance(item.image, Gap)]
+
+
 def _files_at(path: Path, apart: Sequence[Path]) -> list[Path]:
     kinds = f"segharness predict reads {format_list(_EXTENSIONS, 30)}"
     if path.is_file():
@@ -194,14 +238,16 @@ def _files_at(path: Path, apart: Sequence[Path]) -> list[Path]:
         with suppress(OSError):
             beside = [child.name for child in path.parent.iterdir()]
         raise UserError(f"input={path} does not exist.{did_you_mean(path.name, beside)}")
-    files = list(walk(path, _EXTENSIONS))
+    files = list(walk(path, (*_EXTENSIONS, *_OTHER_FORMATS)))
     below = {folder for file in files for folder in file.parents if folder.is_relative_to(path) and folder != path}
     # The masks and overlays of a run, this one included, are no input.
     skipped = {folder for folder in below if folder.resolve() in apart or _is_run(folder)}
     files = [file for file in files if skipped.isdisjoint(file.parents)]
     if not files:
         raise UserError(f"input={path} holds no image and no video: {kinds}.")
-    return files
+    # A camera's raw file beside its JPEG is the same photo.
+    readable = {file.with_suffix("") for file in files if not _is_other_format(file) and not _is_video(file)}
+    return [file for file in files if not (_is_other_format(file) and file.with_suffix("") in readable)]
 
 
 def _is_run(folder: Path) -> bool:

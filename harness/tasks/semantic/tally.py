@@ -58,8 +58,8 @@ class PixelTally(Tally):
         return overlay(photo, shrunk + 1, [*self.labels.colours, None], fill=0.45, outline=1)
 
     def count_labels(self, path: Path, items: Sequence[Item]) -> dict[str, list[int]]:
-        assert isinstance(self.data, InputData)
         """A mask is of an image, of a window, or of a whole scene."""
+        assert isinstance(self.data, InputData)
         masks = files_by_id(existing_folder(path, "labels"), MASK_EXTENSIONS)
         scenes = [item.window.scene.id for item in items if item.window]
         pairs = pair_labels(path, masks, dict.fromkeys([*(item.id for item in items), *scenes]))

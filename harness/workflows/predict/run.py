@@ -184,7 +184,7 @@ class _Counter(Companion):
 
     def gather(self) -> None:
         of_all_ranks = [entry for entries in self.runtime.gather(self.unreadable) for entry in entries]
-        self.unreadable = [{"id": None, "tags": {}, "error": error} for error in self.data.unlisted]
+        self.unreadable = [{"id": None, "tags": dict(tags), "error": gap.error} for gap, tags in self.data.gaps]
         self.unreadable += sorted(of_all_ranks, key=lambda entry: natural_key(str(entry["id"])))
 
     def records_of(self, items: Sequence[Item], records_by_id: Mapping[str, Record]) -> list[Record]:
