@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .errors import UserError
     from .labels import LabelSpace
     from .metrics.base import MetricCallback
+    from .metrics.cost import Cost
     from .results.run import Run
     from .schema import MetricInfo
     from .torch_metrics.instance import InstanceMetrics
@@ -47,6 +48,7 @@ __all__ = [
     "Comparison",
     "Coralscapes",
     "Corruption",
+    "Cost",
     "DataOptions",
     "File",
     "FolderData",
@@ -95,6 +97,7 @@ _HOMES = {
     "Comparison": "analysis.comparison",
     "Coralscapes": "data.coralscapes",
     "Corruption": "transforms.corruption",
+    "Cost": "metrics.cost",
     "DataOptions": "data.options",
     "File": "data.sample",
     "FolderData": "data.folder",
