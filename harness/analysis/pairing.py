@@ -20,6 +20,16 @@ def _class_names(run: Run) -> list[str]:
     return protocol["labels"]["names"] if "labels" in protocol else []
 
 
+def require_scores(run: Run) -> None:
+    if "predict" in run.results:
+        raise UserError(
+            f"{run.name} is from segharness predict, and has no scores. Its figures are in its CSV files, and "
+            "segharness export writes its plots if it is given alone."
+        )
+    if run.results["headline"] is None:
+        raise UserError(f"{run.name} has no scores, as its split has no labels. Give runs on a labelled split.")
+
+
 def refuse_unless_paired(baseline: Run, run: Run) -> None:
     """Raise unless the two can be tested against each other."""
     refuse_unless_comparable(baseline, run)
@@ -33,8 +43,8 @@ def refuse_unless_comparable(baseline: Run, run: Run) -> None:
     """Raise unless both runs have the same task and, if it pairs them, the same samples, ground truth and classes."""
     both = f"{baseline.name} and {run.name}"
     baseline_task, run_task = baseline.results["protocol"]["task"], run.results["protocol"]["task"]
-    if run.results["headline"] is None:
-        raise UserError(f"{run.name} has no scores, as its split has no labels. Compare runs on a labelled split.")
+    require_scores(baseline)
+    require_scores(run)
     if baseline_task != run_task:
         raise UserError(f"{both} are of different tasks, {baseline_task} and {run_task}. Compare like with like.")
     view = view_of(run_task)

@@ -21,6 +21,11 @@ SUBFOLDERS = ("checkpoints", "examples", "journal", "logs", "predictions")
 _OUTPUTS = ("config.yaml", "records.jsonl", "report.html", "submission.zip", *SUBFOLDERS)
 """All that a run may write, apart from run.json and results.json."""
 _MAX_QUOTED_LENGTH = 32
+_OTHER_OUTCOMES = {
+    "audit.json": "an audit, which has no scores and no plots. Its findings are in audit.html",
+    "distribution.json": "a distribution check, which has no run's scores and no plots. Its tables are in report.html",
+}
+"""What a folder with one of these files is, in place of a run."""
 
 
 def describe_changes(before: Any, after: Any, key: str = "") -> list[str]:
@@ -174,6 +179,9 @@ class RunFolder:
             # From Python 3.14 on, `is_file` hides a missing permission.
             with suppress(FileNotFoundError, NotADirectoryError):
                 self.results_file.stat()
+            for file, outcome in _OTHER_OUTCOMES.items():
+                if (self.path / file).is_file():
+                    raise UserError(f"{self.path} is {outcome} and {file}.")
             started = self._identity_file.is_file()
             advice = "Finish it with resume=true." if started else "Give the output_dir of a run."
             raise UserError(f"{self.path} has no results.json, so it is not a finished run. {advice}")

@@ -145,6 +145,13 @@ def test_bad_options_are_refused_before_anything_is_written(runs, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(("file", "kind"), [("audit.json", "an audit"), ("distribution.json", "a distribution check")])
+def test_a_folder_that_is_no_run_is_called_what_it_is(file, kind, runs, tmp_path):
+    (tmp_path / file).write_text("{}")
+    run("export", tmp_path, "--output-dir", tmp_path / "out").refused(kind, "no plots")
+    run("compare", runs[0], tmp_path).refused(kind)
+
+
 def test_the_manuals_examples(runs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("segharness.analysis.export.files.figures_of", lambda *_: [])

@@ -11,7 +11,7 @@ from ...scores.statistic import Scoring
 from ...tasks.registry import view_of
 from ...tasks.scoring import build_scoring, stored_info
 from ..comparison import records_in_order, upgraded_run
-from ..pairing import refuse_unless_comparable, settings_to_compare
+from ..pairing import refuse_unless_comparable, require_scores, settings_to_compare
 from ..settings import Setting, is_sweep
 
 
@@ -64,8 +64,7 @@ def _joined(settings: Sequence[Setting], names: Sequence[str]) -> list[Setting]:
     for name in repeated(names):
         _check_seeds(name, runs_by_name[name])
     first, *others = (run for runs in runs_by_name.values() for run in runs)
-    if first.results["headline"] is None:
-        raise UserError(f"{first.name} has no scores, as its split has no labels. Export runs on a labelled split.")
+    require_scores(first)
     for run in others:
         refuse_unless_comparable(first, run)
     return [Setting(name, runs) for name, runs in runs_by_name.items()]
