@@ -103,6 +103,33 @@ def test_an_unreadable_file_is_listed_and_the_totals_say_that_they_lack_it(surve
     assert "30 images, without 1 unreadable input" in outcome.out
 
 
+def test_a_file_that_gives_no_image_counts_against_its_own_site(tmp_path):
+    for name in ("north/a/1.png", "north/b/2.png", "south/a/3.png"):
+        save(tmp_path / "in" / name, [0, 5])
+    # The raw file is the photo beside it.
+    for name in ("north/a/1.CR2", "north/b/2.mp4", "south/a/4.HEIC", "south/a/5.heic"):
+        (tmp_path / "in" / name).write_text("not a photo")
+    (tmp_path / "zones.csv").write_text("id,zone\n1,deep\n2,deep\n3,deep\n4,deep\n5.heic,shallow\n")
+    found = segharness.predict(Oracle(3), tmp_path / "in", dataset={"metadata": tmp_path / "zones.csv"})
+    lacking = {
+        kind: {value: (totals["num_samples"], totals["unreadable"]) for value, totals in by_value.items()}
+        for kind, by_value in found.results["totals"].items()
+    }
+    assert lacking == {
+        "top folder": {"north": (2, 1), "south": (1, 2)},
+        "folder": {"north/a": (1, 0), "north/b": (1, 1), "south/a": (1, 2)},
+        "zone": {"deep": (3, 2), "shallow": (0, 1)},
+        "video": {"north/b/2": (0, 1)},
+    }
+    assert "4.HEIC is in a format that cannot be read" in found.results["warnings"][0]
+
+
+def test_a_prediction_is_not_compared_as_a_run(survey, tmp_path):
+    scored = CHECKOUT / "tests/stored/v1/semantic"
+    run("compare", survey[0] / "run", scored).refused("from segharness predict")
+    run("export", scored, survey[0] / "run", "--output-dir", tmp_path).refused("from segharness predict")
+
+
 def test_the_report_reopens_and_a_newer_format_is_refused(survey, tmp_path):
     copy = shutil.copytree(survey[0] / "run", tmp_path / "run")
     page = (copy / "report.html").read_text()
@@ -264,6 +291,18 @@ def test_confidence_is_the_mean_top_probability_of_the_image_without_padding(tmp
     expected = (np.exp(logits).max(-1) / np.exp(logits).sum(-1)).mean()
     found = segharness.predict(Oracle(3), save(tmp_path / "a.png", grey), inference={"mode": "tiled", "window": 16})
     assert found.records[0]["counts"]["confidence"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_no_data_that_is_in_no_share_draws_no_warning(tmp_path):
+    bands = np.full((3, 4, 4), STEP)
+    bands[:, 0] = 7
+    save_scene(tmp_path / "edge.tif", bands, nodata=7, dtype="uint16")
+    found = segharness.predict(Oracle(3), tmp_path, dataset={"bands": [1, 2, 3], "white_level": 255})
+    assert (found.records[0]["no_data"], found.results["warnings"]) == (4, [])
+    bands[1, 1] = 7
+    save_scene(tmp_path / "edge.tif", bands, nodata=7, dtype="uint16")
+    found = segharness.predict(Oracle(3), tmp_path, dataset={"bands": [1, 2, 3], "white_level": 255})
+    assert found.results["warning_codes"] == ["no_data"]
 
 
 @pytest.mark.parametrize(

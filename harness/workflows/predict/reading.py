@@ -28,7 +28,14 @@ class InputReader(SampleReader):
         try:
             sample = super().__call__(item)
             sample.file_name = self.data.image_name(item)
-            return InputSample(**vars(sample), no_data=self.data.read_no_data(item, sample))
+            no_data = self.data.read_no_data(item, sample)
+            if no_data is not None and self.data.has_class_masks:
+                # Pixels that are in no share need no warning. Those that lack only some bands still do.
+                left_out = no_data.sum()
+                sample.remarks = [
+                    remark for remark in sample.remarks if remark["code"] != "no_data" or remark["pixels"] > left_out
+                ]
+            return InputSample(**vars(sample), no_data=no_data)
         except UserError as error:
             return InputSample(item.id, None, None, None, item.tags, error=str(error))
 
