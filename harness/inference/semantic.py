@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from ..contract import SemanticModel, output_names
+from ..data.formats.grid import Window
 from ..data.sample import Sample, Size
 from ..data.tensors import normalise
 from ..errors import NotFinite, UserError, count, format_list
 from ..labels import LabelSpace
 from ..log import warn
 from .channels import Channels, match_channels
-from .confidence import ConfidenceMeter
+from .confidence import ConfidenceMeter, mean_map
 from .cpu.runner import FastKernels
 from .predictor import Predictor, equal_size_batches
 from .protocol import InferenceSettings
@@ -35,8 +36,8 @@ class SemanticPrediction:
     """The probability of the predicted class, (H, W), if a metric needs it."""
     probabilities: Tensor | None = None
     """The probability of each scored class, (C, H, W), if a metric needs it."""
-    mean_confidence: Tensor | None = None
-    """One number for the image, if the predictor `rates_images`."""
+    coarse_confidence: Tensor | None = None
+    """The top probability on a coarse grid over the image, if the predictor `rates_images`."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class ImagePass:
     size: Size
     flipped: bool
     grid: Grid
+
+    @property
+    def scored_area(self) -> Window:
+        return Window(0, 0, *self.size)
 
 
 class SemanticPredictor(Predictor):
@@ -97,9 +102,9 @@ class SemanticPredictor(Predictor):
         return predictions
 
     def _assemble_and_rate(self, passes: Sequence[ImagePass], tiles: Iterator[Tensor]) -> SemanticPrediction:
-        meter = ConfidenceMeter()
-        prediction = self._assemble(passes, meter.reading([image_pass.grid for image_pass in passes], tiles))
-        prediction.mean_confidence = meter.mean()
+        meters = [ConfidenceMeter(image_pass.grid, image_pass.flipped, image_pass.scored_area) for image_pass in passes]
+        prediction = self._assemble(passes, chain.from_iterable(meter.reading(tiles) for meter in meters))
+        prediction.coarse_confidence = mean_map(meters)
         return prediction
 
     def _plan_passes(self, sample: Sample) -> list[ImagePass]:

@@ -22,6 +22,10 @@ class _WindowPass(ImagePass):
     kept: Window
     """The window, within that part."""
 
+    @property
+    def scored_area(self) -> Window:
+        return self.kept
+
 
 def check_inference(inference: InferenceSettings) -> None:
     """Refuse settings under which a pixel's prediction depends on the whole scene."""

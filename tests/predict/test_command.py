@@ -293,6 +293,19 @@ def test_confidence_is_the_mean_top_probability_of_the_image_without_padding(tmp
     assert found.records[0]["counts"]["confidence"] == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize("flip", [False, True])
+def test_a_window_s_confidence_leaves_out_its_margins_and_no_data(flip, tmp_path):
+    grey = np.random.default_rng(0).integers(1, 11, (12, 20))
+    grey[:, :3] = 0
+    save_scene(tmp_path / "bay.tif", np.stack([grey] * 3), nodata=0)
+    odds = np.exp(-np.abs(grey[..., None] / STEP - np.arange(3)))
+    top = np.where(grey, odds.max(-1) / odds.sum(-1), np.nan)
+    inference = {"mode": "tiled", "window": 8, "stride": 5, "flip": flip}
+    found = segharness.predict(Oracle(3), tmp_path, dataset={"window": 12}, inference=inference)
+    expected = [np.nanmean(top[:, :12]), top[:, 12:].mean()]
+    assert [record["counts"]["confidence"] for record in found.records] == pytest.approx(expected, rel=1e-5)
+
+
 def test_no_data_that_is_in_no_share_draws_no_warning(tmp_path):
     bands = np.full((3, 4, 4), STEP)
     bands[:, 0] = 7

@@ -46,7 +46,7 @@ class PixelTally(Tally):
     def count(self, output: SampleOutput, no_data: np.ndarray | None, pixel_areas: np.ndarray | None) -> Counts:
         indices = _void_without_data(output.prediction.labels, no_data, self.labels.void)
         pixels = self._sums(indices)
-        confidence = float(output.prediction.mean_confidence) if pixels.any() else None
+        confidence = _mean_with_data(output.prediction.coarse_confidence, no_data) if pixels.any() else None
         counts: Counts = {"amounts": pixels.tolist(), "confidence": confidence}
         if pixel_areas is not None:
             counts["square_metres"] = self._sums(indices, pixel_areas).tolist()
@@ -91,6 +91,13 @@ def _read_truth(data: InputData, item: Item, mask: File, is_its_own: bool) -> np
         if labelled.size != image.size:
             raise UserError(f"{mask} does not have the size of the window {item.id}. Labels are never resized.")
     return _void_without_data(labelled.truth, no_data, data.scored_labels.void)
+
+
+def _mean_with_data(coarse_map: torch.Tensor, no_data: np.ndarray | None) -> float:
+    values = coarse_map.cpu().numpy()
+    if no_data is not None:
+        values = np.asarray(Image.fromarray(values).resize(no_data.shape[::-1], Image.Resampling.NEAREST))[~no_data]
+    return float(values.mean(dtype=np.float64))
 
 
 def _void_without_data(indices: torch.Tensor, no_data: np.ndarray | None, void: int) -> np.ndarray:
