@@ -113,7 +113,7 @@ class ScoreReader:
         else:
             scores = self.channels.select(scores[None])[0]
         if not self.needs:
-            best_channels = argmax(scores) if size == scores.shape[1:] else upsampled_argmax(scores, size)
+            best_channels = upsampled_argmax(scores, size)
             return classes_of(best_channels, self.channels, self.labels)
         scores = resize(scores, size)
         if self.kind == "logits":

@@ -8,8 +8,12 @@ from ..data.sample import Size
 
 # Far below the 2^31 elements at which CUDA's bilinear kernel fails.
 _MAX_ELEMENTS = 2**27
-# The logits of this many pixels, in every class, stay within a core's cache.
-_CACHED_PIXELS = 2**13
+# On a CPU, about this many logits are upsampled at a time, so that they stay in its cache.
+_CACHED_LOGITS = 2**20
+# However large the image, fewer channels or cells at a time would cost more in overhead than they save.
+_FEWEST_AT_ONCE = 64
+# As many ranks as a byte holds, with 0 for none.
+_RANKED_AT_ONCE = 255
 
 
 def resize(maps: Tensor, size: Size) -> Tensor:
@@ -33,16 +37,29 @@ def index_type(classes: int) -> torch.dtype:
 
 def argmax(maps: Tensor) -> Tensor:
     """The index of the highest channel of (C, ...). Of equal ones, the first wins."""
-    if maps.device.type != "cpu" or len(maps) > 255 or maps.stride(0) == 1:
-        return maps.max(dim=0).indices.to(index_type(len(maps)))
+    dtype = index_type(len(maps))
+    if maps.device.type != "cpu":
+        return maps.max(dim=0).indices.to(dtype)
+    if maps.stride(0) == 1:
+        if len(maps) < _FEWEST_AT_ONCE or maps.dtype != torch.float32:
+            return maps.max(dim=0).indices.to(dtype)
+        # Along a long row, numpy searches with vector instructions, and torch does not.
+        return torch.as_tensor(maps.detach().movedim(0, -1).numpy().argmax(axis=-1), device="cpu").to(dtype)
     # A CPU finds the highest value with vector instructions, but not its index. So mark it, and rank the marks.
-    ranks = torch.arange(len(maps) - 1, -1, -1, dtype=torch.uint8, device=maps.device)
-    marks = (maps == maps.amax(dim=0)).view(torch.uint8)
-    return len(maps) - 1 - marks.mul_(ranks.view(-1, *[1] * (maps.ndim - 1))).amax(dim=0)
+    highest = maps.amax(dim=0)
+    labels = torch.full_like(highest, len(maps) - 1, dtype=dtype)
+    for start in reversed(range(0, len(maps), _RANKED_AT_ONCE)):
+        marks = (maps[start : start + _RANKED_AT_ONCE] == highest).view(torch.uint8)
+        ranks = torch.arange(len(marks), 0, -1, dtype=torch.uint8, device=maps.device)
+        top_rank = marks.mul_(ranks.view(-1, *[1] * (maps.ndim - 1))).amax(dim=0).to(dtype)
+        labels -= (labels - (start + len(marks) - top_rank)) * top_rank.clamp_max(1)
+    return labels
 
 
 def upsampled_argmax(logits: Tensor, size: Size) -> Tensor:
     """`argmax(resize(logits, size))`, with less memory and, on a CPU, less arithmetic."""
+    if logits.shape[1:] == size:
+        return argmax(logits)
     factor = size[0] // logits.shape[1]
     even_factor = factor > 0 and factor % 2 == 0 and size == (factor * logits.shape[1], factor * logits.shape[2])
     # Picking cells would make the host wait for a GPU, which upsamples everything in no time anyway.
@@ -55,12 +72,22 @@ def upsampled_argmax(logits: Tensor, size: Size) -> Tensor:
 def _argmax_by_channels(logits: Tensor, size: Size) -> Tensor:
     """Upsample a few channels at a time, and keep the running maximum."""
     step = _channels_at_once(size)
-    best, labels = resize(logits[:step], size).max(dim=0)
+    if logits.device.type == "cpu":
+        step = min(step, max(_CACHED_LOGITS // (size[0] * size[1]), _FEWEST_AT_ONCE))
+    if step >= len(logits):
+        return argmax(resize(logits, size))
+    best, labels = _highest(resize(logits[:step], size))
     for start in range(step, len(logits), step):
-        value, index = resize(logits[start : start + step], size).max(dim=0)
+        value, index = _highest(resize(logits[start : start + step], size))
         labels = torch.where(value > best, index + start, labels)
         best = torch.maximum(best, value)
     return labels.to(index_type(len(logits)))
+
+
+def _highest(maps: Tensor) -> tuple[Tensor, Tensor]:
+    """`maps.max(dim=0)`."""
+    index = argmax(maps).long()
+    return maps.gather(0, index[None])[0], index
 
 
 def _argmax_by_cells(logits: Tensor, factor: int) -> Tensor:
@@ -84,7 +111,7 @@ def _argmax_by_cells(logits: Tensor, factor: int) -> Tensor:
     offsets = (torch.arange(factor, device=device, dtype=logits.dtype) + 0.5) / factor
     linear_weights = torch.stack([1 - offsets, offsets], dim=1)
     weights = torch.kron(linear_weights, linear_weights)  # (a cell's pixels, its 4 corners)
-    cells_at_once = max(_CACHED_PIXELS * 4 // factor**2, 1)
+    cells_at_once = max(_CACHED_LOGITS // (len(logits) * factor**2), _FEWEST_AT_ONCE)
     for chunk in mixed.nonzero().split(cells_at_once):
         y, x = chunk.T
         corner_indices = torch.cat([rows[y + dy] * width + columns[x + dx] for dy in (0, 1) for dx in (0, 1)])

@@ -171,12 +171,24 @@ def test_labels_equal_those_of_the_plain_upsample_ties_included(classes, height,
     size = (height * factor, width * factor)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(upsampling, "_MAX_ELEMENTS", 7 * size[0] * size[1] if in_chunks else 2**27)
+        patch.setattr(upsampling, "_CACHED_LOGITS", 1 if in_chunks else 2**20)
         labels = upsampling.upsampled_argmax(logits, size).long()
     plain = stretch(logits[None], size)[0]
     if factor == 3:
         torch.testing.assert_close(plain.gather(0, labels[None])[0], plain.amax(0))
     else:
         assert torch.equal(labels, plain.argmax(0))
+
+
+@pytest.mark.parametrize("classes", [1, 63, 64, 255, 256, 511, 1500])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_argmax_takes_the_first_highest_of_any_number_of_classes_in_either_memory_order(classes, dtype):
+    # Pixel k has its highest value in channel k, and, of over 300 classes, again in channel k + 300.
+    maps = torch.eye(classes, dtype=dtype)[:, None] + torch.eye(classes, dtype=dtype).roll(300, 0).tril(-1)[:, None]
+    for ordered in (maps, maps.permute(1, 2, 0).contiguous().permute(2, 0, 1)):
+        labels = upsampling.argmax(ordered)
+        assert labels.dtype == upsampling.index_type(classes)
+        assert labels.tolist() == [list(range(classes))]
 
 
 @pytest.mark.parametrize(
