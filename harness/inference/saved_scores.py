@@ -17,7 +17,7 @@ from ..labels import LabelSpace
 from .channels import Channels, LabelMismatch, match_outputs
 from .mask_pairing import ARRAY_EXTENSIONS
 from .semantic import LOWEST_LOGIT, SemanticPrediction, classes_of, from_probabilities
-from .upsampling import argmax, resize, upsampled_argmax
+from .upsampling import resize, upsampled_argmax
 
 _KIND_BY_NAME = {"probabilities": "probabilities", "softmax": "probabilities", "logits": "logits"}
 """What the name of an array in an archive says of it."""
