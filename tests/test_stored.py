@@ -1,9 +1,11 @@
-"""What earlier releases stored must still open. The files in stored/ are never regenerated: add a new version's."""
+"""What earlier releases stored must still open. The files in stored/ are never regenerated: add a new release's."""
 
 import json
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import segharness
 from segharness.files import to_json_types
@@ -11,15 +13,20 @@ from segharness.tasks.scoring import summarise
 from tests.helpers import CHECKOUT, evaluate, results_of, run
 
 STORED = CHECKOUT / "tests/stored"
+DATA = ["dataset=folder", "dataset.images=data/images", "dataset.masks=data/masks", "dataset.classes=[land,water]"]
+MODEL = ["model=checkpoint", "model.weights=semantic/checkpoints/best.ckpt", "num_workers=0"]
 
 
-@pytest.fixture(params=sorted(folder.name for folder in STORED.iterdir()))
-def stored(request, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED / request.param, tmp_path / "stored"))
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """All releases' files in one folder, since the later ones were made from the data and the checkpoint of v1."""
+    for release in STORED.iterdir():
+        shutil.copytree(release, tmp_path / "stored", dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path / "stored")
     return tmp_path / "stored"
 
 
-@pytest.mark.parametrize("task", ["semantic", "instance", "image_sets"])
+@pytest.mark.parametrize("task", ["semantic", "instance", "image_sets", "corrupted"])
 def test_a_run_opens_and_its_records_give_its_scores(stored, task):
     opened = segharness.load(task)
     assert len(opened.records) == opened.results["num_samples"]
@@ -38,9 +45,7 @@ def test_runs_compare_and_rescore(stored):
 
 
 def test_a_checkpoint_gives_the_scores_that_it_gave(stored):
-    data = ["dataset=folder", "dataset.images=data/images", "dataset.masks=data/masks", "dataset.classes=[land,water]"]
-    model = ["model=checkpoint", "model.weights=semantic/checkpoints/best.ckpt"]
-    results = evaluate("again", *data, "dataset.split=train", *model, "num_workers=0")
+    results = evaluate("again", *DATA, "dataset.split=train", *MODEL)
     assert results["metrics"]["miou"] == pytest.approx(results_of("semantic")["metrics"]["miou"], abs=1e-3)
     assert results["exposure"]["seen_images"]["training"] == results["num_samples"]
 
@@ -52,7 +57,47 @@ def test_an_unfinished_run_resumes(stored):
     assert results_of("unfinished")["metrics"]["miou"] == 1
 
 
-@pytest.mark.parametrize(("file", "folder"), [("semantic/results.json", "semantic"), ("sweep/sweep.json", "sweep")])
-def test_a_newer_version_is_refused(stored, file, folder):
+def test_a_checkpoint_keeps_its_bands_its_class_map_and_its_averaged_weights(stored):
+    model = ["model=checkpoint", "model.weights=trained/checkpoints/best.ckpt", "dataset.class_map={water:lake}"]
+    results = evaluate("again", *DATA, "dataset.split=train", *model, "num_workers=0", "examples=0")
+    assert results["protocol"]["reading"]["bands"] == [3, 2, 1]
+    assert results["metrics"]["miou"] == pytest.approx(results_of("trained")["metrics"]["miou"], abs=1e-3)
+
+
+def test_cost_and_conditions_are_shown(stored):
+    run("export", "corrupted", "--only", "table", "--output-dir", "paper").ok()
+    assert str(results_of("corrupted")["cost"]["parameters"]) in (stored / "paper/table.csv").read_text()
+    run("report", "corrupted").ok()
+    assert "brightness" in (stored / "corrupted/report.html").read_text()
+
+
+def test_a_robustness_run_opens_and_its_records_give_the_stored_comparison(stored):
+    run("report", "robustness").ok()
+    mpc = json.loads((stored / "robustness/robustness.json").read_text())["mpc"]
+    assert f"{100 * mpc:.1f}" in (stored / "robustness/report.html").read_text()
+    run("compare", "robustness", "robustness", "--json", "again.json").ok()
+    again, before = (json.loads((stored / name).read_text()) for name in ("again.json", "robustness-comparison.json"))
+    assert again.keys() >= before.keys()
+    assert again["verdict"] == before["verdict"]
+
+
+@pytest.mark.parametrize(("folder", "name"), [("prediction", "water"), ("object-counts", "cap")])
+def test_a_prediction_opens(stored, folder, name):
+    run("report", folder).ok()
+    assert name in (stored / folder / "report.html").read_text()
+
+
+def test_a_prediction_takes_more_labels(stored):
+    before = results_of("prediction")["estimates"]["water"]
+    job = ["input=data/images", *MODEL, "examples=1", "overlays=false", "output_dir=prediction", "resume=true"]
+    run("predict", *job, "labels=data/masks").ok()
+    water = results_of("prediction")["estimates"]["water"]
+    assert water["model"] == before["model"]
+    assert water["corrected"] == pytest.approx(np.mean([Image.open(path) for path in stored.glob("data/masks/*")]))
+
+
+@pytest.mark.parametrize("file", ["semantic/results.json", "sweep/sweep.json", "robustness/robustness.json"])
+def test_a_newer_version_is_refused(stored, file):
+    folder = file.partition("/")[0]
     (stored / file).write_text(json.dumps({**json.loads((stored / file).read_text()), "format_version": 99}))
     run("compare", folder, folder).refused("format version 99", "Upgrade")
