@@ -9,6 +9,9 @@ from torch import Tensor
 
 from ..errors import UserError, require_between, require_whole
 from ..parts import Part
+from .colour_jitter import jitter_colours
+from .mask_geometry import Masks, crop_masks, flip_masks, resize_masks, rotate_masks
+from .rle_masks import RleMasks
 from .user_transform import apply_transform
 
 _CROP_ATTEMPTS = 10
@@ -52,13 +55,17 @@ def _uniform(low: float, high: float) -> float:
     return low + (high - low) * torch.rand(()).item()
 
 
-def _crop_corner(masks: Tensor, side: int, accept_crop: Callable[[Tensor], bool] | None) -> tuple[int, int]:
-    """The top and left of a random square crop: the first that is accepted, or else the last that was tried."""
+def _random_crop(
+    image: Tensor, masks: Masks, side: int, accept_crop: Callable[[Masks], bool] | None
+) -> tuple[Tensor, Masks]:
+    """A random square: the first that is accepted, or else the last that was tried."""
     for _ in range(_CROP_ATTEMPTS):
-        top, left = (int(torch.randint(max(length - side, 0) + 1, ())) for length in masks.shape[1:])
-        if accept_crop is None or accept_crop(masks[:, top : top + side, left : left + side]):
+        top, left = (int(torch.randint(max(length - side, 0) + 1, ())) for length in image.shape[1:])
+        rows, columns = slice(top, top + side), slice(left, left + side)
+        cropped = crop_masks(masks, rows, columns)
+        if accept_crop is None or accept_crop(cropped):
             break
-    return top, left
+    return image[:, rows, columns], cropped
 
 
 def _with_random_gains(bands: Tensor, strength: float) -> Tensor:
@@ -71,12 +78,13 @@ def _with_random_gains(bands: Tensor, strength: float) -> Tensor:
 
 
 def augment(
-    image: Tensor, masks: Tensor, options: Augment, fill: int, accept_crop: Callable[[Tensor], bool] | None = None
-) -> tuple[Tensor, Tensor]:
-    """Change a sample's image and integer (N, H, W) masks alike, with torch's global generator.
+    image: Tensor, masks: Masks, options: Augment, fill: int, accept_crop: Callable[[Masks], bool] | None = None
+) -> tuple[Tensor, Masks]:
+    """Change a sample's image and masks alike, with torch's global generator.
 
-    `fill` is the masks' value in the corners that a rotation opens. A crop is drawn again, a few times, until
-    `accept_crop` accepts its masks. A side shorter than the crop stays as it is.
+    The masks are integer (N, H, W), or objects' `RleMasks`. `fill` is their value in the corners that a rotation
+    opens. A crop is drawn again, a few times, until `accept_crop` accepts its masks. A side shorter than the crop
+    stays as it is.
     """
     from torchvision.transforms import InterpolationMode, v2
 
@@ -86,26 +94,32 @@ def augment(
     if size != list(image.shape[1:]):
         # Without antialiasing, as the protocols resize.
         image = functional.resize(image, size, InterpolationMode.BILINEAR, antialias=False)
-        masks = functional.resize(masks, size, InterpolationMode.NEAREST_EXACT)
+        masks = resize_masks(masks, size)
     if options.rotation:
         angle = _uniform(-options.rotation, options.rotation)
-        image = functional.rotate(image, angle, InterpolationMode.BILINEAR)
-        masks = functional.rotate(masks, angle, InterpolationMode.NEAREST, fill=[fill])
+        image, masks = functional.rotate(image, angle, InterpolationMode.BILINEAR), rotate_masks(masks, angle, fill)
     if options.crop:
-        top, left = _crop_corner(masks, options.crop, accept_crop)
-        rows, columns = slice(top, top + options.crop), slice(left, left + options.crop)
-        image, masks = image[:, rows, columns], masks[:, rows, columns]
+        image, masks = _random_crop(image, masks, options.crop, accept_crop)
     if options.flip and _uniform(0, 1) < 0.5:
-        image, masks = functional.horizontal_flip(image), functional.horizontal_flip(masks)
+        image, masks = functional.horizontal_flip(image), flip_masks(masks, vertically=False)
     if options.vertical_flip and _uniform(0, 1) < 0.5:
-        image, masks = functional.vertical_flip(image), functional.vertical_flip(masks)
+        image, masks = functional.vertical_flip(image), flip_masks(masks, vertically=True)
     if strength := options.colour:
-        jitter = v2.ColorJitter(strength, strength, strength, strength / 8)
-        image = _with_random_gains(image, strength) if image.is_floating_point() else jitter(image)
+        image = _with_random_gains(image, strength) if image.is_floating_point() else jitter_colours(image, strength)
     if options.part:
         for _ in range(_CROP_ATTEMPTS):
-            changed = apply_transform(options.part, image.clone(), masks.clone(), fill)
-            if accept_crop is None or accept_crop(changed[1]):
+            changed_image, changed_masks = _with_users_transform(options.part, image, masks, fill)
+            if accept_crop is None or accept_crop(changed_masks):
                 break
-        image, masks = changed
-    return image.contiguous(), masks.contiguous()
+        image, masks = changed_image, changed_masks
+    return image.contiguous(), masks.contiguous() if isinstance(masks, Tensor) else masks
+
+
+def _with_users_transform(part: Part, image: Tensor, masks: Masks, fill: int) -> tuple[Tensor, Masks]:
+    """The transform gets copies, which it may change in place, and objects as one full-size mask each."""
+    if isinstance(masks, Tensor):
+        return apply_transform(part, image.clone(), masks.clone(), fill)
+    # An empty first mask lets an image without objects through the same transforms.
+    with_empty_first = RleMasks(masks.table + torch.tensor([[1], [0], [0], [0]]), masks.count + 1, masks.size)
+    image, changed = apply_transform(part, image.clone(), with_empty_first.masks().view(torch.uint8), fill)
+    return image, RleMasks.from_masks(changed[1:].contiguous().view(torch.bool))

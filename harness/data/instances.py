@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ..errors import UserError
 from ..files import digest
@@ -63,36 +62,32 @@ class Instances(Objects):
         flags = torch.tensor(crowd or [False] * len(labels), dtype=torch.bool)
         return cls(runs, torch.tensor(labels, dtype=torch.int64), flags, **stated)
 
+    def without_crowds(self) -> Objects:
+        return Objects(self.runs.select(~self.crowd), self.labels[~self.crowd])
+
     def as_truth(self) -> tuple["Instances", Size, str]:
         """These instances with their size and digest, as `read_truth` returns them."""
         buffers = (tensor.contiguous().numpy().ravel().data for tensor in (self.runs.table, self.labels, self.crowd))
         return self, self.runs.size, digest(str(self.runs.size), *buffers)
 
 
-@dataclass
-class InstanceTarget:
-    """The truth of a training sample, as torchvision's detection models take it. It has no crowd regions."""
+@dataclass(frozen=True)
+class InstanceTarget(Objects):
+    """The truth of a training sample. It has no crowd regions, and no objects that cover no pixel."""
 
-    masks: Tensor
-    """Boolean (N, H, W)."""
-    labels: Tensor
     boxes: Tensor
-    """(N, 4): x0, y0, x1, y1."""
+    """float32 (N, 4): x0, y0, x1, y1."""
 
     @classmethod
-    def of(cls, masks: Tensor, labels: Tensor) -> "InstanceTarget":
-        """Leaves out the objects that cover no pixel."""
-        from torchvision.ops import masks_to_boxes
+    def of(cls, runs: RleMasks, labels: Tensor) -> "InstanceTarget":
+        visible = runs.areas() > 0
+        runs = runs.select(visible)
+        corners, sides = runs.boxes().float().split(2, dim=1)
+        return cls(runs, labels[visible], torch.cat([corners, corners + sides], dim=1))
 
-        visible = masks.flatten(1).amax(dim=1) > 0
-        masks = masks[visible].bool()
-        return cls(masks, labels[visible], masks_to_boxes(masks) + labels.new_tensor([0, 0, 1, 1]))
-
-    def to(self, device: torch.device, non_blocking: bool = False) -> "InstanceTarget":
-        return InstanceTarget(*(tensor.to(device, non_blocking=non_blocking) for tensor in vars(self).values()))
-
-    def pin_memory(self) -> "InstanceTarget":
-        return InstanceTarget(*(tensor.pin_memory() for tensor in vars(self).values()))
+    def as_tensors(self) -> dict[str, Tensor]:
+        """As torchvision's detection models take it. The masks get their full size only here, on their device."""
+        return {"masks": self.masks(), "labels": self.labels, "boxes": self.boxes}
 
 
 @dataclass(frozen=True)
@@ -170,14 +165,10 @@ class InstanceData(SegmentationData):
 
     def augment_sample(self, sample: Sample, options: Augment, focus: int | None) -> Sample:
         assert sample.image is not None
-        not_crowd = ~sample.truth.crowd
-        labels = sample.truth.labels[not_crowd]
-        masks = sample.truth.masks()[not_crowd].to(torch.uint8)
-        # An empty first mask lets an image without objects through the same transforms.
-        masks = functional.pad(masks, (0, 0, 0, 0, 1, 0))
-        accept_crop = None if focus is None else lambda cropped: bool(cropped[1:][labels == focus].any())
-        image, masks = augment(sample.image, masks, options, 0, accept_crop)
-        target = InstanceTarget.of(masks[1:], labels)
+        objects = sample.truth.without_crowds()
+        accept_crop = None if focus is None else lambda cropped: bool(cropped.areas()[objects.labels == focus].any())
+        image, runs = augment(sample.image, objects.runs, options, 0, accept_crop)
+        target = InstanceTarget.of(runs, objects.labels)
         return replace(sample, image=image, truth=target, size=(image.shape[1], image.shape[2]))
 
     def as_tensors(
@@ -185,10 +176,11 @@ class InstanceData(SegmentationData):
     ) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
         """A list of normalised images, and for each its `masks`, `labels` and `boxes`."""
         images = [normalise(sample.image, mean, std) for sample in batch if sample.image is not None]
-        return images, [dict(vars(_as_target(sample.truth))) for sample in batch]
+        return images, [_as_target(sample.truth).as_tensors() for sample in batch]
 
 
 def _as_target(truth: Instances | InstanceTarget) -> InstanceTarget:
     if isinstance(truth, InstanceTarget):
         return truth
-    return InstanceTarget.of(truth.masks()[~truth.crowd], truth.labels[~truth.crowd])
+    objects = truth.without_crowds()
+    return InstanceTarget.of(objects.runs, objects.labels)

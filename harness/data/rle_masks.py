@@ -104,12 +104,19 @@ class RleMasks:
         return [stated_box or mask_box or [] for stated_box, mask_box in zip(stated, from_masks, strict=True)]
 
     def masks(self) -> Tensor:
-        """Boolean (N, H, W)."""
-        masks = self.table.new_zeros((self.count, *self.size), dtype=torch.bool)
-        for mask_indices, columns, tops, bottoms in self.table.split(max(2**22 // self.size[0], 1), dim=1):
-            run, rows = expand_ranges(tops, bottoms - tops)
-            masks[mask_indices[run], rows, columns[run]] = True
-        return masks
+        """Boolean (N, H, W), on the runs' device."""
+        height, width = self.size
+        mask_indices, columns, tops, bottoms = self.table
+        firsts = (mask_indices * height + tops) * width + columns
+        pixels = self.count * height * width
+        if self.table.is_cpu:
+            return _painted(firsts.numpy(), (bottoms - tops).numpy(), width, pixels).view(self.count, height, width)
+        # Each run's first pixel adds 1 to a sum down its column, and the pixel past its last takes it away again.
+        # No size depends on the values, so the host need not wait. The spare last entry is below every bottom row.
+        stops = torch.where(bottoms < height, firsts + (bottoms - tops) * width, pixels)
+        steps = firsts.new_zeros(pixels + 1, dtype=torch.int8).index_fill_(0, stops, -1)
+        steps[firsts] += 1
+        return steps[:-1].view(self.count, height, width).cumsum(1, dtype=torch.int8).view(torch.bool)
 
     def id_map(self, size: Size, depth: Tensor) -> Tensor:
         """A map of `size`, which is no larger than the image: 1 + the index of each pixel's mask, or 0 for none.
@@ -130,6 +137,17 @@ class RleMasks:
         front_rank = mask_indices.new_full((size[0] * size[1],), self.count)
         front_rank.scatter_reduce_(0, pixels, ranks[mask_indices[run]], "amin")
         return functional.pad(order + 1, (0, 1))[front_rank].view(size)
+
+
+def _painted(firsts: np.ndarray, lengths: np.ndarray, width: int, pixels: int) -> Tensor:
+    """Flat boolean masks in which runs go down from `firsts`. All runs are painted a row at a time."""
+    # numpy leaves it to the system to zero the memory, which it does only for the pages in use.
+    masks = np.zeros(pixels, bool)
+    order = np.argsort(-lengths, kind="stable")
+    firsts = firsts[order]
+    for row, longer_runs in enumerate(len(lengths) - np.bincount(lengths).cumsum()[:-1]):
+        masks[row * width :][firsts[:longer_runs]] = True
+    return torch.from_numpy(masks)
 
 
 def _run_table(masks: Tensor) -> Tensor:

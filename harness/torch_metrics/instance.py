@@ -85,7 +85,7 @@ class InstanceMetrics(RecordMetric):
                 classes.object_indices(target.labels, what)
                 return target
             if isinstance(target, InstanceTarget):
-                target = vars(target)
+                target = target.as_tensors()
         entries = _checked_entries(target, ["masks", "labels"], ["boxes", "iscrowd"], what)
         labels = classes.object_indices(entries["labels"], what)
         crowd = entries.get("iscrowd", torch.zeros_like(labels)).bool()
