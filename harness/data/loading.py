@@ -10,6 +10,7 @@ from functools import partial
 from multiprocessing import resource_tracker
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from ..errors import UserError
@@ -73,7 +74,7 @@ def _start_worker(_: int) -> None:
         threading.Thread(target=_end_on_parents_sigterm, daemon=True).start()
 
 
-class _Loader(DataLoader[Any]):
+class ListLoader(DataLoader[Any]):
     """A DataLoader whose workers block SIGINT and SIGTERM if the parent handles them.
 
     Terminals and schedulers signal every process of a job, and a dead worker would stop the parent in mid-step.
@@ -82,9 +83,13 @@ class _Loader(DataLoader[Any]):
     def __iter__(self) -> Any:
         return map(_raise_worker_error, self._start())
 
+    def close(self) -> None:
+        """End workers that were kept between passes, which torch does when their iterator is freed."""
+        self._iterator = None
+
     def _start(self) -> Iterator[list[Any]]:
         if self.num_workers and multiprocessing.get_start_method() == "forkserver":
-            # Linux's default from Python 3.14. Without this, each worker of each round would import torch anew.
+            # Linux's default from Python 3.14. Without this, each worker would import torch anew.
             multiprocessing.set_forkserver_preload(["__main__", "segharness.data.base", "torchvision"])
         if sys.platform != "linux" or not self.num_workers or not callable(signal.getsignal(signal.SIGTERM)):
             return super().__iter__()
@@ -100,17 +105,21 @@ class _Loader(DataLoader[Any]):
 
 
 def list_loader(
-    load: Callable[[Any], Any], batches: RankBatches, workers: int, pin_memory: bool = False
-) -> DataLoader[Any]:
+    load: Callable[[Any], Any], batches: RankBatches, workers: int, pin_memory: bool = False, keep_workers: bool = False
+) -> ListLoader:
     """A loader that calls `load` on each key of each batch. Batches stay lists, since images may differ in size."""
-    return _Loader(
+    workers = min(workers, len(batches) - 1)
+    return ListLoader(
         _LoadedBatches(load),
         sampler=batches,
         batch_size=None,
         collate_fn=list,
-        num_workers=min(workers, len(batches) - 1),
+        num_workers=workers,
         pin_memory=pin_memory,
         worker_init_fn=_start_worker,
+        persistent_workers=keep_workers and workers > 0,
+        # Kept workers draw their seed in the first pass alone. A resumed run must not notice that in torch's generator.
+        generator=torch.Generator() if keep_workers else None,
     )
 
 
@@ -135,6 +144,7 @@ def evaluation_loader(
     rank: int = 0,
     world_size: int = 1,
     pin_memory: bool = False,
-) -> DataLoader[Any]:
+    keep_workers: bool = False,
+) -> ListLoader:
     batches = RankBatches(shard_batches(len(items), batch_size, rank, world_size))
-    return list_loader(partial(_load_at, load, items), batches, num_workers, pin_memory)
+    return list_loader(partial(_load_at, load, items), batches, num_workers, pin_memory, keep_workers)

@@ -1,14 +1,14 @@
 """What an evaluation is to do, checked before any image is scored."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
 from ..data.base import SegmentationData
-from ..data.loading import evaluation_loader
+from ..data.loading import ListLoader, evaluation_loader
 from ..data.pairing import check_labels, check_pairs
-from ..data.sample import Sample, Split
+from ..data.sample import Split
 from ..errors import UserError, count, format_list, require_whole
 from ..files import to_json_types
 from ..inference.bands import check_bands
@@ -119,8 +119,10 @@ class Evaluation:
     def workers(self, runtime: Runtime) -> int:
         return runtime.workers(self.options.num_workers, self.model.is_live)
 
-    def loader(self, runtime: Runtime, skip: Container[str] = ()) -> Iterable[list[Sample]]:
-        """This rank's share of the samples."""
+    def loader(
+        self, runtime: Runtime, skip: Container[str] = (), keep_workers: bool = False
+    ) -> ListLoader | Prefetched:
+        """This rank's share of the samples. With `keep_workers`, they serve every pass until the loader is closed."""
         self.read_sample.digest_scenes(self.split.items)
         loader = evaluation_loader(
             [item for item in self.split.items if item.id not in skip],
@@ -130,6 +132,7 @@ class Evaluation:
             runtime.rank,
             runtime.world_size,
             runtime.pins_memory,
+            keep_workers,
         )
         return Prefetched(loader, runtime.device) if runtime.pins_memory else loader
 

@@ -18,6 +18,9 @@ class Prefetched:
     def __len__(self) -> int:
         return len(self.loader)
 
+    def close(self) -> None:
+        self.loader.close()
+
     def __iter__(self) -> Iterator[list[Sample]]:
         copying, working = torch.cuda.Stream(self.device), torch.cuda.current_stream(self.device)
         ready = None

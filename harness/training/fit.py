@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,7 @@ from .logs import log_config, warn_of_divergence
 from .module import TrainingModule
 from .optimizers import with_run_length
 from .progress import start_at
+from .rounds import Rounds
 from .selection import ValidationScores, plan_validation
 from .settings import Recipe
 from .unused import as_applied
@@ -119,6 +121,7 @@ def fit(training: Training, folder: RunFolder, runtime: Runtime, config: str) ->
         )
         return data.training_loader(items, batches, recipe.augment, workers, runtime.pins_memory)
 
+    rounds = Rounds(loader, budget)
     _prepare_model(training, runtime)
     # Unnamed, so that the checkpoint's memory is freed once the module has taken its state.
     module = TrainingModule(
@@ -127,13 +130,14 @@ def fit(training: Training, folder: RunFolder, runtime: Runtime, config: str) ->
         recipe,
         budget,
         validation,
-        loader,
+        rounds,
         callbacks,
         load_checkpoint(checkpoints.last) if steps_done else None,
     )
     if runtime.is_rank_zero:
         log_config(training.loggers, yaml.safe_load(config))
-    _run_trainer(training, module, list(callbacks.values()), checkpoints, runtime)
+    with closing(rounds):
+        _run_trainer(training, module, list(callbacks.values()), checkpoints, runtime)
     return _conclude(checkpoints, folder, runtime)
 
 
@@ -310,8 +314,8 @@ def _run_trainer(
         # The round whose validation is due has not ended yet.
         start_at(trainer, module.first_step, (module.first_step - module.validation_due) // budget.validate_every)
         try:
-            with checkpoints.preemption.deferred():
-                trainer.fit(module, val_dataloaders=validation.loader(runtime))
+            with checkpoints.preemption.deferred(), closing(validation.loader(runtime, keep_workers=True)) as loader:
+                trainer.fit(module, val_dataloaders=loader)
         except torch.OutOfMemoryError as error:
             raise UserError(
                 f"The device ran out of memory at a batch of {budget.batching.size}. Lower max_batch_size, which "

@@ -5,7 +5,7 @@ validated, and a resumed run is a new fit over the rounds that remain, with Ligh
 """
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +28,7 @@ from .budget import Budget
 from .checkpoint import METADATA_KEY, storable
 from .optimizers import build_optimizer, build_schedule
 from .progress import finish_epoch
+from .rounds import Round, Rounds
 from .selection import ValidationScores
 from .settings import Recipe
 
@@ -36,7 +37,7 @@ _DROPOUT_STREAM = 2
 
 
 class TrainingModule(LightningModule):
-    """`loader` makes the DataLoader for a range of steps. `resumed` is the content of last.ckpt, if there is one."""
+    """`resumed` is the content of last.ckpt, if there is one."""
 
     def __init__(
         self,
@@ -45,13 +46,13 @@ class TrainingModule(LightningModule):
         recipe: Recipe,
         budget: Budget,
         validation: Evaluation,
-        loader: Callable[[range], Any],
+        rounds: Rounds,
         callbacks: Mapping[str, Callback],
         resumed: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.model, self.objective, self.recipe, self.budget = model, objective, recipe, budget
-        self.validation, self._loader, self._callbacks = validation, loader, callbacks
+        self.validation, self._rounds, self._callbacks = validation, rounds, callbacks
         self._resumed = resumed = resumed or {}
         self.first_step: int = resumed.get("global_step", 0)
         metadata = resumed.get(METADATA_KEY, {})
@@ -143,10 +144,10 @@ class TrainingModule(LightningModule):
         if isinstance(self._schedule, ReduceLROnPlateau) and validated.score is not None:
             self._schedule.step(validated.score)
 
-    def train_dataloader(self) -> Any:
+    def train_dataloader(self) -> Round:
         # When only a validation is left, Lightning still wants a loader, from which it takes no step.
         rounds = self.budget.rounds(self.step) or self.budget.rounds(self.budget.steps - 1)
-        return self._loader(rounds[0])
+        return Round(self._rounds, rounds[0])
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
         super().optimizer_step(*arguments, **options)

@@ -158,12 +158,13 @@ class KilledInScoring(Oracle):
 def test_loader_workers_of_a_fork_server_train_alike_and_end_with_a_killed_run(tmp_path):
     """Python 3.14's default on Linux."""
     serving = {"before": lambda: start_workers_by("forkserver", tmp_path / "workers")}
-    job = [*split_data(tmp_path, {"train": 4, "val": 2, "test": 8}), "trainer.max_steps=2", "augment.rotation=10"]
+    job = [*split_data(tmp_path, {"train": 4, "val": 2, "test": 8}), "augment.rotation=10"]
+    job += ["trainer.max_steps=5", "trainer.val_check_interval=2"]
     model = f"+model._target_={__name__}.KilledInScoring"
     command = ["train", *job, model, "batch_size=2", "num_workers=1", "logger=none", "trainer.accelerator=cpu"]
     outcome = Command(*command, f"output_dir={tmp_path / 'run'}", **serving).finish()
     assert outcome.status == -9, outcome.err
-    # For training, validation and the final scoring.
+    # For training, validation and the final scoring, whatever the number of rounds.
     assert (tmp_path / "workers").read_text().split() == ["forkserver"] * 3
     train(tmp_path / "alone", *job, *own_model("Oracle"), "trainer.accelerator=cpu")
     assert same_weights(tmp_path / "run", tmp_path / "alone")
