@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 DEMO ?= runs/demo
 NOW := $(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo demo-loveda demo-mushrooms bench gpu-check test test-fast test-lowest test-newest lint
+.PHONY: install demo demo-loveda demo-mushrooms bench gpu-check gpu-check-simulated test test-fast test-lowest test-newest lint
 
 install: $(INSTALLED)
 
@@ -36,15 +36,24 @@ bench: install
 # Uses .venv if there is one, and otherwise the Python at hand, through links that need no install.
 GPU_PYTHON = $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 LINKED := build/linked
+GPU_TESTS = $(GPU_PYTHON) -m pytest -q -rfEs --durations 5 -m gpu tests/gpu tests/simulated
 
+# The benchmarks run even if a test fails: the machine may not be there for a second try.
 gpu-check: export PYTHONPATH := $(CURDIR)/$(LINKED):$(PYTHONPATH)
 gpu-check: export HF_HUB_OFFLINE := 1
 gpu-check:
 	rm -rf $(LINKED) && mkdir -p $(LINKED)/segharness
 	ln -s "$(CURDIR)"/harness/* "$(CURDIR)/models" "$(CURDIR)/conf" $(LINKED)/segharness/
 	$(GPU_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no GPU here.')"
-	$(GPU_PYTHON) -m pytest -q -m gpu $$(grep -rl --include='*.py' 'mark.gpu' tests)
-	$(GPU_PYTHON) -m benchmarks --device cuda --rounds 1
+	status=0; \
+	$(GPU_TESTS) || status=1; \
+	$(GPU_PYTHON) -m benchmarks.model_share || status=1; \
+	$(GPU_PYTHON) -m benchmarks b2 logits live devices --device cuda --rounds 1 || status=1; \
+	exit $$status
+
+# The same tests on the simulated device. It shows that they run, and nothing about a GPU.
+gpu-check-simulated: install
+	CUDA_VISIBLE_DEVICES= HF_HUB_OFFLINE=1 $(GPU_TESTS) -p tests.simulated.plugin $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

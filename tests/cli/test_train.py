@@ -293,11 +293,3 @@ def test_real_pretrained_backbones_train_and_count_as_generic(reef, tmp_path, mo
     results = train(tmp_path / "run", *job, "trainer.max_steps=2")
     assert results["exposure"]["known"]
     assert results["training"]["settings"]["augment"]["resize"] == [28, 56]
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["32-true", "16-mixed", "bf16-mixed"])
-def test_a_model_overfits_on_every_gpu(tmp_path, precision):
-    job = [*split_data(tmp_path, {"train": 32, "val": 3, "test": 3}), *own_model("Small"), "trainer=all_gpus"]
-    job += ["trainer.max_steps=60", "optimizer.lr=0.05", "augment.colour=0", f"trainer.precision={precision}"]
-    assert train(tmp_path / "run", *job)["metrics"]["miou"] > 0.9

@@ -112,13 +112,3 @@ def test_an_id_map_is_the_nearest_neighbour_thumbnail():
         assert np.array_equal(runs.id_map(size, torch.arange(4)), expected)
     stacked = RleMasks.from_masks(torch.ones(3, 1, 1, dtype=torch.bool))
     assert stacked.id_map((1, 1), torch.tensor([5, 1, 3])).item() == 2
-
-
-@pytest.mark.gpu
-def test_runs_and_overlaps_are_the_same_on_cuda():
-    found, truth = (torch.from_numpy(random_masks(seed, (30, 21))) for seed in (1, 2))
-    pairs = [
-        matches.overlaps(RleMasks.from_masks(found.to(d)), RleMasks.from_masks(truth.to(d))) for d in ("cpu", "cuda")
-    ]
-    assert pairs[1].is_cuda
-    assert pairs[0].tolist() == pairs[1].tolist()

@@ -29,11 +29,3 @@ def test_a_compiled_model_gives_the_same_records_and_the_run_times_its_phases(jo
     assert records_of(tmp_path / "compiled") == records_of(tmp_path / "plain")
     assert set(seconds) == {"data", "model", "scoring"}
     run("evaluate", *job, "compile=quick", f"output_dir={tmp_path / 'run'}").refused("compile=quick", "inductor")
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("options", [["batch_size=2", "num_workers=2"], ["trainer.devices=-1"], ["compile=true"]])
-def test_one_gpu_and_all_give_the_records_of_the_cpu(job, tmp_path, options):
-    evaluate(tmp_path / "cpu", *job, "trainer.accelerator=cpu")
-    assert evaluate(tmp_path / "gpu", *job, *options)["provenance"]["devices"]["accelerator"] == "cuda"
-    assert records_of(tmp_path / "gpu") == records_of(tmp_path / "cpu")

@@ -16,7 +16,8 @@ from segharness.data.published import Published, PublishedModel
 from segharness.demo.mushrooms import draw_real_beds
 from segharness.inference.protocol import InferenceSettings
 from tests.helpers import evaluate, results_of, run
-from tests.inference.test_semantic_inference import Spy, noise, predict, stretch
+from tests.inference.spy import Spy, noise, predict
+from tests.inference.test_semantic_inference import stretch
 from tests.stubs import Oracle, oracle_data, own_model
 
 SIDES = ("short_side", "max_side")

@@ -3,65 +3,18 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch import nn
 from torch.nn import functional
 
 from segharness.data.coralscapes import LABELS
-from segharness.data.sample import Sample
 from segharness.data.user_labels import user_labels
 from segharness.errors import UserError
 from segharness.inference import upsampling
 from segharness.inference.channels import LabelMismatch, match_channels
 from segharness.inference.protocol import InferenceSettings
-from segharness.inference.semantic import SemanticPredictor
 from segharness.labels import LabelSpace
-from segharness.metrics.confusion import Confusion
 from tests.helpers import warning_texts
+from tests.inference.spy import FIVE, PROTOCOLS, Spy, noise, predict, sample
 from tests.stubs import STEP, Oracle
-
-PROTOCOLS = [
-    InferenceSettings(),
-    InferenceSettings("resized", size=[24, 40]),
-    InferenceSettings("tiled", window=16),
-    InferenceSettings("tiled", window=16, stride=12),
-    InferenceSettings("tiled", window=16, stride=5, blend="gaussian"),
-    InferenceSettings(flip=True, scales=[0.5, 1, 1.5]),
-    InferenceSettings("tiled", window=16, stride=8, flip=True, scales=[1, 1.25]),
-    InferenceSettings(scales=[0.75]),
-]
-FIVE = user_labels(list("abcde"))
-
-
-class Spy(nn.Module):
-    """Quarter-size logits that depend on the whole input."""
-
-    mean, std, classes = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5), [None] * 5
-
-    def __init__(self):
-        super().__init__()
-        torch.manual_seed(0)
-        self.convolution, self.seen = nn.Conv2d(3, 5, 7, 4, 3), []
-
-    def forward(self, images):
-        self.seen.append(images)
-        return self.convolution(images - images.mean(dim=(2, 3), keepdim=True)) * 10
-
-
-def sample(pixels):
-    image = torch.as_tensor(pixels, dtype=torch.uint8)
-    image = image.expand(3, -1, -1) if image.ndim == 2 else image
-    return Sample("id", image, torch.zeros(image.shape[1:], dtype=torch.uint8), tuple(image.shape[1:]))
-
-
-def noise(height, width):
-    return sample(np.random.default_rng(height * width).integers(256, size=(3, height, width)))
-
-
-@torch.no_grad()
-def predict(model, samples, inference=PROTOCOLS[0], labels=FIVE, batch_size=8, needs=()):
-    predictor = SemanticPredictor(model, labels, inference, frozenset(needs))
-    predictor.batch_size = batch_size
-    return predictor.predict(samples)
 
 
 def stretch(maps, size):
@@ -102,17 +55,6 @@ def test_every_protocol_equals_its_plain_form_whatever_the_batch(inference):
     for prediction, plain in zip(detailed, expected, strict=True):
         torch.testing.assert_close(prediction.probabilities, plain, atol=1e-4, rtol=0)
         torch.testing.assert_close(prediction.confidence, plain.amax(0), atol=1e-4, rtol=0)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("inference", PROTOCOLS)
-def test_cuda_agrees_with_the_cpu(inference, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    own = noise(256, 384)
-    (on_cpu,), (on_gpu,) = predict(Spy(), [own], inference), predict(Spy().cuda(), [own.to("cuda")], inference)
-    assert (on_gpu.labels.cpu() == on_cpu.labels).double().mean() >= 0.9999
-    on_cpu.labels = on_gpu.labels.cpu()
-    assert Confusion(FIVE).record(own.to("cuda"), on_gpu) == Confusion(FIVE).record(own, on_cpu)
 
 
 def test_the_model_sees_rgb_normalised_once_at_the_image_s_own_size():

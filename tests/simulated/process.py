@@ -41,6 +41,11 @@ def _recorded(function, *arguments):
 
 def _install():
     shortcuts.take_all(pytest.MonkeyPatch())
+    install_device()
+
+
+def install_device():
+    """In this process, for good."""
     # These look for a GPU as they are imported, and would go on to its driver.
     import lightning.pytorch  # noqa: F401
     import torchvision  # noqa: F401

@@ -19,8 +19,8 @@ def corrupted(device):
     return np.stack([image.cpu().numpy() for image in images])
 
 
-def test_every_corruption_gives_the_cpus_image(on_device):
-    images, ledger = on_device(corrupted, "cuda")
+def test_every_corruption_gives_the_cpus_image(simulated):
+    images, ledger = simulated(corrupted, "cuda")
     np.testing.assert_allclose(images, corrupted("cpu"), atol=1e-3)
     assert mps.missing(ledger) == {}
 
@@ -29,6 +29,6 @@ def test_a_robustness_run_gives_the_cpus_records(on_device, tmp_path):
     job = ["robustness", *draw_blocks(tmp_path, images=2), *MODEL, "corruptions=haze", "severities=5"]
     outcome, _ = on_device(run, *job, f"output_dir={tmp_path / 'device'}")
     assert "Device: cuda" in outcome.ok().err
-    run(*job, f"output_dir={tmp_path / 'cpu'}").ok()
+    run(*job, "trainer.accelerator=cpu", f"output_dir={tmp_path / 'cpu'}").ok()
     device, cpu = ((tmp_path / name / "corruptions/haze-5.jsonl").read_text() for name in ("device", "cpu"))
     assert device == cpu

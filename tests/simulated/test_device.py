@@ -30,9 +30,9 @@ def execute(code):
         ),
     ],
 )
-def test_what_fails_on_cuda_fails_here(on_device, code, error, message):
+def test_what_fails_on_cuda_fails_here(simulated, code, error, message):
     with pytest.raises(error, match=message):
-        on_device(execute, code)
+        simulated(execute, code)
 
 
 @pytest.mark.parametrize(
@@ -48,8 +48,8 @@ def test_what_fails_on_cuda_fails_here(on_device, code, error, message):
     ],
 )
 @pytest.mark.parametrize("mode", ["no_grad", "inference_mode"])
-def test_waits_and_bytes_are_counted(on_device, mode, code, waits, there, back):
-    traffic = on_device(execute, f"with torch.{mode}(): {code}")[1].traffic
+def test_waits_and_bytes_are_counted(simulated, mode, code, waits, there, back):
+    traffic = simulated(execute, f"with torch.{mode}(): {code}")[1].traffic
     assert (traffic.waits.total(), traffic.bytes_to_device, traffic.bytes_to_host) == (waits, there, back)
 
 
@@ -62,5 +62,5 @@ def test_waits_and_bytes_are_counted(on_device, mode, code, waits, there, back):
         ("torch.nn.AdaptiveAvgPool2d(3)(x.expand(1, 4, 4))", ["adaptive pooling between sizes that do not divide"]),
     ],
 )
-def test_what_a_mac_lacks_is_named(on_device, code, missing):
-    assert list(mps.missing(on_device(execute, code)[1])) == missing
+def test_what_a_mac_lacks_is_named(simulated, code, missing):
+    assert list(mps.missing(simulated(execute, code)[1])) == missing

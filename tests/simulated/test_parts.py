@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import torch
 
+from segharness.data.instances import InstanceTarget
 from segharness.data.rle_masks import RleMasks
 from segharness.metrics import matches
 from segharness.models.pooling import AdaptivePool
 from tests.data.test_rle_masks import SIZES, random_masks
-from tests.inference.test_semantic_inference import PROTOCOLS, Spy, noise, predict
+from tests.inference.spy import PROTOCOLS, Spy, noise, predict
 
 from . import mps
 
@@ -24,8 +25,8 @@ def labels_under(inference, device):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("inference", PROTOCOLS)
-def test_every_protocol_gives_the_cpus_labels(inference, on_device):
-    labels, ledger = on_device(labels_under, inference, "cuda")
+def test_every_protocol_gives_the_cpus_labels(inference, simulated):
+    labels, ledger = simulated(labels_under, inference, "cuda")
     assert labels == labels_under(inference, "cpu")
     assert mps.missing(ledger) == {}
 
@@ -43,6 +44,23 @@ def test_the_overlaps_of_crowded_images_equal_the_products_of_the_masks(size, on
     shared = (detections[:, None] & truth).sum((2, 3))
     assert pairs == [*map(list, shared.nonzero()), shared[shared > 0].tolist()]
     assert np.array_equal(masks, detections)
+    assert mps.missing(ledger) == {}
+
+
+def target_masks(masks):
+    target = InstanceTarget.of(RleMasks.from_masks(torch.from_numpy(masks)), torch.zeros(len(masks)))
+    return target.to("cuda", non_blocking=True).as_tensors()["masks"].cpu().numpy()
+
+
+@pytest.mark.parametrize("objects", [0, 5])
+def test_a_training_target_travels_as_runs_and_is_expanded_without_a_wait(objects, simulated):
+    masks = np.zeros((objects, 400, 30), bool)
+    for number, mask in enumerate(masks):
+        mask[number:, number : 2 * number + 1] = True
+    expanded, ledger = simulated(target_masks, masks)
+    assert np.array_equal(expanded, masks)
+    assert ledger.traffic.bytes_to_device <= masks.nbytes / 50
+    assert ledger.traffic.waits.total() == 1  # The test's own, for the result.
     assert mps.missing(ledger) == {}
 
 

@@ -1,3 +1,5 @@
+"""Models called directly, on a GPU and on the CPU."""
+
 import pytest
 import torch
 
@@ -7,8 +9,7 @@ from segharness.models.mask2former import load_mask2former
 from segharness.models.maskrcnn import load_maskrcnn
 from segharness.models.segformer import load_segformer
 from segharness.models.smp import load_smp
-
-from .tiny import save_dinov2, save_mask2former, save_segformer
+from tests.models.tiny import save_dinov2, save_mask2former, save_segformer
 
 pytestmark = pytest.mark.gpu
 
