@@ -131,7 +131,7 @@ def test_compare_tests_each_third(dark, tmp_path):
     assert rows["brightness", "low"]["low"] > rows["brightness", "high"]["high"]
     assert rows["brightness", "low"]["p_holm"] < 0.05
     reverse = run("compare", tmp_path / "perfect", root / "run").ok()
-    assert "none by condition" in reverse.out + reverse.err
+    assert "none by image condition" in reverse.out + reverse.err
 
 
 def test_a_dark_site_is_no_evidence_and_a_users_column_keeps_its_name(dark, tmp_path):

@@ -227,8 +227,8 @@ def run_warnings(runs: Sequence[Run]) -> Iterator[str]:
     measured = [run.name for run in runs if has_conditions(run.results["protocol"])]
     if measured and not has_conditions(runs[0].results["protocol"]):
         yield (
-            f"Slices are the baseline's, and {runs[0].name} has none by condition. "
-            f"Evaluate it with metrics=conditions, or put {measured[0]} first."
+            f"A comparison uses the baseline's slices, and {runs[0].name} has none by image condition. Evaluate it "
+            f"with metrics=conditions, or put {measured[0]} first."
         )
     yield from view_of(runs[0].results["protocol"]["task"]).comparison_warnings(runs)
 

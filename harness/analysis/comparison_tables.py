@@ -21,7 +21,7 @@ from .verdict import delta_cell, has_seed_interval, is_significant
 
 _METHOD = (
     "Differences are in points, with paired 95% intervals over images. p is from a paired permutation test, with "
-    "Holm's correction; the intervals are not corrected. * marks a difference that both support."
+    "Holm's correction; the intervals are not corrected. * marks a difference that is significant by both."
 )
 _BRIEF_ROWS = 12
 _CSV_COLUMNS = (
@@ -148,7 +148,8 @@ def _difference_table(
     if brief and len(shown) > _BRIEF_ROWS:
         significant = sum(map(is_significant, shown))
         notes.append(
-            f"The {_BRIEF_ROWS} clearest of {len(shown)}, of which {significant} differ. --all shows the rest."
+            f"The {_BRIEF_ROWS} clearest differences of {len(shown)}, of which {significant} are significant. --all "
+            "shows the rest."
         )
         shown = sorted(shown, key=lambda row: (isnan(row.p_value), row.p_value, -abs(row.delta)))[:_BRIEF_ROWS]
     per_class = comparison.results["per_class"]
@@ -185,7 +186,7 @@ def contrast_tables(comparison: Comparison, contrast: Contrast, brief: bool = Fa
 def contrast_notes(comparison: Comparison, contrast: Contrast) -> Iterator[str]:
     if contrast.protocol_differences:
         # Beside the scores, a bare `precision` would read as one of them.
-        changes = [re.sub("^precision ", "number format ", change) for change in contrast.protocol_differences]
+        changes = [re.sub("^precision ", "trainer.precision ", change) for change in contrast.protocol_differences]
         yield f"The protocols differ (baseline first): {format_list(changes, 20)}."
     favouring = contrast.groups_favouring
     if favouring and comparison.group:
@@ -215,10 +216,10 @@ def _holm_families(comparison: Comparison) -> str:
                 families[f"{_row_info(comparison, row).label} by {row.kind or 'class'}"] = None
     label, runs = comparison.info.label, len(comparison.contrasts)
     if runs == 1:
-        headline, scope = f"Overall {label} is a family of one test, so its p is unchanged.", "The"
+        headline, scope = f"Overall {label} is a single test, so its p needs no correction.", "The"
     else:
         headline, scope = f"Overall {label} is corrected across the {runs} comparisons.", "Within each comparison, the"
-    return f"{headline} {scope} other families are: {'; '.join(families)}." if families else headline
+    return f"{headline} {scope} correction applies separately to: {'; '.join(families)}." if families else headline
 
 
 def method_notes(comparison: Comparison) -> Iterator[str]:
@@ -230,7 +231,10 @@ def method_notes(comparison: Comparison) -> Iterator[str]:
         if all(has_seed_interval(contrast.seed_interval) for contrast in comparison.contrasts):
             yield "Intervals over images, p and * hold for these seeds only. The first table has intervals over seeds."
         else:
-            yield "Intervals over images say nothing of training noise. For that, compare a sweep over several seeds."
+            yield (
+                "Intervals over images do not include the variation between training runs. For that, compare a sweep "
+                "over several seeds."
+            )
 
 
 def comparison_blocks(comparison: Comparison, brief: bool = False, floating: bool = False) -> Iterator[Table | str]:

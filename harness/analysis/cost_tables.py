@@ -79,7 +79,7 @@ def cost_note(costs_by_name: Sequence[tuple[str, ModelCost | None]]) -> str:
         sentences.append(f"Latency and peak memory are from {next(iter(names_by_device))}.")
     else:
         devices = [f"{format_list(dict.fromkeys(names), 3)} on {device}" for device, names in names_by_device.items()]
-        sentences.append(f"Latency and peak memory do not compare, as the devices differ: {'; '.join(devices)}.")
+        sentences.append(f"Latency and peak memory are not comparable, as the devices differ: {'; '.join(devices)}.")
     if len({tuple(cost["images"]) for cost in costs}) > 1:
         sentences.append("The runs were measured on different images.")
     if partly := [name for name, cost in measured if cost["uncounted_operators"] and cost["macs"]]:

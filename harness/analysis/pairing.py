@@ -35,7 +35,8 @@ def refuse_unless_paired(baseline: Run, run: Run) -> None:
     refuse_unless_comparable(baseline, run)
     if not view_of(run.results["protocol"]["task"]).pairs_samples:
         raise UserError(
-            f"{run.name} has no score for each image to pair. To set such runs in one table, use segharness export."
+            f"{run.name} has no per-image scores for a paired test. To put such runs in one table, use segharness "
+            "export."
         )
 
 
@@ -46,7 +47,7 @@ def refuse_unless_comparable(baseline: Run, run: Run) -> None:
     require_scores(baseline)
     require_scores(run)
     if baseline_task != run_task:
-        raise UserError(f"{both} are of different tasks, {baseline_task} and {run_task}. Compare like with like.")
+        raise UserError(f"{both} are of different tasks, {baseline_task} and {run_task}. Compare runs of one task.")
     view = view_of(run_task)
     view.check_comparable(baseline, run)
     if not view.pairs_samples:

@@ -20,8 +20,8 @@ def changed_protocol(source: RunFolder, changes: Mapping[str, Any]) -> RunProtoc
     view = view_of(source.results()["protocol"]["task"])
     if view.rescore_keys and (foreign := [key for key in changes if key not in view.rescore_keys]):
         raise UserError(
-            f"{format_list(foreign)} does not apply to the {view.name} run {source.path}. "
-            f"Its records can be read under another {format_list(view.rescore_keys, 10)}."
+            f"{format_list(foreign)} does not apply to the {view.name} run {source.path}. It can be rescored with "
+            f"another {format_list(view.rescore_keys, 10)}."
         )
     return view.rescored_protocol(source, {key.partition(".")[2]: value for key, value in changes.items()})
 
@@ -43,11 +43,15 @@ def rescore(source: RunFolder, target: RunFolder, protocol: RunProtocol, command
         warning for warning in warnings_of(old_results) if warning.text not in about_old_scores
     ] + summary.warnings
     if lost := [key for key in old_results["metrics"] if key not in old_summary.scores["metrics"]]:
-        text = f"The scores of metrics.extra are left out, as only their own code reads them: {format_list(lost)}."
+        text = f"The scores of metrics.extra are left out, as rescore does not run their code: {format_list(lost)}."
         warnings.append(RunWarning("scores_left_out", text))
     if parts := [part for part in old_records[0] if part not in records[0]]:
-        text = f"The records of {format_list(parts)} do not hold under the new rules, so their scores are left out."
-        warnings.append(RunWarning("scores_left_out", f"{text} Evaluating again gives those that the rules allow."))
+        text = (
+            f"The records of {format_list(parts)} are not valid under the new settings, so their scores are left out."
+        )
+        warnings.append(
+            RunWarning("scores_left_out", f"{text} Evaluate again to get those that the new settings allow.")
+        )
     for warning in warnings:
         warn(warning.code, warning.text)
     target.bind("rescoring", {"protocol": protocol})

@@ -23,8 +23,8 @@ from .cost_tables import cost_columns, cost_note, device_phrase
 
 _CSV_FACTS = ("dataset", "split", "num_samples", "partial", "run", "error", "warnings")
 _OTHER_CLASSES = (
-    "Runs on one split differ in their classes, dataset.class_map or dataset.exclude_from_mean, so their scores do "
-    "not compare."
+    "Runs on one split differ in their classes, dataset.class_map or dataset.exclude_from_mean, so their scores are "
+    "not comparable."
 )
 
 

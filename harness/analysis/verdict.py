@@ -85,7 +85,7 @@ def verdict(name: str, baseline: str, evidence: Evidence) -> str:
         figures = f"over images: {figures}; over seeds: {seed_range}"
     if not is_significant(row):
         if no_interval_reason(evidence.images):
-            scope += f", and with {count(evidence.images, 'image')} there can be none"
+            scope += f", as a test needs more than {count(evidence.images, 'image')}"
         test_disagrees = excludes_zero(row.low, row.high) and row.p_holm <= row.p_value
         strength = "only weak" if row.p_holm <= _ALPHA or test_disagrees else "no"
         finding = f"There is {strength} evidence of a difference between {name} and {baseline}{scope} ({figures})."

@@ -50,8 +50,8 @@ def inference_phrase(inference: InferenceDescription) -> str:
     phrase = "whole images"
     if mode == "tiled":
         window, stride = inference["window"], inference["stride"]
-        overlap = "without overlap" if stride == window else f"every {stride}, {inference['blend']} blend"
-        phrase = f"tiles of {window} {overlap}"
+        overlap = "without overlap" if stride == window else f"with stride {stride}, {inference['blend']} blending"
+        phrase = f"sliding window of {window} {overlap}"
     elif mode == "resized":
         phrase = "resized to {} x {}".format(*inference["size"])
     if "short_side" in inference:
@@ -60,6 +60,8 @@ def inference_phrase(inference: InferenceDescription) -> str:
         phrase += f", long side at most {inference['max_side']}"
     if inference["scales"] != [1]:
         phrase += ", scales " + " ".join(f"{scale:g}" for scale in inference["scales"])
+        if len(inference["scales"]) > 1:
+            phrase += " (multi-scale TTA)"
     if inference["flip"]:
-        phrase += ", with flip"
+        phrase += ", flip TTA"
     return phrase

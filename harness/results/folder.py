@@ -110,11 +110,11 @@ class RunFolder:
             if holds_training != training:
                 kind = "a training run" if holds_training else "an evaluation"
                 raise UserError(
-                    f"{self.path} holds {kind}, which this command cannot go on with. Choose another output_dir."
+                    f"{self.path} holds {kind}, which this command cannot resume. Choose another output_dir."
                 )
             if not resume:
                 raise UserError(
-                    f"{self.path} holds an unfinished run. Add resume=true to go on, or choose another output_dir."
+                    f"{self.path} holds an unfinished run. Add resume=true to continue, or choose another output_dir."
                 )
         if not started:
             taken = [name for name in _OUTPUTS if (self.path / name).exists()]
@@ -158,8 +158,8 @@ class RunFolder:
                 changes += describe_changes(before[key], current[key], key)
         if changes:
             raise UserError(
-                f"Cannot resume {self.path}, because this changed since it began: {format_list(changes)}. "
-                "Restore it, or start anew in another output_dir."
+                f"Cannot resume {self.path}, because this changed since it began: {format_list(changes)}. Restore it, "
+                "or start again in another output_dir."
             )
         return [key for key in watched or {} if key in before and before[key] != current[key]]
 

@@ -41,7 +41,7 @@ def summary_blocks(results: Results) -> Iterator[Table | str]:
     if interval and interval["low"] is None:
         yield f"No interval is given. {interval['reason']}"
     elif interval:
-        yield "Brackets hold 95% intervals."
+        yield "Brackets are 95% confidence intervals."
 
 
 def _protocol_sentence(results: Results) -> str:

@@ -14,7 +14,7 @@ LEVELS = (*np.linspace(0.025, 0.9, 36).tolist(), *(1 - np.geomspace(0.1, 1e-6, 2
 _COVERAGES = (90, 75, 50)
 METRICS = {
     "ece": MetricInfo("ECE", direction="lower", prominence="secondary"),
-    **{f"accuracy_at_{share}": MetricInfo(f"accuracy, surest {share}% of pixels") for share in _COVERAGES},
+    **{f"accuracy_at_{share}": MetricInfo(f"accuracy, most confident {share}% of pixels") for share in _COVERAGES},
 }
 
 

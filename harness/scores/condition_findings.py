@@ -113,7 +113,8 @@ def condition_warnings(all_thirds: Sequence[Thirds], findings: ConditionFindings
         if thirds.kind != thirds.measure:
             yield RunWarning(
                 "condition_renamed",
-                f"The dataset has its own column {thirds.measure}, so the measured thirds are the slice {thirds.kind}.",
+                f"The dataset has its own column {thirds.measure}, so the slices by measured {thirds.measure} are "
+                f"named {thirds.kind}.",
             )
     if uncut := [thirds.measure for thirds in all_thirds if not thirds.thresholds]:
         yield RunWarning(
@@ -123,7 +124,7 @@ def condition_warnings(all_thirds: Sequence[Thirds], findings: ConditionFindings
     if blank := int(np.isnan([thirds.position for thirds in all_thirds]).any(axis=0).sum()):
         yield RunWarning(
             "condition_not_cut",
-            f"The slices by condition leave out {count(blank, 'image')} with too few pixels of data to measure.",
+            f"The slices by condition leave out {count(blank, 'image')} with too few valid pixels to measure.",
         )
     shares = [
         f"{measure} ({found['explained_by_group']:.0%})"
@@ -134,6 +135,6 @@ def condition_warnings(all_thirds: Sequence[Thirds], findings: ConditionFindings
         kind = str(findings["within"])
         yield RunWarning(
             "condition_confounded",
-            f"Conditions are confounded with {kind}, which explains much of the variance of {format_list(shares)}. "
-            f"A gap between those thirds may be a gap between {plural(kind)}.",
+            f"Conditions are confounded with {kind}, which explains much of the variance of {format_list(shares)}. A "
+            f"difference between those slices may be a difference between {plural(kind)}.",
         )

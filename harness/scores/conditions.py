@@ -12,16 +12,16 @@ PART = "conditions"
 SETTING = "condition_slices"
 """In `protocol.metrics`, this says that the records hold them."""
 PHRASES = {
-    "brightness": {"low": "darkest images", "middle": "images of middling brightness", "high": "brightest images"},
+    "brightness": {"low": "darkest images", "middle": "images of medium brightness", "high": "brightest images"},
     "contrast": {
         "low": "images of lowest contrast",
-        "middle": "images of middling contrast",
+        "middle": "images of medium contrast",
         "high": "images of highest contrast",
     },
-    "sharpness": {"low": "least sharp images", "middle": "images of middling sharpness", "high": "sharpest images"},
+    "sharpness": {"low": "least sharp images", "middle": "images of medium sharpness", "high": "sharpest images"},
     "colour_cast": {
         "low": "images with the least colour cast",
-        "middle": "images with a middling colour cast",
+        "middle": "images with a medium colour cast",
         "high": "images with the most colour cast",
     },
 }

@@ -135,7 +135,7 @@ def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:
         return Scoring([])
     if mixed := _mixed_classes(labels, cover):
         text = (
-            f"Coral cover is left out: the mapped class {mixed[0]!r} joins pixels that cover tells apart, "
+            f"Coral cover is left out: the mapped class {mixed[0]!r} merges classes that coral cover must keep apart, "
             "such as the seabed and the water. A run without the map has it."
         )
         return Scoring([], warnings=[RunWarning("scores_left_out", text)])

@@ -122,7 +122,8 @@ def _warnings(
         yield RunWarning(
             "mixed_formats",
             f"The real images are {format_list(real['formats'])} and the generated ones "
-            f"{format_list(generated['formats'])}. JPEG compression alone moves both scores: save the two sets alike.",
+            f"{format_list(generated['formats'])}. JPEG compression alone moves both scores: save both sets in the "
+            "same format.",
         )
     if real["sizes"].keys().isdisjoint(generated["sizes"]):
         yield RunWarning(
@@ -132,7 +133,7 @@ def _warnings(
         )
     shared = len(file_digests(records, "real") & file_digests(records, "generated"))
     if shared:
-        yield RunWarning("shared_files", f"Both sets hold the same file in {shared:,} cases, which lowers both scores.")
+        yield RunWarning("shared_files", f"The two sets share duplicate files ({shared:,}), which lowers both scores.")
 
 
 def score(records: Sequence[Record], protocol: RunProtocol) -> Scoring:

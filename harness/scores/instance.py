@@ -34,10 +34,10 @@ METRICS = {
         key: MetricInfo(label, prominence="detail")
         for key, label in {
             "f1_ap_ar": "harmonic mean of AP and AR",
-            "f1_ignoring_unlabelled": "F1 if detections on no label were ignored",
-            "ap_ignoring_unlabelled": "AP if detections on no label were ignored",
-            "ar_1": "AR, 1 detection an image",
-            "ar_10": "AR, 10 detections an image",
+            "f1_ignoring_unlabelled": "F1, ignoring detections on background",
+            "ap_ignoring_unlabelled": "AP, ignoring detections on background",
+            "ar_1": "AR, 1 detection per image",
+            "ar_10": "AR, 10 detections per image",
             **{f"ap_{size}": f"AP, {size} objects" for size in SIZES},
             **{f"ar_{size}": f"AR, {size} objects" for size in SIZES},
             "box_ap50": "box AP50",

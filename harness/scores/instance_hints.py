@@ -71,7 +71,7 @@ def _candidate_mappings(confusions: Counter[tuple[int, int]]) -> Iterator[tuple[
 def _remedy(protocol: RunProtocol, shift: int | None) -> str:
     inference, values = protocol["inference"], list(protocol["labels"]["values"])
     if inference.get("mode") != "saved":
-        return "check the order of the model's classes, which model.classes=[...] states."
+        return "check the order of the model's classes, and set it with model.classes=[...]."
     is_consecutive = isinstance(values[0], int) and values == list(range(values[0], values[0] + len(values)))
     saved_ids_are_values = "encoding" not in inference or (inference["encoding"] == "indices" and values[0] == 0)
     if shift and is_consecutive and saved_ids_are_values and not protocol.get("class_map"):

@@ -19,15 +19,12 @@ def condition_notes(results: Results) -> Iterator[str]:
     if not findings["tests"]:
         yield f"The images are too few or too alike{within} to tell under which condition the model is weakest."
     elif weakest is None:
-        yield (
-            f"No condition is shown to weaken the model: class for class{within}, {findings['score']} is not "
-            f"significantly lower in any of {looks}."
-        )
+        yield (f"No image condition significantly lowers {findings['score']} ({looks} tested, class by class{within}).")
     else:
         measure, level, p_value = weakest["measure"], weakest["level"], weakest["p_value"]
         significance = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
         yield (
             f"The model is weakest on the {PHRASES[measure][level]} ({findings['measures'][measure]['slice']} "
-            f"{level}): class for class{within}, its {findings['score']} is {percent(-weakest['gap'])} points lower "
-            f"than on the others ({significance}, corrected for {looks})."
+            f"{level}): compared class by class{within}, its {findings['score']} is {percent(-weakest['gap'])} points "
+            f"lower than on the others ({significance}, corrected for {looks})."
         )

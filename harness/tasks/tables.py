@@ -96,11 +96,14 @@ def interval_notes(results: Results) -> Iterator[str]:
     if interval["low"] is None:
         yield f"No interval is given. {interval['reason']}"
     elif "groups" not in results:
-        yield "Brackets hold 95% intervals: where the score could lie on other images like these."
+        yield "Brackets are 95% confidence intervals: where the score could lie on other images like these."
     else:
         kind = results["groups"]["kind"]
         over_groups = Score.of(results, headline, over="group_intervals")
-        yield f"Brackets hold 95% intervals: where the score could lie on other images from these {plural(kind)}."
+        yield (
+            "Brackets are 95% confidence intervals: where the score could lie on other images from these "
+            f"{plural(kind)}."
+        )
         if over_groups.has_interval:
             yield (
                 f"On other {plural(kind)}, {over_groups.info.label} could lie in {over_groups.interval}, as found by "
@@ -114,8 +117,8 @@ def training_notes(results: Results) -> Iterator[str]:
     """What the model was trained on."""
     leakage = results.get("exposure")
     if leakage and leakage["zero_shot"]:
-        seen = f" It saw {format_list(leakage['datasets'])}." if leakage["datasets"] else ""
-        yield f"Zero-shot: the model saw nothing of {results['protocol']['dataset']} in training or selection.{seen}"
+        seen = f" The model's data came from {format_list(leakage['datasets'])}." if leakage["datasets"] else ""
+        yield f"Zero-shot: no data of {results['protocol']['dataset']} was used for training or model selection.{seen}"
     if training := results.get("training"):
         synthetic = f" and {training['synthetic_images']:,} synthetic ones" if training["synthetic_images"] else ""
         steps = count(training["steps"], "step")

@@ -97,11 +97,14 @@ def pair_labels(path: Path, label_ids: Collection[str], image_ids: Collection[st
         with_more_folders = [tail for tail in _tails(label_id) if tail in known][:1]
         images = [label_id] if label_id in known else by_tail.get(label_id) or with_more_folders
         if len(images) > 1:
-            raise UserError(f"In labels={path}, {label_id} could be {format_list(images)}. Put it in that folder.")
+            raise UserError(
+                f"In labels={path}, {label_id} could be {format_list(images)}. Put it in the same subfolder as its "
+                "image."
+            )
         if not images:
             unpaired.append(label_id)
         elif pairs.setdefault(images[0], label_id) != label_id:
-            raise UserError(f"In labels={path}, {pairs[images[0]]} and {label_id} are both of {images[0]}. Keep one.")
+            raise UserError(f"In labels={path}, {pairs[images[0]]} and {label_id} both label {images[0]}. Keep one.")
     if not pairs:
         found = f"Its names are {format_list(label_ids, 3)}" if label_ids else "It holds none"
         raise UserError(

@@ -62,7 +62,7 @@ class Task:
         for key in self.options:
             if key not in self.option_keys:
                 hint = did_you_mean(f"metrics.{key}", [f"metrics.{name}" for name in (*self.option_keys, "extra")])
-                unused[f"metrics.{key}"] = f"no score of {self.data.name} reads it.{hint}"
+                unused[f"metrics.{key}"] = f"no metric of {self.data.name} uses it.{hint}"
         return unused
 
     def keys_to_tune(self) -> list[str]:
@@ -99,7 +99,7 @@ class Task:
 
     def objective(self, model: LoadedModel, loss: Loss, class_amounts: np.ndarray) -> Objective:
         """`class_amounts` are the training split's pixels, or objects, of each class."""
-        raise UserError(f"Models cannot be trained on {self.data.name}. Use evaluate.py.")
+        raise UserError(f"Models cannot be trained on {self.data.name}. Use segharness evaluate.")
 
     def describe_training(self, class_amounts: np.ndarray) -> CheckpointMetadata:
         """The task's part of a checkpoint's metadata."""

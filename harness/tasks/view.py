@@ -111,7 +111,7 @@ class TaskView:
             phrases.append(self.inference_phrase(protocol["inference"]))
         phrases += self.scoring_phrases(protocol)
         if "precision" in protocol:
-            phrases.append(f"number format {protocol['precision']}")
+            phrases.append(f"trainer.precision={protocol['precision']}")
         return "; ".join(phrases) + "."
 
     def check_comparable(self, baseline: Run, run: Run) -> None:
@@ -125,7 +125,7 @@ class TaskView:
 
         Refuses what the records cannot serve.
         """
-        raise UserError(f"{folder.path} is not a scored semantic or instance run, so it has no rules to change.")
+        raise UserError(f"{folder.path} is not a scored semantic or instance run, so it cannot be rescored.")
 
     def rescored_settings(self, protocol: RunProtocol, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The dotted keys with which evaluating gives the rescored `protocol`. `changes` has dotted keys too."""

@@ -74,7 +74,7 @@ def test_runs_are_paired_by_id_and_read_with_the_baselines_frequency_groups(tmp_
     assert results_of(a)["metrics"]["miou_tail"] != results_of(b)["metrics"]["miou_tail"]
     found, out = compared(tmp_path, a, b)
     assert {(row["delta"], row["high"]) for row in found["comparisons"]} == {(0, 0)}
-    assert 'number format ("32-true" against "16-mixed")' in out
+    assert 'trainer.precision ("32-true" against "16-mixed")' in out
 
 
 def test_other_samples_truth_classes_or_tasks_are_refused(tmp_path):
@@ -104,7 +104,7 @@ def test_two_images_give_a_difference_but_no_interval(tmp_path):
     found, out = compared(tmp_path, *simulated(tmp_path, (0, 2), images=2))
     assert found["comparisons"][0]["delta"] > 0
     assert found["comparisons"][0]["low"] is None
-    assert "with 2 images there can be none" in last_line(out)
+    assert "as a test needs more than 2 images" in last_line(out)
 
 
 def sweep(root, skills):

@@ -98,5 +98,5 @@ def test_the_protocol_line_names_the_model_s_cap_on_detections(tmp_path):
     paint(tmp_path / "images" / "bed1.png", [square(0, 0)])
     job = [*data, f"dataset.root={tmp_path / 'images'}", f"+model._target_={__name__}.Capped", "num_workers=0"]
     printed = run("evaluate", *job, "examples=0", f"output_dir={tmp_path / 'run'}").ok().out
-    assert "at most 100 detections an image from the model" in printed
+    assert "at most 100 detections per image from the model" in printed
     assert "no cap" not in printed

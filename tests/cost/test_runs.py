@@ -101,7 +101,7 @@ def test_tiles_and_scales_count_and_the_scores_are_as_without(data, tmp_path):
     (tmp_path / "b/results.json").write_text(json.dumps(measured))
     shown = run("compare", tmp_path / "a", tmp_path / "b", "--csv", tmp_path / "c.csv").ok().out
     assert "protocols differ" not in shown
-    assert "do not compare, as the devices differ" in " ".join(shown.split())
+    assert "are not comparable, as the devices differ" in " ".join(shown.split())
 
 
 def test_a_run_begun_without_it_is_resumed_with_it_on_two_ranks(tmp_path, forked_ranks):

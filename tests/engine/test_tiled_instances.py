@@ -138,7 +138,7 @@ def test_the_command_shows_the_model_only_tiles_and_saves_whole_masks(beds, tmp_
     outcome = run(
         "evaluate", *beds, *TILES, "inference.blend=gaussian", "save_predictions=true", f"output_dir={tmp_path / 'run'}"
     )
-    assert "tiles of 24 every 20;" in " ".join(outcome.ok().out.split())
+    assert "sliding window of 24 with stride 20;" in " ".join(outcome.ok().out.split())
     assert "inference.blend has no effect" in outcome.err
     assert set(TrainablePainter.sizes) == {(24, 24)}
     assert results_of(tmp_path / "run")["metrics"]["ap"] == 1

@@ -189,7 +189,7 @@ def test_fid_runs_share_a_table_if_their_real_images_and_extractor_are_the_same(
     for words in ("8 real images", "For b: 5 generated images", "no test for FD-DINOv2", "sets differ in size"):
         assert words in text
     assert "has no best unless" in text
-    with pytest.raises(segharness.UserError, match="no score for each image"):
+    with pytest.raises(segharness.UserError, match="no per-image scores"):
         segharness.compare(first, second)
     del second.records[0]
     with pytest.raises(segharness.UserError, match="different real images"):

@@ -90,7 +90,7 @@ def test_shares_and_totals_are_those_of_the_masks(survey):
     assert results["totals"]["depth"]["7 m"]["num_samples"] == 10
     assert {row["by"] for row in rows_of(root / "run/totals.csv")} == {"folder", "depth"}
     assert all(entry["low"] is entry["corrected"] is None for entry in results["estimates"].values())
-    assert "the model's own" in outcome.out
+    assert "uncorrected model predictions" in outcome.out
 
 
 def test_an_unreadable_file_is_listed_and_the_totals_say_that_they_lack_it(survey):
@@ -282,7 +282,7 @@ def test_from_python(survey):
     assert found.estimates["sand"]["model"] == south["estimates"]["sand"]
     assert found.records[0]["counts"] == records_of(survey[0] / "run")[12]["counts"]
     assert model.training
-    assert "no interval" in found._repr_html_()
+    assert "no confidence interval" in found._repr_html_()
 
 
 def test_confidence_is_the_mean_top_probability_of_the_image_without_padding(tmp_path):

@@ -116,7 +116,7 @@ def test_a_semantic_report_opens_offline_sorts_and_keeps_names_as_text(tmp_path,
     assert page.locator(".gallery img").count() == 8 * 4
     check_image_table(page, truths, predictions)
     check_viewer(page)
-    assert "is taken for =1+1" in page.inner_text("main")
+    assert "is predicted as =1+1" in page.inner_text("main")
     table = page.locator("table").first
     expected = sorted(AWKWARD, key=lambda name: results["per_class"][name]["iou"])
     expected = [name.replace("\x1b", "\\x1b") + " †" for name in expected]
@@ -153,10 +153,10 @@ def test_an_instance_report_shows_curves_errors_and_crops(tmp_path, visit):
 
     assert "91.67 [" in page.inner_text(".card")
     assert section("Precision and recall").locator("img").count() == 3
-    assert section("On no label").locator("img").count() == 1
+    assert section("Detections on background").locator("img").count() == 1
     assert section("Errors").locator("table").first.locator("td:nth-child(2)").all_inner_texts() == list("11000")
     assert AWKWARD[0] in section("Classes").inner_text()
-    assert ', score 0.80, in image "0' in section("On no label").inner_text()
+    assert ', score 0.80, in image "0' in section("Detections on background").inner_text()
     # F1, objects, detections, missed, and the four kinds of false detection.
     assert page.evaluate(SHOWN_ROWS)[0][1:] == ["50.0", *"2211000"]
     section("Examples").get_by_role("button", name="prediction").first.click()

@@ -65,15 +65,15 @@ def test_nor_does_it_in_a_comparison_of_robustness():
 def test_the_footnote_names_the_families_that_were_corrected(runs):
     comparison = compare_settings([Setting(name, [run]) for name, run in zip("abc", runs, strict=False)])
     assert (
-        "Overall mIoU is corrected across the 2 comparisons. Within each comparison, the other families are: the other "
-        "overall scores, shown or not; the frequency groups; IoU by class; mIoU by site."
+        "Overall mIoU is corrected across the 2 comparisons. Within each comparison, the correction applies separately "
+        "to: the other overall scores, shown or not; the frequency groups; IoU by class; mIoU by site."
     ) in list(method_notes(comparison))
     families = [[contrast.rows[0] for contrast in comparison.contrasts]]
     families += [comparison.contrasts[0].family(name) for name in ("overall", "frequency", "class", "slice")]
     for family in families:
         np.testing.assert_array_equal([row.p_holm for row in family], holm([row.p_value for row in family]))
     contrast = replace(comparison.contrasts[0], protocol_differences=['precision ("32-true" against "16-mixed")'])
-    assert "number format (" in next(contrast_notes(comparison, contrast))
+    assert "trainer.precision (" in next(contrast_notes(comparison, contrast))
 
 
 def test_what_rounds_to_zero_has_no_sign():

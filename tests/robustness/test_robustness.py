@@ -157,7 +157,7 @@ def test_compare_says_which_model_holds_up_better(blocks, scored, tmp_path, miss
     plain, adapting = scored[0], tmp_path / "adapting"
     robustness(adapting, *blocks[1], *GRID, "severities=[2,3,5]", "+model.adapts=true", "examples=0")
     outcome = run("compare", plain, adapting, "--output-dir", tmp_path / "both").ok()
-    assert "adapting holds up better than plain" in outcome.out
+    assert "adapting is more robust than plain" in outcome.out
     assert "Left out" in outcome.err
     (contrast,) = json.loads((tmp_path / "both/comparison.json").read_text())["robustness"]
     gap, images = contrast["overall"]["rpc"], np.arange(8)
@@ -169,7 +169,7 @@ def test_compare_says_which_model_holds_up_better(blocks, scored, tmp_path, miss
     assert (gap["delta"]["low"], gap["delta"]["high"]) == pytest.approx(student(difference, images))
     assert gap["p_value"] == pytest.approx(2 * stats.t.sf(abs(value / error), 7))
     assert len(list((tmp_path / "both").iterdir())) == 5
-    assert "adapting holds up better than plain" in segharness.compare_robustness(adapting, plain).verdict
+    assert "adapting is more robust than plain" in segharness.compare_robustness(adapting, plain).verdict
     assert segharness.compare_robustness(plain, plain).verdict.count("no evidence") == 2
     mixed = run("compare", plain / "results.json", adapting, "--json", tmp_path / "clean.json").ok()
     assert "only the clean scores are compared" in mixed.err

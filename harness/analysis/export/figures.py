@@ -81,7 +81,7 @@ def _robustness_figures(methods: Sequence[Setting]) -> Iterator[NamedFigure]:
     try:
         plot = compared_curves(compare_runs(runs))
     except UserError as error:
-        warn("not_written", f"The methods' curves are not set in one plot. {error}")
+        warn("not_written", f"The methods' curves cannot be drawn in one plot. {error}")
         return
     assert plot.drawing is not None
     yield NamedFigure("corruptions", plot.drawing, plot.caption)

@@ -99,7 +99,7 @@ class MethodTable:
             with_sd = " ± standard deviation" if any(score.uncertainty.startswith("±") for score in scores) else ""
             yield f"Mean{with_sd} over {max(seeds) if len(seeds) == 1 else 'the'} seeds."
         if any(score.has_interval for score in scores):
-            yield f"Brackets hold 95% intervals over {self._over}."
+            yield f"Brackets are 95% confidence intervals over {self._over}."
         if any(score.bold for score in scores):
             yield f"The best in each column{' of scores' if self._has_cost else ''} is bold."
             yield from self._tie_notes(scores)
@@ -129,9 +129,9 @@ class MethodTable:
             over_groups = "" if self.groups is None else f" or over {self._over}"
             over_seeds = ", or by Welch's interval over seeds" if with_seeds else ""
             yield (
-                f"{CLOSE_MARK} marks a score that cannot be told from the best at the 5% level, by a paired "
-                "permutation test (Holm's correction within the column) or paired interval over images"
-                f"{over_groups}{over_seeds}."
+                f"{CLOSE_MARK} marks a score that is not significantly different from the best at the 5% level, by a "
+                "paired permutation test (Holm's correction within the column) or paired interval over "
+                f"images{over_groups}{over_seeds}."
             )
         if untested:
             yield f"There is no test for {format_list(untested, 10)}."

@@ -32,7 +32,7 @@ class _Wording(NamedTuple):
     differ: str
 
 
-_RPC = _Wording("rPC", "{} holds up better than {}", "{} and {} differ in how well they hold up")
+_RPC = _Wording("rPC", "{} is more robust than {}", "{} and {} differ in robustness")
 _MPC = _Wording("mPC", "{} scores higher under corruption than {}", "{} and {} score differently under corruption")
 
 

@@ -17,9 +17,10 @@ from .curves import Curve, curves_plot
 from .tables import SHARE, as_score
 
 _METHOD = (
-    "Differences are the run minus the baseline, paired by image. Brackets hold 95% jackknife intervals, and p is from "
-    "a t-test on the same standard error, after Holm's correction; the intervals are not corrected. A run's rPC by "
-    "corruption is one family of tests, and by severity another. Each overall score is corrected across the runs."
+    "Differences are the run minus the baseline, paired by image. Brackets are 95% jackknife confidence intervals, "
+    "and p is from a t-test on the same standard error, after Holm's correction; the intervals are not corrected. The "
+    "correction applies separately to a run's rPC by corruption and by severity. Each overall score is corrected "
+    "across the runs."
 )
 
 

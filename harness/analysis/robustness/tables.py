@@ -74,8 +74,8 @@ def drop_table(summary: RobustnessResults) -> Table:
         ["corruption", *summary["by_severity"]],
         rows,
         f"The drop in {info.label} at each severity",
-        "The clean score minus the corrupted one, paired by image. Each interval stands alone, without a correction "
-        "for their number.",
+        "The clean score minus the corrupted one, paired by image. The intervals are not corrected for multiple "
+        "comparisons.",
     )
 
 
@@ -99,11 +99,11 @@ def class_table(summary: RobustnessResults, results: Results, brief: bool = Fals
         marked_name = class_name(name, results["per_class"][name])
         rows.append([marked_name, failure, Score(scores["clean"]), *by_severity, as_score(scores["kept"])])
     label = class_score_label(results, summary["class_metric"])
-    note = f"A class fails at the lowest severity at which a corruption takes over half of its clean {label}."
+    note = f"A class fails at the lowest severity at which a corruption costs more than half of its clean {label}."
     if not brief:
         note += (
-            " The severities hold means over the corruptions. Left out are classes that are absent, are in no mean, or "
-            f"have a clean {label} under {100 * LEAST_CLEAN_SCORE:g}."
+            " Each severity shows the mean over the corruptions. Left out are classes that are absent, are excluded "
+            f"from the mean, or have a clean {label} under {100 * LEAST_CLEAN_SCORE:g}."
         )
     if any(results["per_class"][name].get("few_images") for name, _ in classes):
         note += f" {FEW_IMAGES_NOTE}"
@@ -125,7 +125,7 @@ def interval_sentences(summary: RobustnessResults, results: Results) -> Iterator
     if overall["score"]["low"] is None:
         yield f"No interval is given. {results['intervals'][summary['metric']].get('reason', '')}".rstrip()
         return
-    yield "Brackets hold 95% intervals: where the figure could lie on other images like these."
+    yield "Brackets are 95% confidence intervals: where the figure could lie on other images like these."
     if (mpc := over_groups(overall["score"], info_of_metric(summary))).has_interval:
         kind, rpc = plural(results["groups"]["kind"]), over_groups(overall["kept"])
         yield f"On other {kind}, mPC could lie in {mpc.interval}, and rPC in {rpc.interval or 'any range'}."

@@ -67,9 +67,9 @@ def distance_table(results: ImageSetsResults) -> Table:
     notes = [f"{names['kid']} is the mean over {kid['subsets']:,} subsets of {kid['subset_size']:,} images."]
     if yardstick := results["yardstick"]:
         sizes = f"{yardstick['images']:,} and {yardstick['images']:,}"
-        for side, title in [("generated", "generated to real"), ("real", "real to real (yardstick)")]:
+        for side, title in [("generated", "generated to real"), ("real", "real to real (baseline)")]:
             rows.append((title, sizes, *(Score(yardstick[side][key], info=info_of(results, key)) for key in names)))
-        notes.append("The last two rows have sets of one size, so they compare.")
+        notes.append("The last two rows use sets of equal size, so they are comparable.")
     if names["fid"] != "FID":
-        notes.append("These are not Inception's FID and KID, and do not compare with them.")
+        notes.append("These are not Inception's FID and KID, and are not comparable with them.")
     return Table(["distance", "images", *names.values()], rows, note="\n".join([*notes, DISTANCE_CAVEAT]), left=2)

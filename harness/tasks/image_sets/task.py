@@ -40,9 +40,9 @@ class ImageSetsTask(Task):
         about_classes = ("model.classes", "model.class_map", "model.trained_on", "dataset.palette")
         return {
             **super().unused_settings(),
-            **dict.fromkeys([*about_classes, *self.data.options.class_keys], "FID and KID know no classes"),
+            **dict.fromkeys([*about_classes, *self.data.options.class_keys], "FID and KID use no classes"),
             **dict.fromkeys(["dataset.soft_edges", "dataset.check_grids"], "FID and KID read no masks"),
-            "dataset.check_bands": "a feature extractor states no bands that it was trained on",
+            "dataset.check_bands": "a feature extractor has no record of its training bands to check",
             "examples": "a report on FID and KID shows no examples",
         }
 

@@ -12,14 +12,14 @@ from ...scores.instance_errors import f1_scores
 from ..image_table import headline_table
 
 _FALSE_DETECTIONS = {
-    "no_label": "on no label",
+    "no_label": "on background",
     "poor_outline": "poor outline",
     "wrong_class": "wrong class",
     "duplicate": "duplicate",
 }
 _NOTE = (
-    "F1 is in %, of one image alone, and undefined without objects or detections. The rest are counts, at the run's "
-    "thresholds. A class keeps the images in which it is labelled or detected."
+    "F1 is in %, per image, and undefined without objects or detections. The rest are counts, at the run's "
+    "thresholds. Choosing a class shows only the images in which it is labelled or detected."
 )
 
 

@@ -87,19 +87,19 @@ def _review_section(results: InstanceResults, crops: Sequence[Example], folder: 
     """The detections that touch no label: as crops, or as a table if the run saved no pictures."""
     review = results["review"]
     summary = (
-        f"Confident detections that touch no label: {review['total']:,}. They count as false, but some may be real "
-        "objects that were never labelled. These are the most confident."
+        f"Confident detections that overlap no labelled object: {review['total']:,}. They count as false positives, "
+        "but some may be real objects that were never labelled. These are the most confident."
     )
     if crops:
         classes = {(detection["id"], detection["detection"]): detection["class"] for detection in review["detections"]}
         pictures = [_crop_picture(crop, classes[crop["id"], crop["detection"]], folder) for crop in crops]
-        return Section("On no label", [summary, Gallery(pictures, columns=6)])
+        return Section("Detections on background", [summary, Gallery(pictures, columns=6)])
     rows = []
     for detection in review["detections"][:_MAX_REVIEW_ROWS]:
         box = ", ".join(f"{side:z.0f}" for side in detection["box"])
         rows.append((detection["id"], detection["class"], box, detection["score"]))
     table = Table(["image id", "class", "box: x, y, width, height", "score"], rows, left=3)
-    return Section("On no label", [summary, table])
+    return Section("Detections on background", [summary, table])
 
 
 def report_sections(results: InstanceResults, folder: RunFolder) -> Iterator[Section]:

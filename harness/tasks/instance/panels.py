@@ -17,7 +17,7 @@ STATUS_STYLES = {
     "found": ("right", BLUE),
     "correct": ("right", BLUE),
     "missed": ("missed", VERMILION),
-    "no_label": ("on no label", YELLOW),
+    "no_label": ("on background", YELLOW),
     "poor_outline": ("poor outline", PURPLE),
     "wrong_class": ("wrong class", GREEN),
     "duplicate": ("duplicate", "#ffffff"),

@@ -66,7 +66,7 @@ def _per_class_plot(results: InstanceResults) -> Picture:
     recall, by_class = results["pr_curves"]["recall"], results["pr_curves"]["per_class"]
     commonest_first = sorted(by_class, key=lambda name: -results["per_class"][name]["support"])
     shown = {name: by_class[name] for name in commonest_first[: len(COLOURS)]}
-    which = "each class" if len(shown) == len(by_class) else f"the {len(shown)} commonest classes"
+    which = "each class" if len(shown) == len(by_class) else f"the {len(shown)} most common classes"
     caption = f"Precision against recall at mask IoU 0.50, for {which}."
     return plot(partial(_draw_precision_recall, recall, shown), caption, name="precision-recall-by-class")
 

@@ -13,7 +13,7 @@ _FALSE_POSITIVE_KINDS = {
     "duplicate": "duplicate",
     "poor_outline": "poor outline",
     "wrong_class": "wrong class",
-    "no_label": "touching no label",
+    "no_label": "on background",
 }
 
 
@@ -115,14 +115,14 @@ def density_table(results: InstanceResults) -> Table:
         (density, scores["images"], Score.of(scores, "precision"), Score.of(scores, "recall"))
         for density, scores in results["by_density"].items()
     ]
-    return Table(["objects an image", "images", "precision", "recall"], rows)
+    return Table(["objects per image", "images", "precision", "recall"], rows)
 
 
 def error_table(results: InstanceResults) -> Table:
     false_positives = results["false_positives"]
     errors = {
         "missed: an object that no detection matches": results["counts"]["missed"],
-        "on no label: a detection that touches no object": false_positives["no_label"],
+        "on background: a detection that overlaps no labelled object": false_positives["no_label"],
         "poor outline: it overlaps an object too little": false_positives["poor_outline"],
         "wrong class: it matches an object of another class": false_positives["wrong_class"],
         "duplicate: its object was already found": false_positives["duplicate"],
@@ -137,22 +137,22 @@ def findings(results: InstanceResults) -> Iterator[str]:
     counts, metrics, error = results["counts"], results["metrics"], results["count_error"]
     bias = score_text(MetricInfo(unit="", digits=1), error["mean"], signed=True)
     yield (
-        f"Found {counts['true_positives']:,} of {count(counts['objects'], 'object')}. The count is off by "
-        f"{error['mean_absolute']:.1f} an image, with a bias of {bias}."
+        f"Found {counts['true_positives']:,} of {count(counts['objects'], 'object')}. The count per image has a mean "
+        f"absolute error of {error['mean_absolute']:.1f} and a bias of {bias}."
     )
     if counts["false_positives"]:
         kinds = [f"{number:,} {_FALSE_POSITIVE_KINDS[kind]}" for kind, number in results["false_positives"].items()]
         yield f"{count(counts['false_positives'], 'false positive')}: {', '.join(kinds)}."
     if results["review"]["total"]:
         yield (
-            f"If those touching no label were ignored, F1 would be {percent(metrics['f1_ignoring_unlabelled'])} "
-            f"and AP {percent(metrics['ap_ignoring_unlabelled'])}. They may be objects that the labels miss: "
-            "results.json lists them under `review`."
+            f"If those on background were ignored, F1 would be {percent(metrics['f1_ignoring_unlabelled'])} and AP "
+            f"{percent(metrics['ap_ignoring_unlabelled'])}. They may be unlabelled objects: results.json lists them "
+            "under `review`."
         )
     if best := results["f1_curve"]["best"]:
         split = results["protocol"]["split"]
         if split == "val":
             caveat = "That F1 is optimistic here, but the threshold is the one to use on the test split."
         else:
-            caveat = f"That is tuned on the test set (the {split} split), so it is optimistic."
+            caveat = f"That threshold is tuned on the scored split ({split}), so this F1 is optimistic."
         yield f"The best F1 is {percent(best['f1'])}, at a score threshold of {best['threshold']}. {caveat}"

@@ -77,8 +77,9 @@ class InstanceTask(Task):
             )
         if inference.resizes or inference.augmentations != InferenceSettings().augmentations:
             raise UserError(
-                "Instance models see whole images or tiles, without resizing, flips or scales. Leave out those "
-                "inference settings. Mask R-CNN's own input size is model.min_size and model.max_size."
+                "Instance models run on whole images or tiles, without resizing or test-time augmentation (flips, "
+                "scales). Leave out those inference settings. Mask R-CNN's own input size is model.min_size and "
+                "model.max_size."
             )
         agnostic = self.rules.class_agnostic
         if getattr(model.module, "truth_prompts", None) is not None:
@@ -118,7 +119,7 @@ class InstanceTask(Task):
         if not model.is_live and not has_detections:
             raise UserError(
                 f"metrics.score_threshold=val needs results for the validation images, and {model.module.path} has "
-                f"none. Add them to it, and start anew in another output_dir. {BY_HAND}"
+                f"none. Add them to it, and start again in another output_dir. {BY_HAND}"
             )
         if self._best_threshold(records) is None:
             warn(

@@ -69,7 +69,7 @@ class InstanceView(TaskView):
 
     def inference_phrase(self, inference: InferenceDescription) -> str:
         if inference["mode"] == "tiled" and inference["stride"] != inference["window"]:
-            return f"tiles of {inference['window']} every {inference['stride']}"
+            return f"sliding window of {inference['window']} with stride {inference['stride']}"
         return super().inference_phrase(inference)
 
     def current_wording(self, warning: str) -> str:
@@ -81,10 +81,10 @@ class InstanceView(TaskView):
             return []
         caps = []
         if settings["max_detections"] is not None:
-            caps.append(f"at most {count(settings['max_detections'], 'detection')} an image and class")
+            caps.append(f"at most {count(settings['max_detections'], 'detection')} per image and class")
         model_cap = protocol.get("model_settings", {}).get("max_detections")
         if model_cap is not None:
-            model_input = "a tile" if protocol["inference"]["mode"] == "tiled" else "an image"
+            model_input = "per tile" if protocol["inference"]["mode"] == "tiled" else "per image"
             caps.append(f"at most {count(model_cap, 'detection')} {model_input} from the model")
         threshold = f"score at least {settings['score_threshold']:g}"
         if tuning := tuning_of(protocol):
@@ -135,7 +135,9 @@ class InstanceView(TaskView):
             protocol = cast(RunProtocol, {key: value for key, value in protocol.items() if key != "tuning"})
         before, rules = MatchSettings.of(protocol["metrics"]), MatchSettings.of({**protocol["metrics"], **changes})
         if before.class_agnostic and not rules.class_agnostic:
-            raise UserError(f"{folder.path} ignored classes, so its records cannot tell them. Evaluate again.")
+            raise UserError(
+                f"{folder.path} ignored classes, so it stored none. Evaluate again without metrics.class_agnostic=true."
+            )
         if rules.box_ap and not before.box_ap:
             raise UserError(f"The records of {folder.path} lack the labels' boxes. Evaluate with metrics.box_ap=true.")
         labels = instance.ANY_OBJECT.describe() if rules.class_agnostic else protocol["labels"]

@@ -14,8 +14,8 @@ from ...scores.statistic import ratio
 from ..image_table import headline_table
 
 _NOTE = (
-    "Scores are in %, each of one image alone, so their mean is not the run's. The largest error is the confusion with "
-    "the most pixels. A class keeps the images in which it is labelled or predicted."
+    "Scores are in %, per image, so their mean is not the run's score. The largest error is the confusion with the "
+    "most pixels. Choosing a class shows only the images in which it is labelled or predicted."
 )
 
 

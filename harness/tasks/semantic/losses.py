@@ -24,7 +24,8 @@ def class_weights(setting: str | Sequence[float], pixels: np.ndarray) -> np.ndar
         return weights / weights.mean()
     if len(setting) != len(pixels):
         raise UserError(
-            f"loss.class_weights has {len(setting)} entries for {count(len(pixels), 'class')}. Give one each."
+            f"loss.class_weights has {len(setting)} entries for {count(len(pixels), 'class')}. Give one weight per "
+            "class."
         )
     return np.array(setting, np.float64)
 
@@ -53,7 +54,7 @@ class UserLoss(nn.Module):
         if self.weight_count is not None and self.weight_count != logits.shape[1]:
             raise UserError(
                 f"loss.weight has {count(self.weight_count, 'value')}, but the loss gets "
-                f"{count(logits.shape[1], 'output')}. Give one each."
+                f"{count(logits.shape[1], 'output')}. Give one weight per class."
             )
         _move_plain_tensors(self.function, logits.device)
         loss = self.function(logits, target.masked_fill(target == IGNORED, self.ignored))

@@ -32,11 +32,11 @@ def _commonest_confusions(matrix: np.ndarray, names: list[str]) -> Table | str:
     for flat_index in largest_first(errors)[:_MAX_CONFUSIONS]:
         truth, predicted = np.unravel_index(flat_index, errors.shape)
         pixels = errors[truth, predicted]
-        description = f"{percent(pixels / matrix[truth].sum())}% of {names[truth]} is taken for {names[predicted]}"
+        description = f"{percent(pixels / matrix[truth].sum())}% of {names[truth]} is predicted as {names[predicted]}"
         rows.append((description, Score(pixels / errors.sum())))
     if not rows:
         return "No pixel is wrong."
-    return Table(["the commonest confusions", "% of all errors"], rows)
+    return Table(["the most common confusions", "% of all errors"], rows)
 
 
 def _confusion_section(results: SemanticResults) -> Section:

@@ -124,9 +124,9 @@ def confusion_plot(matrix: np.ndarray, names: Sequence[str]) -> Picture:
     cell_size = float(np.clip(4 / len(columns), 0.185, 0.7))
     width = max(margin + 0.85 + cell_size * len(columns), 4.5)
     height = margin * 0.75 + 0.3 + max(cell_size * len(rows), 1.5)
-    caption = "Where each class's pixels went, from the commonest class to the rarest. A row adds up to 100%."
+    caption = "The confusion matrix, from the most common class to the rarest. A row adds up to 100%."
     if len(rows) < len(labelled):
-        caption += f" Only the {len(rows)} commonest are shown."
+        caption += f" Only the {len(rows)} most common are shown."
     min_width = margin + 0.85 + len(columns) * (0.24 if len(rows) <= _MAX_ANNOTATED_CLASSES else 0.165)
     draw = partial(_draw_matrix, shares, labels[: len(rows)], labels, margin)
     return plot(draw, caption, (width, height), "confusion", min_width)
@@ -146,13 +146,15 @@ def _draw_reliability(bins: Sequence[CalibrationBin], axes: Any) -> None:
 
 
 def reliability_plot(results: SemanticResults) -> Picture:
-    caption = f"Reliability. ECE is {Score.of(results, 'ece')}. Points below the diagonal are overconfident."
+    caption = f"Reliability diagram. ECE is {Score.of(results, 'ece')}. Points below the diagonal are overconfident."
     return plot(partial(_draw_reliability, results["calibration"]["bins"]), caption, name="reliability")
 
 
 def _draw_coverage(curve: CoverageCurve, axes: Any) -> None:
     axes.plot(100 * np.array(curve["coverage"]), 100 * np.array(curve["accuracy"]), color=BLUE, clip_on=False)
-    axes.set(xlim=(0, 100), ylim=(None, 100), xlabel="coverage: pixels kept, %", ylabel="accuracy on those, %")
+    axes.set(
+        xlim=(0, 100), ylim=(None, 100), xlabel="coverage: pixels kept, %", ylabel="accuracy on the pixels kept, %"
+    )
     clip_score_axis(axes)
 
 

@@ -36,7 +36,10 @@ def mapped_protocol(protocol: RunProtocol, changes: Mapping[str, Any]) -> RunPro
     """`changes` may hold a `class_map`, which starts from the classes that the run scored, and `exclude_from_mean`."""
     before = labels_of(protocol)
     if before.class_map and "class_map" in changes and changes["class_map"] is None:
-        raise UserError("The records hold only the mapped classes, so rescore cannot undo their map. Evaluate again.")
+        raise UserError(
+            "The run stored only the classes after its dataset.class_map, so rescore cannot undo that map. Evaluate "
+            "again."
+        )
     excluded = (changes["exclude_from_mean"] or []) if "exclude_from_mean" in changes else None
     mapping = ClassMapping.of(before, changes.get("class_map"), excluded)
     if mapping.labels == before:

@@ -64,7 +64,10 @@ def class_table(results: SemanticResults, brief: bool = False) -> Table:
     with_interval = ["iou"] if brief else ["iou", "boundary_iou"]
     labels = [class_score_label(results, key) for key in keys]
     ranked_by = results["frequency_groups"]["ranked_by"]
-    note = f"Head, middle and tail are thirds by pixels in the {ranked_by}. {few_images_note(results)}".strip()
+    note = (
+        f"Head, middle and tail are the most to least common thirds of the classes, by pixels in the {ranked_by}. "
+        f"{few_images_note(results)}".strip()
+    )
 
     def row_of(name: str, scores: ClassScores) -> list[Cell]:
         cells = [class_score(scores, key, key in with_interval) for key in keys]

@@ -66,7 +66,7 @@ class SemanticTask(Task):
         except LabelMismatch as error:
             raise LabelMismatch(f"{error} {fact}") from error
         if model.metadata.get("dataset") == self.data.name and trained_map != class_map_text(mapping.labels):
-            warn("other_class_map", f"{fact} This run scores them under another map, or none.")
+            warn("other_class_map", f"{fact} This run scores them with a different dataset.class_map, or none.")
         return channels
 
     def describe(self, model: LoadedModel) -> dict[str, Any]:

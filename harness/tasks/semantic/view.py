@@ -111,8 +111,8 @@ class SemanticView(TaskView):
             )
         if len({str(results["frequency_groups"]) for results in all_results}) > 1:
             yield (
-                "The runs rank the classes differently. A comparison reads all of them with the baseline's head, "
-                "middle and tail, while a run's own scores, and an export, have its own."
+                "The runs rank the classes by frequency differently. A comparison uses the baseline's head, middle "
+                "and tail classes for all runs, while a run's own scores, and an export, use that run's."
             )
 
     def rescored_protocol(self, folder: RunFolder, changes: Mapping[str, Any]) -> RunProtocol:

@@ -70,7 +70,7 @@ def _cards(results: PredictResults) -> Iterator[Card]:
         name + unit: results["estimates"][name] for name in largest_first(results["estimates"])[:_CARDS]
     }
     for name, entry in estimates.items():
-        note = "corrected with labels" if is_corrected(results) else "the model's own"
+        note = "corrected with labels" if is_corrected(results) else "uncorrected"
         yield Card(name, best_score(results, entry), note + (", on few images" if entry["few_images"] else ""))
 
 
@@ -86,13 +86,15 @@ def _sections(results: PredictResults, records: Sequence[ImageRecord], folder: R
     if len(records) > 1 and (galleries := _galleries(prediction["least_confident"], folder)):
         measure = "score of their objects" if prediction["unit"] == "objects" else "probability of the predicted class"
         text = (
-            f"The least confident images, by the mean {measure}. Check these by eye. They are no random subset, so "
-            "labels for them do not serve the corrected estimate. A model can also be confident and wrong."
+            f"The least confident images, by the mean {measure}. Check these by eye. They are not a random subset, so "
+            "do not use labels for them in the corrected estimate. A model can also be confident and wrong."
         )
         yield Section("To check", [text, *galleries])
     if prediction["unreadable"]:
         rows = [(entry["id"], entry["error"]) for entry in prediction["unreadable"]]
-        yield Section("Unreadable", ["Every total and estimate lacks these.", Table(["id", "cause"], rows, left=2)])
+        yield Section(
+            "Unreadable", ["These are left out of every total and estimate.", Table(["id", "cause"], rows, left=2)]
+        )
     yield provenance_section(results)
 
 
@@ -161,7 +163,7 @@ def _course_plot(
         add_legend_above(axes, drawn, list(map(shorten_label, lines)))
 
     pooled = f"pooled over {step} frames" if step > 1 else "in each frame"
-    return plot(draw, f"{file}: the model's own figures, {pooled}.", (FULL[0], 3.0), f"{Path(file).stem} {label}")
+    return plot(draw, f"{file}: uncorrected model predictions, {pooled}.", (FULL[0], 3.0), f"{Path(file).stem} {label}")
 
 
 def _galleries(shown: Sequence[Shown], folder: RunFolder) -> list[Gallery]:

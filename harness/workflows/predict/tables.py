@@ -53,25 +53,25 @@ def trust_sentence(results: PredictResults) -> str:
     labelled = prediction["labelled"]
     if labelled is None or not is_corrected(results):
         return (
-            "These figures are the model's own. They have no interval, since the model's bias is unknown and no "
-            "number of images removes it. To correct it, label the random subset in to_label.csv, and run again with "
-            "labels=DIR resume=true."
+            "These figures are uncorrected model predictions. They have no confidence interval, since the model's "
+            "bias is unknown and more images do not remove it. To correct it, label the random subset in "
+            "to_label.csv, and run again with labels=DIR resume=true."
         )
     images, population = len(labelled["amounts"]), labelled["population"]
     if images == population:
         return "Every image has labels, so the corrected figures are those of the labels, and are exact."
     drawn = "These are the ones that were drawn" if labelled["as_listed"] else "These are not the ones that were drawn"
     return (
-        f"The corrected figures use labels for {images:,} of the {population:,} images. Their 95% "
-        f"intervals are for what labelling all would give, and hold only if the labelled images are a random subset. "
-        f"{drawn} for to_label.csv."
+        f"The corrected figures use labels for {images:,} of the {population:,} images. Their 95% confidence "
+        "intervals are for the value that labelling every image would give, and hold only if the labelled images are "
+        f"a random subset. {drawn} for to_label.csv."
     )
 
 
 def _estimate_table(results: PredictResults, estimates: Mapping[str, Estimate], names: list[str], title: str) -> Table:
     info, corrected = info_of_unit(results), is_corrected(results)
     has_areas = any("square_metres" in entry for entry in estimates.values())
-    header = [title, "model's own", *(["corrected", "labels alone"] if corrected else [])]
+    header = [title, "uncorrected", *(["corrected", "labels alone"] if corrected else [])]
     header += ["model's count"] * (not info.is_percent) + ["model's area, m²"] * has_areas
     rows = []
     for name in names:
@@ -87,8 +87,8 @@ def _estimate_table(results: PredictResults, estimates: Mapping[str, Estimate], 
     note = ""
     if any(estimates[name]["few_images"] for name in names):
         note = (
-            f"{_FLAG} rests on few labelled images (under {FEW_IMAGES}, counted by how evenly they hold it), so its "
-            "intervals miss more often than they say. Label more, which a larger subset= lists."
+            f"{_FLAG} rests on few labelled images (under {FEW_IMAGES}, as an effective sample size), so its "
+            "intervals may be too narrow. Label more images: a larger subset=N lists them in to_label.csv."
         )
     return Table(header, rows, note=note, bar=(2 if corrected else 1) if info.is_percent else None)
 
@@ -125,4 +125,4 @@ def totals_tables(results: PredictResults, most_rows: int | None = None) -> Iter
             for value, totals in by_value.items()
         ]
         header = [kind, "images", *(["unreadable"] if lacks else []), *(f"{name} cover" for name in kinds), *names]
-        yield Table(header, rows, note="The model's own figures. totals.csv has every class.")
+        yield Table(header, rows, note="Uncorrected model predictions. totals.csv has every class.")
