@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import products
 from .convolution import BatchNorm, Convolution, Pair
@@ -26,7 +27,7 @@ class _Deferred:
     """A convolution that waits for the model's next call, in case that is a batch norm to fold into it.
 
     The model holds a placeholder, which is filled before any other call of torch. Until then it has no elements, so
-    that native code which reads it unseen fails, and cannot compute with wrong numbers.
+    that native code which reads it unseen cannot compute with wrong numbers.
     """
 
     convolution: Convolution
@@ -45,12 +46,20 @@ class _Deferred:
             normalised.set_(self.activation(maps) if self.activation else maps)  # type: ignore[call-overload]
 
 
+class _Tripwire(TorchDispatchMode):
+    """Set while a convolution waits. An operator that runs then comes from native code, which is not intercepted."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        raise RuntimeError(f"native code calls {func} straight after a convolution")
+
+
 class Interception(TorchFunctionMode):
     """For one forward pass without gradients. A call that no fast kernel fits goes to torch unchanged."""
 
     def __init__(self) -> None:
         super().__init__()
         self._deferred: _Deferred | None = None
+        self._tripwire = ExitStack()
         self._guard = LayoutGuard()
         self._kernels: dict[Any, Callable[..., Tensor | None]] = {torch.conv2d: self._defer_convolution}
         if products.prefers_onednn():
@@ -58,12 +67,19 @@ class Interception(TorchFunctionMode):
 
     def __exit__(self, error_type: Any, *details: Any) -> None:
         super().__exit__(error_type, *details)
+        self._tripwire.close()
         # Also after an error, as the model may have stored the placeholder.
         with nullcontext() if error_type is None else suppress(RuntimeError):
             self._fill()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        self._tripwire.close()
+        result = self._call(func, args, kwargs or {})
+        if self._deferred:
+            self._tripwire.enter_context(_Tripwire())
+        return result
+
+    def _call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if func in _KNOWN_AHEAD:
             return func(*args, **kwargs)
         if self._deferred and (placeholder := _extend(self._deferred, func, args, kwargs)) is not None:

@@ -1,7 +1,8 @@
 """Calling a model with the fast kernels where they apply, and with torch's own where they do not."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -12,8 +13,8 @@ from ...failures import is_out_of_memory
 from ...log import note
 from .interception import Interception
 
-# On a smaller image, folding the weights at each call takes longer than it saves.
-FEWEST_PIXELS = 256 * 256
+# On a smaller image, the maps fit the cache anyway, and folding the weights at each call costs more than it saves.
+FEWEST_PIXELS = 384 * 384
 
 _allowed = ContextVar("fast_kernels", default=True)
 
@@ -46,7 +47,7 @@ class FastKernels:
             return model(images)
         disposable = images.clone()  # A model may change its input, and may have to start again.
         try:
-            with Interception():
+            with _uncompiled(), Interception():
                 return model(disposable)
         except Exception as error:
             if is_out_of_memory(error):
@@ -68,6 +69,11 @@ def _apply_to(model: Any, images: Tensor) -> bool:
     if images.dtype != torch.float32 or torch.is_autocast_enabled("cpu") or torch.is_grad_enabled():
         return False
     return isinstance(model, nn.Module) and not any(map(_is_compiled, model.modules()))
+
+
+def _uncompiled() -> AbstractContextManager[Any]:
+    """A compiled function inside a plain model would trace the interception. There is none before dynamo is loaded."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 def _is_compiled(module: nn.Module) -> bool:
