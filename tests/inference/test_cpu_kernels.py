@@ -42,7 +42,11 @@ def test_winograd_equals_a_direct_convolution_at_any_size_dilation_and_band(seed
         (8, 16, 3, (1, 1), (12, 12), (12, 12), 8),
     ],
 )
-def test_a_folded_convolution_equals_the_two_layers(inputs, outputs, kernel, stride, padding, dilation, groups):
+@pytest.mark.parametrize("with_winograd", [False, True])
+def test_a_folded_convolution_equals_the_two_layers(
+    inputs, outputs, kernel, stride, padding, dilation, groups, with_winograd, monkeypatch
+):
+    monkeypatch.setattr(winograd, "pays", lambda: with_winograd)
     torch.manual_seed(0)
     maps, weight = torch.randn(2, inputs, 33, 38), torch.randn(outputs, inputs // groups, kernel, kernel)
     bias, mean, variance, scale, shift = torch.rand(5, outputs) + 0.1

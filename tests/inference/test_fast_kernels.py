@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from functools import partial
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ pytestmark = pytest.mark.skipif(not has_fast_kernels(torch.device("cpu")), reaso
 @pytest.fixture(autouse=True)
 def on_small_inputs(monkeypatch, caplog):
     monkeypatch.setattr(runner, "FEWEST_PIXELS", 1)
+    monkeypatch.setattr(winograd, "pays", lambda: True)
     monkeypatch.setattr(convolution, "WINOGRAD_CHANNELS", 1)
     monkeypatch.setattr(convolution, "WINOGRAD_PIXELS", 16)
     monkeypatch.setattr(logging.getLogger("segharness"), "propagate", True)
@@ -112,7 +114,7 @@ def with_other_arguments(net, images):
     ],
 )
 def test_any_use_of_a_convolution_gives_the_stock_result(code, caplog, monkeypatch):
-    runs = spy(monkeypatch, winograd, "convolve")
+    runs = spy(monkeypatch, Convolution, "run")
     assert_equals_stock(Net(code))
     assert runs or code is with_other_arguments
     assert not caplog.messages
@@ -140,15 +142,21 @@ def written_to_what_is_a_copy_in_stock(net, images):
     return maps + pixels.permute(0, 3, 1, 2)
 
 
-def read_by_native_code(net, images):
+def changed_by_native_code(net, images):
     maps = net.conv(images)
     with torch._C.DisableTorchFunction():
-        return F.max_pool2d(maps, 2)
+        return maps.relu_()
 
 
 @pytest.mark.parametrize(
     "code",
-    [viewed_flat, read_by_strides, written_through_a_reshape, written_to_what_is_a_copy_in_stock, read_by_native_code],
+    [
+        viewed_flat,
+        read_by_strides,
+        written_through_a_reshape,
+        written_to_what_is_a_copy_in_stock,
+        changed_by_native_code,
+    ],
 )
 def test_code_that_depends_on_the_layout_runs_on_stock_kernels_and_says_so(code, caplog):
     assert_equals_stock(Net(code))
@@ -171,6 +179,15 @@ def test_the_models_own_error_reaches_the_caller(caplog):
     with pytest.raises(RuntimeError, match="to have 3 channels"):
         FastKernels().run(Net(), torch.randn(1, 5, 8, 8))
     assert not caplog.messages
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "wrap", [lambda code: torch.jit.trace(code, torch.ones(1)), partial(torch.compile, backend="eager")]
+)
+def test_a_compiled_function_inside_a_plain_model_gets_the_real_maps(wrap):
+    activate = wrap(lambda maps: maps.relu_())
+    assert_equals_stock(Net(lambda net, images: activate(net.conv(images))))
 
 
 def test_hooks_see_and_change_what_they_would_in_stock():

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from . import winograd
-from .products import prefers_onednn
 
 Pair = tuple[int, int]
 
@@ -86,11 +85,8 @@ class Convolution:
         if (kernel, self.stride, self.groups) != ([3, 3], (1, 1), 1) or {*self.padding, *self.dilation} != {step}:
             return False
         height, width = self.maps.shape[2:]
-        channels = WINOGRAD_CHANNELS
-        if torch.backends.cpu.get_cpu_capability() == "AVX512":
-            # The direct convolution is twice as fast there. The transforms are not, nor on AMD are MKL's products.
-            channels *= 4 if prefers_onednn() else 2
-        return min(inputs, outputs) >= channels and (height // step) * (width // step) >= WINOGRAD_PIXELS
+        is_large = min(inputs, outputs) >= WINOGRAD_CHANNELS and (height // step) * (width // step) >= WINOGRAD_PIXELS
+        return is_large and winograd.pays()
 
 
 def _overlap(length: int, shift: int) -> tuple[slice, slice]:

@@ -19,6 +19,11 @@ _POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)
 _TILES_AT_ONCE = 256
 
 
+def pays() -> bool:
+    """With AVX-512 the direct convolution is twice as fast, and the transforms, which wait for memory, are not."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
 @cache
 def _transforms() -> tuple[Tensor, ...]:
     """INPUT (6, 6), FILTER (6, 3) and OUTPUT (4, 6), by the Toom-Cook construction."""
