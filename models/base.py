@@ -134,16 +134,16 @@ class Model(nn.Module):
 
 
 def with_training_facts(
-    starting_weights: str | None = None, training_command: str | None = None
+    starting_weights: str | None = None, training_advice: str | None = None
 ) -> Callable[[LoaderT], LoaderT]:
     """State on a config's `_target_` what the harness asks before it has a model.
 
-    Training starts from the Hub id `starting_weights`, in which `{size}` is `model.size`. `training_command` is
-    advised to a user who has no weights.
+    Training starts from the Hub id `starting_weights`, in which `{size}` is `model.size`. `training_advice` is
+    a sentence for a user who has no weights.
     """
 
     def state(loader: LoaderT) -> LoaderT:
-        vars(loader).update(starting_weights=starting_weights, training_command=training_command)
+        vars(loader).update(starting_weights=starting_weights, training_advice=training_advice)
         return loader
 
     return state

@@ -138,7 +138,7 @@ def decode_instances(
     return {"boxes": tight_boxes(masks), "labels": labels[keep], "scores": scores[keep], "masks": masks}
 
 
-@with_training_facts(training_command="train.py experiment=mushroom_zero_shot")
+@with_training_facts(training_advice="For mushrooms, experiment=mushroom_zero_shot trains on synthetic data.")
 def load_mask2former(
     weights: str | None = None,
     revision: str | None = None,

@@ -132,7 +132,7 @@ class MaskRcnn(Model):
         return torch.cat(chunks)
 
 
-@with_training_facts(training_command="train.py experiment=mushroom_zero_shot")
+@with_training_facts(training_advice="For mushrooms, experiment=mushroom_zero_shot trains on synthetic data.")
 def load_maskrcnn(
     variant: str = "v1",
     weights: str | None = None,
@@ -163,7 +163,7 @@ def load_maskrcnn(
         model = _from_state(saved, variant, options)
     encoder = given.get("encoder", model.encoder)
     if encoder != model.encoder:
-        warn_unused("encoder", encoder, f"model.weights brings its own, {model.encoder}")
+        warn_unused("encoder", encoder, f"model.weights sets the encoder, which is {model.encoder}")
     elif "encoder" in given and variant != "small" and not _encoder_has_effect(encoder, saved, pretrained):
         warn_unused("encoder", encoder, "this Mask R-CNN is always a ResNet-50, and no ImageNet weights are loaded")
     _warn_of_overridden_settings(model.settings, given)
@@ -223,7 +223,7 @@ def check_settings(settings: dict[str, Any]) -> None:
     sizes = settings["anchor_sizes"]
     one_per_level = isinstance(sizes, list) and len(sizes) == 5
     if not one_per_level or not all(isinstance(size, int) and size > 0 for size in sizes):
-        raise ValueError(f"model.anchor_sizes must be five sizes in pixels, one a pyramid level, not {sizes}.")
+        raise ValueError(f"model.anchor_sizes must be five sizes in pixels, one per pyramid level, not {sizes}.")
 
 
 def last_layers(rcnn: nn.Module) -> list[nn.Module]:

@@ -61,7 +61,7 @@ def test_the_real_sets_say_where_to_get_them(tmp_path):
 
 def test_maskrcnn_without_weights_points_to_the_experiment(m18k, tmp_path):
     overrides = ["dataset=m18k", f"dataset.root={m18k[0]}", "model=maskrcnn", f"output_dir={tmp_path}"]
-    run("evaluate", *overrides).refused("experiment=mushroom_zero_shot")
+    run("evaluate", *overrides).refused("segharness train model=maskrcnn", "experiment=mushroom_zero_shot")
 
 
 @pytest.mark.parametrize("layout", ["coco", "masks"])

@@ -39,10 +39,11 @@ def with_default_weights(model: Config, model_name: str, data: SegmentationData,
         return {**model, "weights": published[size]}
     if published:
         raise UserError(f"No {model_name} of size {size} is published for {data.name}. Give model.weights.")
-    command = getattr(target, "training_command", None) or f"train.py model={model_name}"
+    advice = getattr(target, "training_advice", None) or ""
+    how_to_train = f"segharness train model={model_name} and the same dataset. {advice}".strip()
     raise UserError(
         f"No {model_name} weights are published for {data.name}. Give model.weights=FILE, or train some "
-        f"with {command}. To score random weights on purpose, add model.allow_untrained=true."
+        f"with {how_to_train} To score random weights on purpose, add model.allow_untrained=true."
     )
 
 
