@@ -82,9 +82,9 @@ def load_model(checkpoint: PathLike) -> nn.Module:
         )
     if metadata.get("model") is None:
         raise UserError(
-            f"{path} holds a model that is not built in, and a checkpoint never chooses code to run. Build the model "
-            "yourself, and call segharness.models.weights.load_weights(model, file). If it was trained with "
-            'model=module, call load_weights(model, file, weights_prefix="net.").'
+            f"{path} holds a model that is not built in, and for safety, code named in a checkpoint is never imported. "
+            "Build the model yourself, and call segharness.models.weights.load_weights(model, file). If it was "
+            'trained with model=module, call load_weights(model, file, weights_prefix="net.").'
         )
     try:
         # As from a config, the models are reached by name.
@@ -164,7 +164,7 @@ def export(
 
     def redraw(run: Run, ids: Sequence[str], folder: Path) -> list[Example]:
         if data is None:
-            raise UserError("To draw on what save_predictions=true wrote, give the dataset as data=.")
+            raise UserError("To show the predictions that save_predictions=true wrote, give the dataset as data=.")
         from .workflows.saved_examples import examples_from_predictions
 
         return examples_from_predictions(data, run, ids, folder)
@@ -205,7 +205,8 @@ def _confusion_record(name: str, truth: Any, prediction: Any, labels: LabelSpace
     prediction = _class_indices(prediction, labels, f"The prediction of sample {name}")
     if truth.shape != prediction.shape:
         raise UserError(
-            f"Sample {name} has a truth of {truth.shape} but a prediction of {prediction.shape}. Resize it."
+            f"Sample {name} has a ground truth of shape {truth.shape} but a prediction of shape {prediction.shape}. "
+            "Resize it."
         )
     size = labels.void + 1
     counts = np.bincount((truth.astype(np.intp) * size + prediction).ravel())

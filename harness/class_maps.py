@@ -43,8 +43,8 @@ def _yaml_text(key: str, given: str) -> str:
         return read_text(path)
     if ":" not in given and not given.lstrip().startswith("{"):
         raise UserError(
-            f"{key}={given} is not a table, a file or a shipped map ({format_list(sorted(shipped))})."
-            f"{did_you_mean(given, shipped)} {_FORMS}"
+            f"{key}={given} is not a dictionary, a file or a shipped map "
+            f"({format_list(sorted(shipped))}).{did_you_mean(given, shipped)} {_FORMS}"
         )
     # Hydra's grammar takes no spaces or accents in a dictionary's keys, so a table arrives as text.
     # YAML needs a space after each colon that is not within quotes.
@@ -56,7 +56,7 @@ def _parse_table(key: str, given: str | os.PathLike[str]) -> object:
         # JSON may be indented with tabs, which YAML refuses.
         return yaml.load(_yaml_text(key, os.fspath(given)).expandtabs(2), _TableLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{key}={given} is not a table: {getattr(error, 'problem', error)}. {_FORMS}") from error
+        raise UserError(f"{key}={given} is not a dictionary: {getattr(error, 'problem', error)}. {_FORMS}") from error
 
 
 def load_class_map(key: str, given: GivenClassMap | None) -> dict[str, str | None]:
@@ -65,7 +65,7 @@ def load_class_map(key: str, given: GivenClassMap | None) -> dict[str, str | Non
         return {}
     table = _parse_table(key, given) if isinstance(given, str | os.PathLike) else given
     if not isinstance(table, Mapping):
-        raise UserError(f"{key}={given} is not a table. {_FORMS}")
+        raise UserError(f"{key}={given} is not a dictionary. {_FORMS}")
     pairs = []
     for name, entry in table.items():
         pairs += [(old, name) for old in entry] if isinstance(entry, list | tuple) else [(name, entry)]
@@ -73,7 +73,7 @@ def load_class_map(key: str, given: GivenClassMap | None) -> dict[str, str | Non
         if not isinstance(old, str | int | float) or not isinstance(new, str | int | float | None) or new == "":
             raise UserError(f"{key} pairs {old!r:.40} with {new!r:.40}, which are not two names. {_FORMS}")
     if repeats := repeated(str(old) for old, _ in pairs):
-        raise UserError(f"{key} names {format_list(repeats)} twice. Give each class one place.")
+        raise UserError(f"{key} names {format_list(repeats)} twice. Map each class once.")
     return {str(old): None if new in _NULLS else str(new) for old, new in pairs}
 
 
@@ -148,7 +148,7 @@ def _new_names(source: LabelSpace, class_map: ClassMap, excluded: Sequence[str])
     changes = {require_class("dataset.class_map", old, known): new for old, new in class_map.items()}
     if len(changes) < len(class_map):
         repeats = repeated(find_name(old, known) for old in class_map)
-        raise UserError(f"dataset.class_map names {format_list(repeats)} twice. Give each class one place.")
+        raise UserError(f"dataset.class_map names {format_list(repeats)} twice. Map each class once.")
     # A new name that is spelled like a class that stays, or like an earlier new name, means that one.
     staying = {old: new for old, new in new_names.items() if old not in changes}
     for old, new in changes.items():
@@ -157,8 +157,8 @@ def _new_names(source: LabelSpace, class_map: ClassMap, excluded: Sequence[str])
         new_names[old] = new
     if len(of_ignored := {new_names[name] for name in ignored_names}) > 1:
         raise UserError(
-            f"The ignored values ({format_list(ignored_names)}) are counted as one, so only some of them cannot become "
-            "a class. Leave them out of dataset.class_map and dataset.exclude_from_mean."
+            f"The ignored values ({format_list(ignored_names)}) are counted together, so they cannot be mapped "
+            "separately. Leave them out of dataset.class_map and dataset.exclude_from_mean."
         )
     return [*(new_names[name] for name in source.names), next(iter(of_ignored), None)]
 
@@ -176,7 +176,7 @@ def _mapped_labels(source: LabelSpace, new_names: Sequence[str | None]) -> Label
         if name is not None:
             members.setdefault(name, []).insert(0 if old_names[index] == name else len(new_names), index)
     if not members:
-        raise UserError("dataset.class_map leaves no class to score. Send fewer to null.")
+        raise UserError("dataset.class_map leaves no class to score. Map fewer classes to null.")
     values = [[value for index in indices for value in old_values[index]] for indices in members.values()]
     ignored = dict(zip(source.ignored, source.ignored_names, strict=True)) if new_names[-1] is None else {}
     for index, name in enumerate(source.names):
@@ -219,7 +219,9 @@ def _excluded_classes(labels: LabelSpace, excluded: Sequence[str]) -> tuple[str,
             if find_name(name, labels.ignored_names):
                 continue
             if old := find_name(name, list(earlier)):
-                raise UserError(f"{key} names {name}, which dataset.class_map turns into {earlier[old]}. Name that.")
+                raise UserError(
+                    f"{key} names {name}, which dataset.class_map turns into {earlier[old]}. Use the new name."
+                )
         chosen.add(require_class(key, name, labels.names))
     return tuple(name for name in labels.names if name in chosen)
 

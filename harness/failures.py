@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 from .errors import UserError
 
-_RESUME = "A run keeps what it has finished, and goes on with resume=true."
+_RESUME = "A run keeps its finished work: add resume=true to continue."
 _NO_SPACE = f"Free some space, or write elsewhere. {_RESUME}"
 _NO_PERMISSION = "Check its permissions and those of the folders above it, or choose another path."
-_FILE_AS_FOLDER = "A file stands where the path needs a folder. Choose another path."
+_FILE_AS_FOLDER = "A part of the path is a file, where the path needs a folder. Choose another path."
 _TOO_MANY_FILES = f"Raise the limit (ulimit -n), or lower num_workers. {_RESUME}"
 _REMEDIES = {
     errno.ENOSPC: _NO_SPACE,
@@ -22,7 +22,7 @@ _REMEDIES = {
     errno.EEXIST: _FILE_AS_FOLDER,
     errno.ENOTDIR: _FILE_AS_FOLDER,
     errno.EISDIR: "Give a file's name.",
-    errno.ELOOP: "Mend the link.",
+    errno.ELOOP: "Fix the link.",
     errno.ENAMETOOLONG: "Choose a shorter name.",
     errno.EMFILE: _TOO_MANY_FILES,
     errno.ENFILE: _TOO_MANY_FILES,
@@ -35,7 +35,7 @@ _LESS_MEMORY = (
 
 
 def cause_and_remedy(error: OSError) -> str:
-    remedy = _REMEDIES.get(error.errno or 0, f"Mend that, and run the command again. {_RESUME}")
+    remedy = _REMEDIES.get(error.errno or 0, f"Fix that, and run the command again. {_RESUME}")
     return f"{str(error.strerror or error).rstrip('.')}. {remedy}"
 
 

@@ -72,7 +72,7 @@ def _default_colour(index: int) -> Colour:
 def _check_column(what: str, column: Sequence[object], classes: int) -> None:
     """Require one distinct name, value or colour for each class."""
     if len(column) != classes:
-        raise UserError(f"There are {classes} classes but {len(column)} {what}. Give one each.")
+        raise UserError(f"There are {classes} classes but {len(column)} {what}. Give one per class.")
     if repeats := repeated(column):
         raise UserError(f"The class {what} must differ, but these repeat: {format_list(repeats)}.")
 
@@ -282,7 +282,7 @@ class LabelSpace:
 def single_class_warning(labels: LabelSpace, index: int) -> str:
     """The warning for masks in which the class at `index` is the only one that is scored."""
     name, value = labels.names[index], labels.values[index]
-    problem = f"One class cannot lose: predicting {name} everywhere gives an mIoU of 100"
+    problem = f"The score is meaningless: predicting {name} everywhere gives an mIoU of 100"
     if len(labels) > 1:
         return (
             f"{problem}, since the masks hold no other scored class than this one (value {value}). "
@@ -291,7 +291,7 @@ def single_class_warning(labels: LabelSpace, index: int) -> str:
     foreground = value or 255
     ignore_override = " dataset.ignore=null" if {0, foreground} & set(labels.ignored) else ""
     return (
-        f"{problem}, since only it (mask value {value}) is scored, and ignored pixels never count. Make the "
+        f"{problem}, since only that class (mask value {value}) is scored, and ignored pixels never count. Make the "
         f"background a class too. For masks of 0 and {foreground}, that is dataset.classes=[background,{name}] "
         f"dataset.values=[0,{foreground}]{ignore_override}."
     )

@@ -27,8 +27,8 @@ def limit(name: str) -> int:
 def check_limit(name: str, amount: int, what: object, advice: str = "") -> None:
     if amount > limit(name):
         raise UserError(
-            f"{what} is past the limit on {name.replace('_', ' ')}: {amount:,} against {limit(name):,}. "
-            f"If that is intended, raise it with limits.{name}={amount}. {advice}".rstrip()
+            f"{what} exceeds the limit on {name.replace('_', ' ')}: {amount:,} against {limit(name):,}. If that is "
+            f"intended, raise it with limits.{name}={amount}. {advice}".rstrip()
         )
 
 

@@ -70,8 +70,8 @@ def restore(weights: Weights, expected: type[ModelT], **options: Any) -> ModelT:
     name, header = weights.source.name, weights.header
     if header is None:
         raise ValueError(
-            f"{name} is not a checkpoint of train.py, so it does not describe its model. "
-            f"Name the architecture, as in model=unet model.weights={name}."
+            f"{name} is not a checkpoint of segharness train, so it does not describe its model. Name the "
+            f"architecture, as in model=unet model.weights={name}."
         )
     spec = _checked_spec(header.get("model"), name)
     cls = _model_class(spec["family"])
@@ -98,8 +98,8 @@ def _checked_spec(spec: Any, name: str) -> dict[str, Any]:
     """The model description of the checkpoint `name`, if it is plain data about a built-in family."""
     if spec is None or (isinstance(spec, dict) and str(spec.get("family")) not in FAMILIES):
         raise ValueError(
-            f"{name} holds a model that is not built in, and a checkpoint never chooses code to run. "
-            f"Name your model's config: model=YOURS model.weights={name}."
+            f"{name} holds a model that is not built in, and for safety, code named in a checkpoint is never "
+            f"imported. Name your model's config: model=YOURS model.weights={name}."
         )
     unsafe = find_unsafe(spec) if isinstance(spec, dict) else "model"
     if unsafe:

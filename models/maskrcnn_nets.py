@@ -46,7 +46,7 @@ def build_net(variant: str, encoder: str, outputs: int, anchor_sizes: Sequence[i
     if variant == "small":
         net = _small_net(encoder, outputs + 1)
     elif encoder.partition(".")[0] != "resnet50":
-        raise ValueError(f"model.encoder={encoder} is no resnet50. Only model=maskrcnn_small takes others.")
+        raise ValueError(f"model.encoder={encoder} is not a resnet50. Only model=maskrcnn_small takes others.")
     else:
         build = detection.maskrcnn_resnet50_fpn if variant == "v1" else detection.maskrcnn_resnet50_fpn_v2
         net = build(weights=None, weights_backbone=None, num_classes=outputs + 1, **NO_NORMALISATION)

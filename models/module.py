@@ -75,7 +75,7 @@ def load_module(
 
 def _build(target: str, args: Any) -> nn.Module:
     if not isinstance(args, Mapping):
-        raise ValueError(f"model.args={args} is not a table. Write it as {{num_classes:3,name:'some text'}}.")
+        raise ValueError(f"model.args={args} is not a dictionary. Write it as {{num_classes:3,name:'some text'}}.")
     factory = _import(target)
     if isinstance(factory, nn.Module) or not callable(factory):
         raise ValueError(f"model.target={target} is a {type(factory).__name__}. Name a class or a function.")

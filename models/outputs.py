@@ -22,7 +22,7 @@ def select_logits(output: Any, key: str | None) -> Tensor:
     else:
         logits = _look_up(output, key)
         if not isinstance(logits, Tensor):
-            raise ValueError(f"model.output={key} is no tensor of the model's output. {_describe(output)}")
+            raise ValueError(f"model.output={key} does not name a tensor in the model's output. {_describe(output)}")
     if not _could_be_logits(logits):
         raise ValueError(
             f"The model's output is {_describe_tensor(logits)}, not logits of shape (batch, classes, height, width). "

@@ -179,12 +179,12 @@ def _compare_with_weights(
     if architecture not in (None, model.architecture):
         raise ValueError(f"{saved.source.name} holds a {model.architecture}, not a {architecture}. Use model=smp.")
     if encoder not in (None, model.encoder, PRESET_ENCODERS.get(architecture or "")):
-        warn_unused("encoder", encoder, f"model.weights brings its own, {model.encoder}")
+        warn_unused("encoder", encoder, f"model.weights sets the encoder, which is {model.encoder}")
     # smp's record of its arguments includes their defaults. JSON makes its tuples comparable with a config's lists.
     built = json.loads(json.dumps({**model.net.config, **model.options}, default=str))
     for key, value in json.loads(json.dumps(options)).items():
         if built.get(key) != value:
-            warn_unused(f"options.{key}", value, "model.weights brings its own options")
+            warn_unused(f"options.{key}", value, "model.weights sets the options")
 
 
 def _from_config(saved: Weights, config: dict[str, Any]) -> Smp:
@@ -261,7 +261,9 @@ def build_net(
     if pretrained and not from_timm:
         published = smp.encoders.encoders.get(encoder, {}).get("pretrained_settings", {}).get("imagenet")
         if published is None:
-            raise ValueError(f"smp has no ImageNet weights for {encoder}. Use its tu- twin instead.")
+            raise ValueError(
+                f"smp has no ImageNet weights for {encoder}. Use timm's version of it, whose name starts with tu-."
+            )
         net.encoder.load_state_dict(read_weights(fetch_encoder(published["repo_id"], published["revision"])).state)
     return net
 

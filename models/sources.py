@@ -153,7 +153,7 @@ def _describe_failure(error: Exception) -> str:
         return "HF_HUB_OFFLINE is set and the cache has no copy"
     status = getattr(getattr(error, "response", None), "status_code", None)
     if status in (401, 403, 404):
-        return f"it does not exist there or needs a login (HTTP {status}), and it is no local path either"
+        return f"it does not exist there or needs a login (HTTP {status}), and it is not a local path either"
     if status is not None:
         return f"the server answered HTTP {status}"
     reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

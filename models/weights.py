@@ -111,7 +111,7 @@ def read_weights_if_given(
 
 def _warn_of_unused_selection(selection: Selection) -> None:
     for key, value in selection.given().items():
-        warn_unused(key, value, "a checkpoint of train.py holds one model, which is loaded whole")
+        warn_unused(key, value, "a checkpoint of segharness train holds one model, which is loaded whole")
 
 
 def _read_source(source: Source, selection: Selection) -> Weights:

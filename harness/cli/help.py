@@ -37,6 +37,6 @@ class Help:
             [
                 f"Usage: segharness {self.command} KEY=VALUE ...\n\n{self.introduction}\n\nMain keys:",
                 *rows,
-                "\n--cfg job prints every key with its value, and docs/configuration.md explains each.",
+                "\n--cfg job prints every key with its value, and the manual explains each (docs/configuration.md).",
             ]
         )

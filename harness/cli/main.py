@@ -89,7 +89,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status, message = 2, f"Error: {error}"
     except (KeyboardInterrupt, Stopped) as stop:
         status = 130 if isinstance(stop, KeyboardInterrupt) else 143
-        message = "Stopped. What was finished is kept: run the same command with resume=true to go on."
+        message = "Stopped. What was finished is kept: run the same command with resume=true to continue."
     except Crashed as crash:
         status, message = 1, str(crash)
     with console_messages():

@@ -34,5 +34,7 @@ def run(arguments: Sequence[str]) -> int:
     if is_multirun(arguments):
         raise UserError("segharness predict has no scores to sweep over. Run it once for each setting, without -m.")
     if any(argument.startswith("dataset=") for argument in arguments):
-        raise UserError("segharness predict takes input=PATH in place of a dataset. To score one, use evaluate.")
+        raise UserError(
+            "segharness predict takes input=PATH in place of a dataset. To score a dataset, use segharness evaluate."
+        )
     return launch(HELP, arguments)

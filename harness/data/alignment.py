@@ -27,7 +27,10 @@ def check_alignment(source: Source, references: list[Source | None], strict: boo
     if offset < _ROUNDING:
         return
     if offset < _MISALIGNED:
-        text = "the grid is off that of the sample's other files by less than half a pixel. Nothing is resampled."
+        text = (
+            "the pixel grid is offset from that of the sample's other files by less than half a pixel. Nothing is "
+            "resampled."
+        )
     elif not strict:
         text = "the grid is not that of the sample's other files. dataset.check_grids=false pairs pixels by position."
     else:

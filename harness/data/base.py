@@ -327,8 +327,8 @@ class SegmentationData(LightningDataModule):
         elif published is not None and images != published:
             warn(
                 "incomplete_benchmark",
-                f"The {split.name} split of {self.name} has {published:,} images, but this copy has "
-                f"{images:,}. Its scores do not compare with published ones.",
+                f"The {split.name} split of {self.name} has {published:,} images, but this copy has {images:,}. Its "
+                "scores are not comparable with published ones.",
             )
 
     def load(self, item: Item, with_image: bool = True) -> Sample:

@@ -85,7 +85,7 @@ def _download(url: str, archive: Path) -> None:
             return _resume_download(url, archive)
         except (OSError, HTTPException, ValueError) as error:
             if _file_size(archive) <= before:
-                kept = " Run the command again to go on from there." if _file_size(archive) else ""
+                kept = " Run the command again to resume the download." if _file_size(archive) else ""
                 cause = str(getattr(error, "strerror", None) or error).rstrip(".")
                 raise UserError(f"Could not download {url} to {archive}: {cause}.{kept}\n{_LOCAL_COPY}") from error
 
@@ -135,7 +135,9 @@ def _unpack(archive: Path, target: Path) -> None:
             for member in zip_file.infolist():
                 path = PurePosixPath(member.filename.replace("\\", "/"))
                 if path.is_absolute() or ".." in path.parts:
-                    raise UserError(f"{archive} holds {member.filename!r}, which leads out of its folder. Delete it.")
+                    raise UserError(
+                        f"{archive} holds {member.filename!r}, whose path points outside the target folder. Delete it."
+                    )
             needed = sum(member.file_size for member in zip_file.infolist())
             free = shutil.disk_usage(archive.parent).free
             if needed > free:

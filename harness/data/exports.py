@@ -235,7 +235,7 @@ def find_export(folder: Path) -> Export:
         archives = [path.name for path in files_in(folder, (".zip", ".tar", ".tar.gz", ".tgz"))]
         remedy = f"Unpack {format_list(archives)} first." if archives else "Give dataset.images and dataset.masks."
         raise UserError(
-            f"dataset.root={folder} is not an export that is known. It has neither Roboflow's _classes.csv beside "
+            f"dataset.root={folder} is not in a known export format. It has neither Roboflow's _classes.csv beside "
             f"masks, CVAT's SegmentationClass, mmsegmentation's ann_dir, a folder of masks, nor GeoJSON. {remedy}"
         )
     return export

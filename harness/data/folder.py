@@ -80,8 +80,8 @@ def _warn_of_skipped(
         if skipped:
             warn(
                 "unpaired_files",
-                f"dataset.{kind.removesuffix('s')}_suffix={suffix} leaves out {count(len(skipped), 'file')} without "
-                f"a sample: {format_list(skipped, 3)}. To score them, rename them.",
+                f"dataset.{kind.removesuffix('s')}_suffix={suffix} leaves out {count(len(skipped), 'file')} whose "
+                f"names do not end in it: {format_list(skipped, 3)}. To score them, rename them.",
             )
 
 
@@ -113,10 +113,15 @@ def _one_level_down(files: dict[str, Path], partners: dict[str, Path], key: str,
         children.setdefault(child, {})[rest] = path
     matching = [child for child, child_files in children.items() if child_files.keys() == partners.keys()]
     if len(matching) > 1:
-        raise UserError(f"{key}={folder} is a level too high. Choose one of its folders: {format_list(matching)}.")
+        raise UserError(
+            f"{key}={folder} is one folder level too high. Choose one of its folders: {format_list(matching)}."
+        )
     if not matching:
         return files
-    warn("folder_chosen", f"Nothing in {key}={folder} pairs by its path, so its folder {matching[0]} is read.")
+    warn(
+        "folder_chosen",
+        f"No file in {key}={folder} matches by its relative path, so its subfolder {matching[0]} is read.",
+    )
     return children[matching[0]]
 
 
@@ -145,15 +150,15 @@ def list_geojson_pairs(
     images = _images_in(paths["images"], f"{key}.images", image_suffix) if "images" in paths else {}
     if is_one_file:
         if not images:
-            raise UserError(f"{masks} is drawn on the grids of its images. Give GeoTIFFs in {key}.images.")
+            raise UserError(f"{masks} needs georeferenced images to be rasterised on. Give GeoTIFFs in {key}.images.")
         files = dict.fromkeys(images, masks)
     elif _has_masks_too(masks, mask_suffix, images):
         return None
     elif len(files) == 1 and images and not files.keys() & images.keys():
         (path,) = files.values()
         raise UserError(
-            f"{path} is not named like an image ({format_list(images, 3)}). Name it so, or give the file itself: "
-            f"{key}.masks={path} {key}.images=DIR, or one image."
+            f"{path} is not named like an image ({format_list(images, 3)}). Rename it after its image, or give the "
+            f"file itself: {key}.masks={path} {key}.images=DIR, or one image."
         )
     shared = is_one_file and len(images) > 1
     return [

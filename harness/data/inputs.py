@@ -162,7 +162,7 @@ class InputData(SegmentationData):
             for number in range(0, len(video.seconds), self.every)
         ]
         if video.missing_frames:
-            error = f"{path} is cut short, and lacks {count(video.missing_frames, 'frame')}."
+            error = f"{path} is truncated, and lacks {count(video.missing_frames, 'frame')}."
             items.append(self._gap(path, error, tags))
         return items
 
@@ -231,7 +231,7 @@ def _files_at(path: Path, apart: Sequence[Path]) -> list[Path]:
     kinds = f"segharness predict reads {format_list(_EXTENSIONS, 30)}"
     if path.is_file():
         if not path.name.lower().endswith(_EXTENSIONS):
-            raise UserError(f"input={path} is not named as an image or a video: {kinds}.")
+            raise UserError(f"input={path} does not have the extension of an image or a video: {kinds}.")
         return [path]
     if not path.is_dir():
         beside: list[str] = []

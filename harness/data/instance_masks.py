@@ -36,9 +36,9 @@ def _refuse_several_regions(regions: np.ndarray, source: Source, section: str) -
     large_regions = int((10 * areas >= areas.max()).sum())
     if large_regions > 1:
         raise UserError(
-            f"{source} separates no instances: its {large_regions:,} regions all have one value. Export a value "
-            f"or a colour for each object. Or add {section}.binary=components to count each region, "
-            f"which merges objects that touch, or {section}.binary=one_object."
+            f"{source} does not separate its instances: its {large_regions:,} regions all have one value. Export a "
+            f"value or a colour for each object. Or add {section}.binary=components to count each region, which "
+            f"merges objects that touch, or {section}.binary=one_object."
         )
 
 

@@ -138,7 +138,7 @@ class LabelmeData(InstanceData):
                 warn(
                     "class_file",
                     f"The labels {format_list(lookalikes)} in {self.root} look alike, but count as different classes. "
-                    "If they are one, spell it so in every file.",
+                    "If they are the same class, use one spelling in every file.",
                 )
         names = [name for name in names if name != LABELME_IGNORE and not is_background(name)]
         if not names:
@@ -209,7 +209,10 @@ class LabelmeData(InstanceData):
             if index < len(self.labels):
                 objects[index, shape.where if shape.group is None else shape.group].append(shape)
             else:
-                text = f"{shape.label} shapes are no objects, and are left out. A detection there counts as false."
+                text = (
+                    f"{shape.label} shapes are not scored as objects, and are left out. A detection there counts as a "
+                    "false positive."
+                )
                 remark("shapes_left_out", source, text)
         return Instances.of(draw_shapes(list(objects.values()), size), [index for index, _ in objects]).as_truth()
 

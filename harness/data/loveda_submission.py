@@ -63,7 +63,7 @@ def check_submission(path: Path, ids: Sequence[str]) -> None:
         names = archive.namelist()
         if sorted(names) != sorted(f"{tile_id}.png" for tile_id in ids) or any("/" in name for name in names):
             raise UserError(
-                f"The submission must hold one <id>.png a tile at its root, but has {format_list(names, 3)}."
+                f"The submission must hold one <id>.png per tile at its root, but has {format_list(names, 3)}."
             )
         for name in names:
             picture = Image.open(io.BytesIO(archive.read(name)))

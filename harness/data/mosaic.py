@@ -63,7 +63,7 @@ def _in_whole_blocks(
         except (UserError, zlib.error, ValueError) as error:
             raise UserError(
                 f"{files[area]}, the prediction for a window of {scene.id}, is missing or damaged. Restore it, or "
-                "start anew in another output_dir."
+                "start again in another output_dir."
             ) from error
 
     longest = max(max(area.height, area.width) for area in files)

@@ -57,7 +57,10 @@ def _remark_on_no_data(missing: np.ndarray | None, stand_in: str, source: Source
     if window is not None:  # The margins are other windows' to count.
         missing = missing[relative_to(window.area, window.with_margins).slices]
     if missing.any():
-        text = f"the image has no data in {{pixels}}, where the model is given {stand_in}. Scores count labelled ones."
+        text = (
+            f"the image has no data in {{pixels}}, where the model is given {stand_in}. Those that have a label are "
+            "scored."
+        )
         remark("no_data", source, text, int(missing.sum()))
 
 

@@ -39,13 +39,15 @@ def with_objects(sample: Sample, source: Source, labels: LabelSpace, countable: 
     if ids.shape != sample.size:
         raise UserError(f"{source} is {size_text(ids.shape)}, but its class mask is {size_text(sample.size)}. {remedy}")
     if ids.dtype.itemsize < 2:
-        raise UserError(f"{source} has 8 bits a pixel, which cannot hold instance ids. {remedy}")
+        raise UserError(f"{source} has 8 bits per pixel, which cannot hold instance ids. {remedy}")
     positions = np.flatnonzero(ids > _IDS_PER_CLASS)
     object_ids, owners = np.unique(ids.ravel()[positions], return_inverse=True)
     index_of = labels.index_by_value
     known = {value for value, index in index_of.items() if index == labels.void or labels.names[index] in countable}
     if unknown := [number for number in object_ids.tolist() if number // _IDS_PER_CLASS not in known]:
-        raise UserError(f"{source} holds {format_list(unknown)}, which are of no class that has instances. {remedy}")
+        raise UserError(
+            f"{source} holds {format_list(unknown)}, which are not ids of a class that has instances. {remedy}"
+        )
     classes = tuple(index_of[number // _IDS_PER_CLASS] for number in object_ids.tolist())
     pixels = torch.from_numpy(np.stack([positions, owners]))
     return ObjectSample(**vars(sample), object_classes=classes, object_pixels=pixels)

@@ -53,7 +53,7 @@ class DataOptions:
         if self.clip_length is not None:
             require_whole("dataset.clip_length", self.clip_length, least=2)
             if self.group is not None:
-                raise UserError("dataset.clip_length and dataset.group each say what the groups are. Give one of them.")
+                raise UserError("dataset.clip_length and dataset.group both define the groups. Give one of them.")
         if self.limit is not None:
             require_whole("dataset.limit", self.limit)
         if self.white_level is not None:

@@ -43,7 +43,7 @@ def check_pairs(data: SegmentationData, split: Split, needs_images: bool) -> Non
     if unlabelled and imageless:
         raise UserError(f"{problem} If masks' names end in something like _mask, set dataset.mask_suffix=_mask.")
     if unlabelled or (imageless and needs_images):
-        raise UserError(f"{problem} Add the missing files, or remove their partners.")
+        raise UserError(f"{problem} Add the missing files, or remove the unpaired ones.")
     if imageless:
         warn(
             "unpaired_files",

@@ -30,8 +30,8 @@ def cut_into_windows(items: Sequence[Item], side: int, tag_prefix: str, labels_b
     total = sum(-(-scene.size[0] // side) * -(-scene.size[1] // side) for _, scene in scenes)
     if total > _MOST_WINDOWS:
         raise UserError(
-            f"dataset.window={side} makes {total:,} windows, and at most {_MOST_WINDOWS:,} are taken. "
-            "It is a window's side in pixels: try dataset.window=2048."
+            f"dataset.window={side} makes {total:,} windows, and the limit is {_MOST_WINDOWS:,}. It is a window's "
+            "side in pixels: try dataset.window=2048."
         )
     files = [(item.image, scene.size) for item, scene in scenes if item.image]
     if labels_by_window:
@@ -137,9 +137,9 @@ def hold_out_strip(items: Sequence[Item], fraction: float, seed: int) -> dict[st
     end = [("bottom", "top"), ("right", "left")][axis][seed % 2]
     warn(
         "held_out_validation",
-        f"The one scene {scene.id} is split by place: a strip of {strip_widths[gap - 1]:,} pixels at its {end} is for "
-        f"validation, and the next {widths[starts[gap]]:,} are left out, as neighbouring windows are alike. The strip "
-        "still has the training area's date, sensor and landscape, so its score is optimistic for other scenes.",
+        f"The one scene {scene.id} is split spatially: a strip of {strip_widths[gap - 1]:,} pixels at its {end} is "
+        f"for validation, and the next {widths[starts[gap]]:,} are left out, as neighbouring windows are alike. The "
+        "strip still has the training area's date, sensor and landscape, so its score is optimistic for other scenes.",
     )
     starts_by_split = {"val": set(starts[:gap]), "train": set(starts[gap + 1 :])}
     return {
@@ -153,13 +153,13 @@ def warn_of_windows(split: Split, side: int) -> None:
     scenes = len(whole_scenes(split.items))
     if scenes == len(split.items):
         return
-    intervals = "take them as independent and so are too narrow"
+    intervals = "treat them as independent and so are too narrow"
     if scenes > 1:
         intervals += ". The interval over scenes, or over dataset.group, does not"
     warn(
         "windows_alike",
         f'The {len(split.items):,} "images" are windows of up to {side:,} x {side:,} pixels, from '
-        f"{count(scenes, 'scene')}. Neighbouring windows are alike, but intervals and tests over images {intervals}. "
-        "Pooled scores, such as mIoU, do not depend on dataset.window. Means over images and Boundary IoU are by "
-        "window, and do.",
+        f"{count(scenes, 'scene')}. Neighbouring windows are correlated, but intervals and tests over images "
+        f"{intervals}. Pooled scores, such as mIoU, do not depend on dataset.window. Means over images and Boundary "
+        "IoU are computed per window, and do depend on it.",
     )

@@ -42,8 +42,8 @@ def synthetic_items(data: SegmentationData, real: Split) -> list[Item]:
     if shared := sorted(_image_files(listed) & _image_files(real.items)):
         warn(
             "real_in_synthetic",
-            f"dataset.synthetic.root={options.root} holds real training images ({format_list(shared, 2)}), "
-            "and so perhaps validation images too. Point it at a folder of synthetic pairs only.",
+            f"dataset.synthetic.root={options.root} holds real training images ({format_list(shared, 2)}), and so "
+            "perhaps validation images too (data leakage). Point it at a folder of synthetic pairs only.",
         )
     pairs = _filter_by_domain(listed, options, sorted(real_domains.values()))
     return _draw_pairs(pairs, listed, real, options)
@@ -98,7 +98,8 @@ def _domain_quotas(ratios: Mapping[str, float], real: Sequence[Item], pair_domai
     for domain in sorted(ratio_of_domain.keys() - known):
         warn(
             "no_effect",
-            f"dataset.synthetic.ratio.{domain} has no effect, since no image is of it.{did_you_mean(domain, known)}",
+            f"dataset.synthetic.ratio.{domain} has no effect, since no image has that "
+            f"domain.{did_you_mean(domain, known)}",
         )
     return {
         domain: _pairs_at_ratio(ratio_of_domain[name_key(domain)], images) for domain, images in real_images.items()
@@ -124,7 +125,8 @@ def _quotas_first(pairs: Sequence[Item], quotas: Mapping[str, int]) -> list[Item
     if short and len(rest) >= sum(unfilled.values()):
         warn(
             "too_few_synthetic",
-            f"There are too few synthetic pairs for dataset.synthetic.ratio ({format_list(short)}), so others fill in.",
+            f"There are too few synthetic pairs for dataset.synthetic.ratio ({format_list(short)}), so pairs of other "
+            "domains make up the number.",
         )
     return within_quota + rest
 

@@ -65,7 +65,7 @@ def list_synthetic_pairs(options: SyntheticOptions, known_domains: set[str]) -> 
         raise UserError(f"{source} holds no synthetic pairs: its folders are empty.")
     if unpaired := _unpaired(pairs):
         raise UserError(
-            f"Some synthetic files have no partner: {source} has {unpaired}. Give each image a mask of the same name."
+            f"Some synthetic files are unpaired: {source} has {unpaired}. Give each image a mask of the same name."
         )
     return pairs
 
@@ -214,7 +214,7 @@ def _warn_of_absent_rows(folder: _PairFolder, items: Sequence[Item], rows: Seque
         warn(
             "unpaired_files",
             f"{folder.images} lacks {count(len(absent), 'image')} that metadata.csv lists: {format_list(absent, 3)}. "
-            "If the copy is unfinished, other pairs are drawn from it than from a whole one.",
+            "If the copy is unfinished, the pairs sampled from it differ from those of a complete copy.",
         )
 
 

@@ -45,7 +45,7 @@ def user_labels(
         not isinstance(colours, list | tuple)
         or any(len(_whole_numbers("dataset.colours", colour, 0, 255)) != 3 for colour in colours)
     ):
-        raise UserError("Give one RGB colour a class, as in dataset.colours=[[0,0,0],[255,0,0]].")
+        raise UserError("Give one RGB colour per class, as in dataset.colours=[[0,0,0],[255,0,0]].")
     if ignore == "auto":
         ignore = [] if any(255 in row for row in rows) else [255]
     ignored = _whole_numbers("dataset.ignore", [] if ignore is None else ignore, -MAX_VALUE, MAX_VALUE)

@@ -125,7 +125,11 @@ def _warn_of_gaps(cost: ModelCost, images: Sequence[_ImageCost]) -> None:
         names = format_list(cost["uncounted_operators"], 10)
         warn("cost_incomplete", f"cost.macs is a lower bound: it leaves out {names}, for which there is no formula.")
     if cost["parameters"] is None:
-        warn("cost_incomplete", "cost.parameters is left out: the model shows none, as a frozen or quantised one does.")
+        warn(
+            "cost_incomplete",
+            "cost.parameters is left out: the model exposes no parameters, as happens with frozen TorchScript or "
+            "quantised models.",
+        )
 
 
 def measure_cost(evaluation: Evaluation, settings: Cost, runtime: Runtime) -> ModelCost:

@@ -122,14 +122,14 @@ def assess_leakage(
             examples = format_list([record["id"] for record in leaked], 3)
             warn(
                 _WARNING_CODES[role],
-                f"The model {verb} {len(leaked):,} of the {count(len(records), 'scored image')} ({examples}), "
-                f"so this score of the {split.name} split is optimistic.",
+                f"Data leakage: the model {verb} {len(leaked):,} of the {count(len(records), 'scored image')} "
+                f"({examples}), so this score of the {split.name} split is optimistic.",
             )
         elif groups:
             warn(
                 _WARNING_CODES[role],
-                f"The model {verb} other images of the same {data.group}: {format_list(groups)}. "
-                "The score is optimistic.",
+                f"Data leakage: the model {verb} other images of the same {data.group}: {format_list(groups)}. The "
+                "score is optimistic.",
             )
     if history["complete"]:
         _label_domains(slices.get("domain", {}), same_dataset, other_datasets, leaked_domains)

@@ -60,7 +60,7 @@ def explained_loop_failures() -> Iterator[None]:
         if any(sign in message for sign in _DEAD_WORKER_SIGNS):
             last_line = message.strip().splitlines()[-1].strip()
             raise UserError(
-                f"A loader worker died: {last_line}\nIt may have run out of memory or of shared memory. "
-                "Try num_workers=0, or give more shared memory (Docker: --shm-size), with resume=true."
+                f"A DataLoader worker died: {last_line}\nIt may have run out of memory or of shared memory. Try "
+                "num_workers=0, or give more shared memory (Docker: --shm-size), with resume=true."
             ) from error
         raise

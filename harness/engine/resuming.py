@@ -23,8 +23,8 @@ def refuse_changed_files(
         changed = [kind for kind in current if stored.get(kind) != current[kind]]
         if changed:
             raise UserError(
-                f"Cannot resume {folder.path}: the {changed[0].replace('_', ' ')} of {item.id} changed after it "
-                "was scored. Restore the file, or start anew in another output_dir."
+                f"Cannot resume {folder.path}: the {changed[0].replace('_', ' ')} of {item.id} changed after it was "
+                "scored. Restore the file, or start again in another output_dir."
             )
 
 
@@ -44,5 +44,5 @@ def bind_to_model(folder: RunFolder, stage: str, identity: Mapping[str, Any], mo
         warn(
             "code_changed",
             f"The model's source code changed since the {stage} in {folder.path} began. If the change alters "
-            "predictions, this result mixes two models: start anew in another output_dir.",
+            "predictions, this result mixes two models: start again in another output_dir.",
         )

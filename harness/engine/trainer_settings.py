@@ -21,9 +21,9 @@ _ONLY_IN_TRAINING = (
     *("sync_batchnorm", "find_unused_parameters", "enable_model_summary", "enable_autolog_hparams"),
 )
 _NEVER_USED = {
-    "reload_dataloaders_every_n_epochs": "the harness makes the loaders",
+    "reload_dataloaders_every_n_epochs": "segharness builds the DataLoaders itself",
     "default_root_dir": "output_dir says where a run is written",
-    "model_registry": "the harness writes its own checkpoints",
+    "model_registry": "segharness writes its own checkpoints",
 }
 _TRAINER_DEFAULTS = {
     "logger": False,
@@ -42,7 +42,7 @@ class TrainerSettings:
         for key in requested:
             if key in _RESERVED or key.startswith("limit_"):
                 raise UserError(
-                    f"trainer.{key} cannot be set, as the harness decides it. For a short run, use dataset.limit "
+                    f"trainer.{key} cannot be set, as segharness sets it itself. For a short run, use dataset.limit "
                     "or trainer.max_steps."
                 )
         # These are not arguments of the Trainer.
@@ -67,7 +67,7 @@ class TrainerSettings:
         """The `trainer.*` keys that do nothing in this job, each with the reason."""
         unused = dict(_NEVER_USED)
         if not training:
-            unused |= dict.fromkeys(_ONLY_IN_TRAINING, "only training reads it")
+            unused |= dict.fromkeys(_ONLY_IN_TRAINING, "it applies only to training")
         if self._applied.get("deterministic") not in (None, True, False, "warn"):
             unused["deterministic"] = "its values are true, false and warn"
         if self._overruled_by_launcher("devices"):

@@ -102,7 +102,9 @@ def _check_scale(model: LoadedModel, sample: Sample, layout: BandLayout) -> None
     )
     too_large = np.median(np.abs(values - mean) / std) > _OTHER_SCALE
     if too_large and layout.white_level == 1:
-        raise UserError(f"{facts} State the value of white, which divides them, as in dataset.white_level=10000.")
+        raise UserError(
+            f"{facts} Give the pixel value of white, by which they are divided, as in dataset.white_level=10000."
+        )
     too_small = np.median(np.abs(mean)) > max(_OTHER_SCALE * np.median(np.abs(values)), 1)
     if too_large or too_small:
         warn(

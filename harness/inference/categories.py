@@ -9,7 +9,7 @@ from ..log import warn
 from .channels import LabelMismatch
 
 _REMEDY = (
-    "State the pairs, as in model.class_map={theirs:ours,other:null}, or ignore classes with "
+    "Map the model's classes to the dataset's, as in model.class_map={theirs:ours,other:null}, or ignore classes with "
     "metrics.class_agnostic=true."
 )
 
@@ -32,7 +32,7 @@ def read_class_map(class_map: ClassMap, labels: LabelSpace) -> dict[str, int | N
         index = class_index(dataset_class, labels)
         if dataset_class is not None and index is None:
             raise UserError(
-                f"model.class_map sends {model_class} to {dataset_class}, which is not among the dataset's classes: "
+                f"model.class_map maps {model_class} to {dataset_class}, which is not among the dataset's classes: "
                 f"{format_list(labels.names, 20)}.{did_you_mean(dataset_class, labels.names)}"
             )
         indices[name_key(model_class)] = index
@@ -81,7 +81,7 @@ def _by_class_map(outputs: Sequence[str | None], labels: LabelSpace, class_map: 
         )
     indices = [table.get(key, class_index(name, labels)) for key, name in zip(keys, outputs, strict=True)]
     if all(index is None for index in indices):
-        raise UserError("model.class_map leaves the model no class of the dataset. Map at least one.")
+        raise UserError("model.class_map maps none of the model's classes to a class of the dataset. Map at least one.")
     return indices
 
 

@@ -203,17 +203,17 @@ def _by_class_map(outputs: Sequence[str | None], mapping: ClassMapping, class_ma
             classes.setdefault(channel, mapping.table[index])
     if unmatched := [name or channel for channel, name in enumerate(outputs) if channel not in classes]:
         raise LabelMismatch(
-            f"These outputs of the model are no class of the dataset: {format_list(unmatched, 20)}. In "
+            f"These outputs of the model match no class of the dataset: {format_list(unmatched, 20)}. In "
             f"model.class_map, give each one of {format_list(labels.names, 20)}, or null to count it as a miss."
         )
     unreached = [index for index in range(len(labels)) if index not in classes.values()]
     if len(unreached) == len(labels):
-        raise UserError("model.class_map leaves the model no class of the dataset. Map at least one.")
+        raise UserError("model.class_map maps none of the model's outputs to a class of the dataset. Map at least one.")
     if in_mean := [labels.names[index] for index in unreached if index in labels.in_mean]:
         warn(
             "classes_without_output",
-            f"No output of the model stands for {format_list(in_mean, 20)}, so their IoU is 0 where they occur. To "
-            f"score only the shared classes, ignore these, as in 'dataset.class_map={{{in_mean[0]}:null}}'.",
+            f"The model has no output for {format_list(in_mean, 20)}, so their IoU is 0 where they occur. To score "
+            f"only the shared classes, ignore these, as in 'dataset.class_map={{{in_mean[0]}:null}}'.",
         )
     return Channels(len(outputs), tuple(range(len(outputs))), tuple(index for _, index in sorted(classes.items())))
 
@@ -227,7 +227,7 @@ def _names_in_output_order(output_count: int, labels: LabelSpace) -> Sequence[st
         return by_value
     with_ignored = f" ({len(by_value)} with the ignored value)" if len(by_value) > len(labels) else ""
     raise LabelMismatch(
-        f"The model has {count(output_count, 'output')}, but the dataset has {count(len(labels), 'class')}"
-        f"{with_ignored}: {format_list(labels.names)}. "
-        f"Use weights made for this dataset, or fine-tune these with train.py. {_ACROSS}"
+        f"The model has {count(output_count, 'output')}, but the dataset has "
+        f"{count(len(labels), 'class')}{with_ignored}: {format_list(labels.names)}. Use weights made for this "
+        f"dataset, or fine-tune these with segharness train. {_ACROSS}"
     )

@@ -98,7 +98,9 @@ class MaskReader:
             classes |= dict.fromkeys(values, mapped_class(mapping, target))
         void = mapping.labels.void
         if set(classes.values()) == {void}:
-            raise UserError("model.class_map leaves the masks no class of the dataset. Map at least one value.")
+            raise UserError(
+                "model.class_map maps none of the masks' values to a class of the dataset. Map at least one value."
+            )
         # Each value is first read as a class of its own.
         by_value = LabelSpace.of(
             list(map(str, sorted(classes))),
@@ -155,9 +157,9 @@ def warn_of_likelier_encoding(data: SegmentationData, labels: LabelSpace, masks:
     if scored and correct[best] >= max(correct[None] + _MIN_GAIN * scored, correct[None] * _MIN_FACTOR):
         warn(
             "class_numbering",
-            f"The saved masks look like {best}: read so, {correct[best] / scored:.0%} of the pixels in "
+            f"The saved masks look like {best}: with that encoding, {correct[best] / scored:.0%} of the pixels in "
             f"{count(len(probed), 'mask')} are right, against {correct[None] / scored:.0%} in the dataset's own "
-            f"values. Nothing was changed; if they are, add model.encoding={best}.",
+            f"values. Nothing was changed; to read them that way, add model.encoding={best}.",
         )
 
 

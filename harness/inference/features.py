@@ -87,5 +87,5 @@ class FeaturePredictor(Predictor):
     def _extract(self, batch: Tensor) -> np.ndarray:
         features = self.model(batch)
         if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != len(batch):
-            raise UserError("A feature extractor must return one vector an image, as a tensor of shape (B, D).")
+            raise UserError("A feature extractor must return one vector per image, as a tensor of shape (B, D).")
         return features.float().cpu().numpy()

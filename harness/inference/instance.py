@@ -57,8 +57,8 @@ def _check_shapes(output: Any, sample: Sample) -> None:
     if shapes != expected or output["masks"].dtype != torch.bool:
         raise UserError(
             f"For {sample.id}, the model did not return a dict of boxes {expected['boxes']}, labels and scores "
-            f"{expected['labels']}, and boolean masks {expected['masks']}. "
-            "docs/how-to/extend.md lists what a model needs."
+            f"{expected['labels']}, and boolean masks {expected['masks']}. The manual lists what a model needs "
+            "(docs/how-to/extend.md)."
         )
 
 

@@ -190,8 +190,8 @@ class MaskPairing:
         if same := [self._files[key] for key, path in labels.items() if path and _same_file(self._files[key], path)]:
             warn(
                 "labels_as_predictions",
-                f"For {len(same):,} of {count(len(item_by_key), 'sample')} the prediction is the label file itself, so "
-                f"it cannot be wrong: {format_list(same, 3)}. Point model.path at the model's masks.",
+                f"For {len(same):,} of {count(len(item_by_key), 'sample')} the prediction is the label file itself, "
+                f"so the score is meaningless: {format_list(same, 3)}. Point model.path at the model's masks.",
             )
 
 

@@ -53,7 +53,8 @@ class LoadedModel:
             keys = " ".join(f"model.{key}={value}".replace(" ", "") for key, value in trained.items())
             warn(
                 "other_normalisation",
-                f"{self.weights} was trained with another normalisation, so its scores here are not its own: {keys}.",
+                f"{self.weights} was trained with another normalisation than this run uses, which changes its scores. "
+                f"To match training, add: {keys}.",
             )
 
     def check_contract(self, members: Sequence[str] = ("mean", "std", "classes")) -> None:
@@ -62,5 +63,6 @@ class LoadedModel:
         if missing := [member for member in members if getattr(self.module, member, None) is None]:
             names = " and no ".join(f"`{member}`" for member in missing)
             raise UserError(
-                f"{type(self.module).__name__} has no {names}. docs/how-to/extend.md lists what a model needs."
+                f"{type(self.module).__name__} has no {names}. The manual lists what a model needs "
+                "(docs/how-to/extend.md)."
             )

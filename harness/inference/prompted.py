@@ -118,6 +118,6 @@ def _check_batch(batch: Any, sample: Sample) -> None:
         if masks.dtype == torch.bool and scores.ndim == 1 and masks.shape == (len(scores), *(sample.size or ())):
             return
     raise UserError(
-        f"For {sample.id}, the model's `segment` did not yield pairs of boolean masks (n, height, width) and "
-        "scores (n,). docs/models.md shows a promptable model."
+        f"For {sample.id}, the model's `segment` did not yield pairs of boolean masks (n, height, width) and scores "
+        "(n,). The manual shows a promptable model (docs/models.md)."
     )

@@ -82,8 +82,8 @@ def _detections(masks: RleMasks, labels: Sequence[int], scores: Sequence[float])
 def _warn_of_no_confidence(what: str, remedy: str) -> None:
     warn(
         "no_confidence",
-        f"{what} no confidence, so every object counts with 1. F1 holds, but AP has no ranking to go by, and is "
-        f"not comparable with that of a model with scores. {remedy}",
+        f"{what} no confidence, so every object gets a score of 1. F1 is valid, but AP needs a ranking, and is not "
+        f"comparable with that of a model with scores. {remedy}",
     )
 
 
@@ -124,12 +124,16 @@ class SavedYoloText(SavedPredictions):
                     f"{self.folder} holds boxes, not polygons. Save masks, or score boxes alone with "
                     "metrics.box_ap=true."
                 )
-            warn("boxes_as_masks", f"{self.folder} holds boxes, which stand in for masks. Read only the box scores.")
+            warn(
+                "boxes_as_masks",
+                f"{self.folder} holds boxes, which are scored as rectangular masks. Only the box scores are "
+                "meaningful.",
+            )
         if repeating := [path for path, of_file in self._rows.items() if _has_repeats(of_file)]:
             warn(
                 "repeated_detections",
-                f"Rows are repeated in {count(len(repeating), 'file')}: {format_list(repeating, 3)}. Each repeat is a "
-                "false detection. Ultralytics appends to a file that exists, so predict into an empty folder.",
+                f"Rows are repeated in {count(len(repeating), 'file')}: {format_list(repeating, 3)}. Each duplicate "
+                "is a false positive. Ultralytics appends to a file that exists, so predict into an empty folder.",
             )
         without_file = [item for item in items if item.id not in self._paths]
         warn_of_images_without_results(self.folder, self._data, without_file, len(items))

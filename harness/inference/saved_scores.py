@@ -103,8 +103,8 @@ class ScoreReader:
         size = scored_size((scores.shape[1], scores.shape[2]))
         if self.kind == "probabilities" and (scores.min() < 0 or scores.max() > 1 + _SUM_TOLERANCE):
             raise UserError(
-                f"{file} holds values from {scores.min():g} to {scores.max():g}, which are no probabilities. "
-                "If they are logits, give model.scores=logits."
+                f"{file} holds values from {scores.min():g} to {scores.max():g}, which are not probabilities. If they "
+                "are logits, give model.scores=logits."
             )
         if self.needs and self.kind != "logits":
             self._require_probabilities(scores, file)
@@ -131,8 +131,8 @@ class ScoreReader:
         # Three planes of whole numbers may as well be a colour mask.
         if array.dtype.kind != "f" and (array.min() < 0 or (array.sum(axis=0) != 1).any()):
             raise UserError(
-                f"{file} holds {len(array)} planes of {array.dtype} that are not one-hot. Save scores as floats, "
-                "and a mask as one value a pixel."
+                f"{file} holds {len(array)} planes of {array.dtype} that are not one-hot. Save scores as floats, and "
+                "a mask as one value per pixel."
             )
         scores = torch.from_numpy(np.ascontiguousarray(array, np.float32))
         if not scores.amax(dim=0).isfinite().all():

@@ -170,7 +170,7 @@ class SemanticPredictor(Predictor):
             warn(
                 "probability_as_logit",
                 f"The model's one output lies between 0 and 1 all over {sample_id}, as a probability does. It is read "
-                "as a logit, so all that is above 0 is positive. If the model ends in a sigmoid, leave that out.",
+                "as a logit, so all that is above 0 is positive. If the model ends in a sigmoid, remove it.",
             )
 
     def _check_shape(self, logits: Any, batch_size: int) -> None:

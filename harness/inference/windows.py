@@ -76,8 +76,8 @@ class WindowPredictor(SemanticPredictor):
             distinct |= {(window.scene.id, covered.top + top, covered.left + left) for top, left in grid.corners}
         if runs >= 2 * len(distinct) > 0:
             note(
-                f"Tiles reach over the windows' edges, so the model runs on each {runs / len(distinct):.1f} times. "
-                "A larger dataset.window gives the same pooled scores sooner."
+                f"Tiles reach over the windows' edges, so the model runs on each tile {runs / len(distinct):.1f} "
+                "times. A larger dataset.window gives the same pooled scores sooner."
             )
 
     def _plan_pass(self, sample: Sample, scale: float, flipped: bool) -> ImagePass:

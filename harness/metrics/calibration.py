@@ -35,7 +35,9 @@ class Calibration(MetricCallback):
 
     def record(self, sample: Sample, prediction: Any) -> Any:
         if not isinstance(prediction, SemanticPrediction) or prediction.confidence is None:
-            raise UserError("metrics=calibration needs a live semantic model. Leave it out.")
+            raise UserError(
+                "metrics=calibration needs class probabilities, from a semantic model or saved as arrays. Leave it out."
+            )
         confidence = prediction.confidence.flatten().float()
         correct = (prediction.labels == sample.truth).flatten()
         ignored = (sample.truth == self.labels.void).flatten()

@@ -49,7 +49,10 @@ class Conditions(MetricCallback):
 
     def check_split(self, data: SegmentationData, split: Split) -> None:
         if not data.has_labels:
-            raise UserError(f"metrics=conditions slices scores against labels, which {data.name} lacks. Leave it out.")
+            raise UserError(
+                f"metrics=conditions breaks scores down by image condition, and so needs labels, which {data.name} "
+                "lacks. Leave it out."
+            )
         if imageless := [item.id for item in split.items if item.image is None]:
             raise UserError(
                 f"metrics=conditions measures the images, but the {split.name} split of {data.name} has none for "

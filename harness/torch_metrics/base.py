@@ -113,7 +113,10 @@ class RecordMetric(Metric):
     def _merged_records(self, updates: Sequence[state.Update]) -> list[Record]:
         """One record for each sample, in the order of a dataset's split."""
         if any(update["settings"] != self._settings for update in updates):
-            raise UserError(f"This {type(self).__name__} holds the state of one with other settings. Build all alike.")
+            raise UserError(
+                f"This {type(self).__name__} holds the state of one with other settings. Build all of them with the "
+                "same arguments."
+            )
         has_ids = {update["has_ids"] for update in updates}
         if len(has_ids) > 1:
             raise UserError("Some batches came with ids and some without. Give ids to every update(), or to none.")

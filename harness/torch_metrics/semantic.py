@@ -104,7 +104,7 @@ class SemanticMetrics(RecordMetric):
         may_be_shifted = self.classes.encoding == "indices" and not self.classes.values_are_indices
         if may_be_shifted and ((indices == void) & (truth != void)).any():
             raise UserError(
-                f"{what} holds {void}, which is no class index. If the model has an output for the ignored value, "
+                f"{what} holds {void}, which is not a class index. If the model has an output for the ignored value, "
                 "its argmax gives the dataset's own values. Give its logits instead."
             )
         return indices

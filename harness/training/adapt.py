@@ -63,7 +63,7 @@ def _add_lora(model: Any, lora: Lora) -> None:
     backbone = _backbone(model, "lora.rank")
     targets = list(getattr(model, "lora_targets", ()))
     if not targets:
-        raise UserError(f"lora.rank needs the layers to adapt. Give {network_name(model)} `lora_targets`.")
+        raise UserError(f"lora.rank needs the layers to adapt. Give {network_name(model)} a `lora_targets` attribute.")
     config = peft.LoraConfig(
         r=lora.rank,
         lora_alpha=lora.rank if lora.alpha is None else lora.alpha,

@@ -56,7 +56,7 @@ def plan_batching(given: Mapping[str, Any], recipe_global_size: int, max_batch_s
     if given.get("global_batch_size", batching.global_size) != batching.global_size:
         raise UserError(
             f"global_batch_size={given['global_batch_size']} cannot be made of batches of {size} on "
-            f"{count(processes, 'process')}. The next size that can is {batching.global_size}."
+            f"{count(processes, 'process')}. The next possible size is {batching.global_size}."
         )
     return batching
 

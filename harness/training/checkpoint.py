@@ -25,7 +25,7 @@ def load_checkpoint(path: Path) -> Any:
     except Exception as error:  # a damaged pickle fails in any number of ways
         if isinstance(error, PermissionError) or is_out_of_memory(error):
             raise
-        raise UserError(f"{path} is damaged, or not a checkpoint of train.py. Restore it.") from error
+        raise UserError(f"{path} is damaged, or not a checkpoint of segharness train. Restore it.") from error
 
 
 def read_metadata(weights: str | None) -> CheckpointMetadata:
@@ -56,7 +56,7 @@ def storable(state: Any, key: str) -> Any:
         torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
     except Exception as error:  # pickling fails in any number of ways
         raise UserError(
-            f"The state of {key} holds a {type(state).__name__}, which a checkpoint cannot hold without naming code. "
+            f"The state of {key} holds a {type(state).__name__}, which cannot be saved safely (it would need pickle). "
             "Let its state_dict return tensors, numbers, text, lists and dicts."
         ) from error
     return state

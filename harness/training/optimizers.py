@@ -35,7 +35,7 @@ def with_run_length(part: Part, steps: int, scores: ValidationScores) -> Part:
     if isinstance(part.target, type) and issubclass(part.target, ReduceLROnPlateau):
         mode = scores.modes[f"val/{scores.select_by}"]
         if part.arguments.get("mode", mode) != mode:
-            raise UserError(f"{part.name} follows the validation {scores.select_by}. Use schedule.mode={mode}.")
+            raise UserError(f"{part.name} monitors the validation {scores.select_by}. Use schedule.mode={mode}.")
         return part.offered(mode=mode)
     if "steps_per_epoch" in part.arguments:
         return part
@@ -98,7 +98,7 @@ def build_optimizer(model: Any, options: Optimizer, of_loss: Iterable[nn.Paramet
     optimizer = replace(options.part, arguments={**arguments, **options.part.arguments}).build(groups)
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise UserError(
-            f"optimizer._target_={options.part.name} gives a {type(optimizer).__name__}. "
-            "Name a torch.optim.Optimizer, or a function that makes one from the groups of parameters."
+            f"optimizer._target_={options.part.name} gives a {type(optimizer).__name__}. Name a "
+            "torch.optim.Optimizer, or a function that makes one from the parameter groups."
         )
     return optimizer

@@ -74,7 +74,9 @@ class Ema:
         if self.decay is not None:
             require_between("ema.decay", self.decay, 0, 1)
             if self.decay == 1:
-                raise UserError("ema.decay=1 would keep the first step's weights for good. Use less, such as 0.999.")
+                raise UserError(
+                    "ema.decay=1 would keep the first step's weights forever. Use a lower value, such as 0.999."
+                )
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def unused_settings(recipe: Recipe, model: nn.Module) -> dict[str, str]:
     if not recipe.loss.focal:
         unused["loss.focal_gamma"] = "loss.focal is 0"
     if not recipe.loss.cross_entropy:
-        unused["loss.class_weights"] = "they weigh the cross-entropy, and loss.cross_entropy is 0"
+        unused["loss.class_weights"] = "class weights apply to the cross-entropy, and loss.cross_entropy is 0"
     if not recipe.sampling.rare_classes:
         unused["sampling.temperature"] = "sampling.rare_classes is false"
     if not recipe.lora.rank:
@@ -45,7 +45,7 @@ def unused_settings(recipe: Recipe, model: nn.Module) -> dict[str, str]:
         unused["optimizer.name"] = "optimizer._target_ names the optimiser"
     if recipe.schedule.part:
         keys = ["schedule.name", "schedule.power", "schedule.warmup"]
-        unused |= dict.fromkeys(keys, "schedule._target_ is the whole schedule")
+        unused |= dict.fromkeys(keys, "schedule._target_ replaces the built-in learning-rate schedule")
     parts = [section.part for section in (recipe.optimizer, recipe.schedule, recipe.loss) if section.part]
     passed_on = {f"{part.key}.{name}" for part in parts for name in part.arguments}
     return {key: reason for key, reason in unused.items() if key not in passed_on}

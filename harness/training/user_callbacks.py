@@ -15,7 +15,7 @@ _AVERAGING = "its average would not be the weights that are saved. Use ema.decay
 _FINDING = "it would change a run whose steps are already planned. Sweep the key with -m"
 # By name, since not every supported Lightning has them all.
 _UNSUPPORTED = {
-    "Checkpoint": "the harness writes best.ckpt and last.ckpt itself. Use select_by and checkpoint_minutes",
+    "Checkpoint": "segharness writes best.ckpt and last.ckpt itself. Use select_by and checkpoint_minutes",
     "GradientAccumulationScheduler": "the global batch is fixed. Use global_batch_size",
     "StochasticWeightAveraging": _AVERAGING,
     "WeightAveraging": _AVERAGING,
@@ -53,7 +53,7 @@ def _checked(callback: object, part: Part) -> Callback:
     subject = f"{part.key}._target_={part.name}"
     if not isinstance(callback, Callback):
         raise UserError(
-            f"{subject} is no callback. Derive it from lightning.pytorch.Callback, not pytorch_lightning's."
+            f"{subject} is not a callback. Derive it from lightning.pytorch.Callback, not pytorch_lightning's."
         )
     for base in type(callback).__mro__:
         if base.__module__.startswith("lightning.") and base.__name__ in _UNSUPPORTED:

@@ -72,7 +72,7 @@ class Corruption(Transform):
 
     def warnings(self) -> list[RunWarning]:
         text = (
-            f"The images are corrupted by {self.name} at severity {self.severity}, so these scores do not compare "
+            f"The images are corrupted by {self.name} at severity {self.severity}, so these scores are not comparable "
             "with published ones."
         )
         warnings = [RunWarning("corrupted", text)]

@@ -15,7 +15,10 @@ from ..errors import UserError
 from ..files import digest
 from ..parts import Part, parameter_names
 
-_CONTRACT = "It must take a float image of (bands, height, width), in which white is 1, and return one like it."
+_CONTRACT = (
+    "It must take a float image of (bands, height, width), with values from 0 to 1, and return one of the same shape "
+    "and range."
+)
 
 
 class OwnCorruption:

@@ -24,7 +24,10 @@ _WHOLE_SPLIT = (
 
 def _prediction_export(source: RunFolder, folder: Path, options: ExportOptions) -> Export:
     if options.names or options.asks_for_columns or options.asks_for_images or set(options.only) - {"figures"}:
-        raise UserError(f"{source.path} is a prediction, which has no scores, but only plots. Give --output-dir alone.")
+        raise UserError(
+            f"{source.path} is from segharness predict, so it has plots but no scores. Give no option other than "
+            "--output-dir."
+        )
     if not (figures := named_plots(prediction_plots(source))):
         raise UserError(f"{source.path} has no plot to export: only objects and videos get one. Its tables are CSV.")
     return Export(folder, source.results()["warnings"], figures=figures)

@@ -61,7 +61,7 @@ def test_a_table_that_the_shell_has_split_is_refused():
         ("{a:[car],b:[car]}", None, "car twice"),
         ("{car:}", None, "not two names"),
         ("{car:{a:b}}", None, "not two names"),
-        ("{car:a", None, "not a table"),
+        ("{car:a", None, "not a dictionary"),
         ("{null:[road,traffic light,car,bus]}", None, "no class to score"),
         ("{car:vehicle}", ["car"], "turns into vehicle"),
         (None, list(STREET.names), "no class in the means"),

@@ -274,7 +274,7 @@ def test_a_loader_worker_that_is_killed_ends_the_run_and_the_others(live, tmp_pa
     monkeypatch.setattr("torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL", 0.5)
     with monkeypatch.context() as patch:
         patch.setattr("segharness.engine.plan.SampleReader", KilledAtThird)
-        refusal(tmp_path, *live, "num_workers=2").refused("A loader worker died", "resume=true")
+        refusal(tmp_path, *live, "num_workers=2").refused("A DataLoader worker died", "resume=true")
     gc.collect()
     # torch ends a worker that lingers, and does not wait for it.
     for worker in multiprocessing.active_children():

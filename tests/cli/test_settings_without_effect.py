@@ -42,7 +42,7 @@ def test_a_key_that_nothing_reads_is_named_with_the_nearest_and_one_that_is_refe
     warnings = [text for text in evaluate(tmp_path / "run", *job)["warnings"] if "no effect" in text]
     assert [text.split()[0] for text in warnings] == ["callbacks.x._target_", "inferense.flip", "optimizer.lr"]
     assert "Did you mean inference.flip?" in warnings[1]
-    assert "only training reads it" in warnings[2]
+    assert "it applies only to training" in warnings[2]
 
 
 def test_an_audit_names_a_key_that_nothing_reads(tmp_path):

@@ -188,11 +188,11 @@ PAIRS = [("a", "images", "masks"), ("b", "images", "masks")]
 def test_a_folder_one_level_too_high_is_found_where_only_one_fits(own):
     with warning_texts() as warnings:
         assert pairs(folder(own, own / "masks")) == pairs(folder(own / "images", own)) == PAIRS
-    assert "its folder images is read" in warnings[0]
+    assert "its subfolder images is read" in warnings[0]
     with pytest.raises(UserError, match="are one folder"):
         folder(own, own).split()
     shutil.copytree(own / "images", own / "depth")
-    with pytest.raises(UserError, match=r"a level too high.*depth, images"):
+    with pytest.raises(UserError, match=r"one folder level too high.*depth, images"):
         folder(own, own / "masks").split()
 
 

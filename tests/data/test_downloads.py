@@ -65,7 +65,7 @@ def test_without_a_root_only_the_asked_split_is_downloaded_and_only_once(server,
 def test_a_broken_download_goes_on_where_it_stopped(server, tmp_path):
     md5 = offer(server, {"a.txt": "a" * 500})
     server.cuts = [100, 50, 0]
-    with pytest.raises(UserError, match="go on from there"):
+    with pytest.raises(UserError, match="resume the download"):
         fetch_archive(server.url, md5, tmp_path / "Val")
     assert not (tmp_path / "Val").exists()
     assert (fetch_archive(server.url, md5, tmp_path / "Val") / "a.txt").read_text() == "a" * 500
@@ -88,7 +88,7 @@ def test_a_wrong_checksum_deletes_the_download(server, tmp_path):
 
 def test_an_archive_cannot_write_outside_its_folder(server, tmp_path):
     md5 = offer(server, {"a.txt": "a", "../outside.txt": "b"})
-    with pytest.raises(UserError, match="leads out"):
+    with pytest.raises(UserError, match="points outside"):
         fetch_archive(server.url, md5, tmp_path / "cache/Val")
     assert list(tmp_path.rglob("*.txt")) == []
 

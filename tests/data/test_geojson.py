@@ -104,7 +104,7 @@ def test_what_is_assumed_of_geojson_is_said(tmp_path):
         ([feature([1, 2], "Point")], {}, "no polygon"),
         ([feature([box(900, 0, 904, 4)], use="road")], {}, "No polygon .* lies on"),
         ([feature([box(0, 0, 4, 4)], use="road")], {"crs": {"type": "link", "properties": {"href": "a.prj"}}}, "EPSG"),
-        ([feature([box(0, 0, 4, 4)], use="road")], {"crs": "EPSG:4326"}, "cannot be taken"),
+        ([feature([box(0, 0, 4, 4)], use="road")], {"crs": "EPSG:4326"}, "cannot be transformed"),
         ([feature([box(0, 0, 4, 4)], use="road")], {"crs": "EPSG:999999"}, "does not exist"),
     ],
 )

@@ -237,7 +237,7 @@ def test_a_windows_blends_take_a_class_of_the_whole_mask_and_a_predictions_no_da
     results = evaluate(tmp_path / "run", *job, "dataset.soft_edges=nearest")
     assert [results["per_class"][name]["iou"] for name in "ab"] == [1, 0.5]
     assert "32 pixels" in warnings_of(results, "soft_edges")
-    assert "256 pixels, which predict no class" in warnings_of(results, "no_data")
+    assert "256 pixels, read as no prediction" in warnings_of(results, "no_data")
 
 
 def test_a_black_window_of_a_deep_colour_mask_is_a_colour(tmp_path):

@@ -267,7 +267,7 @@ def test_a_white_background_is_not_taken_for_an_object(tmp_path):
 
 def test_a_mask_that_separates_no_instances_is_refused(tmp_path):
     binary = Image.fromarray(np.any(grid(3), axis=0))
-    with pytest.raises(UserError, match=r"a\.png separates no instances"):
+    with pytest.raises(UserError, match=r"a\.png does not separate its instances"):
         id_masks(tmp_path, binary)
     assert id_masks(tmp_path, binary, binary="components") == [16] * 3
     assert id_masks(tmp_path, binary, binary="one_object") == [48]

@@ -235,7 +235,7 @@ def test_one_class_cannot_lose_and_the_remedy_scores_the_background(tmp_path):
     data = [*oracle_data(tmp_path, truth, [[0] * 4]), "dataset.classes=[building]"]
     results = evaluate(tmp_path / "run", *data, *own_model("Oracle", outputs=1))
     (warning,) = results["warnings"]
-    assert (results["metrics"]["miou"], "cannot lose" in warning) == (1, True)
+    assert (results["metrics"]["miou"], "score is meaningless" in warning) == (1, True)
     found, _ = audit(tmp_path / "audit", *data)
     assert [f["message"] for f in found["findings"] if f["kind"] == "single_class"] == [warning]
     assert "single_class" in kinds(found, "warning")
@@ -256,7 +256,7 @@ def test_training_hears_of_a_single_class_before_it_starts(tmp_path):
     data = [*oracle_data(tmp_path, np.zeros((3, 8, 8)), np.zeros((3, 8, 8))), "dataset.classes=[building]"]
     steps = ["trainer.max_steps=1", "batch_size=2", "logger=none", "examples=0"]
     said = run("train", *data, *own_model("Small", outputs=1), *steps, f"output_dir={tmp_path / 'run'}").ok().err
-    assert said.index("cannot lose") < said.index("Training for")
+    assert said.index("score is meaningless") < said.index("Training for")
 
 
 def test_labels_that_are_their_own_predictions_draw_a_warning(tmp_path):

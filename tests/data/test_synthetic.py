@@ -104,7 +104,7 @@ def test_settings_that_cannot_be_met_are_refused(root, options, words):
 
 def test_an_image_without_its_mask_is_refused(root):
     (root / "made/masks/4.png").unlink()
-    with pytest.raises(UserError, match=r"no partner: .*4\.png"):
+    with pytest.raises(UserError, match=r"are unpaired: .*4\.png"):
         mixed(root)
 
 

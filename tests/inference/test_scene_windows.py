@@ -135,7 +135,7 @@ def test_scenes_score_and_save_as_they_do_whole_and_are_groups(scenes, tmp_path)
     assert results["protocol"]["reading"]["window"] == 20
     assert "window" not in whole["protocol"]["reading"]
     warnings = dict(zip(results["warning_codes"], results["warnings"], strict=True))
-    assert "Neighbouring windows are alike" in warnings["windows_alike"]
+    assert "Neighbouring windows are correlated" in warnings["windows_alike"]
     assert warnings["no_data"] in whole["warnings"]
     first = records_of(tmp_path / "run")[0]
     assert (first["id"], first["digests"]["image"]) == ("north@y0_x0", digest(File(scenes / "images/north.tif").read()))

@@ -54,7 +54,7 @@ def test_a_users_own_model_is_loaded_only_by_naming_it(spec, tmp_path):
 
 def test_other_files_and_families_are_pointed_to_the_right_model(model, tmp_path):
     torch.save(model.state_dict(), tmp_path / "raw.pt")
-    with pytest.raises(ValueError, match=r"not a checkpoint of train\.py"):
+    with pytest.raises(ValueError, match="not a checkpoint of segharness train"):
         load_checkpoint(tmp_path / "raw.pt")
     with pytest.raises(ValueError, match="holds a segformer model, not a smp one"):
         load_smp(weights=save_checkpoint(tmp_path / "best.ckpt", model))

@@ -214,7 +214,7 @@ def test_a_video_that_is_stopped_resumes_on_two_ranks(clip, tmp_path, forked_ran
     assert {path.stem for path in (tmp_path / "run/to_label").iterdir()} == listed
     assert "Along the video" in (tmp_path / "run/report.html").read_text()
     export = ["export", tmp_path / "run", "--output-dir", tmp_path / "paper"]
-    run(*export, "--scores", "miou").refused("only plots")
+    run(*export, "--scores", "miou").refused("plots but no scores")
     run(*export).ok()
     assert "class 8" in (tmp_path / "paper/figures/dive-of-the-pixels.svg").read_text()
 

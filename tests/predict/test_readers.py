@@ -60,7 +60,7 @@ def test_a_video_that_was_cut_short_says_so(tmp_path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     data = InputData(path)
     assert 5 < len(data.split().items) < 15
-    assert "a.mp4 is cut short" in data.gaps[0][0].error
+    assert "a.mp4 is truncated" in data.gaps[0][0].error
 
 
 def test_a_playlist_is_not_followed(tmp_path):

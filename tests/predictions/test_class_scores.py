@@ -70,7 +70,7 @@ def test_one_map_decides_between_two_classes(tmp_path, kind):
     ("arrays", "keys", "words"),
     [
         ([LOGITS], ["metrics=calibration"], "model.scores=logits"),
-        ([LOGITS], ["model.scores=probabilities"], "no probabilities"),
+        ([LOGITS], ["model.scores=probabilities"], "not probabilities"),
         ([LOGITS], ["model.encoding=plus_one"], "holds class scores"),
         ([LOGITS[:2]], [], "(2, 32, 32), but the dataset has 3 classes"),
         ([LOGITS * np.nan], [], "NaN"),

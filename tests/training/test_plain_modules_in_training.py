@@ -54,7 +54,7 @@ def test_keys_that_a_user_added_for_their_model_stay_theirs(job, tmp_path):
     train(tmp_path / "plain", *job, *model)
     assert same_weights(tmp_path / "added", tmp_path / "plain")
     assert not same_weights(tmp_path / "averaged", tmp_path / "plain")
-    assert any("a key of your own" in warning for warning in added["warnings"])
+    assert any("treated as a custom key" in warning for warning in added["warnings"])
 
 
 @pytest.mark.slow

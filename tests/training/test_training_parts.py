@@ -113,7 +113,7 @@ def test_the_batch_and_the_accumulation_follow_from_the_global_size(asked, proce
 
 
 def test_impossible_batches_are_refused():
-    with pytest.raises(UserError, match="The next size that can is 12"):
+    with pytest.raises(UserError, match="The next possible size is 12"):
         plan_batching({"batch_size": 3, "global_batch_size": 8}, 8, 8, 2)
     with pytest.raises(UserError, match="1 image, too few for one batch of 2"):
         plan_budget({"max_steps": 5}, Batching(2, 1, 1), 1)

@@ -65,7 +65,7 @@ def test_model_output_names_logits_that_are_among_others_only_in_training(as_dic
 
 
 def test_such_a_key_is_checked_at_once_and_warned_of_only_if_no_mode_needs_it():
-    with pytest.raises(ValueError, match=r"(?s)model\.output=out is no tensor.*model\.output=seg"):
+    with pytest.raises(ValueError, match=r"(?s)model\.output=out does not name a tensor.*model\.output=seg"):
         load_module(f"{__name__}.LogitsLastInTraining", {"as_dict": True}, output="out", **PLAIN)
     with warning_texts() as warnings:
         load_module("torch.nn.Identity", output="out", **PLAIN)

@@ -54,7 +54,9 @@ def build_for_training(config: Config, name: str, data: SegmentationData, runtim
         return model
     if trained is not None and not has_same_bands:
         warn(
-            "other_bands", f"{model.weights} was trained on other bands or another scale, and has to learn these anew."
+            "other_bands",
+            f"{model.weights} was trained on other bands or another scale, so it has to adapt to these during "
+            "training.",
         )
         del model.metadata["bands"]
     adapt_to_bands(model, layout)

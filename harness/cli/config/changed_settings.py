@@ -67,7 +67,7 @@ def unknown_settings(job: Job) -> dict[str, str]:
     for key, _ in flattened(job.config):
         is_for_training = key in shipped_defaults("train") or key.partition(".")[0] in _OPEN_IN_TRAINING
         if not job.trains and is_for_training and key not in known:
-            unknown[key] = "only training reads it"
+            unknown[key] = "it applies only to training"
         elif key not in known and key.partition(".")[0] not in groups:
             unknown[key] = f"segharness {job.command} has no such setting.{did_you_mean(key, known)}"
     return unknown

@@ -65,8 +65,9 @@ def asks_for_corruption(job: Job) -> bool:
     if is_known or not is_referred_to:
         warn(
             "no_effect",
-            "No image is corrupted: corruption is taken as a key of your own, as it has a +, another key refers to "
-            f"it, or it names no corruption.{'' if is_known else did_you_mean(str(keys.get('name')), BUILT_IN)}",
+            "No image is corrupted: `corruption` is treated as a custom key, because it was added with +, another key "
+            "interpolates it, or its value is not a known "
+            f"corruption.{'' if is_known else did_you_mean(str(keys.get('name')), BUILT_IN)}",
         )
     return False
 

@@ -117,7 +117,7 @@ def _refuse_expanded_tables(overrides: Sequence[str]) -> None:
     for key, equal_keys in groupby((override.partition("=") for override in overrides), lambda parts: parts[0]):
         values = [value for _, _, value in equal_keys]
         if key.endswith("class_map") and len(values) > 1 and ":" in values[0] and not values[0].startswith("{"):
-            raise UserError(f"The shell has split the table of {key}. Quote it: '{key}={{{','.join(values)}}}'.")
+            raise UserError(f"The shell expanded the braces in {key}. Quote it: '{key}={{{','.join(values)}}}'.")
 
 
 def is_multirun(flags: Sequence[str]) -> bool:

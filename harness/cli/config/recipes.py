@@ -99,7 +99,9 @@ def _with_recipe(config: Config, data: SegmentationData, model: LoadedModel) -> 
     recipe = _chosen_recipe(config, data, model)
     defaults = {key: value for key, value in recipe.items() if key not in ("name", "global_batch_size")}
     if unknown := defaults.keys() - config.keys() - {"callbacks"}:
-        raise UserError(f"The recipe {recipe.get('name')} sets {', '.join(unknown)}, which train.py does not have.")
+        raise UserError(
+            f"The recipe {recipe.get('name')} sets {', '.join(unknown)}, which segharness train does not have."
+        )
     # A length or an interval that the user gave replaces the recipe's, whichever unit each is in.
     given_pairs = [pair for pair in _EITHER_OR if any(config["trainer"][key] is not None for key in pair)]
     replaced = {key for pair in given_pairs for key in pair}
@@ -140,7 +142,7 @@ def unused_in_training(config: Config, data: SegmentationData, model: LoadedMode
         unused["max_batch_size"] = "batch_size or trainer.accumulate_grad_batches sets the batch directly"
     if processes == 1:
         keys = ["trainer.sync_batchnorm", "trainer.find_unused_parameters"]
-        unused |= dict.fromkeys(keys, "it concerns several processes, and this run has one")
+        unused |= dict.fromkeys(keys, "it applies to multi-process training (DDP), and this run has one process")
     return unused
 
 

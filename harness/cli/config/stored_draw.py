@@ -24,7 +24,7 @@ def with_stored_draw(config: Config, folder: Path) -> Config:
         synthetic["layout"] = "table"
     if isinstance(synthetic["ratio"], Mapping) and isinstance(stored.get("ratio"), float):
         synthetic["ratio"] = stored["ratio"]
-        note(f"{folder} began with dataset.synthetic.ratio={stored['ratio']}, and goes on with it.")
+        note(f"{folder} began with dataset.synthetic.ratio={stored['ratio']}, and resumes with that value.")
     return {**config, "dataset": {**config["dataset"], "synthetic": synthetic}}
 
 

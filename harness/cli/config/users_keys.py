@@ -19,7 +19,7 @@ def without_users_keys(config: Config, job: Job) -> Config:
         return config
     warn(
         "no_effect",
-        "ema.decay is taken as a key of your own, as another refers to it. "
-        "To have the weights averaged, give ema.decay=... on the command line.",
+        "ema.decay is treated as a custom key, because another key interpolates it. To have the weights averaged, "
+        "give ema.decay=... on the command line.",
     )
     return {**config, "ema": None}

@@ -68,7 +68,7 @@ def _judge(job: Job, data: SegmentationData) -> tuple[Config, LoadedModel | None
         config = with_default_weights(config, name, data)
         return config, build_model(config, name, data, "train")
     except UserError as error:
-        raise UserError("For the judge: " + str(error).replace(" model.", " judge.")) from error
+        raise UserError("For the model in judge.weights: " + str(error).replace(" model.", " judge.")) from error
 
 
 def _unused_settings(config: Config, has_judge: bool) -> dict[str, str]:

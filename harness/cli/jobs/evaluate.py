@@ -30,7 +30,7 @@ def plan_job(session: Session, transform: Transform | None = None) -> tuple[Eval
     """Build the dataset and the model. Also returns the config with its defaults filled in."""
     job, runtime = session.job, session.runtime
     config = job.config
-    session.warn_of_unused({"dataset.synthetic": "synthetic pairs are only trained on"})
+    session.warn_of_unused({"dataset.synthetic": "synthetic pairs are used only for training"})
     config = with_trained_bands(config)
     data = build_jobs_data(config["dataset"], job)
     prepare(data, ["test"], runtime)
@@ -38,7 +38,7 @@ def plan_job(session: Session, transform: Transform | None = None) -> tuple[Eval
     check_labels(data, data.split(), config["save_predictions"] or config["submission"])
     task = task_of(data, metric_options(config))
     if data.holds_out and data.split().name == "test" and not task.keys_to_tune():
-        reason = "it cuts the training split, and the test split is scored"
+        reason = "it divides the training split, and the test split is scored"
         session.warn_of_unused(dict.fromkeys(["dataset.val_fraction", "dataset.split_seed"], reason))
 
     task.check_model_family(config["model"]["family"])

@@ -38,7 +38,9 @@ def _sources(asked: object, job: Job) -> list[NamedSource]:
     sources = []
     for entry in as_list("corruptions", asked):
         if isinstance(entry, dict) and "severity" in entry:
-            raise UserError("An entry of corruptions takes no severity. Give all of them severities=[1,3].")
+            raise UserError(
+                "An entry of corruptions takes no severity. Set it for all of them, as in severities=[1,3]."
+            )
         section = corruption_section(entry, job)
         sources.append((section.get("name"), corruption_source(section)))
     return sources

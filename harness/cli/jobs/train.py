@@ -43,7 +43,7 @@ def run_training(job: Job) -> None:
         data = build_jobs_data(config["dataset"], job)
         warn_of_unlisted(job)
         if not data.has_labels:
-            raise UserError(f"dataset={job.choices.get('dataset')} has no labels to train on. Use evaluate.py.")
+            raise UserError(f"dataset={job.choices.get('dataset')} has no labels to train on. Use segharness evaluate.")
         if config["eval_split"]:
             session.warn_of_unused({"dataset.split": "eval_split chooses the split that is scored"})
         config = {**config, "eval_split": _final_split(config, data)}

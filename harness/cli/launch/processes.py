@@ -112,7 +112,9 @@ def _first_cause(folder: Path, statuses: Sequence[int | None]) -> BaseException:
     for rank, status in enumerate(statuses):
         if status is not None and status < 0 and not (folder / f"failure-{rank}.json").exists():
             hint = " It may have run out of memory." if -status == signal.SIGKILL else ""
-            return Crashed(f"Rank {rank} was ended by {signal.Signals(-status).name}.{hint} resume=true goes on.")
+            return Crashed(
+                f"Rank {rank} was ended by {signal.Signals(-status).name}.{hint} Add resume=true to continue."
+            )
     failures = _failures(folder)
     if not failures:
         return Crashed(f"A rank ended with status {next(status for status in statuses if status)}.")

@@ -192,8 +192,8 @@ def _report_failures(failed: Sequence[dict[str, Any]], jobs: int) -> None:
         say(f"{without_results} of {total} failed. resume=true runs only what is unfinished.")
     if with_results:
         say(
-            f"For {with_results} of {total}, the table shows the finished run that the folder holds, despite the "
-            "error. resume=true skips a finished job; other settings need another output_dir."
+            f"For {with_results} of {total}, the job failed, but its folder holds a finished run, which the table "
+            "shows. resume=true skips a finished job; other settings need another output_dir."
         )
 
 

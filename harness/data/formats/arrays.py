@@ -109,7 +109,7 @@ def read_mask_array(data: bytes, source: object) -> np.ndarray:
     if array.ndim == 3 and 1 in (array.shape[0], array.shape[2]):
         array = array[0] if array.shape[0] == 1 else array[..., 0]
     if array.ndim != 2 or array.size == 0 or array.dtype.kind not in "biuf":
-        raise UserError(f"{source} holds {array.dtype} of shape {array.shape}. Save one value a pixel.")
+        raise UserError(f"{source} holds {array.dtype} of shape {array.shape}. Save one value per pixel.")
     return array
 
 
@@ -118,8 +118,8 @@ def read_image_array(data: bytes, source: object) -> np.ndarray:
     array = _read_array(data, source, values_per_pixel=4)
     if array.ndim not in (2, 3) or array.size == 0 or array.dtype.kind not in "iuf":
         raise UserError(
-            f"{source} holds {array.dtype} of shape {array.shape}, which is no image. "
-            "Save numbers as (height, width), (height, width, bands) or (bands, height, width)."
+            f"{source} holds {array.dtype} of shape {array.shape}, which is not an image. Save numbers as (height, "
+            "width), (height, width, bands) or (bands, height, width)."
         )
     array = np.atleast_3d(array).astype(array.dtype.newbyteorder("="), copy=False)
     return array if array.shape[0] < array.shape[2] else np.moveaxis(array, -1, 0)

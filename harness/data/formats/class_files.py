@@ -63,7 +63,7 @@ def _lines(path: Path) -> Lines:
 
 
 def _no_class(path: Path) -> UserError:
-    return UserError(f"{path} names no class. Write one name a line, or a JSON list or table of them.")
+    return UserError(f"{path} names no class. Write one name per line, or a JSON list or table of them.")
 
 
 def is_background(name: str) -> bool:
@@ -158,8 +158,8 @@ def _warn_if_table(names: list[str], path: Path) -> None:
     if has_columns or any(name.startswith("#") or name == LABELME_IGNORE for name in names):
         warn(
             "class_file",
-            f"{path} looks like a table, but is read as one name a line: {format_list(map(repr, names), 2)}. "
-            "If a line is a heading, the names after it shift. Keep only the names, in the order of their values.",
+            f"{path} looks like a table, but is read as one name per line: {format_list(map(repr, names), 2)}. If a "
+            "line is a heading, the names after it shift. Keep only the names, in the order of their values.",
         )
 
 

@@ -70,11 +70,14 @@ class GeoJsonLabels:
 
     def grid(self) -> Grid:
         if self.image is None:
-            raise UserError(f"{self.path} has no image, whose grid it is drawn on. Give GeoTIFFs in dataset.images.")
+            raise UserError(
+                f"{self.path} has no georeferenced image to be rasterised on. Give GeoTIFFs in dataset.images."
+            )
         if (grid := read_grid(self.image)) is None:
             raise UserError(
-                f"{self.image} is not a readable GeoTIFF with a grid of its own, so {self.path} cannot be drawn on it. "
-                "Write the georeferencing into the file, as gdal_translate does with a world file beside it."
+                f"{self.image} is not a readable GeoTIFF with its own georeferencing, so {self.path} cannot be "
+                "rasterised on it. Write the georeferencing into the file, as gdal_translate does with a world file "
+                "beside it."
             )
         return grid
 
@@ -109,7 +112,7 @@ class GeoJsonLabels:
         if is_drawn_too and not is_background(labels.names[background]) and outside.any():
             text = (
                 f"no polygon covers {{pixels}}. They count as {labels.names[background]}, the class of value 0, which "
-                "has polygons too. If they are background, put that first in dataset.classes."
+                "has polygons too. If they are background, put a background class first in dataset.classes."
             )
             remark("geojson", self, text, int(outside.sum()))
         indices[outside] = background
@@ -262,8 +265,8 @@ def _in_crs(
     points = reproject(points.T, source.to_wkt(), crs).T
     if not np.isfinite(points).all():
         raise UserError(
-            f"{path} has coordinates that cannot be taken from {authority}:{code} to the image's system. "
-            "Check its `crs` member, and that x or longitude comes first."
+            f"{path} has coordinates that cannot be transformed from {authority}:{code} to the image's system. Check "
+            "its `crs` member, and that x or longitude comes first."
         )
     moved = iter(np.split(points, np.cumsum([len(ring) for ring in rings])))
     return [[next(moved) for _ in polygon] for polygon in polygons]

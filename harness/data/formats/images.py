@@ -139,7 +139,7 @@ def white_level_of(pixels: np.ndarray, bits: int, source: object) -> float:
     # 12-bit cameras write 16-bit files, which the full range would turn nearly black.
     if pixels.dtype.kind == "u" and (bits < 16 or (bits == 16 and not 0 < pixels.max() < 4096)):
         return float(2**bits - 1)
-    depth = "more than 8 bits a channel" if bits > 8 else "negative values"
+    depth = "more than 8 bits per channel" if bits > 8 else "negative values"
     raise UserError(
         f"{source} has {depth}, and its highest value, {np.fmax.reduce(pixels, axis=None):g}, does not "
         "tell which value is white. State it, as in dataset.white_level=4095 or 65535."

@@ -85,7 +85,9 @@ def _from_deep_colours(mask: Picture, source: Source) -> Picture:
     if np.array_equal(pixels, np.broadcast_to(pixels[..., :1], pixels.shape), equal_nan=True):
         return mask._replace(pixels=pixels[..., 0])
     if pixels.dtype != np.uint16 or (pixels % 257).any():
-        raise UserError(f"{source} is a colour mask with {mask.bits} bits a channel. Save it as grey, or as 8-bit RGB.")
+        raise UserError(
+            f"{source} is a colour mask with {mask.bits} bits per channel. Save it as grey, or as 8-bit RGB."
+        )
     no_data = None if mask.no_data is None else mask.no_data / 257
     return mask._replace(pixels=(pixels // 257).astype(np.uint8), bits=8, no_data=no_data)
 

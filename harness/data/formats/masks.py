@@ -46,7 +46,9 @@ def read_class_mask(
         if not absent.all():
             present = mask._replace(pixels=mask.pixels[~absent][None])
             indices[~absent] = _class_indices(present, labels, palette, soft_edges, source, window)[0]
-        outcome = "which predict no class, and are misses where labelled" if is_prediction else "read as ignored"
+        outcome = (
+            "read as no prediction, and so as errors where there is a label" if is_prediction else "read as ignored"
+        )
         remark("no_data", source, f"no-data marks {{pixels}}, {outcome}.", int(absent.sum()))
     for marked, what in [(no_data, "the no-data tag marks"), (mask.hidden, "a transparent area covers")]:
         if marked is not None:
@@ -145,8 +147,8 @@ def _from_colours(
     table = labels.colour_table
     if not table:
         raise UserError(
-            f"{source} is a colour mask, and the dataset has no colour table. "
-            "Give one colour a class, as in dataset.colours=[[0,0,0],[255,0,0]]."
+            f"{source} is a colour mask, and the dataset has no colour table. Give one colour per class, as in "
+            "dataset.colours=[[0,0,0],[255,0,0]]."
         )
     # Sorting the runs of one colour takes a small part of the time that sorting the pixels would.
     in_order = pack_colours(pixels).ravel()

@@ -67,7 +67,7 @@ def _rows_by_id(
         cells = (cells + [""] * len(header))[: len(header)]
         row = {name: cells[column] for column, name in enumerate(header) if name and column != id_column}
         if cells[id_column] and table.setdefault(clean_id(cells[id_column]), row) != row:
-            raise UserError(f"{path}, line {line} repeats the id {cells[id_column]}. Keep one row a sample.")
+            raise UserError(f"{path}, line {line} repeats the id {cells[id_column]}. Keep one row per sample.")
     return table
 
 
@@ -103,7 +103,8 @@ def _warn_of_spellings(table: dict[str, dict[str, str]], columns: Sequence[str],
             listed = format_list(sorted(" and ".join(map(repr, variants)) for variants in lookalikes), 3)
             warn(
                 "metadata",
-                f"{path}, column {column}: {listed} count as different values. If they are one, spell it so.",
+                f"{path}, column {column}: {listed} count as different values. If they are the same value, use one "
+                "spelling.",
             )
 
 
@@ -123,12 +124,13 @@ def add_metadata(items: Sequence[Item], path: Path, aliases: Callable[[Item], li
     if absent := [item.id for item, row in zip(items, item_rows, strict=True) if row is None]:
         if len(absent) == len(items):
             raise UserError(
-                f"No id in {path} ({format_list(table, 3)}) is a sample's ({format_list(absent, 3)}). "
-                "Use the samples' ids or file names."
+                f"No id in {path} ({format_list(table, 3)}) matches a sample's id ({format_list(absent, 3)}). Use the "
+                "samples' ids or file names."
             )
         warn(
             "metadata",
-            f"{path} has no row for {count(len(absent), 'sample')}: {format_list(absent)}. They slice as {MISSING}.",
+            f"{path} has no row for {count(len(absent), 'sample')}: {format_list(absent)}. They go in the slice "
+            f"{MISSING}.",
         )
     tagged = []
     for item, row in zip(items, item_rows, strict=True):

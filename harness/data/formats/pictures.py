@@ -79,8 +79,8 @@ def open_picture(data: bytes, source: object, low_bytes: bool = False) -> Image.
         ImageOps.exif_transpose(picture, in_place=True)
     except Image.DecompressionBombError as error:
         raise UserError(
-            f"{source} is far past the limit on pixels, {limit('pixels'):,}. If that is intended, raise limits.pixels."
-            f" {WINDOW_ADVICE}"
+            f"{source} far exceeds the limit on pixels, {limit('pixels'):,}. If that is intended, raise "
+            f"limits.pixels. {WINDOW_ADVICE}"
         ) from error
     except _DECODE_ERRORS as error:
         if data.startswith(b"version https://git-lfs"):

@@ -100,8 +100,8 @@ class Tiff:
             remark("raster_metadata", self.source, text)
         if isinstance(self.source, File) and self._dataset.transform.is_identity and _has_world_file(self.source.path):
             text = (
-                "the georeferencing is in a world file, which is not read. So the grid is compared with no other, and "
-                "no saved prediction gets it. `gdal_translate` writes it into the TIFF."
+                "the georeferencing is in a world file, which is not read. So the grid is not checked against other "
+                "files, and saved predictions are not georeferenced. `gdal_translate` writes it into the TIFF."
             )
             remark("raster_metadata", self.source, text)
 

@@ -83,5 +83,5 @@ def _read_directory(file: IO[bytes], position: int, order: str, is_big: bool) ->
                     content = file.read(values.size)
                 tags[tag] = values.unpack_from(content)
     except (struct.error, OverflowError, OSError) as error:
-        raise ValueError("its directory of tags is cut short") from error
+        raise ValueError("its directory of tags is truncated") from error
     return tags, next_position

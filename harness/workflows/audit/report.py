@@ -168,7 +168,7 @@ def _sections(results: AuditResults, examples: Sequence[Example]) -> Iterator[Se
     legend = list(zip(labels["names"], labels["colours"], strict=True))[:_MAX_CLASSES] if labels else []
     if blocks := _gallery(examples, SAMPLES, columns=3, legend=legend):
         if legend:
-            blocks.insert(0, "No check sees labels that are drawn badly, so look at a few.")
+            blocks.insert(0, "No check can detect badly drawn labels, so look at a few.")
         yield Section("Samples", blocks)
 
 
@@ -177,7 +177,7 @@ def write_audit(folder: Path, results: AuditResults, examples: Sequence[Example]
     images = sum(split["num_samples"] for split in results["splits"].values())
     counts = {"Errors": results["errors"], "Warnings": results["warnings"], "Images": images}
     cards = [Card(name, _Count(number)) for name, number in counts.items()]
-    notes = ["An error stops a run or makes its score wrong. What is warned of may be as intended."]
+    notes = ["An error stops a run or makes its score wrong. A warning may be about something that is intended."]
     page = Page(results["dataset"], list(_sections(results, examples)), cards, [_scope(results)], notes, kind="audit")
     write_page(folder / PAGE, page)
     write_json(folder / FILE, {"format_version": FORMAT_VERSION, **results})

@@ -97,8 +97,8 @@ def _inspect_image(data: SegmentationData, sample: InspectedSample, source: Sour
     if sample.item.truth is not None and _exif_orientation(source) in same_size_orientations:
         sample.report(
             "turned_image",
-            f"{source} is turned or mirrored by its EXIF tag, and keeps its size. Labels that were drawn with a "
-            "tool that ignores the tag do not fit it.",
+            f"{source} is rotated or mirrored by its EXIF tag, and keeps its size. Labels that were drawn with a tool "
+            "that ignores the tag do not fit it.",
         )
     return height, width
 

@@ -115,7 +115,9 @@ def check_groups(listed: Mapping[str, Sequence[Item]], group: str | None) -> Ite
     for value in sorted(sizes, key=natural_key):
         if value != MISSING and len(sizes[value]) > 1:
             places = " and ".join(f"{split} ({count(size, 'image')})" for split, size in sizes[value].items())
-            message = f"The {column} {value} is in {places}, which flatters the score. Keep it in one split."
+            message = (
+                f"The {column} {value} is in {places}, which inflates the score (data leakage). Keep it in one split."
+            )
             yield Finding("shared_group" if group else "shared_site", message)
 
 
@@ -135,7 +137,7 @@ def check_duplicates(splits: SamplesBySplit, min_similarity: float) -> Iterator[
             if not sample.pixel_digest:
                 continue
             if sample.pixel_digest in by_digest:
-                yield _duplicate_finding("repeated_image", sample, by_digest[sample.pixel_digest], "has the pixels of")
+                yield _duplicate_finding("repeated_image", sample, by_digest[sample.pixel_digest], "is a duplicate of")
             else:
                 by_digest[sample.pixel_digest] = sample
         distinct_by_split.append(by_digest)
@@ -144,7 +146,7 @@ def check_duplicates(splits: SamplesBySplit, min_similarity: float) -> Iterator[
         for digest, sample in later.items():
             if digest in earlier:
                 yield _duplicate_finding(
-                    "identical_images", sample, earlier[digest], "has the pixels of", "Remove one."
+                    "identical_images", sample, earlier[digest], "is a duplicate of", "Remove one."
                 )
             else:
                 unmatched.append(sample)
@@ -164,7 +166,7 @@ def _near_duplicates(
         assert sample.grey is not None
         assert original.grey is not None
         if is_same_picture(sample.grey, original.grey, similarity):
-            yield _duplicate_finding("near_identical_images", sample, original, "is an altered copy of", "Remove one.")
+            yield _duplicate_finding("near_identical_images", sample, original, "is a near-duplicate of", "Remove one.")
         else:
             advice = f"The similarity is {similarity:.2f}."
             yield _duplicate_finding("similar_images", sample, original, "resembles", advice)

@@ -99,7 +99,10 @@ def _own_labels(
         if list(outputs) == [None]:
             names = [tally.unnamed_class]
         if not any(outputs):
-            note(f"The model's classes have no names, and go by: {format_list(names, 3)}. model.classes names them.")
+            note(
+                f"The model's classes have no names, and are called: {format_list(names, 3)}. Name them with "
+                "model.classes=[...]."
+            )
     values = given.values
     if values is None and not isinstance(names, str):
         values = list(range(tally.first_value, tally.first_value + len(names)))

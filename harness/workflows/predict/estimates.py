@@ -103,8 +103,8 @@ def warn_of_untouched_labels(labelled: Labelled, records: Sequence[ImageRecord],
             warn(
                 "labels_untouched",
                 f"In labels={labelled['path']}, the labels of all {len(amounts) - reached:,} images after the first "
-                f"{reached:,} of the random order {state}. They count as true. If nobody labelled them, the corrected "
-                "figures are wrong: leave those images out of the labels.",
+                f"{reached:,} of the random order {state}. They are used as ground truth. If nobody labelled them, "
+                "the corrected figures are wrong: leave those images out of the labels.",
             )
             return
 
@@ -146,7 +146,7 @@ def _add_correction(
     if len(rows) < min(LEAST_LABELLED, len(records)) or not rows:
         warn(
             "too_few_labels",
-            f"There is no corrected estimate: it takes labels for {LEAST_LABELLED} images at the least, and there are "
+            f"There is no corrected estimate: it takes labels for at least {LEAST_LABELLED} images, and there are "
             f"{len(rows)}. Label those in to_label.csv.",
         )
         return

@@ -254,7 +254,7 @@ class _Counter(Companion):
             first_errors = " ".join(entry["error"] for entry in self.unreadable[:3])
             more = " results.json and the report list all." if len(self.unreadable) > 3 else ""
             lacking = count(len(self.unreadable), "unreadable input")
-            warn("unreadable_input", f"Every total and estimate lacks {lacking}. {first_errors}{more}")
+            warn("unreadable_input", f"Every total and estimate leaves out {lacking}. {first_errors}{more}")
         unplaced = [record["file"] for record in self.records if "square_metres" not in record["counts"]]
         if 0 < len(unplaced) < len(self.records):
             warn(

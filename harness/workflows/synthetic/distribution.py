@@ -63,7 +63,10 @@ def list_survey_items(data: SegmentationData, copy_splits: Sequence[str] | None)
     An image with an empty role is only searched for duplicates.
     """
     if not data.has_class_masks:
-        raise UserError(f"The distribution check compares class masks, and {data.name} has none. Use image_sets.")
+        raise UserError(
+            f"The distribution check compares class masks, and {data.name} has none. For FID and KID alone, use "
+            "segharness evaluate dataset=image_sets."
+        )
     real = data.fitting_split("train")
     check_trainable(data, real)
     synthetic = synthetic_items(data, real)
@@ -74,7 +77,8 @@ def list_survey_items(data: SegmentationData, copy_splits: Sequence[str] | None)
     if real_domains and foreign:
         warn(
             "synthetic_domain",
-            f"No real training image is of the domain {format_list(foreign)}, so those pairs count only in the whole.",
+            f"No real training image is of the domain {format_list(foreign)}, so those pairs count only in the "
+            "overall comparison.",
         )
     splits_and_roles = [(Split("synthetic", synthetic, len(synthetic)), "synthetic"), (real, "real")]
     splits_and_roles += _further_splits(data, copy_splits)
@@ -103,7 +107,7 @@ def _further_splits(data: SegmentationData, copy_splits: Sequence[str] | None) -
         except UserError as error:
             if name in requested:
                 raise
-            warn("split_not_searched", f"The {name} split was not searched for copies. {error}")
+            warn("split_not_searched", f"The {name} split was not searched for duplicates. {error}")
     return splits_and_roles
 
 
@@ -118,7 +122,9 @@ def _build_surveyor(job: DistributionCheck, runtime: Runtime) -> Surveyor:
     judge = None
     if job.judge is not None:
         if not job.judge.is_live or job.judge.untrained:
-            raise UserError("The judge must be a trained model. Give judge.weights=FILE, a checkpoint of train.py.")
+            raise UserError(
+                "The judge must be a trained model. Give judge.weights=FILE, a checkpoint of segharness train."
+            )
         if any(split.get("synthetic") for split in history_of(job.judge)["seen"]):
             warn(
                 "judge_saw_synthetic",

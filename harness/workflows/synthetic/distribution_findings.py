@@ -21,7 +21,7 @@ def _intended_shift(comparison: SetComparison) -> str:
         else:
             phrases.append(f"{name} for the first time")
     if not phrases:
-        return "there is no tail class to see more of."
+        return "the training mix holds no tail class."
     return f"after mixing, training sees {format_list(phrases, 6)}."
 
 
@@ -29,7 +29,9 @@ def _unintended_shifts(comparison: SetComparison) -> Iterator[tuple[str, str]]:
     """The name of each check that failed, with a sentence."""
     colour, outlines, agreement = comparison["colour"], comparison["outlines"], comparison["agreement"]
     if comparison["images"]["differs"]:
-        text = "the synthetic images have other features than the real ones, beyond what their classes explain."
+        text = (
+            "the synthetic images differ from the real ones in feature space, by more than their class shares explain."
+        )
         yield "features", text
     if colour["differs"]:
         large = {name: gap for name, gap in colour["measures"].items() if gap["large"]}
@@ -50,7 +52,11 @@ def _duplicate_findings(search: DuplicateSearch) -> Iterator[FailedCheck]:
     for split in search["searched"]:
         pairs = [f"{pair['id']} is {pair['of']}" for pair in search["pairs"] if pair["split"] == split]
         if pairs:
-            harm = "They add nothing new." if split == "train" else "Training on them inflates that split's score."
+            harm = (
+                "They add nothing new."
+                if split == "train"
+                else "Training on them inflates that split's score (data leakage)."
+            )
             images = count(len(pairs), "synthetic image")
             text = f"{images} copied from the {split} split: {format_list(pairs, 3)}. {harm}"
             yield {"check": "copies", "domain": None, "text": text}

@@ -92,11 +92,11 @@ def _feature_table(title: str, comparison: SetComparison, distances: Mapping[str
     rows: list[Sequence[Cell]] = [("synthetic to real", sizes, *scores)]
     if yardstick := features["yardstick"]:
         sizes = f"{yardstick['images']:,} and {yardstick['images']:,}"
-        at_equal_sizes = {"synthetic to real": yardstick["generated"], "real to real (yardstick)": yardstick["real"]}
+        at_equal_sizes = {"synthetic to real": yardstick["generated"], "real to real (baseline)": yardstick["real"]}
         for name, values in at_equal_sizes.items():
             rows.append((name, sizes, *(Score(values[key], info=info) for key, info in metrics.items())))
     header = ["distance", "images", *(info.label for info in metrics.values())]
-    return Table(header, rows, f"{title}: images", "Only rows with sets of one size compare.", left=2)
+    return Table(header, rows, f"{title}: images", "Only rows with sets of equal size are comparable.", left=2)
 
 
 def _outcome_cells(check: Outcome | Agreement) -> list[Cell]:

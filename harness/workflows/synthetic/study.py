@@ -130,7 +130,7 @@ def _design_faults(arms: Mapping[str, Setting]) -> Iterator[str]:
     for trainings in trainings_by_arm.values():
         budgets |= {(training["steps"], training["global_batch_size"]) for training in trainings}
     if len(budgets) > 1:
-        yield "the arms were trained for different numbers of steps or images, so they do not compare."
+        yield "the arms were trained for different numbers of steps or images, so they are not comparable."
     for name, trainings in trainings_by_arm.items():
         needs_pairs, needs_sampling = name == "synthetic", name == "oversampled"
         if any(bool(training["synthetic_images"]) != needs_pairs for training in trainings):

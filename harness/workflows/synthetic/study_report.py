@@ -21,12 +21,15 @@ from .study_tables import arm_table, csv_table, difference_table, distance_table
 
 _METHOD = (
     "Scores are means over seeds, ± their standard deviation. Differences are in points, paired by image, with a 95% "
-    "interval over images. * is a clear one: it passes a permutation test, with Holm's correction, and its interval "
-    "over seeds excludes 0. † passes that test, but other seeds could reverse it. The intervals are not corrected. For "
-    "each scenario, model and pair of arms, the frequency groups are one family of tests, and the classes another. "
-    "mIoU is corrected across the arms that share a baseline."
+    "interval over images. * marks a significant one: it passes a permutation test, with Holm's correction, and its "
+    "interval over seeds excludes 0. † passes that test, but other seeds could reverse it. The intervals are not "
+    "corrected. For each scenario, model and pair of arms, the frequency groups are one family of tests, and the "
+    "classes another. mIoU is corrected across the arms that share a baseline."
 )
-_ONE_SEED = "Some arms have one seed. There * says nothing of training noise, which can be larger than these gaps."
+_ONE_SEED = (
+    "Some arms have one seed. There, * does not account for the variation between training runs, which can be larger "
+    "than these gaps."
+)
 
 
 def _by_scenario(cases: Sequence[Case]) -> dict[str, list[Case]]:

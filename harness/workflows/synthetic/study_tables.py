@@ -59,7 +59,7 @@ def arm_table(cases: Sequence[Case], with_classes: bool) -> Table:
     tail = ", ".join(first.results["frequency_groups"]["tail"]) or "none"
     note = (
         f"{count(first.results['num_samples'], 'image')}, {count(seeds, 'seed')}, "
-        f"{count(first.results['training']['steps'], 'step')} an arm. Tail: {tail}."
+        f"{count(first.results['training']['steps'], 'step')} per arm. Tail: {tail}."
     )
     return Table(["model", "arm", *_SUMMARY_METRICS.values(), *classes], rows, first.scenario, note, left=2)
 
@@ -113,10 +113,10 @@ def distance_table(cases: Sequence[Case]) -> Table | None:
         rows.append((case.scenario, case.variant, gain, *distances, at_equal_sizes))
     if not rows:
         return None
-    header = ["scenario", "model", "mIoU gain", *score_names.values(), "at equal sizes / yardstick"]
+    header = ["scenario", "model", "mIoU gain", *score_names.values(), "at equal sizes / real to real"]
     note = (
         f"From the pairs that were mixed in to the real training images. The last column is {score_names['fid']} "
-        f"between sets of one size: synthetic to real, then real to real. {DISTANCE_CAVEAT}"
+        f"between sets of equal size: synthetic to real, then real to real. {DISTANCE_CAVEAT}"
     )
     return Table(header, rows, "Distance beside gain", note, left=2)
 
