@@ -58,8 +58,8 @@ def test_a_record_keeps_the_values_that_the_standard_library_would(tmp_path, val
     expected = repr(json.loads(json.dumps(record)))
     with open_journal(tmp_path, 0) as journal:
         journal.add(record)
-    assert repr(journal.records[0]) == repr(read_journal(tmp_path)["a"]) == expected
-    write_records(tmp_path / "records", journal.records)
+    assert repr(journal.records()[0]) == repr(read_journal(tmp_path)["a"]) == expected
+    write_records(tmp_path / "records", journal.records())
     assert repr(load_records(tmp_path / "records")[0]) == expected
     assert repr(json.loads((tmp_path / "records").read_text("ascii"))) == expected
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -59,8 +60,9 @@ class Instances(Objects):
 
     @classmethod
     def of(cls, runs: RleMasks, labels: list[int], crowd: list[bool] | None = None, **stated: Any) -> "Instances":
-        flags = torch.tensor(crowd or [False] * len(labels), dtype=torch.bool)
-        return cls(runs, torch.tensor(labels, dtype=torch.int64), flags, **stated)
+        # numpy reads a list several times as fast as torch.
+        flags = np.array(crowd or [False] * len(labels), bool)
+        return cls(runs, torch.from_numpy(np.array(labels, np.int64)), torch.from_numpy(flags), **stated)
 
     def without_crowds(self) -> Objects:
         return Objects(self.runs.select(~self.crowd), self.labels[~self.crowd])

@@ -43,7 +43,7 @@ class RleMasks:
 
     @classmethod
     def of(cls, rows: Sequence[np.ndarray], count: int, size: Size) -> "RleMasks":
-        return cls(torch.from_numpy(np.stack(rows)), count, size)
+        return cls(torch.from_numpy(np.array(rows)), count, size)
 
     @classmethod
     def from_spans(
@@ -51,18 +51,13 @@ class RleMasks:
     ) -> "RleMasks":
         """From non-empty spans of the column-major pixel index, which may go on into the next column."""
         height = size[0]
-        columns = starts // height
-        column_starts = columns * height
-        table = np.stack([mask_indices, columns, starts - column_starts, ends - column_starts])
+        table = np.empty((4, len(starts)), np.int64)
+        table[0] = mask_indices
+        column_starts = np.floor_divide(starts, height, out=table[1]) * height
+        np.subtract(starts, column_starts, out=table[2])
+        np.subtract(ends, column_starts, out=table[3])
         if table[3].max(initial=0) > height:
-            # Cut each span into one run per column.
-            columns_spanned = (table[3] + height - 1) // height
-            table = table.repeat(columns_spanned, axis=1)
-            column_offsets = np.arange(table.shape[1]) - (columns_spanned.cumsum() - columns_spanned).repeat(
-                columns_spanned
-            )
-            table[1] += column_offsets
-            table[2:] = (table[2:] - column_offsets * height).clip(0, height)
+            table = _cut_at_columns(table, height)
         return cls(torch.from_numpy(table), count, size)
 
     @classmethod
@@ -86,6 +81,8 @@ class RleMasks:
         return RleMasks(table, int(keep.sum()), self.size)
 
     def areas(self) -> Tensor:
+        if self.table.is_cpu:
+            return torch.from_numpy(_areas(self.table.numpy(), self.count))
         mask_indices, _, tops, bottoms = self.table
         return mask_indices.new_zeros(self.count).index_add_(0, mask_indices, bottoms - tops)
 
@@ -137,6 +134,33 @@ class RleMasks:
         front_rank = mask_indices.new_full((size[0] * size[1],), self.count)
         front_rank.scatter_reduce_(0, pixels, ranks[mask_indices[run]], "amin")
         return functional.pad(order + 1, (0, 1))[front_rank].view(size)
+
+
+def _cut_at_columns(table: np.ndarray, height: int) -> np.ndarray:
+    """One run for each column of the spans whose bottoms lie past `height`. Such spans are few."""
+    (long,) = (table[3] > height).nonzero()
+    pieces = (table[3, long] + height - 1) // height
+    copies = np.ones(table.shape[1], np.int64)
+    copies[long] = pieces
+    table = table.take(np.arange(len(copies)).repeat(copies), axis=1)
+    numbers = np.arange(pieces.sum())
+    column_offsets = numbers - (pieces.cumsum() - pieces).repeat(pieces)
+    positions = numbers + (long - np.arange(len(long))).repeat(pieces)
+    _, columns, tops, bottoms = table
+    columns[positions] += column_offsets
+    tops[positions[column_offsets > 0]] = 0
+    bottoms[positions] = np.minimum(bottoms[positions] - column_offsets * height, height)
+    return table
+
+
+def _areas(table: np.ndarray, count: int) -> np.ndarray:
+    """A mask's runs lie together, so they are summed as a range, which is several times as fast as by index."""
+    mask_indices, _, tops, bottoms = table
+    bounds = mask_indices.searchsorted(np.arange(count + 1))
+    (filled,) = (bounds[:-1] < bounds[1:]).nonzero()
+    areas = np.zeros(count, np.int64)
+    areas[filled] = np.add.reduceat(bottoms - tops, bounds[filled])
+    return areas
 
 
 def _painted(firsts: np.ndarray, lengths: np.ndarray, width: int, pixels: int) -> Tensor:

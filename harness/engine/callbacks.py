@@ -12,6 +12,7 @@ from ..data.sample import Item, Sample
 from ..results.journal import Journal
 from ..schema import Record, Results
 from ..tasks.task import Task
+from .module import RecordedSample
 
 if TYPE_CHECKING:
     from .plan import Evaluation
@@ -47,7 +48,8 @@ class PredictionWriter(Callback):
         for output in outputs:
             if self.predictions is not None:
                 self.task.save_prediction(self.predictions, output)
-            self.journal.add(output.record)
+            sample = output.sample
+            self.journal.add(sample.encoded_record if isinstance(sample, RecordedSample) else output.record)
 
 
 class Companion(Callback):

@@ -199,7 +199,7 @@ def _make_records(
         if advice:
             note(advice)
     states = {metric.name: metric.state() for metric in evaluation.metrics if isinstance(metric, TorchMetric)}
-    return _RankOutput(journal.records, states, seconds, list(run_info.warnings))
+    return _RankOutput(journal.records(), states, seconds, list(run_info.warnings))
 
 
 def _summarise(evaluation: Evaluation, records: list[Record], rank_outputs: Sequence[_RankOutput]) -> Summary:

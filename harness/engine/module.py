@@ -64,7 +64,8 @@ class SampleReader:
 class RecordedSample(Sample):
     """What is left of a sample whose record the loader has made."""
 
-    record: Record = field(kw_only=True)
+    encoded_record: bytes = field(kw_only=True)
+    """As the journal holds it, which passes between processes at no cost."""
 
 
 def _begin_record(sample: Sample) -> Record:
@@ -141,7 +142,7 @@ class EvaluationModule(LightningModule):
     def test_step(self, batch: list[Sample], batch_idx: int) -> Any:
         self._lap("data")
         if recorded := [sample for sample in batch if isinstance(sample, RecordedSample)]:
-            return [SampleOutput(sample, None, sample.record) for sample in recorded]
+            return [SampleOutput(sample, None, _begin_record(sample)) for sample in recorded]
         return self._predict(batch, self.transform)
 
     def predict_again(self, batch: Sequence[Sample], transform: Transform) -> list[SampleOutput]:

@@ -6,7 +6,9 @@ No model needs the masks on a device, and handing them to the main process costs
 from dataclasses import dataclass, field, replace
 
 from ..data.sample import Item
+from ..garbage_collection import collector_paused
 from ..metrics.base import MetricCallback
+from ..results.journal import encode_record
 from .module import RecordedSample, SampleReader, predict_batch
 from .plan import Evaluation
 
@@ -18,12 +20,15 @@ _LARGEST_BATCH, _FEWEST_BATCHES = 32, 32
 class _RecordingReader(SampleReader):
     metrics: list[MetricCallback] = field(default_factory=list)
 
+    @collector_paused()
     def __call__(self, item: Item) -> RecordedSample:
         assert self.saved is not None
         outputs = predict_batch(self.saved, [super().__call__(item)])
         for metric in self.metrics:
             metric.add_to(outputs)
-        return RecordedSample(item.id, image=None, truth=None, size=None, record=outputs[0].record)
+        return RecordedSample(
+            item.id, image=None, truth=None, size=None, encoded_record=encode_record(outputs[0].record)
+        )
 
 
 def recorded_in_loader(evaluation: Evaluation) -> Evaluation:

@@ -66,7 +66,7 @@ def _validation_records(validation: Evaluation, folder: RunFolder, runtime: Runt
         callbacks = [*of_pass.metrics, PredictionWriter(journal, validation.task, None), ImageProgress(bar)]
         shrink = validation.options.batch_size == "auto"
         predict_all(validation.predictor, of_pass.loader(runtime, skip=done), callbacks, runtime, shrink)
-    return records | {record["id"]: record for of_rank in runtime.gather(journal.records) for record in of_rank}
+    return records | {record["id"]: record for of_rank in runtime.gather(journal.records()) for record in of_rank}
 
 
 def _choose(validation: Evaluation, records: Mapping[str, Record]) -> Tuning:

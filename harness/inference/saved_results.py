@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -198,7 +199,7 @@ class SavedResults(SavedPredictions):
             runs,
             torch.from_numpy(np.array(results.labels, np.int64)),
             torch.from_numpy(np.array(results.scores, np.float64)),
-            torch.from_numpy(np.array(runs.boxes_or(results.boxes()), np.float64).reshape(-1, 4)),
+            torch.from_numpy(np.fromiter(chain.from_iterable(runs.boxes_or(results.boxes())), float).reshape(-1, 4)),
         )
 
     def describe(self) -> dict[str, Any]:

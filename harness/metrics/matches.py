@@ -19,8 +19,6 @@ from .base import MetricCallback
 _CHUNK_RUNS = 2**17
 _DENSE_PAIRS = 2**19
 """Up to this many possible pairs are summed in an array with a cell for each."""
-_CELL_BITS, _MOST_CELLS = 5, 2**20
-"""On the host, runs are looked up by cells of 32 pixels down a column, or by longer ones in a huge image."""
 _MEMORY_ADVICE = (
     "Every pair that overlaps is kept: remove duplicate detections (NMS) and labels, keep fewer detections per image, "
     "or run with more memory."
@@ -53,10 +51,6 @@ def _overlaps_on_device(detections: RleMasks, truth: RleMasks) -> Tensor:
         shared -= take(starts, run).maximum(take(truth_starts, truth_run))
         keys = take(owners, run) * key_stride + take(objects, truth_run)
         chunks.append(_sum_by_key(keys, shared.clamp_min_(0), key_count))
-    return _as_pairs(chunks, key_stride, key_count)
-
-
-def _as_pairs(chunks: list[Tensor], key_stride: int, key_count: int) -> Tensor:
     keys, pixels = torch.cat(chunks, dim=1)
     if len(chunks) > 1:
         keys, pixels = _sum_by_key(keys, pixels, key_count)
@@ -87,30 +81,48 @@ def _sum_by_key(keys: Tensor, values: Tensor, key_count: int) -> Tensor:
 
 
 def _overlaps_on_host(detections: RleMasks, truth: RleMasks) -> Tensor:
-    """The same steps in numpy, with tables in place of the binary searches. It takes a third of the time."""
+    """The same steps in numpy, with tables in place of the binary searches. It takes a fraction of the time."""
     height, width = truth.size
-    key_stride = max(truth.count, 1)
-    key_count = detections.count * key_stride
-    objects, truth_starts, truth_ends = (column.numpy() for column in _runs_by_start(truth))
-    cell_bits = max(_CELL_BITS, (height * width // _MOST_CELLS).bit_length())
+    objects, columns, tops, bottoms = truth.table.numpy()
+    index_bits = len(tops).bit_length()
+    packed = np.sort((columns * height + tops) << index_bits | np.arange(len(tops)))
+    truth_starts, order = packed >> index_bits, packed & (2**index_bits - 1)
+    objects, truth_ends = objects[order], truth_starts + (bottoms - tops)[order]
+    # The image is cut into cells of pixels down the columns, with about one cell for each run.
+    table = detections.table.numpy()
+    cell_bits = (height * width // (len(tops) + table.shape[1] + 1)).bit_length()
     cells = (height * width >> cell_bits) + 1
     # For each cell: the truth's runs that end before it, and those that start before the next one.
     first_candidate = np.bincount((np.maximum.accumulate(truth_ends) - 1 >> cell_bits) + 1, minlength=cells).cumsum()
     candidate_stop = np.bincount(truth_starts >> cell_bits, minlength=cells).cumsum()
+    key_stride = max(truth.count, 1)
+    key_count = detections.count * key_stride
     chunks = []
-    for chunk in detections.table.split(_CHUNK_RUNS, dim=1):
-        owners, columns, tops, bottoms = chunk.numpy()
+    for first in range(0, max(table.shape[1], 1), _CHUNK_RUNS):
+        owners, columns, tops, bottoms = table[:, first : first + _CHUNK_RUNS]
         column_starts = columns * height
         starts, ends = column_starts + tops, column_starts + bottoms
-        stops = candidate_stop.take(ends >> cell_bits)
-        candidate_counts = stops - first_candidate.take(starts >> cell_bits)
+        stops = candidate_stop[ends >> cell_bits]
+        candidate_counts = stops - first_candidate[starts >> cell_bits]
         run = np.arange(len(starts)).repeat(candidate_counts)
-        truth_run = (stops - candidate_counts.cumsum()).take(run) + np.arange(len(run))
-        shared = np.minimum(ends.take(run), truth_ends.take(truth_run))
-        shared -= np.maximum(starts.take(run), truth_starts.take(truth_run))
-        keys = (owners * key_stride).take(run) + objects.take(truth_run)
-        chunks.append(_sum_by_key(torch.from_numpy(keys), torch.from_numpy(shared).clamp_min_(0), key_count))
-    return _as_pairs(chunks, key_stride, key_count)
+        truth_run = (stops - candidate_counts.cumsum())[run] + np.arange(len(run))
+        shared = np.minimum(ends[run], truth_ends[truth_run])
+        shared -= np.maximum(starts[run], truth_starts[truth_run])
+        keys = (owners * key_stride)[run] + objects[truth_run]
+        chunks.append(_sum_by_key_on_host(keys, np.maximum(shared, 0, out=shared), key_count))
+    keys, pixels = np.concatenate(chunks, axis=1)
+    if len(chunks) > 1:
+        keys, pixels = _sum_by_key_on_host(keys, pixels, key_count)
+    return torch.from_numpy(np.array([*np.divmod(keys, key_stride), pixels]))
+
+
+def _sum_by_key_on_host(keys: np.ndarray, values: np.ndarray, key_count: int) -> np.ndarray:
+    if key_count > _DENSE_PAIRS:
+        return _sum_by_key(torch.from_numpy(keys), torch.from_numpy(values), key_count).numpy()
+    sums = np.zeros(key_count, np.int64)
+    np.add.at(sums, keys, values)
+    (used,) = (sums > 0).nonzero()
+    return np.array([used, sums[used]])
 
 
 class Matches(MetricCallback):

@@ -1,5 +1,6 @@
 """Records on disk, one JSON object per line: in the journal while a run lasts, and in one file after it."""
 
+import io
 import json
 import uuid
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from ..log import note
 from ..schema import Record
 
 
-def _encode(record: Record) -> bytes:
+def encode_record(record: Record) -> bytes:
     """msgspec is several times as fast, but it writes NaN as null, text unescaped, and no subclass of float."""
     with suppress(TypeError, ValueError):
         line = msgspec.json.encode(record)
@@ -43,14 +44,14 @@ def _decode(line: bytes) -> Record | None:
 
 def write_records(path: Path, records: Iterable[Record]) -> None:
     with atomic_file(path) as file:
-        file.writelines(map(_encode, records))
+        file.writelines(map(encode_record, records))
 
 
 @collector_paused()
 def load_records(path: Path) -> list[Record]:
     records = []
-    for number, line in enumerate(read_bytes(path).splitlines(), start=1):
-        if not line.strip():
+    for number, line in enumerate(io.BytesIO(read_bytes(path)), start=1):
+        if line.isspace():
             continue
         record = _decode(line)
         if record is None:
@@ -73,22 +74,24 @@ def read_journal(folder: Path) -> dict[str, Record]:
 
 
 class Journal:
-    """Appends the records of one process to its file, and keeps them in `records`."""
+    """Appends the records of one process to its file."""
 
     def __init__(self, path: Path, file: IO[bytes]) -> None:
         self.path, self._file = path, file
-        self.records: list[Record] = []
 
-    def add(self, record: Record) -> None:
-        line = _encode(record)
+    def records(self) -> list[Record]:
+        """Those added so far, as a resumed run would read them, so that both score the same values."""
+        return load_records(self.path)
+
+    def add(self, record: Record | bytes) -> None:
+        """A record, or what `encode_record` made of it."""
+        line = record if isinstance(record, bytes) else encode_record(record)
         try:
             unwritten = memoryview(line)
             while unwritten:
                 unwritten = unwritten[self._file.write(unwritten) :]
         except OSError as error:
             raise cannot_write(self.path, error) from error
-        # Keep the record as a resumed run would read it, so that both score the same values.
-        self.records.append(_parse(line))
 
 
 @contextmanager

@@ -75,9 +75,7 @@ def test_a_fault_in_a_mask_that_stays_text_is_named(tmp_path, segmentation, faul
 
 
 @pytest.mark.parametrize("size", [(1, 1), (32, 2), (31, 33), (300, 8)])
-@pytest.mark.parametrize("most_cells", [1, 2**20])
-def test_overlaps_on_the_host_equal_those_on_a_device(size, most_cells, monkeypatch):
-    monkeypatch.setattr(matches, "_MOST_CELLS", most_cells)
+def test_overlaps_on_the_host_equal_those_on_a_device(size, monkeypatch):
     monkeypatch.setattr(matches, "_CHUNK_RUNS", 500)
     rng = np.random.default_rng(0)
     shares = [[], [0], [1], [0.02, 0.02], [0, 1, 0.02, 0.5, 0.97]]

@@ -52,8 +52,6 @@ class Annotation(msgspec.Struct, gc=False):
     number: int
     """The index in the file's list of annotations."""
     category: str
-    segmentation: bytes
-    """As JSON."""
     crowd: bool
     area: float | None
     box: list[float] | None
@@ -70,10 +68,11 @@ class CocoImage:
     annotations: list[Annotation]
     sized_by: str = "mask"
     """Where the objects' areas come from: `mask` or `file`."""
+    packed_segmentations: bytes = b"[]"
 
     def segmentations(self) -> list[Any]:
         """One for each annotation."""
-        return unpack(pack(annotation.segmentation for annotation in self.annotations), self.path)
+        return unpack(self.packed_segmentations, self.path)
 
     def read(self) -> bytes:
         # Without their numbers, which change when other images' annotations do.
@@ -224,6 +223,7 @@ def read_coco(path: Path, crowds: str = "regions", boxes: bool = False) -> CocoF
     names = {key: _category_name(record.get("name")) or str(key) for key, record in categories.items()}
     records = _records(content, "annotations", path) if "annotations" in content else []
     used_categories, annotations = set(), []
+    segmentations: dict[Id, list[msgspec.Raw]] = {image_id: [] for image_id in images}
     for number, record in enumerate(records):
         image_id, category = as_id(record.get("image_id")), as_id(record.get("category_id"))
         if image_id not in images or category not in names:
@@ -247,8 +247,9 @@ def read_coco(path: Path, crowds: str = "regions", boxes: bool = False) -> CocoF
         area = as_number(record.get("area"))
         if crowds == "objects":
             crowd = False
-        annotation = Annotation(number, names[category], bytes(segmentation), crowd, area, box)
+        annotation = Annotation(number, names[category], crowd, area, box)
         images[image_id].annotations.append(annotation)
+        segmentations[image_id].append(segmentation)
         annotations.append(annotation)
         used_categories.add(category)
     if annotations and all(annotation.crowd for annotation in annotations):
@@ -260,5 +261,6 @@ def read_coco(path: Path, crowds: str = "regions", boxes: bool = False) -> CocoF
     for image in images.values():
         check_limit("instances", len(image.annotations), image)
         image.sized_by = "file" if areas == "objects" else "mask"
+        image.packed_segmentations = pack(segmentations[image.image_id])
     scored = _scored_categories(categories, names, used_categories, path)
     return CocoFile(path, scored, images, labelled="annotations" in content, areas=areas)

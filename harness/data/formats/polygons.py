@@ -15,21 +15,24 @@ _PIXELS_PER_CROSSING = 16
 """What a crossing costs in memory, so that the limit on pixels also bounds outlines that zigzag."""
 
 
+def _downsampled(positions: np.ndarray, side: int) -> np.ndarray:
+    """The nearest border between two pixels, within the image. `clip` would cost more than the rest on few objects."""
+    return np.minimum(np.maximum((positions + 2) // _UPSAMPLING, 0), side)
+
+
 def _crossings(starts: np.ndarray, ends: np.ndarray, width: int, steep: bool) -> tuple[np.ndarray, ...]:
     """Where edges cross the middle of a column: the edge, the column and the upsampled row of each crossing.
 
     `starts` and `ends` are (2, E) upsampled points. Each edge ascends along its longer axis, which is y if `steep`.
     """
     (x0, y0), (x1, y1) = starts, ends
-    first_column, stop_column = (
-        ((x + 2) // _UPSAMPLING).clip(0, width) for x in (np.minimum(x0, x1), np.maximum(x0, x1))
-    )
+    first_column, stop_column = _downsampled(np.minimum(x0, x1), width), _downsampled(np.maximum(x0, x1), width)
     crossings_per_edge = stop_column - first_column
     check_limit("pixels", int(crossings_per_edge.sum()) * _PIXELS_PER_CROSSING, "The length of an image's outlines")
     edges = np.arange(len(crossings_per_edge)).repeat(crossings_per_edge)
-    columns = np.arange(len(edges)) + (stop_column - crossings_per_edge.cumsum()).take(edges)
+    columns = np.arange(len(edges)) + (stop_column - crossings_per_edge.cumsum())[edges]
     rise, run = (x1 - x0, y1 - y0) if steep else (y1 - y0, x1 - x0)
-    slope, x, y = (per_edge.take(edges) for per_edge in (rise / np.maximum(run, 1), x0.astype(float), y0.astype(float)))
+    slope, x, y = (per_edge[edges] for per_edge in (rise / np.maximum(run, 1), x0.astype(float), y0.astype(float)))
     middle = columns * float(_UPSAMPLING) + 2
     if steep:
         steps = np.rint((middle + 0.5 - x) / slope)
@@ -71,12 +74,12 @@ def draw_polygons(
     for steep in (False, True):
         chosen = np.flatnonzero(is_steep == steep)
         edges, columns, rows = _crossings(starts.take(chosen, axis=1), ends.take(chosen, axis=1), width, steep)
-        rows = ((rows + 2) // _UPSAMPLING).clip(0, height)
-        packed.append((polygon_of_edge[chosen] << pixel_bits).take(edges) | columns << row_bits | rows)
+        rows = _downsampled(rows, height)
+        packed.append((polygon_of_edge[chosen] << pixel_bits)[edges] | columns << row_bits | rows)
     # Down a column, crossings enter and leave the polygon in turn.
     tops, bottoms = np.sort(np.concatenate(packed)).reshape(-1, 2).T
     filled = np.flatnonzero(tops < bottoms)
-    tops, bottoms = tops.take(filled), bottoms.take(filled)
+    tops, bottoms = tops[filled], bottoms[filled]
 
     # Replace each polygon's index by that of its mask.
     polygon_indices = np.arange(len(mask_indices))

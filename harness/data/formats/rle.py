@@ -1,6 +1,7 @@
 """COCO's run-length strings and polygons, to and from `RleMasks`, with no mask ever at full size."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -26,18 +27,14 @@ def rectangle(x: float, y: float, width: float, height: float) -> list[list[floa
 
 def read_segmentations(segmentations: Sequence[Any], size: Size, locate: Locator) -> RleMasks:
     """Decode one image's segmentations. Each is a list of polygons, or an RLE whose counts are a string or a list."""
-    strings = {
-        index: _counts_string(shape, size, locate, index)
-        for index, shape in enumerate(segmentations)
-        if type(shape) is dict
-    }
-    if strings and len(strings) == len(segmentations):
-        return _decode(list(strings.values()), size, locate)
+    if strings := _plain_strings(segmentations, size):
+        return _decode(strings, size, locate)
+    rle_indices = [index for index, shape in enumerate(segmentations) if type(shape) is dict]
+    strings = [_counts_string(segmentations[index], size, locate, index) for index in rle_indices]
     drawn = _rasterise([[] if type(shape) is dict else shape for shape in segmentations], size, locate)
     if not strings:
         return drawn
-    rle_indices = list(strings)
-    decoded = _decode(list(strings.values()), size, lambda index: locate(rle_indices[index])).table.numpy()
+    decoded = _decode(strings, size, lambda index: locate(rle_indices[index])).table.numpy()
     decoded[0] = np.array(rle_indices)[decoded[0]]
     table = np.concatenate([drawn.table.numpy(), decoded], axis=1)
     return RleMasks.of(list(table[:, np.argsort(table[0], kind="stable")]), drawn.count, size)
@@ -54,14 +51,14 @@ def write_segmentations(runs: RleMasks) -> list[dict[str, Any]]:
         positions, occurrences = np.unique(mask_edges, return_counts=True)
         boundaries = positions[(occurrences == 1) & (positions < height * width)]
         counts = np.diff(boundaries, prepend=0, append=height * width)
-        segmentations.append({"size": [height, width], "counts": _compress(counts.tolist(), runs.size).decode()})
+        segmentations.append({"size": [height, width], "counts": _compress(counts.tolist(), runs.size)})
     return segmentations
 
 
-def _compress(counts: list[int], size: Size) -> bytes:
+def _compress(counts: list[int], size: Size) -> str:
     from pycocotools import mask
 
-    return mask.frPyObjects({"size": list(size), "counts": counts}, *size)["counts"]
+    return mask.frPyObjects({"size": list(size), "counts": counts}, *size)["counts"].decode()
 
 
 def _damaged(location: str) -> UserError:
@@ -70,7 +67,17 @@ def _damaged(location: str) -> UserError:
     )
 
 
-def _counts_string(rle: dict[str, Any], size: Size, locate: Locator, index: int) -> bytes:
+def _plain_strings(segmentations: Sequence[Any], size: Size) -> list[str] | None:
+    """The counts, if all the masks are RLE strings of the right size, as in most results files."""
+    stated = list(size)
+    with suppress(TypeError, KeyError):
+        strings = [rle["counts"] for rle in segmentations if rle["size"] == stated]
+        if len(strings) == len(segmentations) and all(strings) and all(map(str.isascii, strings)):
+            return strings
+    return None
+
+
+def _counts_string(rle: dict[str, Any], size: Size, locate: Locator, index: int) -> str:
     """Check an RLE's size, and return its counts as a compressed string."""
     stated, counts = rle.get("size"), rle.get("counts")
     if stated != [*size] and not (isinstance(stated, list) and [*map(str, stated)] == [*map(str, size)]):
@@ -79,9 +86,8 @@ def _counts_string(rle: dict[str, Any], size: Size, locate: Locator, index: int)
             f"{locate(index)} has a run-length mask that is {stated_text}, but its image is {size_text(size)} "
             "(height x width). Masks are never resized: encode them at the image's size."
         )
-    if isinstance(counts, str) and counts:
-        # "!" is outside the alphabet, so the decoder reports the string as damaged.
-        return counts.encode() if counts.isascii() else b"!"
+    if type(counts) is str and counts and counts.isascii():
+        return counts
     if not isinstance(counts, list):
         raise _damaged(locate(index))
     all_whole = all(type(length) in (int, float) and length >= 0 and length % 1 == 0 for length in counts)
@@ -96,7 +102,7 @@ def _coordinates(polygons: Sequence[Any], size: Size) -> np.ndarray | None:
         numbers = np.fromiter(chain.from_iterable(polygons), np.float64)
     except (ValueError, TypeError, OverflowError):
         return None
-    paired = all(type(polygon) is list and len(polygon) % 2 == 0 for polygon in polygons)
+    paired = set(map(type, polygons)) <= {list} and not any(length % 2 for length in set(map(len, polygons)))
     return numbers if paired and np.abs(numbers).max(initial=0) <= _MAX_CORNER_DISTANCE * max(size) + 100 else None
 
 
@@ -117,55 +123,58 @@ def _rasterise(shapes: Sequence[Any], size: Size, locate: Locator) -> RleMasks:
 
 
 def _segmented_cumsum(values: np.ndarray, firsts: np.ndarray) -> np.ndarray:
-    """Running sums that start anew at each of `firsts`."""
-    values = values.copy()
+    """Running sums that start anew at each of `firsts`. It overwrites `values`."""
     values[firsts[1:]] -= np.add.reduceat(values, firsts)[:-1]
-    return values.cumsum(out=values)
+    return values.cumsum()
 
 
-def _parse_numbers(strings: Sequence[bytes], locate: Locator) -> tuple[np.ndarray, np.ndarray]:
-    """All the strings' numbers, and how many there are up to the end of each string.
+def _parse_numbers(strings: Sequence[str], locate: Locator) -> tuple[np.ndarray, np.ndarray]:
+    """All the strings' numbers, and how many each string has. An odd number of them is followed by a 0.
 
     A character holds 5 bits, the lowest first, and a sixth that says whether the number goes on.
     """
-    codes = np.frombuffer(b"".join(strings), np.uint8) - np.uint8(48)
-    string_stops = np.cumsum([len(string) for string in strings])
-    number_ends = np.flatnonzero(codes < 32)
-    if codes.max() > 63 or codes[string_stops - 1].max() >= 32:
-        first_invalid = np.append(np.flatnonzero(codes > 63), string_stops[codes[string_stops - 1] >= 32] - 1).min()
-        raise _damaged(locate(int(np.searchsorted(string_stops, first_invalid, "right"))))
+    codes = np.frombuffer("0".join([*strings, ""]).encode(), np.uint8) - np.uint8(48)
+    zeros = np.fromiter(map(len, strings), np.int64).cumsum() + np.arange(len(strings))
+
+    def damaged_at(positions: np.ndarray) -> UserError:
+        return _damaged(locate(int(zeros.searchsorted(positions.min()))))
+
+    if codes.max() > 63 or codes[zeros - 1].max() >= 32:
+        raise damaged_at(np.append(np.flatnonzero(codes > 63), zeros[codes[zeros - 1] >= 32]))
     # A number's last character holds its highest bits, and the sign. The others are added from there backwards.
-    numbers = ((codes.take(number_ends) ^ 16).view(np.int8) - 16).astype(np.int64)
-    # Before the very first character, the index wraps to the last, which ends a number.
-    unfinished = np.flatnonzero(codes.take(number_ends - 1) >= 32)
+    numbers = ((codes ^ 16).view(np.int8) - 16).astype(np.int64)
+    is_last = codes < 32
+    (going_on,) = (~is_last).nonzero()
+    unfinished = going_on[is_last[going_on + 1]] + 1
     characters_read = 1
     while len(unfinished):
         if characters_read == _MAX_CHARACTERS_PER_NUMBER:
-            raise _damaged(locate(int(np.searchsorted(string_stops, number_ends[unfinished[0]], "right"))))
-        numbers[unfinished] = numbers[unfinished] * 32 + (codes[number_ends[unfinished] - characters_read] & 31)
+            raise damaged_at(unfinished)
+        numbers[unfinished] = numbers[unfinished] * 32 + (codes[unfinished - characters_read] & 31)
         characters_read += 1
-        unfinished = unfinished[codes[number_ends[unfinished] - characters_read] >= 32]
-    return numbers, np.searchsorted(number_ends, string_stops)
+        # Before the very first character, the index wraps to the last, which ends a number.
+        unfinished = unfinished[~is_last[unfinished - characters_read]]
+    numbers_per_string = zeros - going_on.searchsorted(zeros)
+    numbers_per_string[1:] -= numbers_per_string[:-1] + 1
+    is_last[zeros] = numbers_per_string % 2
+    return numbers[is_last], numbers_per_string
 
 
-def _decode(strings: Sequence[bytes], size: Size, locate: Locator) -> RleMasks:
+def _decode(strings: Sequence[str], size: Size, locate: Locator) -> RleMasks:
     """Decode compressed RLE strings, all at once. Their counts alternate between a gap and the length of a run."""
-    numbers, stops = _parse_numbers(strings, locate)
-    numbers_per_mask = np.diff(stops, prepend=0)
-    ends_in_gap = numbers_per_mask % 2 == 1
+    numbers, numbers_per_mask = _parse_numbers(strings, locate)
     pairs_per_mask = (numbers_per_mask + 1) // 2
-    gaps, lengths = np.insert(numbers, stops[ends_in_gap], 0).reshape(-1, 2).T
     lasts = pairs_per_mask.cumsum() - 1
     firsts = lasts - pairs_per_mask + 1
     # From the fourth on, a number is the difference from the count two before it.
-    gaps = _segmented_cumsum(gaps, np.sort(np.append(firsts, firsts[pairs_per_mask > 1] + 1)))
-    lengths = _segmented_cumsum(lengths, firsts)
-    lengths[lasts[ends_in_gap]] = 0
+    gaps = _segmented_cumsum(numbers[::2], np.sort(np.concatenate([firsts, firsts[pairs_per_mask > 1] + 1])))
+    lengths = _segmented_cumsum(numbers[1::2], firsts)
+    lengths[lasts[numbers_per_mask % 2 == 1]] = 0
     ends = _segmented_cumsum(gaps + lengths, firsts)
-    has_negative_count = np.minimum.reduceat(np.minimum(gaps, lengths), firsts) < 0
+    has_negative_count = np.minimum.reduceat(np.minimum(gaps, lengths, out=gaps), firsts) < 0
     is_damaged = (ends[lasts] != size[0] * size[1]) | has_negative_count
     if is_damaged.any():
         raise _damaged(locate(int(is_damaged.argmax())))
-    filled = np.flatnonzero(lengths > 0)
+    filled = lengths > 0
     mask_indices = np.arange(len(strings)).repeat(pairs_per_mask)
     return RleMasks.from_spans(mask_indices[filled], (ends - lengths)[filled], ends[filled], len(strings), size)

@@ -21,7 +21,7 @@ from ...files import write_json
 from ...log import note
 from ...metrics.adapter import TorchMetric
 from ...results.folder import RunFolder
-from ...results.journal import Journal, load_records, open_journal, read_journal, write_records
+from ...results.journal import Journal, open_journal, read_journal, write_records
 from ...results.robustness_file import CLEAN, FILE, Cell, cell_records, records_file
 from ...schema import CorruptionDescription, MetricInfo, Record, Results
 from ...scores.robustness import require_higher_is_better, require_score
@@ -92,12 +92,11 @@ class _CorruptedCells(Companion):
             journal = self._journals[cell]
             for output in corrupted:
                 journal.add(output.record)
-            journal.records.clear()
 
     def gather(self) -> None:
         for cell, journal in self._journals.items():
             # The ranks need not share a disk, so each sends what it wrote.
-            of_ranks = self.runtime.gather(load_records(journal.path))
+            of_ranks = self.runtime.gather(journal.records())
             if self.runtime.is_rank_zero:
                 by_id = read_journal(self._journal_folder(cell))
                 by_id |= {record["id"]: record for records in of_ranks for record in records}
