@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tqdm import tqdm
-
 from ..files import digest
 from ..log import log
 from ..render.formatting import printable
@@ -29,6 +27,8 @@ class Crashed(Exception):
 
 
 def say(text: str) -> None:
+    from tqdm import tqdm
+
     tqdm.write(printable(text), file=sys.stderr)
 
 

@@ -27,13 +27,14 @@ def run(arguments: Sequence[str]) -> int:
         raise UserError(f"{options.run} is a sweep. Give one of its runs, or use: segharness compare {options.run}")
     from ..analysis.report import write_report
     from ..analysis.robustness.report import write_robustness_report
-    from ..workflows.predict.report import write_prediction_report
     from ..workflows.predict.schema import is_prediction
 
     folder, write = RunFolder(options.run), write_report
     if is_robustness_run(options.run):
         write = write_robustness_report
     elif is_prediction(folder):
+        from ..workflows.predict.report import write_prediction_report
+
         write = write_prediction_report
     print(printable(f"Report: {write(folder)}"))
     return 0

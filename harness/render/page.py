@@ -5,15 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
-
-from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
+from typing import TYPE_CHECKING, Any
 
 from ..files import write_text
 from .figures import Picture, css_colour
 from .formatting import printable
 from .image_table import EncodedTable, ImageTable, encode_within
 from .table import Cell, Score, Table, cell_number, cell_text
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 MASK_OPACITY = 0.55
 """For a map of classes over its photo."""
@@ -167,7 +168,9 @@ def _escape_control_characters(value: Any) -> Any:
 
 
 @cache
-def _page_template() -> Template:
+def _page_template() -> "Template":
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,

@@ -61,7 +61,7 @@ class Scoring:
     statistics: list[Statistic]
     details: dict[str, Any] = field(default_factory=dict)
     """Further top-level keys of results.json. A task that cannot be resampled has no statistics, and gives its own
-    `metrics` and `intervals` here."""
+    `metrics` and `intervals` here. Except for `per_class`, a value may be a function, which `compare` never calls."""
     warnings: list[RunWarning] = field(default_factory=list)
     headline: str | None = None
     image_scores: Sequence[float] = ()

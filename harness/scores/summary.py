@@ -103,7 +103,8 @@ def summarise_scoring(
         "slices": slices,
         "intervals": {},
     }
-    details = {key: value for key, value in scoring.details.items() if key != "per_class"}
+    details = {key: value() if callable(value) else value for key, value in scoring.details.items()}
+    details.pop("per_class", None)
     warnings = list(scoring.warnings)
     if conditions:
         details["conditions"] = condition_findings(conditions, scoring, records, protocol)
