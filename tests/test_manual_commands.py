@@ -31,7 +31,8 @@ OWN_FILES = (
 )
 OWN_FILES += ("tables-and-figures",)
 OWN_FILES += ("predict",)
-COMMANDS = [(page.stem, own) for page in PAGES if page.stem not in OWN_FILES for own in commands(page)]
+MANUAL = [page for page in PAGES if "examples" not in page.parts]
+COMMANDS = [(page.stem, own) for page in MANUAL if page.stem not in OWN_FILES for own in commands(page)]
 ONE_STEP = ["trainer.max_steps=1", "batch_size=2", "logger=none"]
 ENCODER = ["model.pretrained=false", "model.encoder=tu-test_resnet"]
 MASK_RCNN = ["model=maskrcnn_small", "model.pretrained=false", "model.min_size=32", "model.proposals=10"]
@@ -65,6 +66,9 @@ def files(tmp_path_factory, reef):
         run("train", *job, *ONE_STEP, "num_workers=0", f"output_dir={root / f'run-{dataset}'}").ok()
     coco = [f"dataset.annotations={root / 'm18k/test/_annotations.coco.json'}", f"model.path={root / 'results.json'}"]
     run("evaluate", "dataset=coco", "model=predictions", *coco, f"output_dir={root / 'run-coco'}").ok()
+    reef_model = ["model=segformer", f"model.weights={root / 'segformer-coralscapes'}", "inference=whole"]
+    reef_job = ["dataset=coralscapes", f"dataset.root={reef}", *reef_model, "num_workers=0", "examples=0"]
+    run("evaluate", *reef_job, f"output_dir={root / 'run-coralscapes'}").ok()
     return root
 
 
@@ -105,7 +109,8 @@ def test_a_command_of_the_manual_runs(page, command, files, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     name, *arguments = command
     if name in ("compare", "report", "rescore"):
-        shutil.copytree(files / "run-coco", "RUN")
+        is_semantic = any(word.startswith("dataset.") for word in arguments)
+        shutil.copytree(files / ("run-coralscapes" if is_semantic else "run-coco"), "RUN")
         if arguments[0] in ("SWEEP", "runs/grid"):
             saved = [f"dataset.masks={files / 'masks'}", f"model.path={files / 'masks'}", "dataset.classes=[a,b]"]
             job = ["dataset=folder", "model=predictions", *saved, "model.resize=false,true", "num_workers=0"]

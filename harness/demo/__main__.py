@@ -1,4 +1,4 @@
-"""`python -m segharness.demo reef|landcover|mushrooms DIR` draws a demo dataset."""
+"""`python -m segharness.demo reef|aerial|landcover|mushrooms DIR` draws a demo dataset."""
 
 import argparse
 import sys
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import UserError
+from .aerial import draw_aerial
 from .folder import NOTICE
 from .landcover import draw_landcover, draw_synthetic_pairs
 from .mushrooms import draw_real_beds, draw_synthetic_beds
@@ -14,6 +15,7 @@ from .reef import draw_reef
 # For each demo, its folders under DIR and what draws them.
 DEMOS: dict[str, dict[str, Callable[[Path], Path]]] = {
     "reef": {".": draw_reef},
+    "aerial": {".": draw_aerial},
     "landcover": {"real": draw_landcover, "synthetic": draw_synthetic_pairs},
     "mushrooms": {"synwbm": draw_synthetic_beds, "m18k": draw_real_beds},
 }
