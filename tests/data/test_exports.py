@@ -351,7 +351,7 @@ def test_the_commands_of_the_manual_run(tmp_path, monkeypatch):
     ]
     for number in range(3):
         save(tmp_path / f"roboflow_predicted/test{number}_jpg.rf.0a.png", PREDICTED)
-    documented = commands(CHECKOUT / "docs/datasets.md")[-4:]
+    documented = commands(CHECKOUT / "docs/datasets.md", "Exports of labelling tools")
     for number, (command, own) in enumerate(zip(documented, stand_ins, strict=True)):
         given = [word for word in command if not word.endswith("=DIR")]
         run(*given, *own, "num_workers=0", "examples=0", f"output_dir={number}").ok()

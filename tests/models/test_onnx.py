@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 
+from segharness.demo.aerial import draw_aerial
 from segharness.models.onnx_runtime import load_onnx
 from tests.helpers import CHECKOUT, evaluate, results_of, run
 from tests.manual import blocks, commands
@@ -141,11 +142,11 @@ def test_lraspp_and_its_export_have_the_same_miou(tmp_path):
 def test_the_manual_s_export_and_commands_run(tmp_path, monkeypatch):
     """Small networks stand in for torchvision's."""
     monkeypatch.chdir(tmp_path)
-    Pixels(tmp_path / "DATA")
+    draw_aerial(tmp_path / "data/aerial", sites=1, tiles_per_site=3, size=16)
     monkeypatch.setattr("torchvision.models.segmentation.lraspp_mobilenet_v3_large", lambda **_: Net("with_scores"))
-    torch.save(Net().state_dict(), "lraspp.pth")
     page = CHECKOUT / "docs/how-to/checkpoint.md"
-    exec(next(block for block in blocks(page, "python") if block.startswith("# export.py")), {})
+    for script in blocks(page, "python"):
+        exec(script, {})
 
     write(tmp_path / "DATA/annotations.json", coco([entry(mask) for mask in grid(2)]))
     paint(tmp_path / "DATA/bed1.png", grid(2))

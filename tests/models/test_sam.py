@@ -213,11 +213,11 @@ def words_of(text):
 def test_the_manuals_commands_run_and_a_prompted_run_says_so_everywhere(beds, weights, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    (tmp_path / "boxes.py").write_text(blocks(PAGE, "python")[-1])
+    (tmp_path / "boxes.py").write_text(blocks(PAGE, "python", "SAM")[0])
     stand_ins = {"dataset.annotations": beds, "dataset.root": beds.parent, "model.weights": weights["sam2"]}
     stand_ins |= {"model.points_per_side": 2, "inference.window": 48}
     outputs = {}
-    for name, (command, *arguments) in zip(["grid", "boxes", "tiled", "own"], commands(PAGE)[-4:], strict=True):
+    for name, (command, *arguments) in zip(["grid", "boxes", "tiled", "own"], commands(PAGE, "SAM"), strict=True):
         given = dict(word.split("=", 1) for word in arguments)
         given |= {key: value for key, value in stand_ins.items() if key in given}
         given |= {"num_workers": 0, "examples": int(name == "boxes"), "output_dir": name, "save_predictions": "true"}

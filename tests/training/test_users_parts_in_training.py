@@ -75,10 +75,11 @@ def interrupted(folder, *job):
 def test_each_part_of_the_documented_command_acts_and_resumes(tmp_path, processes, stop_at):
     Path("mine.py").write_text(blocks(PAGE, "python")[0])
     truths = np.random.default_rng(0).integers(2, size=(10, 4, 4)).repeat(16, 1).repeat(16, 2)
-    oracle_data(tmp_path / "DATA", truths, truths * 25)
+    oracle_data(tmp_path / "data/aerial", truths, truths * 25)
+    (tmp_path / "data/aerial/classes.txt").write_text("land\nwater\n")
     ((_, *documented),) = commands(PAGE)
-    job = [word for word in documented if word not in ("model=unet", "output_dir=RUN")] + own_model("Small")
-    job += ["trainer.max_steps=6", "trainer.val_check_interval=3", "optimizer.lr=0.05"]
+    job = [word for word in documented if word.split("=")[0] not in ("model", "trainer.max_steps", "output_dir")]
+    job += [*own_model("Small"), "trainer.max_steps=6", "trainer.val_check_interval=3", "optimizer.lr=0.05"]
     job += [f"trainer.devices={processes}", "trainer.accelerator=cpu"]
     whole = train(tmp_path / "whole", *job, *witness("whole-steps"))
     whole_scores = torch.load("scores.pt")
@@ -86,7 +87,7 @@ def test_each_part_of_the_documented_command_acts_and_resumes(tmp_path, processe
     resumed = interrupted(tmp_path / "run", *job, *witness("steps", stop_at))
 
     model = stubs.Small()
-    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.99), use_buffers=True)
+    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.9), use_buffers=True)
     for step in range(1, 7):
         for rank in reversed(range(processes)):
             seen = torch.load(f"steps/{rank}-{step}.pt")
@@ -112,7 +113,7 @@ def test_each_part_of_the_documented_command_acts_and_resumes(tmp_path, processe
     assert resumed["metrics"]["miou"] == resumed["training"]["score"] == whole["metrics"]["miou"]
     settings = resumed["training"]["settings"]
     assert (settings["loss"]["_target_"], settings["loss"]["cross_entropy"]) == ("mine.hard_pixels", 0)
-    assert (settings["augment"]["size"], settings["augment"]["colour"], settings["ema"]) == (64, 0, {"decay": 0.99})
+    assert (settings["augment"]["size"], settings["augment"]["colour"], settings["ema"]) == (64, 0, {"decay": 0.9})
     assert (settings["callbacks"]["stop"]["monitor"], settings["callbacks"]["stop"]["mode"]) == ("val/miou", "max")
     assert "slow_average" in resumed["warning_codes"]
     assert "no_effect" not in resumed["warning_codes"]
@@ -154,7 +155,7 @@ class Tempered(nn.Module):
 @pytest.mark.usefixtures("no_report")
 def test_the_documented_yaml_and_a_loss_with_a_parameter_resume_exactly_with_any_workers(small, tmp_path):
     (tmp_path / "mine/experiment").mkdir(parents=True)
-    (tmp_path / "mine/experiment/parts.yaml").write_text("# @package _global_\n" + blocks(PAGE, "yaml")[0])
+    (tmp_path / "mine/experiment/parts.yaml").write_text(blocks(PAGE, "yaml")[0])
     job = [*small, "experiment=parts", f"+loss._target_={__name__}.Tempered", "trainer.max_steps=5"]
     job += ["trainer.log_every_n_steps=1", "--config-dir=mine"]
     settings = train(tmp_path / "whole", *job, *witness("a"))["training"]["settings"]
