@@ -186,7 +186,7 @@ def contrast_tables(comparison: Comparison, contrast: Contrast, brief: bool = Fa
 def contrast_notes(comparison: Comparison, contrast: Contrast) -> Iterator[str]:
     if contrast.protocol_differences:
         # Beside the scores, a bare `precision` would read as one of them.
-        changes = [re.sub("^precision ", "trainer.precision ", change) for change in contrast.protocol_differences]
+        changes = [re.sub("^precision ", "number format ", change) for change in contrast.protocol_differences]
         yield f"The protocols differ (baseline first): {format_list(changes, 20)}."
     favouring = contrast.groups_favouring
     if favouring and comparison.group:

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 ON_VALIDATION = "val"
 """The value of a `metrics.*` key that is to be chosen on the validation split."""
 
+# The word "precision" would read as the score of that name.
+_NUMBER_FORMATS = {"32-true": "fp32", "16-mixed": "mixed fp16", "bf16-mixed": "mixed bf16"}
+
 
 class Tuning(TypedDict):
     """`tuning` in a protocol: the `metrics.*` settings that were chosen on data, and on which."""
@@ -111,7 +114,7 @@ class TaskView:
             phrases.append(self.inference_phrase(protocol["inference"]))
         phrases += self.scoring_phrases(protocol)
         if "precision" in protocol:
-            phrases.append(f"trainer.precision={protocol['precision']}")
+            phrases.append(_NUMBER_FORMATS.get(protocol["precision"], f"number format {protocol['precision']}"))
         return "; ".join(phrases) + "."
 
     def check_comparable(self, baseline: Run, run: Run) -> None:

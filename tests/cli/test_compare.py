@@ -74,7 +74,7 @@ def test_runs_are_paired_by_id_and_read_with_the_baselines_frequency_groups(tmp_
     assert results_of(a)["metrics"]["miou_tail"] != results_of(b)["metrics"]["miou_tail"]
     found, out = compared(tmp_path, a, b)
     assert {(row["delta"], row["high"]) for row in found["comparisons"]} == {(0, 0)}
-    assert 'trainer.precision ("32-true" against "16-mixed")' in out
+    assert 'number format ("32-true" against "16-mixed")' in out
 
 
 def test_other_samples_truth_classes_or_tasks_are_refused(tmp_path):

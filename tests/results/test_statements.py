@@ -73,7 +73,7 @@ def test_the_footnote_names_the_families_that_were_corrected(runs):
     for family in families:
         np.testing.assert_array_equal([row.p_holm for row in family], holm([row.p_value for row in family]))
     contrast = replace(comparison.contrasts[0], protocol_differences=['precision ("32-true" against "16-mixed")'])
-    assert "trainer.precision (" in next(contrast_notes(comparison, contrast))
+    assert "number format (" in next(contrast_notes(comparison, contrast))
 
 
 def test_what_rounds_to_zero_has_no_sign():
