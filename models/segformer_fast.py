@@ -7,6 +7,7 @@ take that without a copy.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from .base import full_precision
 
 # On a CPU, wide temporaries are made a band of rows at a time. A band stays in the cache, and the allocator
 # reuses its memory, where a whole map would be mapped and zeroed afresh by the system each time.
-BAND_ELEMENTS = 2**20
+BAND_ELEMENTS = 2**22
 # A GPU wants few, large kernels, so it takes whole images. CUDA's upsampling fails from 2**31 elements.
 GPU_PIECE_ELEMENTS = 2**28
 
@@ -78,7 +79,8 @@ def bands(maps: Tensor, channels: int) -> list[tuple[slice, slice]]:
     if not works_in_bands(maps):
         step = max(GPU_PIECE_ELEMENTS // (height * width * channels), 1)
         return [(slice(image, image + step), slice(0, height)) for image in range(0, batch, step)]
-    step = max(BAND_ELEMENTS // (width * channels), 8)
+    count = math.ceil(height / max(BAND_ELEMENTS // (width * channels), 8))
+    step = math.ceil(height / count)  # Even, since a last sliver would multiply slowly.
     return [
         (slice(image, image + 1), slice(top, min(top + step, height)))
         for image in range(batch)

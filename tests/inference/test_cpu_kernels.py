@@ -72,10 +72,28 @@ def test_a_linear_layer_through_onednn(shape):
 @pytest.mark.parametrize("scale", [None, 0.1, 20.0])
 def test_attention_through_onednn_also_where_the_scores_would_overflow(scale, monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setattr(products, "_SCORES_PER_THREAD", 1)
+    monkeypatch.setattr(products, "_BLOCK_BYTES", 1)
     queries, keys, values = torch.randn(2, 3, 300, 8), torch.randn(2, 3, 40, 8) + 30, torch.randn(2, 3, 40, 6)
     expected = F.scaled_dot_product_attention(queries.double(), keys.double(), values.double(), scale=scale)
     torch.testing.assert_close(products.attention(queries, keys, values, scale).double(), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("top", [5, 30, 40, 43, 60, 200])
+def test_attention_is_exact_on_both_sides_of_the_sigmoids_limit(top):
+    """Two keys share each query's weight, so a bent exp would show."""
+    torch.manual_seed(0)
+    keys, values = torch.zeros(1, 1, 256, 1), torch.randn(1, 1, 256, 4)
+    keys[..., :2, 0] = torch.tensor([top, top - 1.0])
+    queries = torch.linspace(-1, 1, 256).view(1, 1, -1, 1)
+    expected = F.scaled_dot_product_attention(queries.double(), keys.double(), values.double())
+    assert_near(products.attention(queries, keys, values), expected)
+
+
+@pytest.mark.parametrize("spoilt", range(3))
+def test_attention_hides_no_nan(spoilt):
+    parts = torch.randn(3, 1, 1, 256, 8)
+    parts[spoilt, ..., 5, 0] = torch.nan
+    assert torch.equal(products.attention(*parts).isnan(), F.scaled_dot_product_attention(*parts).isnan())
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Whole models on the fast CPU kernels: they give torch's own results, whatever their code does, and stay unchanged."""
 
 import copy
+import ctypes
 import logging
 from functools import partial
 
@@ -11,7 +12,7 @@ from PIL import Image
 from torch import nn
 from torch.nn import functional as F
 
-from segharness.inference.cpu import convolution, products, runner, winograd
+from segharness.inference.cpu import check, convolution, interception, products, runner, winograd
 from segharness.inference.cpu.convolution import Convolution
 from segharness.inference.cpu.runner import FastKernels, allow_fast_kernels, has_fast_kernels
 from segharness.inference.operations import count_operations
@@ -28,6 +29,7 @@ def on_small_inputs(monkeypatch, caplog):
     monkeypatch.setattr(convolution, "WINOGRAD_PIXELS", 16)
     monkeypatch.setattr(logging.getLogger("segharness"), "propagate", True)
     caplog.set_level(logging.INFO, "segharness")
+    monkeypatch.setattr(runner, "has_own_code", lambda model: False)  # The guards must do without that last resort.
     torch.manual_seed(0)
 
 
@@ -174,6 +176,67 @@ def test_a_failure_is_tried_and_told_once_and_changes_no_other_shape(caplog, mon
     assert (len(runs), len({id(record) for record in caplog.records})) == (3, 1)
 
 
+def copied_by_an_extension(net, images):
+    maps = net.conv(images).relu()
+    result = torch.empty(maps.shape)
+    with torch._C.DisableTorchFunction():
+        ctypes.memmove(result.data_ptr(), maps.data_ptr(), maps.nbytes)
+    return result
+
+
+@torch.inference_mode()
+def test_a_users_model_is_checked_on_its_first_batch(caplog, monkeypatch):
+    monkeypatch.setattr(runner, "has_own_code", check.has_own_code)
+    runs, batches = spy(monkeypatch, Convolution, "run"), [torch.randn(1, 3, side, 8) for side in (8, 9)]
+    model, kernels = Net(copied_by_an_extension), FastKernels()
+    assert all(torch.equal(kernels.run(model, images), model(images)) for images in batches)
+    assert len(runs) == 1
+    assert "its outputs for the first batch differ" in caplog.text
+    for model, expected in ((Net(), 3), (nn.Sequential(nn.Conv2d(3, 4, 1)), 2)):
+        kernels, calls = FastKernels(), spy(monkeypatch, model, "forward")
+        for images in batches:
+            kernels.run(model, images)
+        assert len(calls) == expected
+    assert len(runs) == 5
+
+
+def test_the_check_allows_rounding_and_nothing_else():
+    logits = torch.randn(2, 3, 50, 50).index_fill(1, torch.tensor(0), -torch.inf)
+    masks = torch.rand(4, 99, 99) > 0.5
+    moved = masks.clone()
+    moved[0, 0, 0] ^= True
+    agree = partial(check.outputs_agree, number_format=torch.float32)
+    assert agree(logits + 1e-5, logits)
+    assert agree([{"masks": moved}], [{"masks": masks}])
+    assert not agree(logits.mT, logits)
+    assert not agree(logits.index_fill(3, torch.tensor(0), torch.nan), logits)
+    assert not agree([{"masks": masks[1:]}], [{"masks": masks}])
+    assert not agree([{"masks": masks.mT}], [{"masks": masks}])
+
+
+@pytest.mark.skipif(torch.bfloat16 not in interception.number_formats(), reason="needs native bf16")
+@pytest.mark.parametrize("mixed", [True, False])
+@torch.inference_mode()
+def test_bf16_has_the_type_of_torchs_own_result_and_is_nearly_as_exact(mixed, monkeypatch, caplog):
+    def code(net, images):
+        tokens = F.relu(net.norm(net.conv(images)), inplace=True).flatten(2).mT[:, None]
+        return F.scaled_dot_product_attention(tokens, tokens, tokens)
+
+    monkeypatch.setattr(products, "prefers_onednn", lambda: True)
+    folds, attentions = spy(monkeypatch, Convolution, "folded"), spy(monkeypatch, products, "attention")
+    model, images = Net(code), torch.randn(2, 3, 20, 20)
+    exact = model(images)
+    if not mixed:
+        model, images = model.bfloat16(), images.bfloat16()
+    with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+        fast, stock = FastKernels().run(model, images), model(images)
+    assert fast.dtype == stock.dtype == torch.bfloat16
+    # Attention rounds its sum, its product and their quotient. torch's rounds only the last.
+    assert (fast - exact).norm() <= 3**0.5 * (stock - exact).norm()
+    assert len(folds) == len(attentions) == 1
+    assert not caplog.messages
+
+
 @torch.inference_mode()
 def test_the_models_own_error_reaches_the_caller(caplog):
     with pytest.raises(RuntimeError, match="to have 3 channels"):
@@ -229,8 +292,8 @@ def test_they_stay_out_of_compiled_code_other_precisions_and_a_job_that_forbids_
         FastKernels().run(compiled, images)
         FastKernels().run(traced, images)
         FastKernels().run(Net().double(), images.double())
-        with torch.autocast("cpu", torch.bfloat16):
-            assert FastKernels().run(Net(), images).dtype == torch.bfloat16
+        with torch.autocast("cpu", torch.float16):
+            assert FastKernels().run(Net(), images).dtype == torch.float16
         with allow_fast_kernels(False):
             FastKernels().run(Net(), images)
     assert not runs

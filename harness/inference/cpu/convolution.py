@@ -34,6 +34,7 @@ class BatchNorm:
 @dataclass(frozen=True)
 class Convolution:
     maps: Tensor
+    """Their type is the result's. Under autocast the filters have another."""
     weight: Tensor
     bias: Tensor | None
     stride: Pair
@@ -43,25 +44,25 @@ class Convolution:
 
     def folded(self, norm: BatchNorm) -> Self:
         """The one convolution that equals this one and then `norm`. It is made anew, so it cannot go stale."""
-        scale = torch.rsqrt(norm.variance + norm.eps)
+        scale = torch.rsqrt(norm.variance.float() + norm.eps)
         if norm.weight is not None:
             scale *= norm.weight
-        bias = scale * (-norm.mean if self.bias is None else self.bias - norm.mean)
+        bias = scale * (-norm.mean if self.bias is None else self.bias.float() - norm.mean)
         if norm.bias is not None:
             bias += norm.bias
         return replace(self, weight=self.weight * scale[:, None, None, None], bias=bias)
 
     def run(self) -> Tensor:
         """The result is channels-last, which oneDNN reads and writes with no rearranging copy."""
-        if self._suits_winograd():
-            return winograd.convolve(self.maps, self.weight, self.bias, self.dilation[0])
+        dtype = self.maps.dtype
+        weight, bias = self.weight.to(dtype), None if self.bias is None else self.bias.to(dtype)
+        if dtype == torch.float32 and self._suits_winograd():
+            return winograd.convolve(self.maps, weight, bias, self.dilation[0])
         maps = self.maps.contiguous(memory_format=torch.channels_last)
         if self._is_sparse_depthwise():
-            return self._sum_of_shifts(maps)
+            return self._sum_of_shifts(maps.float()).to(dtype)
         # Not `conv2d`, which on one thread gives 1 x 1 filters to a slower kernel.
-        return torch.mkldnn_convolution(
-            maps, self.weight, self.bias, self.padding, self.stride, self.dilation, self.groups
-        )
+        return torch.mkldnn_convolution(maps, weight, bias, self.padding, self.stride, self.dilation, self.groups)
 
     def _is_sparse_depthwise(self) -> bool:
         """As in DeepLab's pyramid. oneDNN has no vectorised kernel for so wide a padding."""

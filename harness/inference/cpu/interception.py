@@ -93,7 +93,7 @@ class Interception(TorchFunctionMode):
     def _fill(self) -> None:
         deferred, self._deferred = self._deferred, None
         if deferred:
-            with torch.autocast("cpu", enabled=False):  # The model may have switched it on since.
+            with torch.autocast("cpu", enabled=False):  # The convolution has its type already.
                 deferred.fill()
 
     def _defer_convolution(
@@ -106,12 +106,11 @@ class Interception(TorchFunctionMode):
         dilation: int | Sequence[int] = 1,
         groups: int = 1,
     ) -> Tensor | None:
-        if not _are_plain(maps, weight, bias) or maps.ndim != 4 or weight.ndim != 4 or not maps.numel():
+        dtype = _working_type(maps, weight, bias)
+        if dtype is None or maps.ndim != 4 or weight.ndim != 4 or not maps.numel() or isinstance(padding, str):
             return None
-        if isinstance(padding, str):
-            return None
-        placeholder = maps.new_empty(0, 0, 0, 0)
-        convolution = Convolution(maps, weight, bias, _pair(stride), _pair(padding), _pair(dilation), groups)
+        placeholder = maps.new_empty(0, 0, 0, 0, dtype=dtype)
+        convolution = Convolution(maps.to(dtype), weight, bias, _pair(stride), _pair(padding), _pair(dilation), groups)
         self._deferred = _Deferred(convolution, weakref.ref(placeholder))
         return placeholder
 
@@ -140,14 +139,17 @@ def _batch_norm(
     momentum: float,
     eps: float,
 ) -> BatchNorm | None:
-    if training or running_mean is None or running_var is None:
+    if training or running_mean is None or running_var is None or torch.is_grad_enabled():
         return None
     norm = BatchNorm(running_mean, running_var, weight, bias, eps)
     return norm if _are_plain(running_mean, running_var, weight, bias) else None
 
 
 def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
-    if not _are_plain(rows, weight, bias) or weight.ndim != 2 or rows.shape[-1:] != weight.shape[1:]:
+    """In bf16, torch itself turns to oneDNN."""
+    if _working_type(rows, weight, bias) != torch.float32 or weight.ndim != 2 or not weight.numel():
+        return None
+    if rows.shape[-1:] != weight.shape[1:] or (bias is not None and bias.shape != weight.shape[:1]):
         return None
     return products.linear(rows, weight, bias) if rows.shape[:-1].numel() >= products.FEWEST_ROWS else None
 
@@ -157,26 +159,42 @@ def _attention(*tensors: Any, scale: float | None = None, **options: Any) -> Ten
     if len(tensors) != 3 or any(isinstance(option, Tensor) or option for option in options.values()):
         return None
     queries, keys, values = tensors
-    if not _are_plain(*tensors) or any(part.ndim != 4 or part.shape[:2] != queries.shape[:2] for part in tensors):
+    if (dtype := _working_type(*tensors)) is None:
+        return None
+    if any(part.ndim != 4 or part.shape[:2] != queries.shape[:2] or not part.numel() for part in tensors):
         return None
     if min(queries.shape[2], keys.shape[2]) < products.FEWEST_ROWS:
         return None
-    return products.attention(queries, keys, values, scale)
+    with torch.autocast("cpu", enabled=False):
+        return products.attention(queries.to(dtype), keys.to(dtype), values.to(dtype), scale)
+
+
+def _working_type(*tensors: Tensor | None) -> torch.dtype | None:
+    """The type in which torch would multiply these, if the fast kernels can do so in its place."""
+    if torch.is_grad_enabled() or not _are_plain(*tensors):
+        return None
+    types = {tensor.dtype for tensor in tensors if tensor is not None}
+    if torch.is_autocast_enabled("cpu"):
+        types = {torch.get_autocast_dtype("cpu")}
+    return types.pop() if len(types) == 1 and types <= number_formats() else None
 
 
 def _are_plain(*tensors: Tensor | None) -> bool:
-    """Whether a call on these is in float32 on the CPU, with no gradient, and with no subclass to do it otherwise."""
-    if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
-        return False
+    """Whether these are ordinary tensors on the CPU, with no subclass to compute otherwise."""
     return all(
         type(tensor) in (Tensor, nn.Parameter)
         and tensor.is_cpu
-        and tensor.dtype == torch.float32
+        and tensor.dtype in (torch.float32, torch.bfloat16)
         and tensor.layout == torch.strided
         and not tensor.is_nested
         for tensor in tensors
         if tensor is not None
     )
+
+
+def number_formats() -> set[torch.dtype]:
+    has_bf16 = torch.cpu.get_capabilities().get("avx512_bf16")
+    return {torch.float32, torch.bfloat16} if has_bf16 else {torch.float32}
 
 
 def _pair(value: int | Sequence[int]) -> Pair:

@@ -6,13 +6,16 @@ from itertools import product
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 # oneDNN rearranges the weights at each call, which takes this many rows to repay.
 FEWEST_ROWS = 256
-# The attention scores that one thread holds at a time: 4 MiB.
-_SCORES_PER_THREAD = 2**20
-# Past this sum of a query's weights, mixing the values might overflow.
-_LARGEST_SUM = 2.0**80
+# The attention weights that one thread holds at a time.
+_BLOCK_BYTES = 2**22
+# Added to each score. Then exp(0) is about 1e-24, which leaves room below for small weights and small values.
+_SHIFT = -55.0
+# Up to here the sigmoid is exp within a millionth, which admits scores of 41 above a query's mean.
+_LARGEST_SUM = 1e-6
 
 
 @cache
@@ -27,31 +30,39 @@ def prefers_onednn() -> bool:
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`functional.linear`, as a 1 x 1 convolution of a channels-last map."""
-    outputs, inputs = weight.shape
-    maps = rows.reshape(1, -1, 1, inputs).contiguous().permute(0, 3, 1, 2)
-    result = torch.mkldnn_convolution(maps, weight.contiguous()[:, :, None, None], bias, (0, 0), (1, 1), (1, 1), 1)
-    return result.permute(0, 2, 3, 1).reshape(*rows.shape[:-1], outputs).contiguous()
+    """`functional.linear`."""
+    return _multiply(rows, weight.contiguous(), None if bias is None else bias.contiguous())
 
 
 def attention(queries: Tensor, keys: Tensor, values: Tensor, scale: float | None = None) -> Tensor:
-    """`scaled_dot_product_attention` of (batch, heads, tokens, channels), with no mask."""
+    """`scaled_dot_product_attention` of (batch, heads, tokens, channels), with no mask.
+
+    Far below zero the sigmoid equals exp, and oneDNN applies it as it multiplies. So the scores are never stored, nor
+    in bf16 rounded. The softmax ignores a shift of the keys. Centred, a query's scores average 0, so that its weights
+    cannot all underflow, and its top score need not be found.
+    """
     batch, heads, tokens, channels = queries.shape
     scale = channels**-0.5 if scale is None else scale
-    # The softmax ignores a shift of the keys. Centred, a query's scores average 0, so its weights cannot all
-    # underflow, and the usual two passes that subtract the top score are saved. exp2 takes half the time of exp.
-    keys = (keys - keys.mean(dim=2, keepdim=True)).mul_(scale / math.log(2))
+    centred = (keys - keys.mean(dim=2, keepdim=True, dtype=torch.float32)).mul_(scale).to(keys.dtype)
+    if not (queries.sum() + centred.sum()).isfinite():  # oneDNN's sigmoid would turn NaN into a number.
+        return functional.scaled_dot_product_attention(queries, keys, values, scale=scale)
+    shift = keys.new_full(keys.shape[2:3], _SHIFT)
     # Laid out as torch's own result is.
     result = queries.new_empty(batch, tokens, heads, values.shape[-1]).transpose(1, 2)
-    step = max(_SCORES_PER_THREAD * torch.get_num_threads() // keys.shape[2], FEWEST_ROWS)
+    blocks = math.ceil(tokens / max(_BLOCK_BYTES * torch.get_num_threads() // shift.nbytes, FEWEST_ROWS))
     for head in product(range(batch), range(heads)):
-        head_keys, head_values = keys[head].contiguous(), values[head].T.contiguous()
-        for block, mixed in zip(queries[head].split(step), result[head].split(step), strict=True):
-            weights = linear(block, head_keys).exp2_()
+        head_keys, head_values = centred[head].contiguous(), values[head].T.contiguous()
+        for block, mixed in zip(queries[head].tensor_split(blocks), result[head].tensor_split(blocks), strict=True):
+            weights = _multiply(block, head_keys, shift, "sigmoid")
             sums = weights.sum(dim=1, keepdim=True)
-            if sums.max() > _LARGEST_SUM:
-                scores = linear(block, head_keys)
-                weights = scores.sub_(scores.amax(dim=1, keepdim=True)).exp2_()
-                sums = weights.sum(dim=1, keepdim=True)
-            torch.div(linear(weights, head_values), sums, out=mixed)
+            if sums.max().item() <= _LARGEST_SUM:
+                torch.div(_multiply(weights, head_values), sums, out=mixed)
+            else:
+                parts = (part[None, None] for part in (block, head_keys, values[head]))
+                mixed.copy_(functional.scaled_dot_product_attention(*parts, scale=1.0)[0, 0])
     return result
+
+
+def _multiply(rows: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
+    """By the operator that `torch.compile` uses."""
+    return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), weight, bias, activation, [], "")

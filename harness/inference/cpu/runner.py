@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from ...failures import is_out_of_memory
 from ...log import note
-from .interception import Interception
+from .check import has_own_code, outputs_agree
+from .interception import Interception, number_formats
 
 # On a smaller image, the maps fit the cache anyway, and folding the weights at each call costs more than it saves.
 FEWEST_PIXELS = 384 * 384
@@ -35,40 +36,58 @@ def has_fast_kernels(device: torch.device) -> bool:
 
 
 class FastKernels:
-    """The choice of kernels follows from the processor, the model and the batch's shape, and never from a timing or
-    from earlier batches. So an image gets the same logits in every run and on every rank."""
+    """The choice of kernels follows from the processor, the model and the batch's shape, and never from a timing.
+    So an image gets the same logits in every run and on every rank."""
 
     def __init__(self) -> None:
         self._failed_shapes: set[torch.Size] = set()
+        self._agrees: bool | None = None
+        """Whether both kinds of kernel gave a user's own model the same outputs. None until that was tried."""
 
     def run(self, model: Any, images: Tensor) -> Any:
         """`model(images)`."""
-        if not _apply_to(model, images) or images.shape in self._failed_shapes:
+        if self._agrees is False or images.shape in self._failed_shapes or not _apply_to(model, images):
             return model(images)
         disposable = images.clone()  # A model may change its input, and may have to start again.
         try:
             with _uncompiled(), Interception():
-                return model(disposable)
+                fast = model(disposable)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
             reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".") or type(error).__name__
-        outputs = model(images)  # If the fault is the model's own, this raises it.
+        else:
+            return self._checked(fast, model, images) if self._agrees is None and has_own_code(model) else fast
+        stock = model(images)  # If the fault is the model's own, this raises it.
+        self._give_up(images.shape, reason)
+        return stock
+
+    def _checked(self, fast: Any, model: nn.Module, images: Tensor) -> Any:
+        stock = model(images)
+        self._agrees = outputs_agree(fast, stock, _number_format(images))
+        if not self._agrees:
+            self._give_up(images.shape, "its outputs for the first batch differ")
+        return fast if self._agrees else stock
+
+    def _give_up(self, shape: torch.Size, reason: str) -> None:
         if not self._failed_shapes:
             note(
                 f"The model does not work with the fast CPU kernels ({reason}), so it runs on torch's own. "
                 "That costs only time, and trainer.fast_kernels=false saves the attempt."
             )
-        self._failed_shapes.add(images.shape)
-        return outputs
+        self._failed_shapes.add(shape)
 
 
 def _apply_to(model: Any, images: Tensor) -> bool:
     if not (_allowed.get() and has_fast_kernels(images.device)) or images.shape[-2:].numel() < FEWEST_PIXELS:
         return False
-    if images.dtype != torch.float32 or torch.is_autocast_enabled("cpu") or torch.is_grad_enabled():
+    if torch.is_grad_enabled() or _number_format(images) not in number_formats():
         return False
     return isinstance(model, nn.Module) and not any(map(_is_compiled, model.modules()))
+
+
+def _number_format(images: Tensor) -> torch.dtype:
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else images.dtype
 
 
 def _uncompiled() -> AbstractContextManager[Any]:
