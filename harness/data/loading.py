@@ -81,7 +81,16 @@ class ListLoader(DataLoader[Any]):
     """
 
     def __iter__(self) -> Any:
-        return map(_raise_worker_error, self._start())
+        batches = self._start()
+        # torch rewinds the iterator of kept workers for each new pass. One that is under way would lose batches.
+        self._iterator = None
+        return self._pass_over(batches)
+
+    def _pass_over(self, batches: Any) -> Iterator[list[Any]]:
+        for number, batch in enumerate(batches, 1):
+            if self.persistent_workers and number == len(self):
+                self._iterator = batches
+            yield _raise_worker_error(batch)
 
     def close(self) -> None:
         """End workers that were kept between passes, which torch does when their iterator is freed."""

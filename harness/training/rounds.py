@@ -11,19 +11,25 @@ class Rounds:
     """`loader` makes the DataLoader for a range of steps."""
 
     def __init__(self, loader: Callable[[range], Iterable[list[Sample]]], budget: Budget) -> None:
-        self._loader, self.budget = loader, budget
-        self._remaining: Iterator[list[Sample]] | None = None
+        self._loader, self._budget = loader, budget
+        self._paused: dict[int, Iterator[list[Sample]]] = {}
+        """The batches that the last whole pass left over, by the step at which they begin."""
 
-    def next_batches(self, steps: range) -> Iterator[list[Sample]]:
-        """Rounds follow each other without a gap, since one that is cut short ends the fit."""
-        if self._remaining is None:
-            self._remaining = iter(self._loader(range(steps.start, self.budget.steps)))
-        for _ in range(len(steps) * self.budget.batching.accumulation):
-            yield next(self._remaining)
+    def length(self, steps: range) -> int:
+        return len(steps) * self._budget.batching.accumulation
+
+    def batches(self, steps: range) -> Iterator[list[Sample]]:
+        """Each pass owns its loader, so a callback that reads `trainer.train_dataloader` takes no batch away."""
+        remaining = self._paused.pop(steps.start, None) or iter(self._loader(range(steps.start, self._budget.steps)))
+        for _ in range(self.length(steps) - 1):
+            yield next(remaining)
+        # Lightning asks for nothing after the last batch.
+        last, self._paused = next(remaining), {steps.stop: remaining}
+        yield last
 
     def close(self) -> None:
         """End the workers, which torch does when their iterator is freed."""
-        self._remaining = None
+        self._paused = {}
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Round:
     steps: range
 
     def __len__(self) -> int:
-        return len(self.steps) * self.rounds.budget.batching.accumulation
+        return self.rounds.length(self.steps)
 
     def __iter__(self) -> Iterator[list[Sample]]:
-        return self.rounds.next_batches(self.steps)
+        return self.rounds.batches(self.steps)
