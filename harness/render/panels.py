@@ -11,6 +11,7 @@ from PIL import Image
 
 from .figure_files import COLUMN_WIDTH, PAGE_WIDTH
 from .figures import GREY, INK, add_legend, css_colour, shorten_label
+from .formatting import image_name
 
 _MAX_COLUMNS, _MAX_LEGEND_ENTRIES = 8, 40
 _MAX_HEIGHT, _GAP, _LINE_HEIGHT, _CHARACTER_WIDTH = 7, 0.04, 0.12, 0.058
@@ -121,7 +122,7 @@ def panel_figure(rows: Sequence[PanelRow]) -> Any:
             )
             if has_titles:
                 axes.set_title("\n".join(wrapped[index]), pad=2.5)
-        name = shorten_label(row.id, int((width - left) / _CHARACTER_WIDTH))
+        name = image_name(shorten_label(row.id, int((width - left) / _CHARACTER_WIDTH) - len(image_name(""))))
         figure.text(left / width, (top - 0.025) / height, name, size="small", va="top")
         top -= _LINE_HEIGHT + _GAP
     return figure

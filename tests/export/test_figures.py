@@ -16,9 +16,10 @@ from segharness.data.downloads import downloads_refused, fetch_archive
 from segharness.data.formats.parquet import hub_table
 from segharness.demo.mushrooms import draw_real_beds
 from segharness.render.figure_files import spans_page
-from segharness.render.figures import add_legend, plot
+from segharness.render.figures import add_legend, draw_figure, plot
 from segharness.render.latex import FigureFile, figures_to_latex
-from segharness.tasks.semantic.plots import confusion_plot
+from segharness.tasks.instance.plots import _f1_plot
+from segharness.tasks.semantic.plots import confusion_plot, frequency_plot
 from tests.helpers import CHECKOUT, evaluate, run, save, saved_masks
 from tests.latex import compile_fragments
 
@@ -80,6 +81,7 @@ def test_every_plot_is_written_at_column_width_and_compiles(root, tmp_path, miss
             assert png.width == 975
     assert set(NAMES) <= set(svg_texts(out / "figures/x-image-scores.svg"))
     assert {*NAMES, "image", "ground truth", "sand", "rock", "kelp"} <= set(svg_texts(out / "qualitative.svg"))
+    assert 'image "4"' in svg_texts(out / "qualitative.svg")
     assert "the 2 on which the methods' mIoU differs most" in (out / "qualitative.tex").read_text()
     log = compile_fragments([f"results/{name}.tex" for name in ("table", "figures", "qualitative")], tmp_path, missing)
     assert "results/qualitative.pdf" in log
@@ -98,6 +100,24 @@ def test_a_large_matrix_spans_the_page_and_a_legend_keeps_every_name():
     legends = []
     plot(lambda axes: legends.append(add_legend(axes, axes.plot([0], [0]), ["_hidden"])), "")
     assert [text.get_text() for text in legends[0].get_texts()] == ["_hidden"]
+
+
+def test_of_two_near_points_each_has_its_name_on_its_own_side():
+    supports = {"left": 270, "right": 295, "rare": 15}
+    classes = {name: {"support": support, "iou": 0.3, "group": "head"} for name, support in supports.items()}
+    (axes,) = draw_figure(frequency_plot({"per_class": classes}).drawing, (4.5, 3.2)).axes
+    left, right = np.log10(100 * np.array([270, 295]) / 580)
+    names = {text.get_text(): (text.get_position()[0], text.get_ha()) for text in axes.texts}
+    assert names["left"][0] < left < right < names["right"][0]
+    assert (names["left"][1], names["right"][1]) == ("right", "left")
+
+
+def test_precision_does_not_fall_to_0_above_the_highest_score():
+    curve = {"thresholds": [0, 0.5, 1], "f1": [0.6, 0.4, 0], "precision": [0.5, 1, 0], "recall": [0.75, 0.25, 0]}
+    results = {"f1_curve": {**curve, "best": None}, "protocol": {"metrics": {"score_threshold": 0.5}}}
+    (axes,) = draw_figure(_f1_plot(results).drawing, (5, 4)).axes
+    drawn = [line.get_ydata() for line in axes.lines[:3]]
+    np.testing.assert_allclose(drawn, [[60, 40, 0], [50, 100, np.nan], [75, 25, 0]])
 
 
 def test_the_three_ways_to_choose_images(root, qualitative):

@@ -79,7 +79,7 @@ def _figure(
     run = methods[0].runs[0]
     protocol = run.results["protocol"]
     sentences = [f"Predictions on {protocol['dataset']}, {protocol['split']} split.", *remarks]
-    sentences.append(f"Each prediction shows its own {image_score_info(run).label}, and each row the image's id.")
+    sentences.append(f"Each prediction shows its own {image_score_info(run).label}.")
     if any(len(method.runs) > 1 for method in methods):
         sentences.append("A method with several seeds shows its first.")
     return Qualitative(rows, " ".join(sentences))

@@ -35,9 +35,11 @@ def _draw_precision_recall(recall: list[float], curves: Mapping[str, list[float 
 
 
 def _draw_f1(curve: F1Curve, score_threshold: float, axes: Any) -> None:
+    # Above the highest score, precision is undefined but stored as 0. Its line ends with the last true positive.
+    precision = [value or None for value in curve["precision"]]
     for key, values, colour, line_style in [
         ("f1", curve["f1"], INK, "-"),
-        ("precision", curve["precision"], BLUE, "--"),
+        ("precision", precision, BLUE, "--"),
         ("recall", curve["recall"], ORANGE, ":"),
     ]:
         label = METRICS[key].labelled(key).label

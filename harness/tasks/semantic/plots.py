@@ -26,20 +26,23 @@ def _log_ticks(low: float, high: float) -> list[float]:
 
 
 def _name_points(axes: Any, points: Mapping[str, tuple[float, float]], axis_width: float) -> None:
-    """Name each point whose label would cover no other point or label."""
+    """Name each point on its right, or else its left, if no other point or label is between them or under the name."""
     width, height = nominal_size(axes.figure)
     inch, line_height = axis_width / (width - 0.9), 15 / (height - 0.85)
+    lowest, highest = axes.get_xlim()
     occupied = [(x, x, y) for x, y in points.values()]
     for name, (x, y) in list(points.items())[:_MAX_NAMED_POINTS]:
         label = shorten_label(name)
-        start = x + 0.07 * inch
-        end = start + 0.069 * inch * len(label)
-        is_covered = any(
-            left < end and right > start and abs(y - level) < line_height for left, right, level in occupied
-        )
-        if not is_covered and end < axes.get_xlim()[1] + 0.2 * inch:
-            occupied.append((start - 0.2 * inch, end, y))
-            axes.text(start, max(y, 2.5), label, fontsize=8.5, va="center")
+        reach = (0.14 + 0.069 * len(label)) * inch
+        for side, alignment in [(1, "left"), (-1, "right")]:
+            start, end = sorted([x, x + side * reach])
+            is_covered = any(
+                left < end and right > start and abs(y - level) < line_height for left, right, level in occupied
+            )
+            if not is_covered and start > lowest and end < highest + 0.2 * inch:
+                occupied.append((start, end, y))
+                axes.text(x + side * 0.07 * inch, max(y, 2.5), label, fontsize=8.5, ha=alignment, va="center")
+                break
 
 
 def _draw_frequency(classes: Mapping[str, ClassScores], axes: Any) -> None:
