@@ -19,7 +19,7 @@ _FONTS = {"small": (9.25, 11), "footnotesize": (8.5, 9.5), "scriptsize": (8, 8)}
 """The width of an em, and the height of a line."""
 _TINY_EM, _CAPTION_EM, _CAPTION_LINE = 6.8, 10, 12
 _BOLD_FACTOR, _MAX_PADDING = 1.15, 6
-_NAME_LINE, _HEADING_LINE, _UPRIGHT_HEADING_LINE = 42, 18, 26
+_NAME_LINE, _HEADING_LINE = 42, 18
 """The characters after which text is wrapped."""
 _MAX_WAITING_FLOATS = 16
 """LaTeX stops with an error when too many floats wait for a page."""
@@ -65,7 +65,8 @@ def _lines(lines: Sequence[str], alignment: str, anchor: str) -> str:
 
 def _text_box(text: str, layout: _Layout, line_length: int, alignment: str, anchor: str) -> _Box:
     em, line_height = _FONTS[layout.font]
-    lines = textwrap.wrap(text, line_length) or [""]
+    # A footnote's mark stays with its word.
+    lines = [line.replace("\xa0", " ") for line in textwrap.wrap(text.replace(" †", "\xa0†"), line_length)] or [""]
     code = _lines([latex_text(line) for line in lines], alignment, anchor)
     return _Box(code, em * max(map(text_width, lines)), line_height * len(lines))
 
@@ -75,7 +76,7 @@ def _heading_box(text: str, layout: _Layout, is_text: bool) -> _Box:
         return _text_box(text, layout, _NAME_LINE, "l", "b")
     if not layout.upright:
         return _text_box(text, layout, _HEADING_LINE, "r", "b")
-    box = _text_box(text, layout, _UPRIGHT_HEADING_LINE, "l", "b")
+    box = _text_box(text, layout, _HEADING_LINE, "l", "b")
     return _Box(rf"\rotatebox{{90}}{{{box.code}}}", box.height, box.width)
 
 
@@ -92,13 +93,14 @@ def _score_box(score: Score, layout: _Layout, longest_spread: int | None) -> _Bo
         return _Box(code, width, line_height)
     if layout.stacked:
         spread = spread.replace(" ", "")
-        code = _lines([code, rf"\noalign{{\vskip-2pt}}\tiny {latex_text(spread)}"], "r", "t")
-        return _Box(code, max(width, _TINY_EM * text_width(spread)), 2 * line_height - 2)
+        # It is nearer to its own score than to the next row's.
+        code = _lines([code, rf"\noalign{{\vskip-2pt}}\tiny {latex_text(spread)}\rule[-5pt]{{0pt}}{{0pt}}"], "r", "t")
+        return _Box(code, max(width, _TINY_EM * text_width(spread)), 2 * line_height + 1)
     if longest_spread is None:
         return _Box(f"{code} {latex_text(spread)}", width + em * text_width(f" {spread}"), line_height)
     filler = "0" * (longest_spread - len(spread))
-    code += r"\hspace{.7em}" + latex_text(spread) + (rf"\hphantom{{{filler}}}" if filler else "")
-    return _Box(code, width + em * (0.7 + text_width(spread + filler)), line_height)
+    code += r"\hspace{1em}" + latex_text(spread) + (rf"\hphantom{{{filler}}}" if filler else "")
+    return _Box(code, width + em * (1 + text_width(spread + filler)), line_height)
 
 
 def _columns(table: Table, layout: _Layout) -> list[list[_Box]]:
@@ -180,16 +182,23 @@ def _tabular(bands: Sequence[_Band], text_columns: int) -> str:
 
 
 def _floats(table: Table, label: str, has_graphicx: bool) -> Iterator[str]:
-    candidates = [(layout, _bands(table, layout)) for layout in _LAYOUTS if has_graphicx or not layout.upright]
-    layout, bands = min(candidates, key=lambda pair: (_width(pair[1], pair[0]) > pair[0].width, len(pair[1])))
-    environment = "table" if layout.width == _COLUMN_WIDTH else "table*"
     caption = " ".join(filter(None, [table.title and f"{table.title}.", table.note]))
-    caption_height = _CAPTION_LINE * (2 + _CAPTION_EM * text_width(caption) // layout.width)
+
+    def pages(layout: _Layout, bands: Sequence[_Band]) -> list[list[_Band]]:
+        return _pages(bands, _CAPTION_LINE * (2 + _CAPTION_EM * text_width(caption) // layout.width))
+
+    def drawbacks(layout: _Layout, bands: Sequence[_Band]) -> tuple[bool, int, int]:
+        # Only a table in bands gets smaller type to save a float. A long list may go on.
+        return _width(bands, layout) > layout.width, len(bands), len(pages(layout, bands)) if len(bands) > 1 else 1
+
+    candidates = [(layout, _bands(table, layout)) for layout in _LAYOUTS if has_graphicx or not layout.upright]
+    layout, bands = min(candidates, key=lambda pair: drawbacks(*pair))
+    environment = "table" if layout.width == _COLUMN_WIDTH else "table*"
     padding = layout.padding
     if has_graphicx:
         spare_per_side = (layout.width - _width(bands, layout)) / (2 * len(bands[0][0]))
         padding = round(min(padding + max(spare_per_side, 0), _MAX_PADDING), 1)
-    for number, page in enumerate(_pages(bands, caption_height)):
+    for number, page in enumerate(pages(layout, bands)):
         lines = [rf"\begin{{{environment}}}", r"\centering"]
         if number > 0 and caption:
             lines += [r"\addtocounter{table}{-1}", r"\caption[]{Continued.}"]

@@ -12,7 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import segharness
-from segharness.render.latex import to_latex
+from segharness.render.latex import table_to_latex, to_latex
 from segharness.render.table import Score, Table
 from tests.helpers import CHECKOUT, results_of, run, saved_masks
 from tests.latex import compile_fragments
@@ -84,6 +84,11 @@ def test_seeds_give_a_mean_and_sd_and_their_noise_counts(runs, tmp_path):
     copy = shutil.copytree(runs[0], tmp_path / "copy")
     mixed, _ = table(tmp_path, copy, runs[2], *runs[:2], "--names", "mixed", "mixed", "weak", "weak")[::-1]
     assert mixed["miou rank"] == "close"
+
+    caveat = "Against a method with one seed, the test leaves out the variation over seeds."
+    assert caveat not in (tmp_path / "table.md").read_text(encoding="utf-8")
+    table(tmp_path, *runs[:3], "--names", "weak", "weak", "strong", "--scores", "miou")
+    assert caveat in (tmp_path / "table.md").read_text(encoding="utf-8")
 
 
 def test_intervals_and_marks_over_groups(runs, tmp_path):
@@ -212,6 +217,16 @@ def test_tables_of_any_width_fit_a_two_column_page(runs, tmp_path, missing):
     for classes in (39, 150):
         latex = (tmp_path / f"{classes}/table.tex").read_text(encoding="utf-8")
         assert re.findall(r"{class (\d+)", latex) == list(map(str, range(classes)))
+
+
+def test_three_methods_with_seeds_and_39_long_names_take_one_float(tmp_path, missing):
+    header = ["method", "mIoU", *["branching bleached †", "unknown hard substrate", "massive/meandering alive"] * 13]
+    rows = [[name, *[Score(0.5, sd=0.1, bold=name == "a")] * 40] for name in "abc"]
+    latex = table_to_latex(Table(header, rows, "A caption of six lines. " * 22), "tab:results")
+    assert latex.count(r"\begin{table*}") == 1
+    assert latex.count(r"bleached $\dagger$") == 13
+    (tmp_path / "table.tex").write_text(latex, encoding="utf-8")
+    compile_fragments(["table.tex"], tmp_path, missing, preamble=r"\renewcommand{\resizebox}[3]{#3}")
 
 
 def test_comparisons_fit_with_booktabs_alone(tmp_path, missing):

@@ -103,7 +103,7 @@ class MethodTable:
         if any(score.bold for score in scores):
             yield f"The best in each column{' of scores' if self._has_cost else ''} is bold."
             yield from self._tie_notes(scores)
-            yield from self._test_notes(with_seeds=sum(len(method.runs) > 1 for method in self.methods) > 1)
+            yield from self._test_notes()
         if any(column.class_name not in (None, column.heading) for column in self.columns):
             yield FEW_IMAGES_NOTE
         if self._has_cost:
@@ -122,17 +122,20 @@ class MethodTable:
         if not all(best_numbers):
             yield "A column has no best unless two of its scores differ."
 
-    def _test_notes(self, with_seeds: bool) -> Iterator[str]:
+    def _test_notes(self) -> Iterator[str]:
         pairs = zip(self.columns, self.rankings, strict=True)
         untested = [column.heading for column, ranking in pairs if ranking.untested]
         if any(ranking.close or (ranking.best and not ranking.untested) for ranking in self.rankings):
             over_groups = "" if self.groups is None else f" or over {self._over}"
-            over_seeds = ", or by Welch's interval over seeds" if with_seeds else ""
+            with_seeds = sum(len(method.runs) > 1 for method in self.methods)
+            over_seeds = ", or by Welch's interval over seeds" if with_seeds > 1 else ""
             yield (
                 f"{CLOSE_MARK} marks a score that is not significantly different from the best at the 5% level, by a "
                 "paired permutation test (Holm's correction within the column) or paired interval over "
                 f"images{over_groups}{over_seeds}."
             )
+            if 0 < with_seeds < len(self.methods):
+                yield "Against a method with one seed, the test leaves out the variation over seeds."
         if untested:
             yield f"There is no test for {format_list(untested, 10)}."
 
