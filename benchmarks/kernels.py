@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from benchmarks.live import ENCODERS, Tiles, random_smp, read_normalised
 from benchmarks.race import race
-from segharness.inference.cpu import interception
+from segharness.inference.cpu import interception, winograd
 from segharness.inference.cpu.allocator import freed_memory_kept
 from segharness.inference.cpu.convolution import Convolution
 from segharness.inference.cpu.runner import FastKernels, has_fast_kernels
@@ -41,11 +41,12 @@ def each_gain(tiles: Tiles, rounds: int, device: str) -> None:
         return
     tile = read_normalised(tiles.files("images_png")[0])
     models = {architecture: random_smp(architecture, tiles) for architecture in ENCODERS}
+    other_choice = not winograd.pays()
     for architecture, model in models.items():
         changes = {
             "segharness": nullcontext(),
             "batch norm not folded": patch.object(interception, "_extend", lambda *_: None),
-            "no Winograd": patch.object(Convolution, "_suits_winograd", lambda _: False),
+            f"{'with' if other_choice else 'no'} Winograd": patch.object(winograd, "pays", lambda: other_choice),
         }
         if architecture == "deeplabv3plus":
             changes["no sums of shifts"] = patch.object(Convolution, "_is_sparse_depthwise", lambda _: False)

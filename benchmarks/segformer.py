@@ -70,7 +70,8 @@ def paths_and_ceiling(frames: Frames, rounds: int) -> None:
     paths |= {"folded head alone": partial(on_torch, True), "stock": partial(on_torch, False)}
     if _has_onnx(device):
         paths["stock on ONNX Runtime"] = partial(onnx_peer.load(exported_segformer(weights, frames.scratch)), tile)
-    race_on_labels(f"One tile of {TILE} through a SegFormer-B2", paths, rounds, device)
+    with freed_memory_kept():
+        race_on_labels(f"One tile of {TILE} through a SegFormer-B2, with freed memory kept", paths, rounds, device)
 
     with torch.inference_mode(), freed_memory_kept():
         flops = 2 * count_operations(model, partial(model, tile)).macs
