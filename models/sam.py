@@ -93,7 +93,7 @@ class Sam(TransformersModel):
     task = "instance"
     # The published SAM 2 files hold the video model, of which the image model is a part.
     model_types = ("sam", "sam2", "sam2_video")
-    training_refusal = "SAM is a zero-shot baseline here, and has no loss. Score it with evaluate.py."
+    training_refusal = "SAM is a zero-shot baseline here, and has no loss. Score it with segharness evaluate."
 
     def __init__(self, net: Any, prompt: str = "grid", points_per_batch: int = 16, **grid: Any) -> None:
         super().__init__(net)

@@ -141,7 +141,7 @@ class InstanceData(SegmentationData):
 
     def require_split(self, split: str) -> None:
         if self.only_split not in (None, split):
-            hint = " Its val is held out of that." if self.holds_out else ""
+            hint = " Its validation split is held out from that." if self.holds_out else ""
             raise UserError(f"{self.name} has only a {self.only_split} split.{hint} Leave out dataset.split.")
 
     def checked_items(self, split: str) -> list[Item]:

@@ -57,7 +57,7 @@ def check_transform(part: Part) -> None:
     kind = type(part.function)
     if kind.__module__ == "torchvision.transforms.transforms":
         raise UserError(
-            f"augment._target_={part.name} is of torchvision's first API, which cannot move the masks with the "
+            f"augment._target_={part.name} is a torchvision v1 transform, which cannot transform the masks with the "
             f"image. Use torchvision.transforms.v2.{kind.__name__}."
         )
 
@@ -142,23 +142,22 @@ def apply_transform(part: Part, image: Tensor, masks: Tensor, fill: int) -> tupl
     new_image, new_masks = map(_as_tensor, changed)
     if new_image.dtype != image.dtype or new_image.ndim != 3 or len(new_image) != len(image):
         raise UserError(
-            f"{subject} returned an image of {new_image.dtype} and shape {tuple(new_image.shape)}, where "
-            f"{image_type} ({len(image)}, height, width) is needed. Leave out Normalize and ToDtype: the harness "
-            "normalises."
+            f"{subject} returned an image of {new_image.dtype} and shape {tuple(new_image.shape)}, where {image_type} "
+            f"({len(image)}, height, width) is needed. Leave out Normalize and ToDtype: segharness normalises."
         )
     if new_masks.ndim == 2:
         new_masks = new_masks[None]
     if new_masks.shape != (len(masks), *new_image.shape[1:]):
         raise UserError(
             f"{subject} returned masks of shape {tuple(new_masks.shape)} for an image of shape "
-            f"{tuple(new_image.shape)}. Change both alike, and keep the number of masks at {len(masks)}."
+            f"{tuple(new_image.shape)}. Transform both in the same way, and keep the number of masks at {len(masks)}."
         )
     if 0 < fill < _USUAL_IGNORED:
         new_masks = new_masks.masked_fill(new_masks == _USUAL_IGNORED, fill)
     is_blended = new_masks.is_floating_point() and bool((new_masks != new_masks.round()).any())
     if is_blended or new_masks.min() < 0 or new_masks.max() > max(fill, 1):
         raise UserError(
-            f"{subject} returned a mask with other values than the whole numbers from 0 to {max(fill, 1)}. "
-            "Resample masks by the nearest pixel, and leave their values as they are."
+            f"{subject} returned a mask with other values than the whole numbers from 0 to {max(fill, 1)}. Use "
+            "nearest-neighbour interpolation for masks, and leave their values as they are."
         )
     return new_image * 255 if new_image.is_floating_point() else new_image, new_masks.to(masks.dtype)

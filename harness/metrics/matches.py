@@ -20,8 +20,8 @@ _CHUNK_RUNS = 2**17
 _DENSE_PAIRS = 2**19
 """Up to this many possible pairs are summed in an array with a cell for each."""
 _MEMORY_ADVICE = (
-    "Every pair that overlaps is kept: remove duplicate detections (NMS) and labels, keep fewer detections per image, "
-    "or run with more memory."
+    "Memory grows with the number of overlapping pairs: remove duplicate detections (NMS) and labels, keep fewer "
+    "detections per image, or run with more memory."
 )
 
 

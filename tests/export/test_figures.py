@@ -168,7 +168,7 @@ def test_a_run_folder_cannot_name_code_and_changed_files_are_noticed(root, tmp_p
     own = {"_target_": "export_data.FolderData"}
     for change in ({"name": own}, own):
         (folder / "config.yaml").write_text(yaml.safe_dump({"dataset": config["dataset"] | change}))
-        assert "nothing is imported because a run folder names it" in qualitative(folder)[1]
+        assert "code named in a run folder is never imported" in qualitative(folder)[1]
     assert not (tmp_path / "imported").exists()
     allowed = ["--dataset", "_target_=export_data.FolderData"]
     assert "from the 6 scored images" in qualitative(folder, *allowed)[0].caption

@@ -267,7 +267,7 @@ def test_what_sam_cannot_do_is_refused_with_the_remedy(beds, weights, tmp_path):
     keys = [*job(beds, weights["sam"]), f"output_dir={tmp_path / 'run'}"]
     run("evaluate", *keys).refused("metrics.class_agnostic=true")
     run("evaluate", *keys, "model.prompt=boxes", "inference=tiled").refused("whole images", "model.prompt=grid")
-    run("train", *keys).refused("cannot be trained", "evaluate.py")
+    run("train", *keys).refused("cannot be trained", "segharness evaluate")
     save(tmp_path / "yolo/images/test/0.png", np.array(photo(SIZE)))
     (tmp_path / "yolo/data.yaml").write_text("test: images/test\nnames: [cap]")
     unlabelled = ["dataset=yolo", f"dataset.root={tmp_path / 'yolo'}", "save_predictions=true", *keys[2:]]

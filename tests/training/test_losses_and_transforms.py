@@ -112,9 +112,9 @@ def test_the_masks_of_objects_follow_their_image(library, objects):
     ("transform", "words"),
     [
         (lambda image, mask: image, "Return the image and the mask"),
-        (lambda image, mask: (image[:, :2], mask), "Change both alike"),
+        (lambda image, mask: (image[:, :2], mask), "Transform both in the same way"),
         (lambda image, mask: (image, mask + 7), "whole numbers from 0 to 2"),
-        (lambda image, mask: (image, mask + 0.5), "nearest pixel"),
+        (lambda image, mask: (image, mask + 0.5), "nearest-neighbour"),
     ],
 )
 def test_a_transform_that_spoils_the_labels_is_refused(transform, words):

@@ -233,7 +233,7 @@ class Hoarder(Callback):
         (["+loss._target_=torch.nn.CrossEntropyLoss", "+loss.label_smothing=0.1"], "Did you mean label_smoothing?"),
         (["+loss._target_=torch.nn.CrossEntropyLoss", "+loss.reduction=none"], "Return one number"),
         (["+augment._target_=torchvision.transforms.RandomHorizontalFlip"], "transforms.v2.RandomHorizontalFlip"),
-        (["+augment._target_=albumentations.Normalize"], "the harness normalises"),
+        (["+augment._target_=albumentations.Normalize"], "segharness normalises"),
         (["+schedule._target_=torch.optim.lr_scheduler.ReduceLROnPlateau", "+schedule.mode=min"], "schedule.mode=max"),
         (["+callbacks.x._target_=does.not.Exist"], "Cannot import callbacks.x._target_"),
         (["+callbacks.x._target_=lightning.pytorch.callbacks.ModelCheckpoint"], "select_by"),

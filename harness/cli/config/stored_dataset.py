@@ -50,8 +50,8 @@ def stored_dataset(run_folder: Path, changes: Mapping[str, Any]) -> Segmentation
     unchecked = list(config.values()) if config.get("_target_") in built_in else config
     if foreign := [target for target in _targets(unchecked) if target not in named_by_user]:
         raise UserError(
-            f"Its class is {foreign[0]}, and nothing is imported because a run folder names it. "
-            f"If that code is yours, add --dataset _target_={foreign[0]}."
+            f"Its class is {foreign[0]}, and for safety, code named in a run folder is never imported. If that code "
+            f"is yours, add --dataset _target_={foreign[0]}."
         )
     with downloads_refused():
         return build_data(config)

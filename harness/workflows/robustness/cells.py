@@ -124,7 +124,7 @@ def _check(evaluation: Evaluation, metric: str | None) -> None:
         )
     if stateful := [each.name for each in evaluation.metrics if isinstance(each, TorchMetric)]:
         raise UserError(
-            f"metrics.extra.{stateful[0]} is a torchmetrics metric, whose one state would mix all the corruptions. "
+            f"metrics.extra.{stateful[0]} is a torchmetrics metric, whose single state would mix all the corruptions. "
             "Leave it out, or use segharness evaluate with corruption=NAME."
         )
     if metric is not None:
