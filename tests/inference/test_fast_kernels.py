@@ -329,6 +329,32 @@ def test_a_transformer_takes_the_onednn_route_where_that_is_preferred(monkeypatc
     assert "does not work" not in caplog.text
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["maskrcnn", "mask2former", "sam", "sam2"])
+@torch.no_grad()
+def test_a_built_in_instance_model_does_not_fall_back(family, tmp_path, monkeypatch, caplog):
+    from segharness.models import mask2former, maskrcnn, sam
+    from tests.models.tiny import save_mask2former
+    from tests.models.tiny_sam import save_sam
+
+    if family == "maskrcnn":
+        model = maskrcnn.load_maskrcnn("small", pretrained=False, encoder="resnet10t", min_size=64, max_detections=3)
+    elif family == "mask2former":
+        model = mask2former.load_mask2former(save_mask2former(tmp_path, 2), score_floor=0)
+    else:
+        model = sam.load_sam(
+            str(save_sam(tmp_path, family)), points_per_side=2, pred_iou_thresh=0, stability_score_thresh=0
+        )
+    monkeypatch.setattr(products, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(products, "FEWEST_ROWS", 4)
+    images, runs = torch.randn(1, 3, 64, 64), spy(monkeypatch, Convolution, "run")
+    (fast,), (stock,) = FastKernels().run(model, images), model(images)
+    assert runs
+    assert len(stock["scores"])
+    torch.testing.assert_close(fast["scores"], stock["scores"], atol=1e-4, rtol=0)
+    assert "does not work" not in caplog.text
+
+
 @pytest.mark.parametrize("option", [{"is_causal": True}, {"attn_mask": torch.eye(300, dtype=torch.bool)}])
 def test_masked_attention_is_left_to_torch(option, monkeypatch):
     monkeypatch.setattr(products, "prefers_onednn", lambda: True)
