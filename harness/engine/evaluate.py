@@ -11,6 +11,7 @@ from ..data.remarks import remark_warnings
 from ..data.scenes import warn_of_windows
 from ..errors import UserError, count, require_choice
 from ..files import digest, write_text
+from ..garbage_collection import collector_paused
 from ..inference.fingerprint import Fingerprint
 from ..log import note, warn, warn_of_unused
 from ..metrics.adapter import TorchMetric
@@ -104,6 +105,7 @@ def evaluate(
     results = assemble_results(records, summary.scores, evaluation.protocol, provenance, run_info.warnings, facts)
     companion.finish(evaluation, results)
     folder.finish(records, results)
+    folder.records_in_memory[:] = records
     return folder.results()
 
 
@@ -202,6 +204,7 @@ def _make_records(
     return _RankOutput(journal.records(), states, seconds, list(run_info.warnings))
 
 
+@collector_paused()
 def _summarise(evaluation: Evaluation, records: list[Record], rank_outputs: Sequence[_RankOutput]) -> Summary:
     if not evaluation.metrics:
         return Summary({"headline": None, "metrics": {}, "per_class": {}, "slices": {}, "intervals": {}}, [], ())

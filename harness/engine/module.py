@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from lightning.pytorch import LightningModule
@@ -30,6 +30,8 @@ class SampleReader:
     saved: SavedPredictions | None = None
     """Saved predictions are read in place of the images."""
     metrics_read_images: bool = False
+    in_order: ClassVar[bool] = True
+    """Whether batches must arrive in the split's order, so that a fast worker waits for a slow one."""
 
     @property
     def reads_images(self) -> bool:

@@ -134,6 +134,7 @@ class Evaluation:
             runtime.pins_memory,
             keep_workers,
         )
+        loader.in_order = self.read_sample.in_order
         return Prefetched(loader, runtime.device) if runtime.pins_memory else loader
 
     def scoring(self, records: Sequence[Record]) -> Scoring:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class NumberColumn:
     def shown(self, values: np.ndarray) -> list[float | None]:
         """Some of the values, in their unit and rounded as tables show them."""
         scaled = (100 * values if self.info.is_percent else values).tolist()
-        return [round(value, self.digits or None) if np.isfinite(value) else None for value in scaled]
+        return [round(value, self.digits or None) if isfinite(value) else None for value in scaled]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
@@ -46,6 +46,8 @@ def describe_changes(before: Any, after: Any, key: str = "") -> list[str]:
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    records_in_memory: list[Record] = field(default_factory=list, init=False, compare=False, repr=False)
+    """An evaluation leaves here what it wrote to records.jsonl, so that its report need not parse that again."""
 
     @property
     def results_file(self) -> Path:
@@ -189,7 +191,7 @@ class RunFolder:
 
     def records(self) -> list[Record]:
         expected = self.results()["num_samples"]
-        records = load_records(self.records_file)
+        records = list(self.records_in_memory) or load_records(self.records_file)
         if len(records) != expected:
             raise UserError(
                 f"{self.records_file} has {len(records):,} of the run's {expected:,} records. Copy it again."

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import UserError
+from ..garbage_collection import collector_paused
 from ..render.image_table import ImageTable, NumberColumn, TextColumn
 from ..render.page import Section
 from ..results.folder import RunFolder
@@ -30,14 +31,15 @@ def _slice_columns(results: Results, records: Sequence[Record]) -> Iterator[Text
             yield TextColumn(thirds.kind, np.select(list(members.values()), list(members), "").tolist())
 
 
+@collector_paused()
 def image_sections(
     results: Results, folder: RunFolder, build: Callable[[Sequence[Record]], ImageTable | None]
-) -> Iterator[Section]:
+) -> list[Section]:
     """`build` makes the task's own columns. A folder that was copied without its records still gets a report."""
     try:
         records = folder.records()
     except UserError:
-        yield Section("Images", ["There is no table of the images, as records.jsonl is missing or damaged."])
-        return
+        return [Section("Images", ["There is no table of the images, as records.jsonl is missing or damaged."])]
     if table := build(records):
-        yield Section("Images", [replace(table, texts=[*table.texts, *_slice_columns(results, records)])])
+        return [Section("Images", [replace(table, texts=[*table.texts, *_slice_columns(results, records)])])]
+    return []

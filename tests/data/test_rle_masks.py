@@ -112,3 +112,11 @@ def test_an_id_map_is_the_nearest_neighbour_thumbnail():
         assert np.array_equal(runs.id_map(size, torch.arange(4)), expected)
     stacked = RleMasks.from_masks(torch.ones(3, 1, 1, dtype=torch.bool))
     assert stacked.id_map((1, 1), torch.tensor([5, 1, 3])).item() == 2
+
+
+def test_counts_of_every_length_in_characters_are_read_as_pycocotools_writes_them():
+    rng, size = np.random.default_rng(0), (2**15, 2**15)
+    counts = [np.exp2(rng.uniform(0, 25, 2 * runs)).astype(int).tolist() for runs in rng.integers(0, 6, 60)]
+    counts = [[*own, size[0] * size[1] - sum(own)] for own in counts]
+    shapes = [{"size": list(size), "counts": own} for own in counts]
+    assert read(shapes, size).areas().tolist() == [sum(own[1::2]) for own in counts]

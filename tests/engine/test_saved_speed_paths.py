@@ -1,5 +1,6 @@
 """The fast paths for saved COCO files, each against the plain one."""
 
+import gc
 import json
 import marshal
 
@@ -8,6 +9,7 @@ import pytest
 import torch
 
 from benchmarks.coco_like import draw_coco_like
+from segharness.analysis.report import write_report
 from segharness.data.coco import CocoData
 from segharness.data.rle_masks import RleMasks
 from segharness.errors import UserError
@@ -84,3 +86,12 @@ def test_overlaps_on_the_host_equal_those_on_a_device(size, monkeypatch):
     for detections in runs:
         for truth in runs:
             assert torch.equal(matches.overlaps(detections, truth), matches._overlaps_on_device(detections, truth))
+
+
+def test_the_report_from_records_in_memory_is_that_from_the_folder(coco_like, tmp_path):
+    files = [f"dataset.annotations={coco_like[0]}", f"model.path={coco_like[1]}", f"output_dir={tmp_path}"]
+    run("evaluate", "dataset=coco", "model=predictions", *files, "num_workers=0", "examples=0").ok()
+    assert gc.isenabled()
+    folder = RunFolder(tmp_path)
+    written = folder.report_file.read_bytes()
+    assert write_report(folder).read_bytes() == written

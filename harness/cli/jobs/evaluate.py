@@ -1,11 +1,14 @@
 """A job of `segharness evaluate`."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 from ...data.pairing import check_labels
 from ...engine.data_hooks import prepare
 from ...engine.evaluate import evaluate
 from ...engine.plan import Evaluation, plan_evaluation
+from ...engine.recording import loader_can_record
+from ...garbage_collection import collector_paused
 from ...tasks.task import task_of
 from ...transforms.base import Transform
 from ..config.bands import with_trained_bands
@@ -22,8 +25,15 @@ from .session import Session, open_session
 def run_evaluation(job: Job) -> None:
     with open_session(job, job.config["trainer"]) as session:
         evaluation, config = plan_job(session, build_corruption(job))
-        results = evaluate(evaluation, job.folder, session.runtime, session.run_info(config))
-        session.write_report_and_print(job.folder, results)
+        # The records of a large file are millions of objects without a cycle, which the collector would search often.
+        with collector_paused() if loader_can_record(evaluation) else nullcontext():
+            _evaluate_and_report(session, evaluation, config)
+
+
+def _evaluate_and_report(session: Session, evaluation: Evaluation, config: Config) -> None:
+    folder = session.job.folder
+    results = evaluate(evaluation, folder, session.runtime, session.run_info(config))
+    session.write_report_and_print(folder, results)
 
 
 def plan_job(session: Session, transform: Transform | None = None) -> tuple[Evaluation, Config]:

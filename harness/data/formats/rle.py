@@ -141,23 +141,28 @@ def _parse_numbers(strings: Sequence[str], locate: Locator) -> tuple[np.ndarray,
 
     if codes.max() > 63 or codes[zeros - 1].max() >= 32:
         raise damaged_at(np.append(np.flatnonzero(codes > 63), zeros[codes[zeros - 1] >= 32]))
+    goes_on = codes >= 32
+    numbers_per_string = zeros - goes_on.nonzero()[0].searchsorted(zeros)
+    numbers_per_string[1:] -= numbers_per_string[:-1] + 1
+    is_last = ~goes_on
+    is_last[zeros] = numbers_per_string % 2
+    (lasts,) = is_last.nonzero()
     # A number's last character holds its highest bits, and the sign. The others are added from there backwards.
-    numbers = ((codes ^ 16).view(np.int8) - 16).astype(np.int64)
-    is_last = codes < 32
-    (going_on,) = (~is_last).nonzero()
-    unfinished = going_on[is_last[going_on + 1]] + 1
-    characters_read = 1
+    # Nearly all numbers have one or two, so those are read at every position at once.
+    short = ((codes ^ 16).view(np.int8) - 16).astype(np.int16)
+    short[1:] += (short[1:] * 31 + (codes[:-1] & 31)) * goes_on[:-1]
+    numbers = short[lasts].astype(np.int64)
+    unfinished = lasts.searchsorted((goes_on[:-2] & goes_on[1:-1] & is_last[2:]).nonzero()[0] + 2)
+    characters_read = 2
     while len(unfinished):
         if characters_read == _MAX_CHARACTERS_PER_NUMBER:
-            raise damaged_at(unfinished)
-        numbers[unfinished] = numbers[unfinished] * 32 + (codes[unfinished - characters_read] & 31)
+            raise damaged_at(lasts[unfinished])
+        positions = lasts[unfinished] - characters_read
+        numbers[unfinished] = numbers[unfinished] * 32 + (codes[positions] & 31)
         characters_read += 1
         # Before the very first character, the index wraps to the last, which ends a number.
-        unfinished = unfinished[~is_last[unfinished - characters_read]]
-    numbers_per_string = zeros - going_on.searchsorted(zeros)
-    numbers_per_string[1:] -= numbers_per_string[:-1] + 1
-    is_last[zeros] = numbers_per_string % 2
-    return numbers[is_last], numbers_per_string
+        unfinished = unfinished[goes_on[positions - 1]]
+    return numbers, numbers_per_string
 
 
 def _decode(strings: Sequence[str], size: Size, locate: Locator) -> RleMasks:
