@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from importlib import import_module, metadata
+from importlib import import_module
 from pathlib import Path
 
 from ..errors import UserError, did_you_mean
 from ..failures import explained_failures
+from ..garbage_collection import collector_paused
 from .console import Crashed, Stopped, console_messages, say, stop_on_sigterm
 
 COMMANDS = {
@@ -32,6 +33,7 @@ def _usage() -> str:
     )
 
 
+@collector_paused()
 def _command(name: str) -> Callable[[Sequence[str]], int]:
     """Only the one that is called for is imported."""
     match name:
@@ -74,8 +76,13 @@ def _run(words: Sequence[str]) -> int:
         _import_users_module(words[1])
         words = words[2:]
     command, *arguments = words or ["--help"]
-    if command in ("-h", "--help", "--version"):
-        print(metadata.version("segharness") if command == "--version" else _usage())
+    if command in ("-h", "--help"):
+        print(_usage())
+        return 0
+    if command == "--version":
+        from importlib import metadata
+
+        print(metadata.version("segharness"))
         return 0
     with explained_failures(f"running segharness {command}"):
         return _command(command)(arguments)
