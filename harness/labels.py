@@ -254,17 +254,15 @@ class LabelSpace:
     def _encode_bytes(self, mask: np.ndarray) -> np.ndarray:
         """Several times faster than indexing, which first widens every pixel to 64 bits. Unknown values pass `void`."""
         table = self._index_of_value[:256]
-        # Most datasets number their classes in a row, and a subtraction is faster still than a table.
-        first = np.uint8(self.values[0] % 256)
-        shifted = np.arange(256, dtype=np.uint8) - first
-        exceptions = np.flatnonzero(np.minimum(shifted, self.void + 1) != table).tolist()
-        if len(exceptions) > 3:
+        # Most datasets number their classes in a row, after the ignored value. Arithmetic is then faster than a table.
+        before_first = np.uint8((self.values[0] - 1) % 256)
+        indices = mask - before_first
+        in_range = np.arange(int(indices.min(initial=255)), int(indices.max(initial=0)) + 1).astype(np.uint8)
+        if not np.array_equal(table[in_range + before_first], np.minimum(in_range - 1, self.void)):
             return np.frombuffer(bytearray(mask).translate(table.tobytes()), np.uint8).reshape(mask.shape)
-        indices, corrections = mask - first, table - shifted
-        for value in exceptions:
-            if (has_value := mask == value).any():
-                indices += has_value.view(np.uint8) * corrections[value]
-        return indices
+        indices -= 1
+        # Against a row numpy uses vector instructions, and against one number it does not.
+        return np.minimum(indices, np.full(mask.shape[-1], self.void, np.uint8), out=indices)
 
     def _known_values(self) -> str:
         values = [value for value, index in self.index_by_value.items() if index != self.void]

@@ -26,6 +26,9 @@ def test_each_byte_gets_its_class_or_is_refused(values, ignore):
     expected = {value: index for index, value in enumerate(values) if value < 256} | dict.fromkeys(ignore, len(values))
     known = np.array([list(expected)] * 2, np.uint8).T
     assert labels.encode(known, "mask").T.tolist() == [list(expected.values())] * 2
+    for value, index in expected.items():
+        assert labels.encode(np.full((2, 3), value, np.uint8), "mask").tolist() == [[index] * 3] * 2
+    assert labels.encode(known[:0], "mask").shape == (0, 2)
     for value in set(range(256)) - set(expected):
         with pytest.raises(UserError, match=f"outside the label space: {value}\\."):
             labels.encode(np.append(known, np.uint8(value)), "mask")
