@@ -1,4 +1,7 @@
-"""torchvision's ColorJitter for uint8 RGB: the same random numbers and pixels, with a faster hue."""
+"""torchvision's ColorJitter for uint8 RGB: the same random numbers and pixels, in less time and memory."""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,11 +17,11 @@ def jitter_colours(image: Tensor, strength: float) -> Tensor:
     from torchvision.transforms import v2
 
     drawn = v2.ColorJitter(strength, strength, strength, strength / 8).make_params([])
-    changes = [
-        (v2.functional.adjust_brightness, drawn["brightness_factor"]),
-        (v2.functional.adjust_contrast, drawn["contrast_factor"]),
-        (v2.functional.adjust_saturation, drawn["saturation_factor"]),
-        (shift_hue, drawn["hue_factor"]),
+    changes: list[tuple[Callable[[Tensor, float], Tensor], float | None]] = [
+        (partial(_in_bands, v2.functional.adjust_brightness), drawn["brightness_factor"]),
+        (_adjust_contrast, drawn["contrast_factor"]),
+        (partial(_in_bands, v2.functional.adjust_saturation), drawn["saturation_factor"]),
+        (partial(_in_bands, shift_hue), drawn["hue_factor"]),
     ]
     # A decoded image has its channels last, on which each change is up to three times as slow.
     image = image.contiguous()
@@ -29,15 +32,24 @@ def jitter_colours(image: Tensor, strength: float) -> Tensor:
     return image
 
 
+def _in_bands(change: Callable[..., Tensor], image: Tensor, *arguments: float) -> Tensor:
+    """`change` treats each pixel on its own."""
+    bands = image.view(3, 1, -1).split(_BAND_PIXELS, dim=2)
+    return torch.cat([change(band, *arguments) for band in bands], dim=2).view(-1, *image.shape[1:])
+
+
+def _adjust_contrast(image: Tensor, factor: float) -> Tensor:
+    """torchvision's own would take each band's mean for the image's."""
+    from torchvision.transforms import v2
+
+    mean = _in_bands(v2.functional.rgb_to_grayscale, image).float().mean()
+    return _in_bands(lambda band: band.mul(factor).add_(mean, alpha=1 - factor).clamp_(0, 255).byte(), image)
+
+
 def shift_hue(image: Tensor, turns: float) -> Tensor:
     """torchvision's `adjust_hue` for uint8 (3, H, W) on the host."""
-    pixels = image.numpy().reshape(3, -1)
-    shifted = np.empty(pixels.shape, np.uint8)
-    for start in range(0, pixels.shape[1], _BAND_PIXELS):
-        band = np.s_[:, start : start + _BAND_PIXELS]
-        hue, saturation, value = _to_hsv(pixels[band])
-        shifted[band] = _to_rgb(_fraction(hue + np.float32(turns)), saturation, value)
-    return torch.from_numpy(shifted).view(image.shape)
+    hue, saturation, value = _to_hsv(image.numpy())
+    return torch.from_numpy(np.stack(_to_rgb(_fraction(hue + np.float32(turns)), saturation, value)))
 
 
 # These two round where torchvision does. They choose by multiplying with booleans, since `where` and `gather` are

@@ -7,7 +7,7 @@ from torchvision.transforms import v2
 
 from benchmarks.dense_examples import dense_example
 from segharness.data.augment import Augment
-from segharness.data.colour_jitter import shift_hue
+from segharness.data.colour_jitter import jitter_colours, shift_hue
 from segharness.data.instances import InstanceData, Instances
 from segharness.data.mask_geometry import resize_masks
 from segharness.data.rle_masks import RleMasks
@@ -72,3 +72,12 @@ def test_the_hue_is_torchvisions(turns):
     levels = torch.tensor([0, 1, 2, 254, 255, *range(3, 254, 7)], dtype=torch.uint8)
     colours = torch.cartesian_prod(levels, levels, levels).T.reshape(3, len(levels), -1)
     assert torch.equal(shift_hue(colours, turns), v2.functional.adjust_hue(colours, turns))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_jitter_of_a_decoded_image_of_several_bands_is_torchvisions(seed):
+    image = torch.from_numpy(np.random.default_rng(seed).integers(256, size=(211, 333, 3), dtype=np.uint8))
+    torch.manual_seed(seed)
+    expected = v2.ColorJitter(0.4, 0.4, 0.4, 0.05)(image.permute(2, 0, 1))
+    torch.manual_seed(seed)
+    assert torch.equal(jitter_colours(image.permute(2, 0, 1), 0.4), expected)
