@@ -44,6 +44,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=10, help="how many frames or tiles a live model predicts")
     parser.add_argument("--segformer", type=Path, help="a fitted SegFormer, whose logits are then used")
     parser.add_argument("--coco", type=Path, help="a folder with annotations.json and results.json")
+    parser.add_argument("--coco-large", type=Path, help="the same, in place of 5,000 generated images")
     parser.add_argument("--pycocotools", action="store_true", help="time it too, which takes minutes")
     options = parser.parse_args()
     if unknown := set(options.only) - set(PEERS):
@@ -88,7 +89,9 @@ def main() -> None:
             "coco": lambda: instances.saved_file(
                 instances.repeated(scenes(), scratch / "repeated", 40), rounds, options.pycocotools
             ),
-            "coco-large": lambda: instances.saved_file(draw_coco_like(scratch / "large"), rounds, options.pycocotools),
+            "coco-large": lambda: instances.saved_file(
+                options.coco_large or draw_coco_like(scratch / "large"), rounds, options.pycocotools
+            ),
             "fid": lambda: fid.from_features(rounds),
             "start": lambda: semantic.start_up(frames(), rounds),
             "devices": lambda: semantic.all_devices(frames()),

@@ -162,20 +162,27 @@ def evaluate_command(folder: Path) -> float:
 
 
 def saved_file(folder: Path, rounds: int, with_pycocotools: bool) -> None:
-    """From the two files to every score, with no cap. A first run on two images does each side's imports."""
+    """From the two files to every score, with no cap. A first run on two images does each side's imports.
+
+    The last row is what the command costs at any size: composing its config, starting the loop and drawing the plots.
+    """
     scorers = {"segharness": evaluate_command}
     for name, scorer in _PEERS.items():
         if not find_spec(name.replace("-", "_")):
             print(f"{name} is not installed, so it is skipped.")
         elif name != "pycocotools" or with_pycocotools:
             scorers[name] = scorer
-    with tempfile.TemporaryDirectory() as name:
-        small = draw_coco_like(Path(name), images=2)
-        for scorer in scorers.values():
-            timed(partial(scorer, small))
     content = json.loads((folder / "annotations.json").read_text())
     sizes = (f"{len(content[table]):,} {table}" for table in ("images", "categories", "annotations"))
     title = f"A saved COCO file of {(folder / 'results.json').stat().st_size / 1e6:.0f} MB, for {', '.join(sizes)}"
     del content
-    runners: dict[str, Runner] = {name: partial(scorer, folder) for name, scorer in scorers.items()}
-    race(title, runners, 1 if with_pycocotools else rounds, 1e-8)
+    with tempfile.TemporaryDirectory() as name:
+        small = draw_coco_like(Path(name), images=2)
+        for scorer in scorers.values():
+            timed(partial(scorer, small))
+
+        def fixed_cost() -> None:
+            evaluate_command(small)
+
+        runners: dict[str, Runner] = {name: partial(scorer, folder) for name, scorer in scorers.items()}
+        race(title, runners | {"segharness on two images": fixed_cost}, 1 if with_pycocotools else rounds, 1e-8)

@@ -27,13 +27,9 @@ def run_evaluation(job: Job) -> None:
         evaluation, config = plan_job(session, build_corruption(job))
         # The records of a large file are millions of objects without a cycle, which the collector would search often.
         with collector_paused() if loader_can_record(evaluation) else nullcontext():
-            _evaluate_and_report(session, evaluation, config)
-
-
-def _evaluate_and_report(session: Session, evaluation: Evaluation, config: Config) -> None:
-    folder = session.job.folder
-    results = evaluate(evaluation, folder, session.runtime, session.run_info(config))
-    session.write_report_and_print(folder, results)
+            folder = job.folder
+            results = evaluate(evaluation, folder, session.runtime, session.run_info(config))
+            session.write_report_and_print(folder, results)
 
 
 def plan_job(session: Session, transform: Transform | None = None) -> tuple[Evaluation, Config]:

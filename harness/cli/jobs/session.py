@@ -52,6 +52,7 @@ class Session:
         # A finished run that is resumed stays as it is.
         if not folder.report_file.is_file():
             write_report(folder)
+        folder.records_in_memory.clear()
         if not self.job.swept:
             print_results(results)
             show([f"Run folder: {folder.path}\nReport: {folder.report_file}"])
