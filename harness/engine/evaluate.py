@@ -115,8 +115,9 @@ def _warn_before(evaluation: Evaluation, runtime: Runtime) -> None:
     if data.holds_out and split.name != "test":
         warn(
             "held_out_validation",
-            f"The data has no validation split, so its {split.name} split is {split.full_size:,} of its images, cut by "
-            f"dataset.val_fraction={data.options.val_fraction} and dataset.split_seed={data.options.split_seed}.",
+            f"The data has no validation split, so its {split.name} split is {split.full_size:,} of its images, "
+            f"chosen by dataset.val_fraction={data.options.val_fraction} and "
+            f"dataset.split_seed={data.options.split_seed}.",
         )
     if data.options.window and evaluation.metrics:
         warn_of_windows(split, data.options.window)
