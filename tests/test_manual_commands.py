@@ -53,12 +53,10 @@ CANNOT_RUN = {
     r".* hydra/launcher=submitit_slurm .*": "It needs a cluster. Its keys are checked below.",
 }
 
+HOW_TOS = [f"docs/how-to/{page}.md" for page in ("own-data", "predictions", "fine-tune", "sweeps")]
 TUTORIAL = command_lines(CHECKOUT / "docs/tutorial.md")
 ON_EXAMPLE_DATA = [
-    line
-    for page in ("own-data", "predictions", "fine-tune", "sweeps")
-    for line in command_lines(CHECKOUT / f"docs/how-to/{page}.md")
-    if re.search(r"data/aerial|runs/grid", line)
+    line for page in HOW_TOS for line in command_lines(CHECKOUT / page) if re.search(r"data/aerial|runs/grid", line)
 ]
 (CAMVID_SCRIPT,) = blocks(CHECKOUT / "docs/robustness.md", "sh", "ESPNet on CamVid")
 CAMVID_LOOP = CAMVID_SCRIPT.partition("segharness")[0]
@@ -195,14 +193,27 @@ def follow(lines, monkeypatch):
     return printed
 
 
+def shown_but_not_printed(pages, printed):
+    """The pages' output lines whose words were not printed. Table rows and verdicts depend on the scores."""
+
+    def words(line):
+        return " ".join(re.findall(r"[A-Za-z]+", re.sub(r"\S*runs/\S+|\(.*?\)|s\b|\bwas\b|\bwere\b", "", line)))
+
+    real = {words(line) for line in printed.splitlines()}
+    shown = [line for page in pages for text in blocks(CHECKOUT / page, "text") for line in text.splitlines()]
+    checked = [line for line in shown if not re.search(r"  \d|points of mIoU|^data/aerial/|^  ", line)]
+    return [line for line in checked if words(line) not in real]
+
+
 @pytest.mark.slow
 def test_the_tutorial_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("segharness.analysis.export.files.figures_of", lambda *_: [])
-    follow(TUTORIAL, monkeypatch)
+    printed = follow(TUTORIAL, monkeypatch)
+    assert shown_but_not_printed(["README.md", "docs/tutorial.md"], printed) == []
     assert results_of("runs/baseline")["metrics"] == results_of("runs/first")["metrics"]
     table = Path("runs/paper/table.md").read_text(encoding="utf-8")
     assert re.findall(r"^\| (Baseline|TTA|Fine-tuned) ", table, re.MULTILINE) == ["Baseline", "TTA", "Fine-tuned"]
+    assert table.splitlines()[0] in (CHECKOUT / "docs/tutorial.md").read_text(encoding="utf-8")
     assert Path("runs/paper/qualitative.pdf").is_file()
 
 
@@ -211,7 +222,8 @@ def test_the_how_to_pages_run_on_the_example_data(tmp_path, monkeypatch, jobs_in
     monkeypatch.chdir(tmp_path)
     printed = follow(ON_EXAMPLE_DATA, monkeypatch)
     assert list(results_of("runs/by-site")["slices"]["site"]) == ["site0", "site1", "site2"]
-    assert "The model was trained on 5 of the 6 scored images" in printed
+    assert "trained on 5 of the 6 scored images" in printed
+    assert shown_but_not_printed(HOW_TOS, printed) == []
     assert Path("runs/grid/comparison/comparison.json").is_file()
 
 
