@@ -41,7 +41,6 @@ def main() -> None:
             "Mask2Former on the same, with 2 decoder layers": [
                 *beds,
                 *("model=mask2former", f"model.weights={save_mask2former(scratch / 'mask2former', 1)}"),
-                *("augment.resize=[256,256]", "inference=resized", "inference.size=[256,256]"),
             ],
         }
         jobs = {"semantic": semantic, "instance": instance}.get(options.only, semantic | instance)

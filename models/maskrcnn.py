@@ -243,4 +243,6 @@ def torchvision_target(target: dict[str, Tensor]) -> dict[str, Tensor]:
     """Make room for the background label, and drop boxes that a crop has left without area."""
     boxes = target["boxes"].float().reshape(-1, 4)
     keep = (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
-    return {"boxes": boxes[keep], "labels": target["labels"][keep].long() + 1, "masks": target["masks"][keep]}
+    objects = {"boxes": boxes, "labels": target["labels"].long() + 1, "masks": target["masks"]}
+    # Selecting would copy the full-size masks, and wait for the device once for each tensor.
+    return objects if keep.all() else {name: values[keep] for name, values in objects.items()}

@@ -39,8 +39,8 @@ def read_output(output: Any, sample: Sample, classes: Sequence[int | None]) -> D
             f"For {sample.id}, the model returned a score or a box that is NaN or infinite, or a label outside "
             f"0 to {len(classes) - 1}. Check the weights, or try trainer.precision=32-true."
         )
-    class_table = model_labels.new_tensor([-1 if index is None else index for index in classes])
-    labels = class_table[model_labels]
+    class_table = torch.tensor([-1 if index is None else index for index in classes], dtype=torch.int64, device="cpu")
+    labels = class_table.to(model_labels.device, non_blocking=model_labels.is_cuda)[model_labels]
     boxes = torch.cat([corners[:, :2], (corners[:, 2:] - corners[:, :2]).clamp_min(0)], dim=1)
     masks = RleMasks.from_masks(output["masks"])
     if None not in classes:
