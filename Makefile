@@ -44,6 +44,8 @@ gpu-check: export HF_HUB_OFFLINE := 1
 gpu-check:
 	rm -rf $(LINKED) && mkdir -p $(LINKED)/segharness
 	ln -s "$(CURDIR)"/harness/* "$(CURDIR)/models" "$(CURDIR)/conf" $(LINKED)/segharness/
+	$(GPU_PYTHON) -c "import hydra, lightning, msgspec, pycocotools, pytest" || \
+		{ echo "CONTRIBUTING.md lists what gpu-check needs, and how to bring it to an offline machine."; exit 1; }
 	$(GPU_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no GPU here.')"
 	status=0; \
 	$(GPU_TESTS) || status=1; \

@@ -15,11 +15,14 @@ from tests.simulated.cases import (
     CASES,
     PAINTED,
     REEF,
+    SAM2,
     SEGFORMER,
     TRAIN_INSTANCES,
     assert_same_scores,
+    lacking,
     numbers_in,
     run_with_own_cache,
+    skip_without,
     words_of,
     write_inputs,
 )
@@ -36,6 +39,7 @@ COMMANDS = {name: case.command for name, case in CASES.items()} | {
     "instances in tiles": f"{PAINTED} --config-dir ROOT/conf model=painter model.classes=[cap,car] inference=tiled "
     "inference.window=40 inference.stride=24 examples=0",
 }
+NEEDS = {name: case.needs for name, case in CASES.items()} | dict.fromkeys(["sam2", "sam2 with boxes"], SAM2)
 SEMANTIC_JOB = f"{REEF} {SEGFORMER} inference=whole"
 
 
@@ -48,8 +52,9 @@ def small_detector():
 @pytest.fixture(scope="module")
 def root(tmp_path_factory, reef):
     root = write_inputs(tmp_path_factory.mktemp("gpu"), reef)
-    for kind in ("sam", "sam2"):
-        save_sam(root / kind, kind)
+    save_sam(root / "sam", "sam")
+    if not lacking(SAM2):
+        save_sam(root / "sam2", "sam2")
     return root
 
 
@@ -100,6 +105,7 @@ def assert_same_gradients(gradients, expected):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_command_gives_the_cpus_scores_and_gradients(name, root, tmp_path):
+    skip_without(NEEDS.get(name, ""))
     gradients = [run_on(accelerator, COMMANDS[name], root, tmp_path / accelerator) for accelerator in ("cuda", "cpu")]
     if COMMANDS[name].startswith("train"):
         assert_same_gradients(*gradients)
@@ -142,5 +148,6 @@ def test_a_checkpoint_from_a_gpu_scores_the_same_on_the_cpu(root, tmp_path):
 @pytest.mark.parametrize("precision", ["16-mixed", "bf16-mixed"])
 @pytest.mark.parametrize("name", ["segformer", "dinov2_dpt", "maskrcnn", "mask2former"])
 def test_mixed_precision_trains_and_scores(name, precision, root, tmp_path):
+    skip_without(CASES[name].needs)
     run_on("cuda", f"{CASES[name].command} trainer.precision={precision}", root, tmp_path / "run")
     assert results_of(tmp_path / "run")["protocol"]["precision"] == precision

@@ -10,6 +10,7 @@ from segharness.models.maskrcnn import load_maskrcnn
 from segharness.models.segformer import load_segformer
 from segharness.models.smp import load_smp
 from tests.models.tiny import save_dinov2, save_mask2former, save_segformer
+from tests.simulated.cases import skip_without
 
 pytestmark = pytest.mark.gpu
 
@@ -22,6 +23,7 @@ INSTANCE = {
     "maskrcnn": lambda folder: load_maskrcnn("small", pretrained=False, min_size=96),
     "mask2former": lambda folder: load_mask2former(save_mask2former(folder, 2)),
 }
+NEEDS = {"fpn": "segmentation_models_pytorch", "maskrcnn": "timm"}
 
 
 def on_both(model):
@@ -32,6 +34,7 @@ def on_both(model):
 
 @pytest.mark.parametrize("name", SEMANTIC)
 def test_logits_on_cuda_equal_the_cpus(name, tmp_path):
+    skip_without(NEEDS.get(name, ""))
     torch.manual_seed(0)
     expected, logits = on_both(SEMANTIC[name](tmp_path))
     torch.testing.assert_close(logits.cpu(), expected, atol=1e-3, rtol=1e-3)
@@ -39,6 +42,7 @@ def test_logits_on_cuda_equal_the_cpus(name, tmp_path):
 
 @pytest.mark.parametrize("name", INSTANCE)
 def test_instances_on_cuda_score_as_on_the_cpu_and_train(name, tmp_path):
+    skip_without(NEEDS.get(name, ""))
     torch.manual_seed(0)
     model = INSTANCE[name](tmp_path)
     (expected, _), (found, _) = on_both(model)

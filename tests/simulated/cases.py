@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from importlib.util import find_spec
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -12,7 +12,8 @@ from torch import nn
 from segharness.data.coralscapes import LABELS as REEF_LABELS
 from segharness.data.loveda import LoveDA
 from segharness.demo.landcover import draw_landcover, draw_synthetic_pairs
-from segharness.demo.mushrooms import draw_synthetic_beds
+from segharness.demo.mushroom_bed import draw_bed
+from segharness.demo.mushrooms import FARM_STYLE
 from segharness.models.features import InceptionFeatures
 from tests.data.test_cityscapes import draw as draw_cityscapes
 from tests.helpers import records_of, results_of, run, save
@@ -21,7 +22,6 @@ from tests.models.test_eomt import SEMANTIC as EOMT_SEMANTIC
 from tests.models.test_eomt import save_eomt
 from tests.models.test_transformers_semantic import save as save_transformers
 from tests.models.tiny import save_dinov2, save_mask2former, save_onnx, save_segformer
-from tests.rasters import PLACE, geotiff
 from tests.scenes import coco, entry, exactly, grid, paint, painter, write
 
 
@@ -34,14 +34,33 @@ class Case:
     exact: bool = False
     """Whether the records equal the CPU's to the last digit. A network sums in another order, so its do not."""
     uses_device: bool = True
+    needs: str = ""
+    """The packages, or their classes, that a GPU machine may lack."""
 
 
-_HAS_ONNX = bool(find_spec("onnx") and find_spec("onnxruntime"))
+def lacking(needs):
+    def is_there(name):
+        try:
+            return bool(resolve_name(name))
+        except (ImportError, AttributeError):
+            return False
+
+    return [name for name in needs.split() if not is_there(name)]
+
+
+def skip_without(needs):
+    if names := lacking(needs):
+        pytest.skip(f"needs {' and '.join(names)}")
+
+
+EOMT, ONNX, SAM2 = "transformers:EomtConfig", "onnx onnxruntime", "transformers:Sam2Config"
+SPLITS = ("train", "val", "test")
 REEF = "dataset=coralscapes dataset.root=ROOT/reef"
 SEGFORMER = "model=segformer model.weights=ROOT/segformer"
 STEP = "trainer.max_steps=1 batch_size=2 optimizer.name=SGD optimizer.lr=0.1 logger=none examples=0"
 TRAIN_SEMANTIC = f"train {REEF} inference=whole {STEP}"
-TRAIN_INSTANCES = f"train dataset=synwbm dataset.root=ROOT/beds {STEP}"
+BEDS = " ".join(f"dataset.{split}.{kind}=ROOT/beds/{split}/{kind}" for split in SPLITS for kind in ("images", "masks"))
+TRAIN_INSTANCES = f"train dataset=instance_masks {BEDS} {STEP}"
 SMALL_RCNN = "model.encoder=resnet10t model.min_size=48 model.proposals=10 model.max_detections=10"
 PAINTED = "evaluate dataset=coco dataset.annotations=ROOT/painted/annotations.json metrics.box_ap=true"
 IMAGE_SETS = "evaluate dataset=image_sets dataset.real=ROOT/real dataset.generated=ROOT/generated"
@@ -51,11 +70,12 @@ SEMANTIC = {"train": 1, "validation": 3, "test": 3}
 CASES = {
     "segformer": Case(f"{TRAIN_SEMANTIC} {SEGFORMER}", SEMANTIC),
     "segformer with LoRA": Case(
-        f"{TRAIN_SEMANTIC} {SEGFORMER} lora.rank=2 lora.dropout=0.1 lora.bias=lora_only", SEMANTIC
+        f"{TRAIN_SEMANTIC} {SEGFORMER} lora.rank=2 lora.dropout=0.1 lora.bias=lora_only", SEMANTIC, needs="peft"
     ),
     "smp": Case(
         f"{TRAIN_SEMANTIC} model=pspnet model.encoder=tu-test_resnet model.pretrained=false loss.dice=1",
         {**SEMANTIC, "train": 2},
+        needs="segmentation_models_pytorch",
     ),
     "dinov2_linear": Case(f"{TRAIN_SEMANTIC} model=dinov2_linear model.weights=ROOT/dinov2", SEMANTIC),
     # On larger images, one of the neck's millions of ReLUs lies within rounding of 0, and changes a gradient.
@@ -66,7 +86,9 @@ CASES = {
     ),
     "transformers": Case(f"{TRAIN_SEMANTIC} model=transformers model.weights=ROOT/upernet", SEMANTIC),
     # transformers reads each query block's masking probability from the device, for each of the two windows.
-    "eomt": Case(f"{TRAIN_SEMANTIC} model=transformers model.weights=ROOT/eomt", dict.fromkeys(SEMANTIC, 5)),
+    "eomt": Case(
+        f"{TRAIN_SEMANTIC} model=transformers model.weights=ROOT/eomt", dict.fromkeys(SEMANTIC, 5), needs=EOMT
+    ),
     "a plain module": Case(
         f"{TRAIN_SEMANTIC} model=module model.target=torch.nn.Conv2d model.mean=[0,0,0] model.std=[1,1,1] "
         "model.args={in_channels:3,out_channels:40,kernel_size:1} model.bgr=true",
@@ -76,6 +98,7 @@ CASES = {
     "maskrcnn": Case(
         f"{TRAIN_INSTANCES} model=maskrcnn_small model.pretrained=false {SMALL_RCNN}",
         {"train": 90, "validation": 100, "test": 100},
+        needs="timm",
     ),
     "mask2former": Case(
         f"{TRAIN_INSTANCES} model=mask2former model.weights=ROOT/mask2former",
@@ -84,6 +107,7 @@ CASES = {
     "eomt for instances": Case(
         f"{TRAIN_INSTANCES} model=mask2former model.weights=ROOT/eomt_instances",
         {"train": 40, "validation": 55, "test": 55},
+        needs=EOMT,
     ),
     "overlapping tiles in several batches": Case(
         f"evaluate {REEF} {SEGFORMER} inference=tiled inference.window=32 inference.stride=24 "
@@ -107,6 +131,7 @@ CASES = {
         "inference.stride=12 augment.crop=16 model=module model.target=torch.nn.Conv2d "
         "model.args={in_channels:5,out_channels:3,kernel_size:1}",
         SEMANTIC,
+        needs="rasterio",
     ),
     "saved masks and torchmetrics": Case(
         "evaluate dataset=folder dataset.masks=ROOT/masks dataset.classes=[a,b,c] model=predictions "
@@ -128,20 +153,22 @@ CASES = {
     "saved instances": Case(
         f"{PAINTED} model=predictions model.path=ROOT/found.json examples=1", {"test": 0}, exact=True, uses_device=False
     ),
-    "inception": Case(f"{IMAGE_SETS} model=inception model.weights=ROOT/inception.pth", {"test": 1}),
+    "inception": Case(
+        f"{IMAGE_SETS} model=inception model.weights=ROOT/inception.pth", {"test": 1}, needs="torch_fidelity"
+    ),
     "dinov2_features": Case(f"{IMAGE_SETS} model=dinov2_features model.weights=ROOT/dinov2", {"test": 1}),
     "distribution": Case(
         "distribution dataset=loveda dataset.root=ROOT/loveda dataset.synthetic.root=ROOT/pairs model=dinov2_features "
         "model.weights=ROOT/dinov2 model@judge=segformer judge.weights=ROOT/landcover examples=1",
         {"test": 48},  # Each image of a batch of 8 is measured on its own.
     ),
-}
-if _HAS_ONNX:
     # ONNX Runtime takes each batch from the host, and its logits go back to the device.
-    CASES["onnx"] = Case(
+    "onnx": Case(
         f"evaluate {REEF} model=onnx model.weights=ROOT/net.onnx model.mean=[0,0,0] model.std=[1,1,1] examples=0",
         {"test": 5},
-    )
+        needs=ONNX,
+    ),
+}
 
 
 def write_inputs(root, reef):
@@ -149,7 +176,10 @@ def write_inputs(root, reef):
     random = np.random.default_rng(0)
     (root / "reef").symlink_to(reef)
     draw_cityscapes(root / "city", seed=0, frames=2)
-    draw_synthetic_beds(root / "beds", count=5, size=48)
+    for number in range(6):
+        bed = draw_bed(np.random.default_rng(number), FARM_STYLE, (48, 48))
+        for kind, pixels in [("images", bed.image), ("masks", bed.instances)]:
+            save(root / "beds" / SPLITS[number % 3] / kind / f"{number}.png", pixels)
     draw_landcover(root / "loveda", tiles=(2, 1, 1), size=40)
     draw_synthetic_pairs(root / "pairs", count=4, size=40)
     for number in range(2):
@@ -158,8 +188,11 @@ def write_inputs(root, reef):
         for folder, brightest in [("real", 255), ("generated", 99)]:
             save(root / folder / f"{number}.png", random.integers(brightest, size=(40, 40, 3)))
 
-    geotiff(root / "scene/a.tif", random.integers(-1, 99, size=(5, 16, 64), dtype=np.int16), nodata=-1, **PLACE)
-    geotiff(root / "scene/mask.tif", random.integers(3, size=(16, 64), dtype=np.uint8), **PLACE)
+    if not lacking("rasterio"):
+        from tests.rasters import PLACE, geotiff
+
+        geotiff(root / "scene/a.tif", random.integers(-1, 99, size=(5, 16, 64), dtype=np.int16), nodata=-1, **PLACE)
+        geotiff(root / "scene/mask.tif", random.integers(3, size=(16, 64), dtype=np.uint8), **PLACE)
 
     masks = grid(5, side=10, step=16)
     content = coco([entry(mask, image) for image in (1, 2) for mask in masks[1:]], images=(1, 2))
@@ -175,19 +208,25 @@ def write_inputs(root, reef):
     save_segformer(root / "segformer", REEF_LABELS.outputs)
     save_segformer(root / "landcover", ["ignore", *LoveDA.labels.names])
     save_dinov2(root / "dinov2")
-    if _HAS_ONNX:
+    if not lacking(ONNX):
         save_onnx(root / "net.onnx", np.random.default_rng(1).normal(size=(40, 3)))
     save_transformers("UperNet", root / "upernet")
-    save_eomt(root / "eomt", **EOMT_SEMANTIC)
-    save_eomt(root / "eomt_instances", **EOMT_INSTANCE)
+    if not lacking(EOMT):
+        save_eomt(root / "eomt", **EOMT_SEMANTIC)
+        save_eomt(root / "eomt_instances", **EOMT_INSTANCE)
     save_mask2former(root / "mask2former", 2)
+    if not lacking("torch_fidelity"):
+        save_inception(root / "inception.pth")
+    return root
+
+
+def save_inception(file):
     torch.manual_seed(0)
     inception = InceptionFeatures().net
     for layer in inception.modules():
         if isinstance(layer, nn.Conv2d):  # With the default initialisation, every image ends in the same vector.
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-    torch.save(inception.state_dict(), root / "inception.pth")
-    return root
+    torch.save(inception.state_dict(), file)
 
 
 def words_of(command, root):

@@ -7,7 +7,7 @@ from segharness.models.checkpoint import FAMILIES
 from tests.helpers import results_of
 
 from . import mps
-from .cases import CASES, SEMANTIC, assert_same_scores, run_with_own_cache, words_of, write_inputs
+from .cases import CASES, SEMANTIC, assert_same_scores, run_with_own_cache, skip_without, words_of, write_inputs
 from .process import NAME
 
 pytestmark = pytest.mark.slow
@@ -31,6 +31,7 @@ def weights_of(folder):
 @pytest.mark.parametrize("name", CASES)
 def test_a_command_gives_the_cpus_results_with_few_waits_and_only_what_mps_has(name, root, simulated, tmp_path):
     case, cpu, device = CASES[name], tmp_path / "cpu", tmp_path / "device"
+    skip_without(case.needs)
     words = words_of(case.command, root)
     run_with_own_cache([*words, "trainer.accelerator=cpu"], cpu).ok()
     outcome, ledger = simulated(run_with_own_cache, words, device)
