@@ -38,7 +38,7 @@ def semantic(scratch: Path) -> list[str]:
 
 
 def instances(scratch: Path) -> list[str]:
-    """Some objects have no label, so the report also shows crops of their detections."""
+    """The worst case: a stand-in model that takes almost no time, and unlabelled objects, which get crops too."""
     labels = draw_photo(scratch / "photo", SIDE, SIDE)
     content = json.loads(labels.read_text())
     labels.write_text(json.dumps({**content, "annotations": content["annotations"][20:]}))

@@ -1,5 +1,7 @@
 """`segharness compare`."""
 
+import atexit
+import gc
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -101,6 +103,8 @@ def _compare_robustness(paths: Sequence[Path], metric: str | None) -> _Outcome:
 def run(arguments: Sequence[str]) -> int:
     if (options := _parser().read(arguments)) is None:
         return 0
+    # Python's last searches for garbage would take a tenth of the command's time.
+    atexit.register(gc.freeze)
     files = {name: path for name in WRITERS if (path := getattr(options, name))}
     for name, path in files.items():
         if path.is_dir():
