@@ -1,6 +1,6 @@
-"""What users see of the stored runs stays as release 0.1 showed it, and what its configs named can be imported.
+"""What users see of release 0.1's stored runs changes only on purpose, and what its configs named can be imported.
 
-The files in pinned/ were written by that release. Change one only together with the behaviour that it shows.
+Change a file in pinned/ only together with the behaviour that it shows.
 """
 
 import html

@@ -44,6 +44,16 @@ def test_runs_compare_and_rescore(stored):
     assert results_of("lower")["metrics"]["recall"] > results_of("instance")["metrics"]["recall"]
 
 
+def test_rescoring_replaces_a_warning_that_an_earlier_release_worded_otherwise(stored):
+    old = results_of("corrupted")
+    old["warnings"][old["warning_codes"].index("small_sample")] = "Few images."
+    (stored / "corrupted/results.json").write_text(json.dumps(old))
+    run("rescore", "corrupted", "dataset.exclude_from_mean=[water]", "output_dir=again").ok()
+    new = results_of("again")
+    assert "Few images." not in new["warnings"]
+    assert sorted(new["warning_codes"]) == sorted(old["warning_codes"])
+
+
 def test_a_checkpoint_gives_the_scores_that_it_gave(stored):
     results = evaluate("again", *DATA, "dataset.split=train", *MODEL)
     assert results["metrics"]["miou"] == pytest.approx(results_of("semantic")["metrics"]["miou"], abs=1e-3)

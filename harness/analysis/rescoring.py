@@ -37,11 +37,7 @@ def rescore(source: RunFolder, target: RunFolder, protocol: RunProtocol, command
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise UserError(f"{source.records_file} is damaged ({error!r}). Restore it, or evaluate again.") from error
     summary = summarise(records, protocol, user_info=stored_info(old_results))
-    # Warnings about the old scores give way to those about the new ones. The rest still hold.
-    about_old_scores = {warning.text for warning in old_summary.warnings}
-    warnings = [
-        warning for warning in warnings_of(old_results) if warning.text not in about_old_scores
-    ] + summary.warnings
+    warnings = _still_valid(warnings_of(old_results), old_summary.warnings) + summary.warnings
     if lost := [key for key in old_results["metrics"] if key not in old_summary.scores["metrics"]]:
         text = f"The scores of metrics.extra are left out, as rescore does not run their code: {format_list(lost)}."
         warnings.append(RunWarning("scores_left_out", text))
@@ -71,3 +67,10 @@ def rescore(source: RunFolder, target: RunFolder, protocol: RunProtocol, command
     if not protocol["benchmark"]:
         facts.pop("published", None)
     target.finish(records, assemble_results(records, summary.scores, protocol, provenance, warnings, facts))
+
+
+def _still_valid(stored: list[RunWarning], about_old_scores: list[RunWarning]) -> list[RunWarning]:
+    """The stored warnings that are not about the old scores. Their wording may be an earlier release's."""
+    texts = {warning.text for warning in about_old_scores}  # Release 0.1 stored no codes.
+    codes = {warning.code for warning in about_old_scores} - {"scores_left_out"}  # An earlier rescore uses it too.
+    return [warning for warning in stored if warning.text not in texts and warning.code not in codes]

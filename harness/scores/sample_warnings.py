@@ -28,8 +28,8 @@ def sample_warnings(images: int, image_scores: Sequence[float], has_groups: bool
     warnings = []
     if FEWEST_IMAGES <= images < ENOUGH_IMAGES:
         text = (
-            f"With {images} images, the 95% confidence intervals may be too narrow. They are reliable from about "
-            f"{ENOUGH_IMAGES} images."
+            f"With {images} images, the 95% confidence intervals may be too narrow. They come close to 95% coverage "
+            f"from about {ENOUGH_IMAGES} images."
         )
         warnings.append(RunWarning("small_sample", text))
     correlation, pairs = neighbour_correlation(image_scores)
