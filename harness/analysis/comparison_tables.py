@@ -148,8 +148,8 @@ def _difference_table(
     if brief and len(shown) > _BRIEF_ROWS:
         significant = sum(map(is_significant, shown))
         notes.append(
-            f"The {_BRIEF_ROWS} clearest differences of {len(shown)}, of which {significant} are significant. --all "
-            "shows the rest."
+            f"Of {len(shown)} differences, {significant} {'is' if significant == 1 else 'are'} significant. These are "
+            f"the {_BRIEF_ROWS} clearest, and --all shows the rest."
         )
         shown = sorted(shown, key=lambda row: (isnan(row.p_value), row.p_value, -abs(row.delta)))[:_BRIEF_ROWS]
     per_class = comparison.results["per_class"]

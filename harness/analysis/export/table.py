@@ -77,7 +77,8 @@ class MethodTable:
 
     def _subject(self) -> str:
         labels = [column.info.label for column in self.columns if column.class_name is None and not column.cost]
-        subjects = labels if len(labels) <= 3 else ["Scores"]
+        reads_as_list = len(labels) == 1 or (len(labels) <= 3 and not any("," in label for label in labels))
+        subjects = labels if reads_as_list else ["Scores"]
         subjects += {f"{column.info.label} of each class" for column in self.columns if column.class_name is not None}
         if not subjects:
             return "Cost"
