@@ -28,7 +28,7 @@ NEEDS = {"fpn": "segmentation_models_pytorch", "maskrcnn": "timm"}
 
 def on_both(model):
     images = torch.randn(2, 3, 97, 130)
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with torch.no_grad():
         return model(images), model.cuda()(images.cuda())
 
 
