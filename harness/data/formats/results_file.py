@@ -71,7 +71,7 @@ def _as_entry(row: Any, path: Path, number: int) -> Entry:
     if type(row) is not dict:
         raise entry_error(path, number, "is not an object with keys. Write the file again.")
     return Entry(
-        *map(row.get, ("image_id", "file_name", "category_id", "score")),
+        **{key: row.get(key) for key in ("image_id", "file_name", "category_id", "score")},
         segmentation=defer(row.get("segmentation")),
         bbox=defer(row.get("bbox")),
     )
