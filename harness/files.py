@@ -110,7 +110,7 @@ def read_bytes(path: Path) -> bytes:
 def _cannot_read(path: Path, error: OSError) -> UserError:
     with suppress(OSError):
         if path.is_symlink() and not path.exists():
-            return UserError(f"{path} is a broken link to {path.readlink()}. Restore that file, or mend the link.")
+            return UserError(f"{path} is a broken link to {path.readlink()}. Restore that file, or fix the link.")
     return UserError(f"Cannot read {path}: {cause_and_remedy(error)}")
 
 

@@ -170,7 +170,8 @@ class SavedResults(SavedPredictions):
         if boxes_stand_in:
             warn(
                 "boxes_as_masks",
-                f"Some results in {self.path.name} have no mask. Their boxes stand in, so read only the box scores.",
+                f"Some results in {self.path.name} have no mask. Their boxes are scored as rectangular masks, so only "
+                "the box scores are meaningful.",
             )
         if dropped:
             warn("detections_dropped", f"Dropped {count(dropped, 'result')} of categories that are not scored here.")

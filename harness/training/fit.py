@@ -184,7 +184,8 @@ def _read_all_labels(
     validation_amounts = data.class_amounts(validation_items)
     if not amounts.any():
         raise UserError(
-            f"The labels of {format_list(item.id for item in items)} hold no class. Check the dataset's keys."
+            f"The labels of {format_list(item.id for item in items)} hold no scored class. Check the labels, "
+            "dataset.classes and dataset.ignore."
         )
     if recipe.select_by is None and not recipe.callbacks and not recipe.schedule.part:
         return amounts, None
@@ -213,7 +214,8 @@ def _metadata(
     if shared:
         warn(
             "validation_in_training",
-            f"The validation split shares {count(shared, 'image')} with the training split, which skews selection.",
+            f"Data leakage: the validation split shares {count(shared, 'image')} with the training split, which "
+            "biases the choice of the best checkpoint.",
         )
     if synthetic:
         seen.append(describe_seen(data, Split("train", synthetic, len(synthetic)), "training"))

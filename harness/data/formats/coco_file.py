@@ -254,8 +254,8 @@ def read_coco(path: Path, crowds: str = "regions", boxes: bool = False) -> CocoF
         used_categories.add(category)
     if annotations and all(annotation.crowd for annotation in annotations):
         report_fault(
-            f"All annotations in {path} are crowds, which are never scored. CVAT marks every run-length mask "
-            "so. To treat them as objects, add dataset.crowds=objects."
+            f"All annotations in {path} are crowds (iscrowd=1), which are never scored. CVAT sets iscrowd=1 on every "
+            "run-length mask. To treat them as objects, add dataset.crowds=objects."
         )
     areas = _what_areas_hold(annotations)
     for image in images.values():
