@@ -13,6 +13,8 @@ aten = torch.ops.aten
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+_SOFTMAXES = {aten._softmax.default, aten._log_softmax.default}
+_SOFTMAX_GRADIENTS = {aten._softmax_backward_data.default, aten._log_softmax_backward_data.default}
 _TAGS_OF_WAITING = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 
 
@@ -72,6 +74,11 @@ class DeviceTensor(torch.Tensor):
         if operator is aten._to_copy.default and kwargs.get("device") == CPU:
             target = torch.empty_like(args[0].host, dtype=kwargs.get("dtype"))
             return _copy(target, args[0], kwargs.get("non_blocking", False))
+        # Only CUDA's softmax converts between half and float itself.
+        if operator in _SOFTMAXES and args[2]:
+            args = (args[0].float(), args[1], False)
+        if operator in _SOFTMAX_GRADIENTS and args[3] != args[0].dtype:
+            return _compute(operator, (*args[:3], args[0].dtype), kwargs).to(args[3])
         return _compute(operator, args, kwargs)
 
 
