@@ -61,7 +61,7 @@ class Interception(TorchFunctionMode):
         self._deferred: _Deferred | None = None
         self._tripwire = ExitStack()
         self._guard = LayoutGuard()
-        self._kernels: dict[Any, Callable[..., Tensor | None]] = {torch.conv2d: self._defer_convolution}
+        self._kernels: dict[Any, Any] = {torch.conv2d: self._defer_convolution}
         if products.prefers_onednn():
             self._kernels |= {functional.linear: _linear, functional.scaled_dot_product_attention: _attention}
 
@@ -120,7 +120,7 @@ def _extend(deferred: _Deferred, func: Any, args: Sequence[Any], kwargs: dict[st
     if func is functional.batch_norm and not deferred.norm and args[0] is deferred.convolved():
         deferred.norm = _batch_norm(*args[1:], **kwargs)
         if deferred.norm:
-            placeholder = args[0].new_empty(0, 0, 0, 0)
+            placeholder = deferred.convolution.maps.new_empty(0, 0, 0, 0)
             deferred.normalised = weakref.ref(placeholder)
             return placeholder
     activates_in_place = func in _ACTIVATIONS and kwargs.get("inplace")

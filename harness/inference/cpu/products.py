@@ -58,8 +58,8 @@ def attention(queries: Tensor, keys: Tensor, values: Tensor, scale: float | None
             if sums.max().item() <= _LARGEST_SUM:
                 torch.div(_multiply(weights, head_values), sums, out=mixed)
             else:
-                parts = (part[None, None] for part in (block, head_keys, values[head]))
-                mixed.copy_(functional.scaled_dot_product_attention(*parts, scale=1.0)[0, 0])
+                query, key, value = (part[None, None] for part in (block, head_keys, values[head]))
+                mixed.copy_(functional.scaled_dot_product_attention(query, key, value, scale=1.0)[0, 0])
     return result
 
 

@@ -31,7 +31,7 @@ def allow_fast_kernels(allowed: bool) -> Iterator[None]:
 
 def has_fast_kernels(device: torch.device) -> bool:
     """They are built on oneDNN, and tuned for x86."""
-    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    has_onednn = torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
     return device.type == "cpu" and has_onednn and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
