@@ -55,7 +55,8 @@ class Convolution:
     def run(self) -> Tensor:
         """The result is channels-last, which oneDNN reads and writes with no rearranging copy."""
         dtype = self.maps.dtype
-        weight, bias = self.weight.to(dtype), None if self.bias is None else self.bias.to(dtype)
+        # oneDNN ignores the strides of a bias.
+        weight, bias = self.weight.to(dtype), None if self.bias is None else self.bias.to(dtype).contiguous()
         if dtype == torch.float32 and self._suits_winograd():
             return winograd.convolve(self.maps, weight, bias, self.dilation[0])
         maps = self.maps.contiguous(memory_format=torch.channels_last)
