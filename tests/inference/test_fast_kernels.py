@@ -108,11 +108,16 @@ def with_other_arguments(net, images):
     return maps + F.conv2d(input=images, weight=net.conv.weight, padding=[1]) + net.conv(images[0])
 
 
+def with_a_strided_bias(net, images):
+    halved = F.conv2d(images, net.conv.weight[::2], net.conv.bias[::2])
+    return torch.cat([halved, F.conv2d(images, net.conv.weight, net.conv.bias[:1].expand(4))], dim=1)
+
+
 @pytest.mark.parametrize(
     "code",
     [
         *(kept_for_a_skip, input_changed_before_the_norm, normalised_twice, activated_twice, under_autocast_later),
-        *(as_tokens, with_batch_statistics, with_other_arguments),
+        *(as_tokens, with_batch_statistics, with_other_arguments, with_a_strided_bias),
     ],
 )
 def test_any_use_of_a_convolution_gives_the_stock_result(code, caplog, monkeypatch):
@@ -198,6 +203,49 @@ def test_a_users_model_is_checked_on_its_first_batch(caplog, monkeypatch):
             kernels.run(model, images)
         assert len(calls) == expected
     assert len(runs) == 5
+
+
+class Tracker:
+    frames = 0
+
+
+def counting(net, images):
+    net.tracker.frames += 1
+    return net.conv(images) * (1 if net.tracker.frames < 3 else -1)
+
+
+def averaging_over_frames(net, images):
+    net.history.append(net.conv(images))
+    return sum(net.history) / len(net.history)
+
+
+def adapting_its_weights(net, images):
+    net.conv.bias.add_(images.mean())
+    return net.conv(images)
+
+
+def with_the_norm_in_training(net, images):
+    return net.norm.train()(net.conv(images))
+
+
+def with_dropout(net, images):
+    return F.dropout(net.conv(images))
+
+
+@pytest.mark.parametrize(
+    "code", [counting, averaging_over_frames, adapting_its_weights, with_the_norm_in_training, with_dropout]
+)
+def test_the_check_changes_nothing_for_a_model_with_state_or_chance(code, caplog, monkeypatch):
+    monkeypatch.setattr(runner, "has_own_code", check.has_own_code)
+    outcomes = []
+    for allowed in (True, False):
+        torch.manual_seed(0)
+        model, kernels = Net(code), FastKernels()
+        model.tracker, model.history = Tracker(), []
+        with torch.inference_mode(), allow_fast_kernels(allowed):
+            outcomes.append(([kernels.run(model, torch.randn(1, 3, 8, 8)) for _ in range(3)], model.state_dict()))
+    torch.testing.assert_close(*outcomes, atol=0, rtol=0)
+    assert ("first batch differ" if code is with_dropout else "keeps state between calls") in caplog.text
 
 
 def test_the_check_allows_rounding_and_nothing_else():

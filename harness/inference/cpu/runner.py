@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ...failures import is_out_of_memory
 from ...log import note
-from .check import has_own_code, outputs_agree
+from .check import Snapshot, has_own_code, outputs_agree
 from .interception import Interception, number_formats
 
 # On a smaller image, the maps fit the cache anyway, and folding the weights at each call costs more than it saves.
@@ -41,33 +41,37 @@ class FastKernels:
 
     def __init__(self) -> None:
         self._failed_shapes: set[torch.Size] = set()
-        self._agrees: bool | None = None
-        """Whether both kinds of kernel gave a user's own model the same outputs. None until that was tried."""
+        self._is_fit: bool | None = None
+        """Whether a user's own model passed the check on its first batch. None until that was tried."""
 
     def run(self, model: Any, images: Tensor) -> Any:
         """`model(images)`."""
-        if self._agrees is False or images.shape in self._failed_shapes or not _apply_to(model, images):
+        if self._is_fit is False or images.shape in self._failed_shapes or not _apply_to(model, images):
             return model(images)
-        disposable = images.clone()  # A model may change its input, and may have to start again.
-        try:
-            with _uncompiled(), Interception():
-                fast = model(disposable)
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".") or type(error).__name__
-        else:
-            return self._checked(fast, model, images) if self._agrees is None and has_own_code(model) else fast
+        if self._is_fit is None and has_own_code(model):
+            return self._checked(model, images)
+        fast, failure = _try_fast(model, images)
+        if failure is None:
+            return fast
         stock = model(images)  # If the fault is the model's own, this raises it.
-        self._give_up(images.shape, reason)
+        self._give_up(images.shape, failure)
         return stock
 
-    def _checked(self, fast: Any, model: nn.Module, images: Tensor) -> Any:
-        stock = model(images)
-        self._agrees = outputs_agree(fast, stock, _number_format(images))
-        if not self._agrees:
-            self._give_up(images.shape, "its outputs for the first batch differ")
-        return fast if self._agrees else stock
+    def _checked(self, model: nn.Module, images: Tensor) -> Any:
+        """torch's own kernels come first, so that a model with state is called only once."""
+        before = Snapshot(model)
+        stock = model(images.clone())
+        if not before.equals(Snapshot(model)):
+            self._is_fit, failure = False, "it keeps state between calls, so it cannot be checked on them"
+        else:
+            with torch.random.fork_rng(devices=[]):
+                fast, failure = _try_fast(model, images)
+            if failure is None:
+                self._is_fit = outputs_agree(fast, stock, _number_format(images))
+                if self._is_fit:
+                    return fast
+        self._give_up(images.shape, failure or "its outputs for the first batch differ")
+        return stock
 
     def _give_up(self, shape: torch.Size, reason: str) -> None:
         if not self._failed_shapes:
@@ -76,6 +80,18 @@ class FastKernels:
                 "That costs only time, and trainer.fast_kernels=false saves the attempt."
             )
         self._failed_shapes.add(shape)
+
+
+def _try_fast(model: nn.Module, images: Tensor) -> tuple[Any, str | None]:
+    """The outputs on the fast kernels, or why there are none."""
+    disposable = images.clone()  # A model may change its input, and may have to start again.
+    try:
+        with _uncompiled(), Interception():
+            return model(disposable), None
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        return None, str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".") or type(error).__name__
 
 
 def _apply_to(model: Any, images: Tensor) -> bool:
