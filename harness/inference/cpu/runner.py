@@ -62,14 +62,15 @@ class FastKernels:
         before = Snapshot(model)
         stock = model(images.clone())
         if not before.equals(Snapshot(model)):
-            self._is_fit, failure = False, "it keeps state between calls, so it cannot be checked on them"
-        else:
-            with torch.random.fork_rng(devices=[]):
-                fast, failure = _try_fast(model, images)
-            if failure is None:
-                self._is_fit = outputs_agree(fast, stock, _number_format(images))
-                if self._is_fit:
-                    return fast
+            self._is_fit = False
+            self._give_up(images.shape, "it keeps state between calls, so it cannot be checked on them")
+            return stock
+        with torch.random.fork_rng(devices=[]):
+            fast, failure = _try_fast(model, images)
+        if failure is None:
+            self._is_fit = outputs_agree(fast, stock, _number_format(images))
+        if self._is_fit:
+            return fast
         self._give_up(images.shape, failure or "its outputs for the first batch differ")
         return stock
 
