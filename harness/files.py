@@ -191,7 +191,7 @@ def _parse_any_json(text: str, path: Path) -> Any:
     except json.JSONDecodeError as error:
         near = text[max(error.pos - 40, 0) : error.pos + 20]
         raise UserError(
-            f"{path} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}, "
+            f"{path} is not valid JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}, "
             f"near {near!r}. If the file was cut short, write or copy it again."
         ) from error
     except (ValueError, RecursionError) as error:
