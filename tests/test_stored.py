@@ -5,7 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 import segharness
 from segharness.files import to_json_types
@@ -65,6 +67,18 @@ def test_an_unfinished_run_resumes(stored):
     outcome = run("evaluate", *job, "model.path=data/masks", "output_dir=unfinished", "resume=true").ok()
     assert "3 of 8 images are already scored" in outcome.err
     assert results_of("unfinished")["metrics"]["miou"] == 1
+
+
+def test_a_stopped_training_run_resumes_to_the_weights_that_its_release_reached_without_a_stop(stored, monkeypatch):
+    monkeypatch.syspath_prepend(stored)
+    job = ["+model._target_=stopped_net.Net", "batch_size=2", "optimizer.lr=0.01", "logger=csv", "examples=0"]
+    job += ["trainer.max_steps=8", "trainer.val_check_interval=2", "trainer.accelerator=cpu", "num_workers=0"]
+    job += ["augment.colour=0.3", "augment.rotation=10", "augment.crop=12"]
+    outcome = run("train", *DATA, *job, "output_dir=stopped", "resume=true").ok()
+    assert "Resuming after step 2" in outcome.err
+    weights = torch.load("stopped/checkpoints/last.ckpt")["state_dict"]
+    # A step moves a weight by up to 0.01. Another processor may round a few augmented pixels otherwise.
+    torch.testing.assert_close(dict(weights), load_file("uninterrupted.safetensors"), atol=2e-4, rtol=0)
 
 
 def test_a_checkpoint_keeps_its_bands_its_class_map_and_its_averaged_weights(stored):
