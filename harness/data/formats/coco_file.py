@@ -4,7 +4,8 @@ import marshal
 import math
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -73,6 +74,15 @@ class CocoImage:
     def segmentations(self) -> list[Any]:
         """One for each annotation."""
         return unpack(self.packed_segmentations, self.path)
+
+    def with_only(self, indices: Sequence[int]) -> "CocoImage":
+        """This image with some of its annotations."""
+        segmentations = self.segmentations()
+        return replace(
+            self,
+            annotations=[self.annotations[index] for index in indices],
+            packed_segmentations=pack(defer(segmentations[index]) for index in indices),
+        )
 
     def read(self) -> bytes:
         # Without their numbers, which change when other images' annotations do.

@@ -132,13 +132,13 @@ def read_valid_truth(data: SegmentationData, item: Item, image_size: Size | None
         if not isinstance(source, CocoImage) or source.size is None:
             raise
     readable, messages = [], []
-    for annotation in source.annotations:
+    for index in range(len(source.annotations)):
         try:
-            data.truth_of(replace(item, truth=replace(source, annotations=[annotation])), image_size)
-            readable.append(annotation)
+            data.truth_of(replace(item, truth=source.with_only([index])), image_size)
+            readable.append(index)
         except UserError as error:
             messages.append(str(error))
-    source = replace(source, annotations=readable)
+    source = source.with_only(readable)
     truth, size, _ = data.truth_of(replace(item, truth=source), image_size)
     return ValidTruth(truth, size, source, messages)
 
