@@ -16,6 +16,10 @@ from segharness.cli.launch import worker
 from segharness.cli.main import main
 from tests.helpers import Outcome
 
+# Autograd starts a thread for each device in its first pass, and a fork then refuses to train. torch.compile and
+# torch.export leave a pretend GPU behind, so that pass has to come before any test.
+torch.ones((), requires_grad=True).backward()
+
 
 class Fork:
     """Calls `function` in a session of its own, and exits with what it returns. It stands in for a `Popen`."""
