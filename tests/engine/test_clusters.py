@@ -229,4 +229,4 @@ def test_trainer_keys_that_an_evaluation_does_not_read_are_warned_of(job, tmp_pa
 
     data = segharness.FolderData(images=tmp_path / "images", masks=tmp_path / "masks", classes=["c0", "c1"])
     scored = segharness.evaluate(stubs.Oracle(), data, trainer={"max_steps": 3})
-    assert "trainer.max_steps has no effect: only training reads it." in scored.results["warnings"]
+    assert "trainer.max_steps has no effect: it applies only to training." in scored.results["warnings"]

@@ -78,7 +78,7 @@ def test_messages_name_the_users_network_and_not_its_adapter():
         adapt(model, Recipe(freeze_backbone=True))
     assert unused_settings(Recipe(), model)["optimizer.backbone_lr_factor"].startswith("AuxiliaryInTraining has no")
     model.net.backbone = torch.nn.Sequential(torch.nn.Linear(1, 1))
-    with pytest.raises(UserError, match="Give AuxiliaryInTraining `lora_targets`"):
+    with pytest.raises(UserError, match="Give AuxiliaryInTraining a `lora_targets` attribute"):
         adapt(model, Recipe(lora=Lora(rank=1)))
     model.net.lora_targets = ["0"]
     assert model.lora_targets == ["0"]
