@@ -9,6 +9,8 @@ from .statistic import defined_mean, ratio
 
 # A relabelling is worth a hint when it adds this much mIoU and multiplies it by this much.
 _MIN_GAIN, _MIN_FACTOR = 0.15, 1.5
+# It must also beat the commonest class everywhere by this much, or any model that predicts one class would get it.
+_MIN_LEAD = 0.05
 
 
 def file_fault_hints(matrix: np.ndarray, labels: LabelSpace) -> list[RunWarning]:
@@ -65,6 +67,10 @@ def _relabelling(matrix: np.ndarray, labels: LabelSpace) -> str | None:
     if miou * _MIN_FACTOR > 1:
         return None
     target_miou = max(miou + _MIN_GAIN, miou * _MIN_FACTOR)
+    labelled = matrix.sum(axis=1)
+    if (present := np.count_nonzero(labelled)) > 1:
+        commonest_class_miou = labelled.max() / labelled.sum() / present
+        target_miou = max(target_miou, commonest_class_miou + _MIN_LEAD)
     for description, mapping in _candidate_mappings(matrix, labels, target_miou).items():
         new_miou = _relabelled_miou(matrix, mapping)
         if new_miou >= target_miou:

@@ -169,3 +169,14 @@ def test_a_relabelling_that_would_help_greatly_gets_a_hint(prediction, hint):
     ]
     assert len(hints) == (hint is not None)
     assert hint is None or hint in hints[0]
+
+
+@pytest.mark.parametrize(
+    ("prediction", "hinted"),
+    [([1] * 20, False), ([2] + [1] * 19, False), ([1] * 16 + [2, 2, 0, 0], True)],
+    ids=["one class", "nearly one class", "renumbered"],
+)
+def test_a_relabelling_must_beat_the_commonest_class_everywhere(prediction, hinted):
+    labels = numbered(3)
+    warnings = summary([record([0] * 16 + [1, 1, 2, 2], prediction, labels)], labels).warnings
+    assert ("class_numbering" in [warning.code for warning in warnings]) == hinted
