@@ -44,6 +44,8 @@ class Source:
         if not self.path.is_dir():
             return self.path
         names = _weight_files([file.name for file in self.path.iterdir()])
+        if not names and (best := self.path / "checkpoints" / "best.ckpt").is_file():
+            raise ValueError(f"{self.name} is a run folder. Name its checkpoint, as in model.weights={best}.")
         if len(names) != 1:
             contents = f"several weights files ({', '.join(names)})" if names else "no weights file"
             raise ValueError(

@@ -191,10 +191,10 @@ def contrast_notes(comparison: Comparison, contrast: Contrast) -> Iterator[str]:
     favouring = contrast.groups_favouring
     if favouring and comparison.group:
         groups = count(sum(favouring.values()), comparison.group)
-        tied = f", and {favouring['neither']} neither" if favouring["neither"] else ""
+        tied = f", and neither on {favouring['neither']}" if favouring["neither"] else ""
         sentence = (
-            f"Of {groups}, {favouring['run']} favour {contrast.setting.name}, {favouring['baseline']} "
-            f"{comparison.baseline.name}{tied}."
+            f"Of {groups}, {contrast.setting.name} leads on {favouring['run']}, "
+            f"{comparison.baseline.name} on {favouring['baseline']}{tied}."
         )
         if interval := _group_interval(contrast.rows[0], comparison.info):
             sentence += f" On other {plural(comparison.group)}, the difference could lie in {interval}."

@@ -30,4 +30,10 @@ class Parser(argparse.ArgumentParser):
         if asks_for_help(arguments):
             self.print_help()
             return None
-        return self.parse_intermixed_args(arguments)
+        options = self.parse_intermixed_args(arguments)
+        # The other commands take `output_dir=DIR`, which here would be read as a run's folder.
+        for run in getattr(options, "runs", []):
+            key, equals, value = str(run).partition("=")
+            if equals and key != "runs" and key in options and not run.exists():
+                self.error(f"Write --{key.replace('_', '-')} {value} in place of {run}")
+        return options

@@ -61,6 +61,7 @@ def test_a_gain_at_one_site_is_claimed_only_on_these_sites(tmp_path):
     a, b, c = (save_run(tmp_path / name, own, rules) for name, own in zip("abc", (plain, mixed, skilled), strict=True))
     found, out = compared(tmp_path, a, b)
     assert found["comparisons"][0]["groups_favouring"] == {"run": 1, "baseline": 0, "neither": 2}
+    assert "Of 3 sites, b leads on 1, a on 0, and neither on 2." in out
     assert found["comparisons"][0]["group_low"] < 0 < found["comparisons"][0]["low"]
     assert [row["p_holm"] < 0.05 for row in found["slices"]] == [True, False, False]
     assert last_line(out).startswith("b is better than a on these sites")
@@ -93,6 +94,7 @@ def test_mistakes_on_the_command_line_are_named(tmp_path):
     run("compare", a).refused("two runs")
     run("compare", a, tmp_path / "missing").refused("missing", "results.json")
     run("compare", a, b, "--metric", "mIou").refused("Did you mean miou")
+    run("compare", a, b, "output_dir=new").refused("Write --output-dir new")
     run("compare", a, b, "--jason", "x").refused("--jason")
     run("compare", a, b, "--json", a / "results.json").refused("never overwritten")
     run("compare", a, b, "--json", ".").refused("is a folder")

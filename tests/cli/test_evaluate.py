@@ -44,6 +44,8 @@ def refusal(tmp_path, *overrides):
     [
         ("dataset.limt=1", "Did you mean dataset.limit?"),
         ("batchsize=1", "Did you mean batch_size?"),
+        ("flip=true", "Did you mean inference.flip?"),
+        ("model=runs/a/best.ckpt", "add model.weights=runs/a/best.ckpt"),
         ("infrence=whole", "Did you mean inference?"),
         ("dataset=coralscape", "Did you mean coralscapes?"),
         ("model=segfromer", "Did you mean segformer?"),
@@ -74,6 +76,10 @@ def test_a_wrong_setting_is_named(saved, tmp_path, override, words):
 def test_the_dataset_and_the_model_must_be_chosen(tmp_path):
     refusal(tmp_path, "model=unet").refused("dataset=NAME", "coralscapes")
     refusal(tmp_path, "datset=folder").refused("Did you mean dataset?")
+    refusal(tmp_path, "dataset=/data/tiles").refused("folder", "add dataset.root=/data/tiles")
+    refusal(tmp_path, "--dataset", "folder").refused("not --key value")
+    run("train", "lr=0.01").refused("Did you mean optimizer.lr?")
+    run("train", "epochs=3").refused("Did you mean trainer.max_epochs?")
     run("evalute").refused("Did you mean evaluate?")
 
 

@@ -78,6 +78,13 @@ def test_a_pinned_revision_fetches_one_copy_of_the_weights(tmp_path, monkeypatch
     assert fetched == [("config.json", "v1"), ("model.safetensors", "v1")]
 
 
+def test_a_run_folder_is_answered_with_its_checkpoint(tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    (tmp_path / "checkpoints/best.ckpt").touch()
+    with pytest.raises(ValueError, match=r"model.weights=.*checkpoints.best\.ckpt"):
+        locate(tmp_path).weights_file()
+
+
 def test_a_folder_must_hold_exactly_one_choice(tmp_path):
     with pytest.raises(ValueError, match="no weights file"):
         locate(tmp_path).weights_file()

@@ -29,6 +29,8 @@ Config = dict[str, Any]
 
 # Hydra refuses a `+` before a key that has a value. These had none in release 0.1.
 _ONCE_ADDED = ("+ema=", *(f"+dataset.{key}=" for key in ("check_bands", "check_grids", "soft_edges", "task")))
+# Where a path belongs that was given as the group's option.
+_LOCATION_KEYS = {"dataset": "dataset.root", "model": "model.weights"}
 
 
 def shipped(group: str) -> list[str]:
@@ -118,6 +120,13 @@ def _separate_hydra() -> Iterator[None]:
 
 
 def _explain(error: Exception) -> str:
+    if isinstance(error, MissingConfigException):
+        group, _, name = (error.missing_cfg_file or "").partition("/")
+        if group in _LOCATION_KEYS and ("/" in name or Path(name).is_file()):
+            return (
+                f"There is no {group}={name}. Choose from: {format_list(error.options or shipped(group), 40)}.\n"
+                f"If that is a path, also add {_LOCATION_KEYS[group]}={name}."
+            )
     if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
         group, _, name = error.missing_cfg_file.rpartition("/")
         hint, options = did_you_mean(name, error.options), format_list(error.options, 40)
@@ -133,6 +142,18 @@ def _explain(error: Exception) -> str:
     return message.strip()
 
 
+def _keys_one_level_down(parent: DictConfig, name: str) -> list[str]:
+    """The keys that `name` may stand for without its group, as `lr` does for `optimizer.lr`."""
+    sections: Any = OmegaConf.to_container(parent, resolve=False)
+    return [
+        f"{section}.{key}"
+        for section, keys in sections.items()
+        if section != "hydra" and isinstance(keys, dict)
+        for key in keys
+        if key in (name, f"max_{name}")
+    ]
+
+
 def _explain_unknown_key(key: str, cause: BaseException | None) -> str:
     """Suggest the nearest key, and list those beside it, as far as OmegaConf's error `cause` tells them."""
     parent = getattr(cause, "parent_node", None)
@@ -142,6 +163,8 @@ def _explain_unknown_key(key: str, cause: BaseException | None) -> str:
     full_key = str(getattr(cause, "full_key", None) or key)
     group, dot, name = full_key.rpartition(".")
     hint = did_you_mean(name, siblings).replace("mean ", f"mean {group}{dot}")
+    if isinstance(parent, DictConfig) and (nested := _keys_one_level_down(parent, name)):
+        hint = f" Did you mean {' or '.join(f'{group}{dot}{found}' for found in nested)}?"
     message = f"There is no setting {key}.{hint}"
     if siblings:
         subject = f"The keys of {group}" if group else "The keys"

@@ -93,7 +93,7 @@ def _quote_override(argument: str, sweep: bool) -> str:
     if match is None:
         if argument.startswith("~"):
             return argument
-        raise UserError(f"{argument!r} is not an override. Write key=value, and quote a value with spaces.")
+        raise UserError(f"{argument!r} is not an override. Write key=value, not --key value, and quote any spaces.")
     prefix, key, value = match.groups()
     if key.startswith("eval.") and not prefix:
         # The keys of a further dataset are checked later, against that dataset's own config.
