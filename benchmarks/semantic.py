@@ -29,7 +29,7 @@ from segharness.metrics.confusion import confusion_cells
 def _frame_logits(frames: Frames) -> torch.Tensor:
     """A real model's, or else the smoothed truth with smooth noise."""
     if frames.weights is not None:
-        from segharness.inference.predictor import normalise
+        from segharness.data.tensors import normalise
         from segharness.models.segformer import load_segformer
 
         model = load_segformer(str(frames.weights))
