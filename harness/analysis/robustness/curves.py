@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...render.figures import COLOURS, FULL, Picture, plot, shorten_label
+from ...render.figures import COLOURS, FULL, Picture, add_legend, plot, shorten_label
 from ...schema import MetricInfo
 from ...scores.robustness import Estimate
 
@@ -38,7 +38,7 @@ def _draw(panels: Mapping[str, Mapping[str, Curve]], info: MetricInfo, grid: Any
     if info.is_percent:
         all_axes[0].set_ylim(bottom=0)
     if len(lines := all_axes[0].get_lines()) > 1:
-        all_axes[0].legend(lines, [line.get_label() for line in lines], loc="lower left")
+        add_legend(all_axes[0], lines, [line.get_label() for line in lines], loc="lower left")
 
 
 def curves_plot(panels: Mapping[str, Mapping[str, Curve]], info: MetricInfo) -> Picture:
