@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 import rasterio
-from PIL import Image
 from torch import nn
 
 from segharness.data.alignment import check_alignment
@@ -257,7 +256,7 @@ def test_a_prediction_without_a_grid_needs_its_mask_and_image_to_agree(tmp_path)
 def test_what_release_0_1_read_as_grey_is_read_so_with_a_warning(tmp_path):
     two_bands = geotiff(tmp_path / "a.tif", [TRUTH, PREDICTION])
     picture, warning = warned(read_image, File(two_bands))
-    assert np.array_equal(picture, Image.open(two_bands).convert("RGB"))
+    assert np.array_equal(picture, np.dstack([TRUTH] * 3))
     assert "does not see band 2" in warning
     picture, warning = warned(
         read_image, File(geotiff(tmp_path / "b.tif", np.uint16([[0, 65535]]), photometric="miniswhite"))

@@ -44,7 +44,9 @@ def test_each_type_compression_and_layout_gives_the_stored_values(tmp_path, dtyp
         if compression.startswith("lerc") and ("int64" in dtype or "endianness" in layout):
             continue
         options = {"compress": compression, **layout}
-        if compression in ("lzw", "zstd") and "endianness" not in layout:
+        # The libtiff in rasterio 1.4.0 cannot write a predictor for 64-bit integers.
+        can_predict = "int64" not in dtype or rasterio.__version__ != "1.4.0"
+        if compression in ("lzw", "zstd") and "endianness" not in layout and can_predict:
             options["predictor"] = 3 if "float" in dtype else 2
         image = File(geotiff(tmp_path / "image.tif", bands, **options))
         read = read_bands(image, [5, 1]).values
