@@ -322,7 +322,7 @@ class SegmentationData(LightningDataModule):
         if self.generated:
             warn(
                 "generated_data",
-                f"This data is generated, in the layout of {self.name}. It says nothing about real data.",
+                "This data is generated, so its scores say nothing about real data.",
             )
         elif published is not None and images != published:
             warn(

@@ -43,7 +43,7 @@ WARNINGS = {
     "tiny_instance": "Tiny objects",
     "overlapping_instance": "Objects that nearly coincide",
     "incomplete": "Splits without images or labels",
-    "notice": "Notices",
+    "notice": "Other remarks on the data",
 }
 """These may be as intended."""
 TITLES = ERRORS | WARNINGS
