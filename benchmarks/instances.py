@@ -77,7 +77,8 @@ def _saved_parts(folder: Path) -> tuple[Any, ...]:
     predictor, (metric,) = task.predictor(model, InferenceSettings(), frozenset()), task.metrics()
     predictor.check(data.split().items)
     load = SampleReader(data, predictor)
-    return data.split().items, load, predictor, metric, {**task.describe(model), "metrics": metric.settings()}
+    protocol = {"task": data.task, **task.describe(model), "metrics": metric.settings()}
+    return data.split().items, load, predictor, metric, protocol
 
 
 def _ap(records: list[dict[str, Any]], protocol: dict[str, Any]) -> float:
