@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ...failures import is_out_of_memory
 from ...log import note
+from .allocator import hand_back_fragments
 from .check import Snapshot, has_own_code, outputs_agree
 from .interception import Interception, number_formats
 
@@ -46,6 +47,11 @@ class FastKernels:
 
     def run(self, model: Any, images: Tensor) -> Any:
         """`model(images)`."""
+        outputs = self._outputs(model, images)
+        hand_back_fragments()
+        return outputs
+
+    def _outputs(self, model: Any, images: Tensor) -> Any:
         if self._is_fit is False or images.shape in self._failed_shapes or not _apply_to(model, images):
             return model(images)
         if self._is_fit is None and has_own_code(model):
