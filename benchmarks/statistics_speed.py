@@ -43,11 +43,16 @@ def command(checkout: Path, *arguments: object) -> float:
     return sum(os.times()[2:4]) - sum(start[2:4])
 
 
-def tested_numbers(comparison_file: Path) -> np.ndarray:
+def tested_numbers(comparison_file: Path) -> dict[tuple[str, ...], list[float | None]]:
+    """Of each row that has a test, by the row's names."""
     comparison = json.loads(comparison_file.read_text())
     rows = [row for part in ("comparisons", "per_class", "slices") for row in comparison[part]]
-    keys = ("delta", "low", "high", "group_low", "group_high", "p_value", "p_holm")
-    return np.array([[row[key] for key in keys] for row in rows], np.float64)
+    keys = ("delta", "low", "high", "group_low", "group_high", "p_value")
+    return {
+        tuple(value for value in row.values() if isinstance(value, str)): [row[key] for key in keys]
+        for row in rows
+        if row["p_value"] is not None
+    }
 
 
 def time_runs(task: str, images: int, classes: int, root: Path, baseline: Path | None, rounds: int) -> None:
@@ -73,7 +78,10 @@ def time_runs(task: str, images: int, classes: int, root: Path, baseline: Path |
             line += f" ({min(ratios):.2f} to {max(ratios):.2f})"
         print(line, flush=True)
     if baseline:
-        np.testing.assert_allclose(*(tested_numbers(root / f"{side}.json") for side in checkouts), atol=1e-10)
+        # An older checkout tests fewer scores, which also changes Holm's correction.
+        ours, theirs = (tested_numbers(root / f"{side}.json") for side in checkouts)
+        numbers = (np.array([side[row] for row in theirs], np.float64) for side in (ours, theirs))
+        np.testing.assert_allclose(*numbers, atol=1e-10)
 
 
 def time_band() -> None:
