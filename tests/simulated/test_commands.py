@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 OLD_TORCH_LACKS = {}
 if torch.__version__ < "2.14":
     OLD_TORCH_LACKS["mask2former"] = {"aten::grid_sampler_2d_backward", "aten::native_group_norm_backward"}
+    OLD_TORCH_LACKS["eomt for instances"] = {"aten::grid_sampler_2d_backward"}
 
 
 @pytest.fixture(scope="module")
