@@ -53,9 +53,9 @@ gpu-check:
 	$(GPU_PYTHON) -m benchmarks b2 logits live devices --device cuda --rounds 1 || status=1; \
 	exit $$status
 
-# The same tests on the simulated device. It shows that they run, and nothing about a GPU.
+# The same tests on the simulated device, which cannot compile. It shows that they run, and nothing about a GPU.
 gpu-check-simulated: install
-	CUDA_VISIBLE_DEVICES= HF_HUB_OFFLINE=1 $(GPU_TESTS) -p tests.simulated.plugin $(ARGS)
+	CUDA_VISIBLE_DEVICES= HF_HUB_OFFLINE=1 $(GPU_TESTS) -p tests.simulated.plugin -k "not compiled" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -10,7 +10,10 @@ from tests.stubs import oracle_data, own_model
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.parametrize("options", [["batch_size=2", "num_workers=2"], ["trainer.devices=-1"], ["compile=true"]])
+@pytest.mark.parametrize(
+    "options",
+    [["batch_size=2", "num_workers=2"], ["trainer.devices=-1"], pytest.param(["compile=true"], id="compiled")],
+)
 def test_one_gpu_and_all_give_the_records_of_the_cpu(tmp_path, options):
     masks = torch.randint(5, (2, 9, 48, 64), generator=torch.Generator().manual_seed(0)).numpy()
     job = [*oracle_data(tmp_path, *masks, classes=5), *own_model("Oracle", outputs=5), "examples=0"]

@@ -79,6 +79,10 @@ class DeviceTensor(torch.Tensor):
             args = (args[0].float(), args[1], False)
         if operator in _SOFTMAX_GRADIENTS and args[3] != args[0].dtype:
             return _compute(operator, (*args[:3], args[0].dtype), kwargs).to(args[3])
+        # On a map of one pixel, the CPU's bf16 kernel sometimes makes NaN of finite numbers.
+        if operator is aten.convolution_backward.default and args[0].dtype == torch.bfloat16:
+            gradients = _compute(operator, tree_map_only(torch.Tensor, torch.Tensor.float, args), kwargs)
+            return tree_map_only(torch.Tensor, torch.Tensor.bfloat16, gradients)
         return _compute(operator, args, kwargs)
 
 
