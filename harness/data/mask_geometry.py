@@ -115,8 +115,9 @@ def _in_order(masks: RleMasks) -> RleMasks:
     mask_indices, columns, tops, bottoms = masks.table.numpy()
     # The extra row keeps the end of one column apart from the start of the next.
     column_starts = (mask_indices * masks.size[1] + columns) * (masks.size[0] + 1)
-    order = np.argsort(column_starts + tops, kind="stable")
+    starts, ends = column_starts + tops, column_starts + bottoms
+    order = np.argsort(starts, kind="stable")
     is_first = np.ones(len(order), bool)
-    is_first[1:] = (column_starts + tops)[order[1:]] > (column_starts + bottoms)[order[:-1]]
+    is_first[1:] = starts[order[1:]] > ends[order[:-1]]
     firsts, lasts = order[is_first], order[np.roll(is_first, -1)]
     return RleMasks.of([mask_indices[firsts], columns[firsts], tops[firsts], bottoms[lasts]], masks.count, masks.size)

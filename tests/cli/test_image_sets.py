@@ -7,9 +7,9 @@ from PIL import Image, ImageFilter
 from torch import nn
 
 from segharness.demo.mushrooms import draw_real_beds, draw_synthetic_beds
-from segharness.models.features import InceptionFeatures
 from tests.data.test_loveda import tile
 from tests.helpers import evaluate, records_of, results_of, run, save
+from tests.models.tiny import save_inception
 
 
 class FirstRow(nn.Module):
@@ -141,12 +141,7 @@ def test_a_limit_cuts_both_sides(tmp_path):
 def test_fid_and_kid_equal_those_of_torch_fidelity(tmp_path):
     from torch_fidelity import calculate_metrics
 
-    torch.manual_seed(0)
-    net = InceptionFeatures().net
-    for layer in net.modules():
-        if isinstance(layer, nn.Conv2d):  # With the default initialisation, every image ends in the same vector.
-            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-    torch.save(net.state_dict(), tmp_path / "inception.pth")
+    save_inception(tmp_path / "inception.pth")
     data = sets(tmp_path, noise(3, 40), noise(4, 40, seed=1) // np.uint8([1, 2, 3]))
     (tmp_path / "generated/2.png").rename(tmp_path / "generated/10.png")
     results = evaluate(tmp_path / "run", *data, f"model.weights={tmp_path / 'inception.pth'}", "num_workers=0")

@@ -98,3 +98,14 @@ def save_onnx(file, matrix, shape=("batch", 3, "height", "width"), dtype="float3
     graph = helper.make_graph(nodes[: len(names)], "net", inputs, outputs, [weight])
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9), file, **saving)
     return file
+
+
+def save_inception(file):
+    from segharness.models.features import InceptionFeatures
+
+    torch.manual_seed(0)
+    inception = InceptionFeatures().net
+    for layer in inception.modules():
+        if isinstance(layer, torch.nn.Conv2d):  # With the default initialisation, every image ends in the same vector.
+            torch.nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+    torch.save(inception.state_dict(), file)

@@ -6,22 +6,19 @@ from pkgutil import resolve_name
 
 import numpy as np
 import pytest
-import torch
-from torch import nn
 
 from segharness.data.coralscapes import LABELS as REEF_LABELS
 from segharness.data.loveda import LoveDA
 from segharness.demo.landcover import draw_landcover, draw_synthetic_pairs
 from segharness.demo.mushroom_bed import draw_bed
 from segharness.demo.mushrooms import FARM_STYLE
-from segharness.models.features import InceptionFeatures
 from tests.data.test_cityscapes import draw as draw_cityscapes
 from tests.helpers import records_of, results_of, run, save
 from tests.models.test_eomt import INSTANCE as EOMT_INSTANCE
 from tests.models.test_eomt import SEMANTIC as EOMT_SEMANTIC
 from tests.models.test_eomt import save_eomt
 from tests.models.test_transformers_semantic import save as save_transformers
-from tests.models.tiny import save_dinov2, save_mask2former, save_onnx, save_segformer
+from tests.models.tiny import save_dinov2, save_inception, save_mask2former, save_onnx, save_segformer
 from tests.scenes import coco, entry, exactly, grid, paint, painter, write
 
 
@@ -218,15 +215,6 @@ def write_inputs(root, reef):
     if not lacking("torch_fidelity"):
         save_inception(root / "inception.pth")
     return root
-
-
-def save_inception(file):
-    torch.manual_seed(0)
-    inception = InceptionFeatures().net
-    for layer in inception.modules():
-        if isinstance(layer, nn.Conv2d):  # With the default initialisation, every image ends in the same vector.
-            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-    torch.save(inception.state_dict(), file)
 
 
 def words_of(command, root):

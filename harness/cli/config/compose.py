@@ -164,7 +164,7 @@ def _explain_unknown_key(key: str, cause: BaseException | None) -> str:
     group, dot, name = full_key.rpartition(".")
     hint = did_you_mean(name, siblings).replace("mean ", f"mean {group}{dot}")
     if isinstance(parent, DictConfig) and (nested := _keys_one_level_down(parent, name)):
-        hint = f" Did you mean {' or '.join(f'{group}{dot}{found}' for found in nested)}?"
+        hint = f" Did you mean {' or '.join(f'{group}{dot}{nested_key}' for nested_key in nested)}?"
     message = f"There is no setting {key}.{hint}"
     if siblings:
         subject = f"The keys of {group}" if group else "The keys"
